@@ -1,0 +1,3 @@
+from edgecnn.cli.app import main
+
+main()

@@ -1,0 +1,1 @@
+"""Measure model files on this machine or on a board."""

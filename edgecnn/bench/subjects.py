@@ -1,0 +1,39 @@
+"""The model files that a benchmark is asked about."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from edgecnn.runs.finding import finished_run, run_of_file
+from edgecnn.runs.folder import Run
+from edgecnn.runtime.errors import InputError
+from edgecnn.runtime.interpreter import TfliteModel
+from edgecnn.text import shell_path
+
+
+@dataclass(frozen=True)
+class Subject:
+    path: Path
+    model: TfliteModel  # loaded here first, so that a bad file never costs a trip to the board
+    run: Run | None
+
+
+def find_subjects(targets: Sequence[Path]) -> list[Subject]:
+    """A run brings its float and int8 files. With no targets, the newest run does."""
+    subjects = []
+    for target in targets or [finished_run(None).path]:
+        if not target.is_dir():
+            subjects.append(Subject(target, TfliteModel(target), run_of_file(target)))
+            continue
+        run = finished_run(target)
+        subjects += [Subject(path, TfliteModel(path), run) for path in exported_files(run)]
+    return subjects
+
+
+def exported_files(run: Run) -> list[Path]:
+    if not run.model_files():
+        raise InputError(
+            f"{run.path} has no exported model yet. "
+            f"Run `edgecnn export {shell_path(run.path)} --int8` first."
+        )
+    return run.model_files()

@@ -1,0 +1,53 @@
+"""The runtime as one file, so that a board needs no edgecnn install."""
+
+import io
+import zipfile
+from importlib.resources import files
+
+# What the device's Python runs first. It must parse on any Python 3, to refuse an old one.
+_LAUNCHER = """\
+import os, shutil, signal, sys, tempfile
+content = sys.stdin.buffer.read({size})
+if sys.version_info < (3, 8):
+    sys.exit("its Python is %d.%d, and edgecnn needs 3.8 or newer" % sys.version_info[:2])
+for name in ("SIGHUP", "SIGTERM"):
+    if hasattr(signal, name):
+        signal.signal(getattr(signal, name), lambda *_: sys.exit(1))
+folder = tempfile.mkdtemp(prefix="edgecnn-")
+try:
+    zipapp = os.path.join(os.path.abspath(folder), "edgecnn.pyz")
+    with open(zipapp, "wb") as stream:
+        stream.write(content)
+    sys.path.insert(0, zipapp)
+    from pathlib import Path
+    from edgecnn.runtime.agent import serve
+    serve(Path(zipapp), sys.stdin.buffer)
+finally:
+    shutil.rmtree(folder, ignore_errors=True)
+"""
+
+# One line without single quotes, which every login shell passes on unchanged. It takes the
+# working directory off the import path, where a user's `random.py` would hide the real one.
+BOOTSTRAP = (
+    "import sys; sys.path = [p for p in sys.path if p]; i = sys.stdin.buffer; "
+    "exec(i.read(int(i.readline())))"
+)
+
+
+def build_zipapp() -> bytes:
+    package = files("edgecnn")
+    stream = io.BytesIO()
+    with zipfile.ZipFile(stream, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("__main__.py", "from edgecnn.runtime.agent import run_job\nrun_job()\n")
+        archive.writestr("edgecnn/__init__.py", (package / "__init__.py").read_bytes())
+        for module in (package / "runtime").iterdir():
+            if module.name.endswith(".py"):
+                archive.writestr(f"edgecnn/runtime/{module.name}", module.read_bytes())
+    return stream.getvalue()
+
+
+def bootstrap_input() -> bytes:
+    """What `python -c BOOTSTRAP` reads to become the agent."""
+    zipapp = build_zipapp()
+    launcher = _LAUNCHER.format(size=len(zipapp)).encode()
+    return b"%d\n" % len(launcher) + launcher + zipapp

@@ -1,0 +1,1 @@
+"""Typer commands: parse, call one workflow, render. Workflows are imported late, for `--help`."""

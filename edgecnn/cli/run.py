@@ -1,0 +1,53 @@
+from edgecnn.cli import options
+from edgecnn.cli.terminal import terminal
+
+
+def run(
+    data: options.Data = None,
+    device: options.Device = "local",
+    threads: options.Threads = 1,
+    limit: options.Limit = None,
+    max_drop: options.MaxDrop = None,
+    model: options.Model = None,
+    size: options.Size = None,
+    epochs: options.Epochs = None,
+    seed: options.Seed = None,
+    weights: options.Weights = None,
+    pretrained: options.Pretrained = None,
+    recipe: options.Recipe = None,
+    out: options.Out = None,
+    resume: options.Resume = False,
+    force: options.Force = False,
+    as_json: options.Json = False,
+    verbose: options.Verbose = False,
+) -> None:
+    """Train, export to int8 and benchmark, in one go."""
+    with terminal(as_json=as_json, verbose=verbose) as screen:
+        from edgecnn.cli.summaries import show_run
+        from edgecnn.settings import load_recipe
+        from edgecnn.workflows import run as workflow
+
+        given = load_recipe(
+            recipe,
+            data=data,
+            model=model,
+            size=size,
+            epochs=epochs,
+            seed=seed,
+            weights=weights,
+            pretrained=pretrained,
+            out=out,
+            export={"max_drop": max_drop},
+        )
+        result = workflow.run(
+            given.data,
+            given.train,
+            given.export,
+            device=device,
+            threads=threads,
+            limit=limit,
+            out=given.out,
+            resume=resume,
+            force=force,
+        )
+        screen.show(result, show_run)

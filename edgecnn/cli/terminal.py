@@ -1,0 +1,98 @@
+"""What surrounds every command: progress, quiet frameworks, JSON, errors and exit codes."""
+
+import json
+import logging
+import os
+import signal
+import sys
+import traceback
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeVar
+
+import typer
+
+from edgecnn import progress
+from edgecnn.runtime.errors import EdgeCnnError, GateError, MachineError
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+Result = TypeVar("Result")
+
+_INTERRUPTED = 130
+
+
+@dataclass(frozen=True)
+class Terminal:
+    out: "Console"
+    as_json: bool
+
+    def show(self, result: Result, render: Callable[["Console", Result], None]) -> None:
+        if self.as_json:
+            _print_json(result)
+        else:
+            render(self.out, result)
+
+
+@contextmanager
+def terminal(*, as_json: bool, verbose: bool) -> Iterator[Terminal]:
+    from edgecnn.cli.display import LogLines, make_console, progress_display
+
+    if not verbose:
+        _silence_frameworks()
+    # A scheduler's stop request gets the same clean-up as Ctrl-C.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    out, errors = make_console(sys.stdout), make_console(sys.stderr)
+    status = errors if as_json else out
+    logger = logging.getLogger("edgecnn")
+    logger.setLevel(logging.DEBUG if verbose else logging.INFO)
+    logger.handlers, logger.propagate = [LogLines(status, errors)], False
+    progress.display.set(progress_display(status if status.is_terminal else errors))
+    try:
+        yield Terminal(out, as_json)
+    except KeyboardInterrupt as interrupt:
+        errors.print(f"Interrupted. {interrupt}".strip())
+        raise typer.Exit(_INTERRUPTED) from None
+    except (typer.BadParameter, BrokenPipeError):
+        raise
+    except Exception as error:
+        if verbose:
+            traceback.print_exc()
+        if as_json and isinstance(error, GateError):
+            _print_json(error.result)
+        known = error if isinstance(error, EdgeCnnError) else _explained(error)
+        errors.print(f"Error: {known}", style="red")
+        raise typer.Exit(known.exit_code) from None
+
+
+def _explained(error: Exception) -> MachineError:
+    if isinstance(error, OSError) and error.strerror:
+        where = f": {error.filename}" if error.filename else ""
+        return MachineError(f"{error.strerror}{where}. Check the disk's space and permissions.")
+    if isinstance(error, MemoryError) or type(error).__name__ == "ResourceExhaustedError":
+        return MachineError("Out of memory. Use a smaller --size, or batch_size in a --recipe.")
+    first_line = str(error).strip().partition("\n")[0].rstrip(".")
+    return MachineError(
+        f"Unexpected {type(error).__name__}: {first_line}. --verbose shows the traceback."
+    )
+
+
+def _print_json(result: object) -> None:
+    from edgecnn.storage import to_json
+
+    print(json.dumps(to_json(result), indent=2))
+
+
+def _silence_frameworks() -> None:
+    """TensorFlow and LiteRT write to descriptor 2 from C++, past Python and their own switches."""
+    sys.stderr = os.fdopen(os.dup(2), "w", buffering=1, errors="backslashreplace")
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+    warnings.simplefilter("ignore")
+    os.environ.setdefault("HF_HUB_VERBOSITY", "critical")
+    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    logging.getLogger().addHandler(logging.NullHandler())
+    for name in ("tensorflow", "absl"):
+        logging.getLogger(name).disabled = True

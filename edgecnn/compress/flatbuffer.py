@@ -1,0 +1,57 @@
+"""Finish the converter's output into a file that keeps edgecnn's model contract."""
+
+from typing import Any
+
+import flatbuffers
+from ai_edge_litert import schema_py_generated as schema
+
+from edgecnn.models.build import INPUT, PROBABILITIES
+
+
+def unpack(content: bytes) -> Any:
+    return schema.ModelT.InitFromPackedBuf(content, 0)
+
+
+def op_code(code: Any) -> int:
+    """Codes up to 127 may be stored in the older field alone."""
+    return int(max(code.builtinCode, code.deprecatedBuiltinCode))
+
+
+def finish_classifier(content: bytes) -> bytes:
+    """Turn float logits into probabilities, and give the input and the output their names.
+
+    The softmax is float even in an int8 file. An int8 one rounds to steps of 1/256, which zeroes
+    every small probability and leaves the ranks below the first to chance.
+    """
+    model = unpack(content)
+    [graph] = model.subgraphs
+    [logits] = graph.outputs
+    graph.tensors.append(schema.TensorT(shape=graph.tensors[logits].shape, hasRank=True))
+    graph.outputs = [len(graph.tensors) - 1]
+    softmax = schema.BuiltinOperator.SOFTMAX
+    model.operatorCodes.append(
+        schema.OperatorCodeT(deprecatedBuiltinCode=softmax, builtinCode=softmax)
+    )
+    graph.operators.append(
+        schema.OperatorT(
+            opcodeIndex=len(model.operatorCodes) - 1,
+            inputs=[logits],
+            outputs=graph.outputs,
+            builtinOptionsType=schema.BuiltinOptions.SoftmaxOptions,
+            builtinOptions=schema.SoftmaxOptionsT(beta=1.0),
+        )
+    )
+    ends = {INPUT: graph.inputs[0], PROBABILITIES: graph.outputs[0]}
+    for name, index in ends.items():
+        graph.tensors[index].name = name
+    image, probabilities = (schema.TensorMapT(name, index) for name, index in ends.items())
+    model.signatureDefs = [
+        schema.SignatureDefT([image], [probabilities], signatureKey="serving_default")
+    ]
+    return _pack(model)
+
+
+def _pack(model: Any) -> bytes:
+    builder = flatbuffers.Builder()
+    builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
+    return bytes(builder.Output())

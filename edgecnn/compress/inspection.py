@@ -1,0 +1,77 @@
+"""Read a written .tflite and check its graph against the model contract."""
+
+import hashlib
+from typing import Any
+
+from ai_edge_litert import schema_py_generated as schema
+
+from edgecnn.compress.flatbuffer import op_code, unpack
+from edgecnn.runs.records import ExportedFile
+from edgecnn.runtime.errors import MachineError
+from edgecnn.text import listed
+
+# tflite-runtime on JetPack 5.
+OLDEST_RUNTIME = (2, 13, 0)
+
+_OP_NAMES = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
+
+
+def op_names(content: bytes) -> list[str]:
+    """In the order that they run."""
+    return _op_names(unpack(content))
+
+
+def inspect_file(name: str, content: bytes, precision: str) -> ExportedFile:
+    model = unpack(content)
+    graph = model.subgraphs[0]
+    names = _op_names(model)
+    min_runtime = _min_runtime(model)
+    problems = []
+    if "CUSTOM" in names:
+        problems.append("it has ops that are not built into TFLite")
+    if tuple(map(int, min_runtime.split("."))) > OLDEST_RUNTIME:
+        oldest = ".".join(map(str, OLDEST_RUNTIME))
+        problems.append(f"it needs TFLite {min_runtime}, and boards may have only {oldest}")
+    if precision == "int8":
+        problems += _int8_problems(graph, names)
+    if problems:
+        raise MachineError(
+            f"The converter made an unusable {name}: {'; '.join(problems)}. "
+            "No model file was changed."
+        )
+    versions: dict[str, int] = {}
+    for op, op_name in zip(graph.operators, names, strict=True):
+        version = model.operatorCodes[op.opcodeIndex].version
+        versions[op_name] = max(version, versions.get(op_name, 0))
+    sha256 = hashlib.sha256(content).hexdigest()
+    return ExportedFile(name, precision, sha256, len(content), versions, min_runtime)
+
+
+def _int8_problems(graph: Any, names: list[str]) -> list[str]:
+    problems = []
+    image = graph.tensors[graph.inputs[0]]
+    if (
+        image.type != schema.TensorType.UINT8
+        or abs(image.quantization.scale[0] - 1) > 1e-6
+        or image.quantization.zeroPoint[0] != 0
+    ):
+        problems.append("its input is not raw uint8 pixels")
+    in_float = {
+        name
+        for op, name in zip(graph.operators[:-1], names[:-1], strict=True)  # the last is softmax
+        if any(i >= 0 and graph.tensors[i].type == schema.TensorType.FLOAT32 for i in op.inputs)
+    }
+    if in_float:
+        problems.append(f"{listed(sorted(in_float))} stayed in float")
+    return problems
+
+
+def _op_names(model: Any) -> list[str]:
+    codes = [op_code(code) for code in model.operatorCodes]
+    return [_OP_NAMES[codes[op.opcodeIndex]] for op in model.subgraphs[0].operators]
+
+
+def _min_runtime(model: Any) -> str:
+    """The converter works this out from the version of each op."""
+    [entry] = [entry for entry in model.metadata if entry.name == b"min_runtime_version"]
+    return bytes(model.buffers[entry.buffer].data).rstrip(b"\0").decode()

@@ -1,0 +1,1 @@
+"""Find photos, split them, and decode each one once."""

@@ -1,0 +1,20 @@
+"""Say which optional dependencies are missing. Nothing is ever installed at run time."""
+
+from importlib.util import find_spec
+
+from edgecnn.runtime.errors import MachineError
+
+
+def install_line(extra: str) -> str:
+    return f"`pip install '.[{extra}]'` in edgecnn's source folder"
+
+
+def require(purpose: str, extra: str, *modules: str) -> None:
+    if missing := [module for module in modules if find_spec(module) is None]:
+        raise MachineError(
+            f"{purpose} needs {missing[0]}, which is not installed. Run {install_line(extra)}."
+        )
+
+
+def require_training(purpose: str) -> None:
+    require(purpose, "train", "keras", "sklearn")

@@ -1,0 +1,1 @@
+"""Architectures, their pretrained weights, and edits to their graphs."""

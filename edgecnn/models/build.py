@@ -1,0 +1,74 @@
+"""Assemble a registry entry into a Keras model that takes raw RGB pixels, 0 to 255."""
+
+import importlib
+import math
+
+import keras
+import numpy as np
+
+from edgecnn.models.fold import same_padding
+from edgecnn.models.graph import LINEAR_KINDS, Graph
+from edgecnn.models.registry import ModelSpec
+
+INPUT = "image"
+NORMALISE = "normalise"
+LOGITS = "logits"
+PROBABILITIES = "probabilities"
+
+_IMAGENET_MEAN = np.array([0.485, 0.456, 0.406])
+_IMAGENET_DEVIATION = np.array([0.229, 0.224, 0.225])
+
+
+def build_backbone(spec: ModelSpec, size: int) -> keras.Model:
+    """Pixels to a feature vector, with random weights."""
+    module, function = spec.builder.split(":")
+    architecture = getattr(importlib.import_module(f"edgecnn.models.{module}"), function)
+    image = keras.Input((size, size, 3), name=INPUT)
+    normalised = keras.layers.Rescaling(
+        scale=(1 / (255 * _IMAGENET_DEVIATION)).tolist(),
+        offset=(-_IMAGENET_MEAN / _IMAGENET_DEVIATION).tolist(),
+        name=NORMALISE,
+    )(image)
+    return keras.Model(image, architecture(normalised), name=spec.name)
+
+
+def with_head(backbone: keras.Model, class_count: int) -> Graph:
+    """The graph that is trained: pixels to logits."""
+    logits = keras.layers.Dense(class_count, name=LOGITS)(backbone.output)
+    graph = Graph.from_model(keras.Model(backbone.input, logits, name=backbone.name))
+    _pad_before_normalising(graph)
+    return graph
+
+
+def with_softmax(trained: keras.Model) -> keras.Model:
+    """The model that a run keeps: float32, pixels to probabilities."""
+    graph = Graph.from_model(trained)
+    graph.insert_after(LOGITS, PROBABILITIES, "Softmax")
+    return graph.build()
+
+
+def count_macs(model: keras.Model) -> int:
+    """Multiply-accumulates for one image, in convolutions and dense layers."""
+    return sum(
+        math.prod(layer.kernel.shape) * math.prod(layer.output.shape[1:-1])
+        for layer in model.layers
+        if type(layer).__name__ in LINEAR_KINDS
+    )
+
+
+def _pad_before_normalising(graph: Graph) -> None:
+    """Give the first convolution a black border instead of a mean-coloured one.
+
+    Normalisation then folds into that convolution exactly, so the exported file spends no
+    time on it and calibration cannot clip the pixels.
+    """
+    [first] = graph.consumers(NORMALISE)
+    if first.kind == "ZeroPadding2D":
+        padding = first.config["padding"]
+        graph.remove(first)
+    elif first.config["padding"] == "same":
+        padding = same_padding(first)
+        first.config["padding"] = "valid"
+    else:
+        return
+    graph.insert_after(INPUT, "border", "ZeroPadding2D", padding=padding)

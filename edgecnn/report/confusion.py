@@ -1,0 +1,45 @@
+"""The confusion matrix, normalised by row and cut to a size that can be read."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from edgecnn.tasks.scores import Scores
+
+MOST_CLASSES = 24
+
+
+@dataclass(frozen=True)
+class Cell:
+    photos: int
+    share: float
+    right: bool
+
+
+@dataclass(frozen=True)
+class ConfusionMatrix:
+    columns: list[str]
+    rows: list[tuple[str, list[Cell]]]
+    cut: bool  # only the weakest classes are shown, and a last column takes the rest
+
+
+def confusion_matrix(scores: Scores) -> ConfusionMatrix:
+    recalls = [2 if row.recall is None else row.recall for row in scores.classes]
+    shown = sorted(sorted(range(len(recalls)), key=recalls.__getitem__)[:MOST_CLASSES])
+    columns = [scores.classes[index].label for index in shown]
+    cut = len(shown) < len(recalls)
+    if cut:
+        columns.append("any other")
+    column_of = {index: column for column, index in enumerate(shown)}
+    photos: Counter[tuple[int, int]] = Counter()
+    for actual, predicted, count in scores.confusion:
+        photos[actual, column_of.get(predicted, len(shown))] += count
+    rows = []
+    for index in shown:
+        row = scores.classes[index]
+        counts = [photos[index, column] for column in range(len(columns))]
+        cells = [
+            Cell(count, count / (row.images or 1), right=column == column_of[index])
+            for column, count in enumerate(counts)
+        ]
+        rows.append((row.label, cells))
+    return ConfusionMatrix(columns, rows, cut)

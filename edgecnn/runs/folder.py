@@ -1,0 +1,121 @@
+"""Read and write one run folder. Nothing in it depends on where the folder is."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from edgecnn.runs.records import (
+    RUN_FORMAT,
+    Baseline,
+    Benchmark,
+    Export,
+    History,
+    Manifest,
+    RunRecord,
+)
+from edgecnn.storage import file_sha256, read_record, write_bytes, write_record
+
+FLOAT_FILE = "model-float.tflite"
+INT8_FILE = "model-int8.tflite"
+
+
+@dataclass(frozen=True)
+class Run:
+    path: Path
+
+    @property
+    def record_file(self) -> Path:
+        return self.path / "run.json"
+
+    @property
+    def manifest_file(self) -> Path:
+        return self.path / "manifest.json"
+
+    @property
+    def history_file(self) -> Path:
+        return self.path / "history.json"
+
+    @property
+    def baseline_file(self) -> Path:
+        return self.path / "baseline.json"
+
+    @property
+    def keras_file(self) -> Path:
+        return self.path / "model.keras"
+
+    @property
+    def checkpoint_file(self) -> Path:
+        return self.path / "checkpoint.npz"
+
+    @property
+    def report_file(self) -> Path:
+        return self.path / "report.html"
+
+    @property
+    def lock_file(self) -> Path:
+        return self.path / ".lock"
+
+    def exists(self) -> bool:
+        return self.record_file.is_file()
+
+    def owns(self, entry: Path) -> bool:
+        """Whether edgecnn, and not the user, put this file or folder in the run."""
+        names = (FLOAT_FILE, INT8_FILE, "exports", "benchmarks")
+        return entry.name in names or entry.match(".*.partial*") or entry in (
+            self.record_file, self.manifest_file, self.history_file, self.baseline_file,
+            self.keras_file, self.checkpoint_file, self.report_file, self.lock_file,
+        )  # fmt: skip
+
+    def record(self) -> RunRecord:
+        return read_record(self.record_file, RunRecord, newest_format=RUN_FORMAT)
+
+    def manifest(self) -> Manifest:
+        return read_record(self.manifest_file, Manifest)
+
+    def history(self) -> History:
+        return read_record(self.history_file, History)
+
+    def baseline(self) -> Baseline:
+        return read_record(self.baseline_file, Baseline)
+
+    def model_files(self) -> list[Path]:
+        return [path for name in (FLOAT_FILE, INT8_FILE) if (path := self.path / name).is_file()]
+
+    def exports(self) -> list[Export]:
+        """Passed and rejected, oldest first."""
+        paths = self.path.glob("exports/*/[!.]*.json")
+        return sorted((read_record(path, Export) for path in paths), key=lambda e: e.created)
+
+    def shipped_export(self) -> Export | None:
+        """The export that the model file at the top of the run is a copy of."""
+        hashes = [file_sha256(path) for path in self.model_files()[-1:]]
+        matching = [e for e in self.exports() if e.verdict.passed and e.files[-1].sha256 in hashes]
+        return matching[-1] if matching else None
+
+    def save_export(self, export: Export, contents: Mapping[str, bytes]) -> None:
+        """A rejected export leaves its record and touches no model file."""
+        folder = self.path / "exports" / export.recipe
+        if not export.verdict.passed:
+            write_record(folder / "rejected.json", export)
+            return
+        for name, content in contents.items():
+            write_bytes(folder / name, content)
+        write_record(folder / "export.json", export)
+        (folder / "rejected.json").unlink(missing_ok=True)
+        for name, content in contents.items():
+            write_bytes(self.path / name, content)
+
+    def benchmarks(self, sha256: str) -> list[Benchmark]:
+        paths = self._benchmark_folder(sha256).glob("[!.]*.json")
+        return sorted((read_record(path, Benchmark) for path in paths), key=lambda b: b.created)
+
+    def save_benchmark(self, benchmark: Benchmark) -> None:
+        """Replaces only an earlier one of the same file, device, threads and photos."""
+        measurement = benchmark.measurement
+        setup = (benchmark.device, benchmark.machine.model, measurement.threads, benchmark.photos)
+        name = hashlib.sha256(repr(setup).encode()).hexdigest()[:12]
+        write_record(self._benchmark_folder(measurement.sha256) / f"{name}.json", benchmark)
+
+    def _benchmark_folder(self, sha256: str) -> Path:
+        return self.path / "benchmarks" / sha256[:16]

@@ -1,0 +1,130 @@
+"""The JSON files in a run. Stored runs must stay readable: give every new field a default."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from edgecnn.data.photos import SkippedFile, Split
+from edgecnn.runtime.machine import Machine
+from edgecnn.runtime.timing import Latency
+from edgecnn.settings import TrainSettings
+from edgecnn.tasks.gate import Verdict
+from edgecnn.tasks.scores import Scores
+
+RUN_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class RunRecord:
+    """run.json"""
+
+    format: int
+    task: str
+    data: str  # an absolute path, or a built-in data set's name
+    classes: tuple[str, ...]
+    settings: TrainSettings
+    versions: dict[str, str]
+    started: datetime
+    finished: datetime | None = None
+
+
+@dataclass(frozen=True)
+class ManifestEntry:
+    sha256: str
+    path: str  # below the data folder, when the run began
+    label: str
+    split: Split
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """manifest.json"""
+
+    photos: tuple[ManifestEntry, ...]
+    skipped: tuple[SkippedFile, ...]
+    own_test_split: bool  # the user's folders, not the hashes, chose the test photos
+
+    def side(self, split: Split) -> list[ManifestEntry]:
+        return [entry for entry in self.photos if entry.split == split]
+
+
+@dataclass(frozen=True)
+class Epoch:
+    number: int
+    phase: str
+    metrics: dict[str, float]
+    seconds: float
+
+
+@dataclass(frozen=True)
+class History:
+    """history.json"""
+
+    epochs: tuple[Epoch, ...]
+    best: int  # the number of the epoch whose weights were kept
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """baseline.json: the full-precision Keras model on the test photos."""
+
+    scores: Scores
+    latency_ms: Latency
+    hardware: str
+    framework: str
+    trained_in: str  # the dtype policy
+    parameters: int
+    macs: int
+    answers: dict[str, Any]  # by photo hash, so that any subset can be scored again
+
+
+@dataclass(frozen=True)
+class ExportedFile:
+    name: str
+    precision: str
+    sha256: str
+    bytes: int
+    op_versions: dict[str, int]
+    min_runtime: str
+
+
+@dataclass(frozen=True)
+class Export:
+    """exports/RECIPE/export.json, or rejected.json for one that failed its gate."""
+
+    recipe: str
+    created: datetime
+    files: tuple[ExportedFile, ...]  # the float file first, and the one to ship last
+    calibration_photos: int | None
+    verdict: Verdict  # on validation photos
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """One file on one device."""
+
+    file: str
+    sha256: str
+    precision: str
+    bytes: int
+    threads: int
+    runtime: str
+    delegate: str
+    load_ms: float
+    latency_ms: Latency
+    peak_rss_bytes: int | None
+    scores: Scores | None
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    """benchmarks/FILE_HASH/*.json"""
+
+    created: datetime
+    device: str
+    machine: Machine
+    photos: str | None  # a digest of the photos that were scored
+    whole_test_split: bool  # those were the run's own test photos, all of them
+    baseline: Scores | None  # on the same photos
+    measurement: Measurement
+    samples_ms: tuple[float, ...]

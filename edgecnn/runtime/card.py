@@ -1,0 +1,69 @@
+"""The model card: what a .tflite says about itself, as JSON in a zip appended to the file."""
+
+from __future__ import annotations
+
+import io
+import json
+import zipfile
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from edgecnn.runtime.errors import InputError
+
+CARD_FORMAT = 1
+CARD_NAME = "edgecnn.json"
+CLASSIFICATION = "classification"
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """How a photo becomes the model's input. `edgecnn.runtime.images` applies it."""
+
+    width: int
+    height: int
+    resize: str = "stretch"
+    # Left, top, right and bottom, as fractions of the upright photo.
+    roi: tuple[float, float, float, float] | None = None
+
+
+@dataclass(frozen=True)
+class ModelCard:
+    labels: tuple[str, ...]
+    preprocessing: Preprocessing
+    # The input values that stand for black and for white.
+    pixel_range: tuple[float, float] = (0, 255)
+    task: str = CLASSIFICATION
+    provenance: dict[str, Any] = field(default_factory=dict)
+
+
+def attach_card(flatbuffer: bytes, card: ModelCard) -> bytes:
+    document = {"format": CARD_FORMAT, **asdict(card)}
+    text = json.dumps(document, ensure_ascii=False, separators=(",", ":"))
+    stream = io.BytesIO(flatbuffer)
+    with zipfile.ZipFile(stream, "a") as archive:
+        # A bare ZipInfo is stored and undated, so equal models give equal bytes.
+        archive.writestr(zipfile.ZipInfo(CARD_NAME), text)
+    return stream.getvalue()
+
+
+def read_card(content: bytes, name: str) -> ModelCard | None:
+    """The card in a model file's bytes, or None for a file that edgecnn did not write."""
+    if CARD_NAME.encode() not in content:
+        return None
+    try:
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            document = json.loads(archive.read(CARD_NAME))
+        if document["format"] > CARD_FORMAT:
+            raise InputError(f"{name} was written by a newer edgecnn. Upgrade edgecnn to use it.")
+        rule = document["preprocessing"]
+        return ModelCard(
+            labels=tuple(document["labels"]),
+            preprocessing=Preprocessing(
+                rule["width"], rule["height"], rule["resize"], rule["roi"] and tuple(rule["roi"])
+            ),
+            pixel_range=tuple(document["pixel_range"]),
+            task=document["task"],
+            provenance=document["provenance"],
+        )
+    except (zipfile.BadZipFile, KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{name} is truncated or damaged. Copy or export it again.") from error

@@ -1,0 +1,120 @@
+"""Load a .tflite file and run it, in LiteRT or else in tflite-runtime."""
+
+from __future__ import annotations
+
+import importlib
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgecnn.runtime.card import ModelCard, read_card
+from edgecnn.runtime.errors import InputError, MachineError
+
+_WEIGHTED_OPS = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
+
+
+def find_interpreter() -> tuple[Any, str]:
+    """The interpreter's class, and its package's name and version."""
+    for package in ("ai_edge_litert", "tflite_runtime"):
+        try:
+            interpreter = importlib.import_module(f"{package}.interpreter").Interpreter
+        except ImportError as error:
+            if error.name == package:
+                continue
+            raise MachineError(f"{package} is installed but does not load: {error}.") from error
+        version = importlib.import_module(package).__version__
+        return interpreter, f"{package.replace('_', '-')} {version}"
+    raise MachineError(
+        "No TFLite interpreter is installed. Run `pip install ai-edge-litert`, or "
+        "`pip install tflite-runtime 'numpy<2'` on 32-bit Pi OS and JetPack 5."
+    )
+
+
+class TfliteModel:
+    def __init__(self, path: str | os.PathLike[str], threads: int = 1) -> None:
+        self.name = os.fspath(path)
+        interpreter_class, self.runtime = find_interpreter()
+        try:
+            content = Path(path).read_bytes()
+        except OSError as error:
+            raise InputError(f"Cannot read {self.name}: {error.strerror}.") from error
+        self.card: ModelCard | None = read_card(content, self.name)
+        if content[4:8] != b"TFL3":
+            raise InputError(f"{self.name} is not a TFLite model. Give a .tflite file.")
+        try:
+            self._interpreter = interpreter_class(model_content=content, num_threads=threads)
+            self._interpreter.allocate_tensors()
+        except (ValueError, RuntimeError) as error:
+            cause = str(error).strip().partition("\n")[0].rstrip(".")
+            raise InputError(
+                f"{self.runtime} cannot load {self.name}: {cause}. The file is truncated or "
+                "was made for another runtime; copy or export it again."
+            ) from error
+        self.inputs: list[dict[str, Any]] = self._interpreter.get_input_details()
+        self.outputs: list[dict[str, Any]] = self._interpreter.get_output_details()
+        # Bound once, so that a timing loop measures the interpreter and nothing else.
+        self.invoke = self._interpreter.invoke
+
+    @property
+    def delegate(self) -> str:
+        """The kernels that really run. The log can announce a delegate that takes no op."""
+        delegated = any(op["op_name"] == "DELEGATE" for op in self._interpreter._get_ops_details())
+        return "XNNPACK" if delegated else "none"
+
+    @property
+    def precision(self) -> str:
+        """What the convolutions and dense layers compute in."""
+        dtypes = {
+            tensor["index"]: np.dtype(tensor["dtype"]).name
+            for tensor in self._interpreter.get_tensor_details()
+        }
+        kinds = set()
+        for op in self._interpreter._get_ops_details():
+            if op["op_name"] in _WEIGHTED_OPS:
+                activations, weights = (dtypes[index] for index in op["inputs"][:2])
+                kinds.add("dynamic" if activations == "float32" != weights else activations)
+        if kinds == {"float32"} and "float16" in dtypes.values():
+            return "float16"
+        return "+".join(sorted(kinds)) or str(np.dtype(self.inputs[0]["dtype"]).name)
+
+    def set_input(self, values: NDArray[Any], position: int = 0) -> None:
+        self._interpreter.set_tensor(self.inputs[position]["index"], values)
+
+    def read_outputs(self) -> list[NDArray[np.float32]]:
+        """Real values, without the batch axis."""
+        outputs = []
+        for details in self.outputs:
+            values = self._interpreter.get_tensor(details["index"]).astype(np.float32)
+            scale, zero_point = details["quantization"]
+            if scale:
+                values = (values - zero_point) * np.float32(scale)
+            outputs.append(values[0] if values.ndim > 1 else values)
+        return outputs
+
+
+class ImageModel:
+    """A model with one image input, fed RGB uint8 pixels whatever its own type and range."""
+
+    def __init__(self, model: TfliteModel, pixel_range: tuple[float, float]) -> None:
+        self.model = model
+        details = model.inputs[0]
+        values = np.linspace(pixel_range[0], pixel_range[1], 256)
+        if np.issubdtype(details["dtype"], np.integer):
+            scale, zero_point = details["quantization"]
+            limits = np.iinfo(details["dtype"])
+            values = np.clip(np.round(values / (scale or 1) + zero_point), limits.min, limits.max)
+        self._dtype = details["dtype"]
+        self._table = None if np.array_equal(values, range(256)) else values.astype(self._dtype)
+        self._grey = details["shape"][-1] == 1
+
+    def run(self, pixels: NDArray[np.uint8]) -> list[NDArray[np.float32]]:
+        """Outputs for one preprocessed (height, width, 3) picture."""
+        if self._grey:
+            pixels = np.round(pixels @ np.array([[0.299], [0.587], [0.114]])).astype(np.uint8)
+        values = pixels if self._table is None else self._table[pixels]
+        self.model.set_input(values[np.newaxis].astype(self._dtype, copy=False))
+        self.model.invoke()
+        return self.model.read_outputs()

@@ -1,0 +1,59 @@
+"""Time a call, and summarise the samples."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+# With fewer samples than this, the 99th percentile is just the slowest one.
+SAMPLES_FOR_P99 = 100
+
+
+@dataclass(frozen=True)
+class Latency:
+    """Milliseconds."""
+
+    p50: float
+    p95: float
+    p99: float | None
+    samples: int
+
+
+def time_calls(
+    call: Callable[[], object], clock: Callable[[], float] = time.perf_counter
+) -> list[float]:
+    """Milliseconds for each call after a warm-up: for two seconds, and longer for a slow call."""
+    _repeat(call, clock, fewest=2, wanted=10, most=10, seconds=2)
+    return _repeat(call, clock, fewest=10, wanted=SAMPLES_FOR_P99, most=5000, seconds=20)
+
+
+def summarise(samples_ms: Sequence[float]) -> Latency:
+    p50, p95, p99 = (float(value) for value in np.percentile(samples_ms, (50, 95, 99)))
+    return Latency(p50, p95, p99 if len(samples_ms) >= SAMPLES_FOR_P99 else None, len(samples_ms))
+
+
+def _repeat(
+    call: Callable[[], object],
+    clock: Callable[[], float],
+    *,
+    fewest: int,
+    wanted: int,
+    most: int,
+    seconds: float,
+) -> list[float]:
+    """Take `wanted` samples unless `seconds` pass first, and go on for a tenth of that time."""
+    samples: list[float] = []
+    begin = clock()
+    while len(samples) < most:
+        start = clock()
+        call()
+        end = clock()
+        samples.append(1000 * (end - start))
+        if len(samples) >= fewest and end - begin >= seconds:
+            break
+        if len(samples) >= wanted and end - begin >= seconds / 10:
+            break
+    return samples

@@ -1,0 +1,168 @@
+"""Everything that a user can set, from options or from a TOML recipe."""
+
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+
+from edgecnn.runtime.card import Preprocessing
+from edgecnn.runtime.errors import InputError
+from edgecnn.text import closest
+
+_Path = Annotated[Path, Field(strict=False)]
+_Fraction = Annotated[float, Field(ge=0, le=1)]
+_Region = Annotated[tuple[_Fraction, _Fraction, _Fraction, _Fraction], Field(strict=False)]
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
+
+    def given(self) -> dict[str, Any]:
+        """The values that were set, as opposed to defaults."""
+        return self.model_dump(exclude_unset=True)
+
+    def over(self, defaults: Mapping[str, Any]) -> Self:
+        """These settings, with `defaults` for the values that were not set."""
+        return self.model_validate(_merged(defaults, self.given()))
+
+
+class Augmentation(_Table):
+    """The defaults keep the label: nothing is mirrored, turned or recoloured."""
+
+    shift: float = Field(default=0.05, ge=0, le=0.25)  # fractions of the side
+    zoom_in: float = Field(default=0.0, ge=0, le=0.5)
+    zoom_out: float = Field(default=0.15, ge=0, le=0.5)
+    rotate: float = Field(default=0.0, ge=0, le=180)  # degrees
+    brightness: float = Field(default=0.0, ge=0, le=1)
+    flip: bool = False
+
+
+class TrainSettings(_Table):
+    """`edgecnn.training.defaults` suits to the data those that are not set."""
+
+    model: str = "mobilenetv2"
+    size: int = Field(default=160, ge=8, le=1024)
+    resize: Literal["stretch", "pad", "crop"] = "stretch"
+    roi: _Region | None = None
+    pretrained: bool = True
+    weights: _Path | None = None
+    unfreeze: _Fraction = 1.0
+    epochs: int = Field(default=10, ge=0)
+    batch_size: int = Field(default=32, ge=2)
+    optimizer: Literal["adamw", "lamb", "sgd"] = "adamw"
+    learning_rate: float = Field(default=3e-3, gt=0)
+    weight_decay: float = Field(default=0.0, ge=0)
+    label_smoothing: float = Field(default=0.1, ge=0, lt=1)
+    balance: bool = True
+    precision: Literal["auto", "float32", "mixed_float16", "mixed_bfloat16"] = "auto"
+    val_fraction: float = Field(default=0.15, gt=0, lt=0.5)
+    test_fraction: float = Field(default=0.15, gt=0, lt=0.5)
+    seed: int = Field(default=0, ge=0, lt=2**32)
+    augment: Augmentation = Augmentation()
+
+    @field_validator("roi")
+    @classmethod
+    def _has_area(cls, roi: tuple[float, ...] | None) -> tuple[float, ...] | None:
+        if roi and (roi[0] >= roi[2] or roi[1] >= roi[3]):
+            raise ValueError("it must be [left, top, right, bottom], and enclose some area")
+        return roi
+
+    @property
+    def preprocessing(self) -> Preprocessing:
+        return Preprocessing(self.size, self.size, self.resize, self.roi)
+
+
+class ExportSettings(_Table):
+    max_drop: float = Field(default=1.0, ge=0, le=100)  # percentage points
+    calibration_photos: int = Field(default=200, ge=1)
+
+
+class Recipe(TrainSettings):
+    """A recipe file: the training settings at its top, with what surrounds them."""
+
+    data: str | None = None
+    out: _Path | None = None
+    export: ExportSettings = ExportSettings()
+
+    @property
+    def train(self) -> TrainSettings:
+        given = self.given().items()
+        return TrainSettings(**{key: x for key, x in given if key in TrainSettings.model_fields})
+
+
+def load_recipe(path: Path | None, **options: Any) -> Recipe:
+    """The recipe in `path`, if any, under the options that are not None."""
+    from_file = _validated(_read_toml(path), f"{path}: ").given() if path else {}
+    if path:
+        for key in {"weights", "out"} & from_file.keys():
+            from_file[key] = path.parent / from_file[key].expanduser()
+        if data := from_file.get("data"):
+            beside = path.parent / Path(data).expanduser()
+            # A bare word that is no folder here is the name of a data set.
+            from_file["data"] = str(beside) if beside.exists() or "/" in data else data
+    return _validated(_merged(from_file, options), "")
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return _with_underscores(tomllib.loads(path.read_text(encoding="utf-8-sig")), path)
+    except OSError as error:
+        raise InputError(f"Cannot read the recipe {path}: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(
+            f'{path} is not valid TOML: {error}. Lines look like model = "resnet8" or '
+            "epochs = 5; put a Windows path in single quotes."
+        ) from error
+
+
+def _with_underscores(table: dict[str, Any], path: Path) -> dict[str, Any]:
+    """Accept `max-drop`, as the option is spelled, for `max_drop`."""
+    result = {}
+    for key, value in table.items():
+        name = key.replace("-", "_")
+        if name in result:
+            raise InputError(f"{path} sets {name} twice. Remove one of them.")
+        result[name] = _with_underscores(value, path) if isinstance(value, dict) else value
+    return result
+
+
+def _merged(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    result = dict(under)
+    for key, value in over.items():
+        if isinstance(value, Mapping):
+            result[key] = _merged(under.get(key, {}), value)
+        elif value is not None:
+            result[key] = value
+    return result
+
+
+def _validated(values: dict[str, Any], where: str) -> Recipe:
+    try:
+        return Recipe.model_validate(values)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        key = ".".join(part for part in problem["loc"] if isinstance(part, str))
+        if problem["type"] == "extra_forbidden":
+            raise InputError(f"{where}{key!r} is not a setting.{_nearest_key(key)}") from error
+        rule = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+        raise InputError(f"{where}{key} cannot be {problem['input']!r}: {rule}.") from error
+
+
+def _nearest_key(key: str) -> str:
+    keys = {name: name for name in Recipe.model_fields}
+    for table, field in Recipe.model_fields.items():
+        if isinstance(field.default, _Table):
+            keys |= {name: f"{table}.{name}" for name in type(field.default).model_fields}
+    word = key.rpartition(".")[2]
+    nearest = closest(_ALIASES.get(word, word), keys)
+    if nearest is None:
+        return f" The settings are {', '.join(keys.values())}."
+    return f" Did you mean {keys[nearest]!r}?"
+
+
+# What other tools call them; too unlike ours for spelling to find.
+_ALIASES = {"lr": "learning_rate", "imgsz": "size", "backbone": "model", "arch": "model"}

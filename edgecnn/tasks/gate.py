@@ -1,0 +1,95 @@
+"""The accuracy gate: compare a compressed classifier with its float model, photo by photo."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgecnn.data.samples import Samples
+from edgecnn.runtime.decoding import top_classes
+from edgecnn.tasks.scores import Scores, score_classifier
+from edgecnn.tasks.statistics import paired_drop_interval
+
+GATE_OFF = 100  # as --max-drop
+# The share of photos, beyond --max-drop, on which the two models may differ.
+_DISAGREEMENT_ALLOWED = 0.10
+# How much more recall than --max-drop one class may lose.
+_CLASS_DROP_ALLOWED = 0.10
+
+
+@dataclass(frozen=True)
+class Verdict:
+    reference: Scores
+    candidate: Scores
+    max_drop: float  # points; every other figure is a fraction
+    drop: float
+    drop_interval: tuple[float, float]  # paired, 90%
+    agreement: float  # of the top class
+    divergence: float  # mean KL(reference || candidate), in nats
+    failures: tuple[str, ...]
+
+    @property
+    def passed(self) -> bool:
+        return not self.failures
+
+    @property
+    def within_limit(self) -> bool:
+        return round(100 * self.drop, 9) <= self.max_drop
+
+
+def judge_classifier(
+    reference: Sequence[Sequence[NDArray[np.float32]]],
+    candidate: Sequence[Sequence[NDArray[np.float32]]],
+    samples: Samples,
+    max_drop: float,
+) -> Verdict:
+    """Both models' outputs are probabilities."""
+    before, after = (np.stack([outputs[0] for outputs in run]) for run in (reference, candidate))
+    was_right, is_right = (scores.argmax(1) == samples.targets for scores in (before, after))
+    lost, gained = was_right & ~is_right, is_right & ~was_right
+    total = len(samples)
+    drop = int(lost.sum() - gained.sum()) / total
+    interval = paired_drop_interval(int(lost.sum()), int(gained.sum()), total)
+    changed = int((before.argmax(1) != after.argmax(1)).sum())
+
+    failures = []
+    if round(100 * drop, 9) > max_drop and interval[0] > 0:
+        failures.append(f"the drop of {100 * drop:.1f} points is past --max-drop {max_drop:g}")
+    floor = 1 - _DISAGREEMENT_ALLOWED - max_drop / 100
+    # One changed answer proves nothing, however few the photos.
+    if changed > 1 and 1 - changed / total < floor:
+        failures.append(
+            f"the two agree on {1 - changed / total:.1%} of photos, under the floor of {floor:.0%}"
+        )
+    failures += _ruined_classes(lost, gained, samples, _CLASS_DROP_ALLOWED + max_drop / 100)
+    return Verdict(
+        reference=score_classifier([top_classes(outputs) for outputs in reference], samples),
+        candidate=score_classifier([top_classes(outputs) for outputs in candidate], samples),
+        max_drop=max_drop,
+        drop=drop,
+        drop_interval=interval,
+        agreement=1 - changed / total,
+        divergence=_divergence(before, after),
+        failures=tuple(failures),
+    )
+
+
+def _ruined_classes(
+    lost: NDArray[np.bool_], gained: NDArray[np.bool_], samples: Samples, allowed: float
+) -> list[str]:
+    """A rare class can vanish without moving the overall accuracy."""
+    # Every class is one more chance of a false alarm, so each is held to a stricter interval.
+    confidence = 1 - 0.10 / len(samples.classes)
+    failures = []
+    for index, label in enumerate(samples.classes):
+        members = samples.targets == index
+        down, up, total = int(lost[members].sum()), int(gained[members].sum()), int(members.sum())
+        if down - up > allowed * total and paired_drop_interval(down, up, total, confidence)[0] > 0:
+            failures.append(f"{label!r} loses {100 * (down - up) / total:.0f} points of recall")
+    return failures
+
+
+def _divergence(before: NDArray[np.float32], after: NDArray[np.float32]) -> float:
+    log_ratio = np.log(np.maximum(before, 1e-9) / np.maximum(after, 1e-9))
+    return max(0.0, float((before * log_ratio).sum(axis=1).mean()))

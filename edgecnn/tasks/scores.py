@@ -1,0 +1,56 @@
+"""How well a classifier's answers match the labels."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from edgecnn.data.samples import Samples
+from edgecnn.tasks.statistics import wilson_interval
+
+
+@dataclass(frozen=True)
+class ClassScores:
+    label: str
+    images: int
+    precision: float | None  # None: the class was never predicted
+    recall: float | None  # None: the class has no photo here
+
+
+@dataclass(frozen=True)
+class Scores:
+    images: int
+    accuracy: float
+    accuracy_interval: tuple[float, float]  # 95%
+    top5_accuracy: float
+    balanced_accuracy: float  # the mean recall
+    classes: tuple[ClassScores, ...]
+    # (true class, predicted class, photos) for the cells that are not zero.
+    confusion: tuple[tuple[int, int, int], ...]
+
+
+def score_classifier(answers: Sequence[Sequence[int]], samples: Samples) -> Scores:
+    """Each answer lists class indices, likeliest first."""
+    pairs = list(zip(samples.targets.tolist(), answers, strict=True))
+    cells = Counter((target, answer[0]) for target, answer in pairs)
+    actual = Counter(target for target, _ in pairs)
+    predicted = Counter(answer[0] for answer in answers)
+    classes = tuple(
+        ClassScores(
+            label=label,
+            images=actual[index],
+            precision=cells[index, index] / predicted[index] if predicted[index] else None,
+            recall=cells[index, index] / actual[index] if actual[index] else None,
+        )
+        for index, label in enumerate(samples.classes)
+    )
+    right = sum(cells[index, index] for index in actual)
+    return Scores(
+        images=len(pairs),
+        accuracy=right / len(pairs),
+        accuracy_interval=wilson_interval(right, len(pairs)),
+        top5_accuracy=fmean(target in answer[:5] for target, answer in pairs),
+        balanced_accuracy=fmean(row.recall for row in classes if row.recall is not None),
+        classes=classes,
+        confusion=tuple((*cell, count) for cell, count in sorted(cells.items())),
+    )

@@ -1,0 +1,28 @@
+"""Intervals for accuracies. Plain Python, since bench also runs on boards without SciPy."""
+
+import math
+from statistics import NormalDist
+
+
+def wilson_interval(right: int, total: int, confidence: float = 0.95) -> tuple[float, float]:
+    z = _z(confidence)
+    centre = (right + z * z / 2) / (total + z * z)
+    half = z * math.sqrt(right * (total - right) / total + z * z / 4) / (total + z * z)
+    return max(0.0, centre - half), min(1.0, centre + half)
+
+
+def paired_drop_interval(
+    lost: int, gained: int, total: int, confidence: float = 0.90
+) -> tuple[float, float]:
+    """For a drop in accuracy on the same photos, of which `lost` turned wrong and `gained` right.
+
+    Agresti and Min's interval: Wald's, with half a photo added to each cell of the table.
+    """
+    count = total + 2
+    drop = (lost - gained) / count
+    half = _z(confidence) * math.sqrt(lost + gained + 1 - (lost - gained) ** 2 / count) / count
+    return max(-1.0, drop - half), min(1.0, drop + half)
+
+
+def _z(confidence: float) -> float:
+    return NormalDist().inv_cdf((1 + confidence) / 2)

@@ -1,0 +1,65 @@
+"""Phrases and figures as messages, tables and reports show them."""
+
+import difflib
+import shlex
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+NOT_MEASURED = "–"
+
+
+def closest(word: str, known: Iterable[str]) -> str | None:
+    return next(iter(difflib.get_close_matches(word.lower(), list(known), n=1)), None)
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    nearest = closest(word, known)
+    return f" Did you mean {nearest!r}?" if nearest else ""
+
+
+def listed(names: Sequence[str], most: int = 5) -> str:
+    shown = ", ".join(repr(name) for name in names[:most])
+    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
+
+
+def counted(count: int, noun: str) -> str:
+    plural = f"{noun}es" if noun.endswith("s") else f"{noun}s"
+    return f"{count:,} {noun if count == 1 else plural}"
+
+
+def shell_path(path: Path | str) -> str:
+    """A path as it can be pasted into a command."""
+    text = str(path)
+    return shlex.quote(f"./{text}" if text.startswith("-") else text)
+
+
+def percent(fraction: float | None) -> str:
+    return NOT_MEASURED if fraction is None else f"{fraction:.1%}"
+
+
+def points(change: float | None) -> str:
+    """A change in accuracy, in percentage points."""
+    return NOT_MEASURED if change is None else f"{round(100 * change, 1) + 0.0:+.1f}"
+
+
+def milliseconds(value: float | None) -> str:
+    if value is None:
+        return NOT_MEASURED
+    return f"{value:,.0f}" if value >= 100 else f"{value:#.3g}".rstrip(".")
+
+
+def file_size(count: int | None) -> str:
+    if count is None:
+        return NOT_MEASURED
+    if count < 1e6:
+        return f"{count / 1e3:.0f} kB"
+    return f"{count / 1e6:.{1 if count < 1e7 else 0}f} MB"
+
+
+def times(ratio: float | None) -> str:
+    return NOT_MEASURED if ratio is None else f"{ratio:.2f}×"
+
+
+def printable(name: str) -> str:
+    """A file name that can be stored as text, even if its bytes are not UTF-8."""
+    return name.encode(errors="surrogateescape").decode(errors="backslashreplace")

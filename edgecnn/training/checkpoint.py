@@ -1,0 +1,50 @@
+"""All that training needs to carry on, in one file that is replaced whole after each epoch."""
+
+import json
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import TypeAdapter
+
+from edgecnn.runs.records import History
+from edgecnn.runtime.errors import InputError
+from edgecnn.storage import replacing, to_json
+
+
+@dataclass(frozen=True)
+class Progress:
+    history: History
+    best_weights: list[NDArray[Any]]
+
+
+def save_checkpoint(path: Path, model: keras.Model, progress: Progress) -> None:
+    arrays = {f"state{n}": variable.numpy() for n, variable in enumerate(_state(model))}
+    arrays |= {f"best{n}": weight for n, weight in enumerate(progress.best_weights)}
+    with replacing(path) as scratch:
+        np.savez(scratch, history=json.dumps(to_json(progress.history)), **arrays)
+
+
+def restore_checkpoint(path: Path, model: keras.Model) -> Progress:
+    try:
+        with np.load(path) as arrays:
+            for number, variable in enumerate(_state(model)):
+                variable.assign(arrays[f"state{number}"])
+            return Progress(
+                TypeAdapter(History).validate_json(str(arrays["history"])),
+                [arrays[f"best{number}"] for number in range(len(model.weights))],
+            )
+    except (zipfile.BadZipFile, EOFError, KeyError, ValueError) as error:
+        raise InputError(
+            f"{path} is damaged or comes from another set-up. "
+            "Delete it to train this run from its start."
+        ) from error
+
+
+def _state(model: keras.Model) -> list[keras.Variable]:
+    """Weights, random generators, and the optimizer's moments and step count."""
+    return [*model.variables, *model.optimizer.variables]

@@ -1,0 +1,48 @@
+"""The first phase of transfer learning: a linear head on the frozen backbone's features."""
+
+import time
+import warnings
+
+import keras
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression
+
+from edgecnn.data.samples import Samples
+from edgecnn.models.build import LOGITS
+from edgecnn.progress import working
+from edgecnn.runs.records import Epoch
+from edgecnn.settings import TrainSettings
+from edgecnn.training.inference import predict
+from edgecnn.training.validation import fit_metrics, validation_metrics
+
+# Features are held in memory, and a linear head gains little from more.
+_MOST_PHOTOS = 20_000
+# scikit-learn's C, for features of unit variance.
+_INVERSE_PENALTY = 0.02
+
+
+def fit_head(model: keras.Model, train: Samples, val: Samples, settings: TrainSettings) -> Epoch:
+    """The backbone sees each photo once; the head is then a convex problem, solved in seconds."""
+    start = time.perf_counter()
+    head = model.get_layer(LOGITS)
+    backbone = keras.Model(model.input, head.input)
+    if len(train) > _MOST_PHOTOS:
+        train = train.balanced_sample(_MOST_PHOTOS, settings.seed)
+    with working("Training the head", len(train) + len(val)) as advance:
+        features, val_features = (predict(backbone, side, advance) for side in (train, val))
+        regression = LogisticRegression(
+            C=_INVERSE_PENALTY / max(float(features.var()), 1e-12),
+            class_weight="balanced" if settings.balance else None,
+            max_iter=300,
+        )
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            regression.fit(features, train.targets)
+    kernel, bias = regression.coef_.T, regression.intercept_
+    if len(train.classes) == 2:  # scikit-learn then gives only the difference of the two logits
+        kernel, bias = np.hstack([-kernel, kernel]) / 2, np.hstack([-bias, bias]) / 2
+    head.set_weights([kernel, bias])
+    metrics = fit_metrics(features @ kernel + bias, train.targets)
+    del metrics["balanced_accuracy"]
+    metrics |= validation_metrics(val_features @ kernel + bias, val.targets)
+    return Epoch(0, "head", metrics, time.perf_counter() - start)

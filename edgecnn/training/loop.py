@@ -1,0 +1,108 @@
+"""The one training loop. It knows nothing of labels: callers bring the batches and the loss."""
+
+import logging
+import math
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+import keras
+
+from edgecnn.progress import working
+from edgecnn.runs.records import Epoch, History
+from edgecnn.runtime.errors import InputError
+from edgecnn.training.batches import Batch
+from edgecnn.training.checkpoint import Progress, restore_checkpoint, save_checkpoint
+
+logger = logging.getLogger(__name__)
+
+Metrics = dict[str, float]
+
+
+class Batches(Protocol):
+    def __len__(self) -> int: ...
+
+    def epoch(self, number: int) -> Iterator[Batch]: ...
+
+
+@dataclass(frozen=True)
+class Lesson:
+    phase: str
+    epochs: int
+    batches: Batches
+    validate: Callable[[], Metrics]
+    # The epoch with the greatest merit is kept.
+    merit: Callable[[Metrics], tuple[float, ...]]
+    # Sets the starting weights and reports on them as epoch 0, which the others must beat.
+    prepare: Callable[[], Epoch] | None = None
+
+
+def fit(model: keras.Model, lesson: Lesson, checkpoint: Path | None = None) -> History:
+    """Train a compiled model, from `checkpoint` if that exists, and leave it at its best epoch."""
+    model.optimizer.build(model.trainable_variables)
+    progress = None
+    if checkpoint and checkpoint.exists():
+        progress = restore_checkpoint(checkpoint, model)
+        logger.info(f"Resuming after epoch {progress.history.epochs[-1].number}.")
+
+    first = progress.history.epochs[-1].number + 1 if progress else 0 if lesson.prepare else 1
+    for number in range(first, lesson.epochs + 1):
+        epoch = lesson.prepare() if lesson.prepare and not number else _train(model, lesson, number)
+        progress = _advanced(progress, epoch, model, lesson)
+        if checkpoint:
+            save_checkpoint(checkpoint, model, progress)
+        logger.info(_describe(epoch, lesson, best=progress.history.best == number))
+
+    assert progress
+    model.set_weights(progress.best_weights)
+    return progress.history
+
+
+def _train(model: keras.Model, lesson: Lesson, number: int) -> Epoch:
+    start = time.perf_counter()
+    totals: Counter[str] = Counter()
+    steps = len(lesson.batches)
+    with working(f"Epoch {number}/{lesson.epochs}", steps) as advance:
+        for batch in _prefetched(lesson.batches.epoch(number)):
+            logs = model.train_on_batch(*batch, return_dict=True)
+            if not math.isfinite(logs["loss"]):
+                raise InputError(
+                    f"Training diverged in epoch {number}: the loss is {logs['loss']}. "
+                    "Lower learning_rate in a --recipe."
+                )
+            totals.update(logs)
+            advance(1)
+        metrics = {name: total / steps for name, total in totals.items()} | lesson.validate()
+    return Epoch(number, lesson.phase, metrics, time.perf_counter() - start)
+
+
+def _advanced(
+    before: Progress | None, epoch: Epoch, model: keras.Model, lesson: Lesson
+) -> Progress:
+    epochs = (*(before.history.epochs if before else ()), epoch)
+    best = max(epochs, key=lambda candidate: lesson.merit(candidate.metrics))
+    weights = before.best_weights if before and best is not epoch else model.get_weights()
+    return Progress(History(epochs, best.number), weights)
+
+
+def _prefetched(batches: Iterator[Batch]) -> Iterator[Batch]:
+    """Prepare the next batch while the model works on this one."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, batches, None)
+        while (batch := coming.result()) is not None:
+            coming = pool.submit(next, batches, None)
+            yield batch
+
+
+def _describe(epoch: Epoch, lesson: Lesson, *, best: bool) -> str:
+    name = f"Epoch {epoch.number}/{lesson.epochs}" if epoch.number else epoch.phase.capitalize()
+    figures = "  ".join(
+        f"{key.replace('_', ' ')} {value:{'.1%' if key.endswith('accuracy') else '.3f'}}"
+        for key, value in epoch.metrics.items()
+        if key != "val_balanced_accuracy"
+    )
+    return f"{name:<12} {figures}  {epoch.seconds:.0f} s{'  best' if best else ''}"

@@ -1,0 +1,37 @@
+"""edgecnn models"""
+
+from dataclasses import dataclass
+
+from edgecnn.models.registry import MODELS
+
+
+@dataclass(frozen=True)
+class ModelSummary:
+    name: str
+    parameters: int
+    macs: int
+    size: int
+    weights: str | None
+    licence: str | None
+
+
+@dataclass(frozen=True)
+class ModelList:
+    models: tuple[ModelSummary, ...]
+
+
+def list_models() -> ModelList:
+    """Parameters and MACs are for ten classes, at each model's default size."""
+    return ModelList(
+        tuple(
+            ModelSummary(
+                name=spec.name,
+                parameters=spec.parameters,
+                macs=spec.macs,
+                size=spec.size,
+                weights=spec.checkpoint.repository if spec.checkpoint else None,
+                licence=spec.checkpoint.licence if spec.checkpoint else None,
+            )
+            for spec in MODELS.values()
+        )
+    )

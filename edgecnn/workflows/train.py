@@ -1,0 +1,171 @@
+"""edgecnn train"""
+
+import logging
+import platform
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from importlib import import_module
+from pathlib import Path
+
+from edgecnn import __version__
+from edgecnn.data.cache import PixelCache
+from edgecnn.data.photos import SPLITS, Split
+from edgecnn.data.samples import Samples, keep_readable
+from edgecnn.data.sources import DIGITS, locate
+from edgecnn.data.split import check_classes, split_dataset
+from edgecnn.extras import require_training
+from edgecnn.report.page import write_report
+from edgecnn.runs.finding import resume_line
+from edgecnn.runs.folder import Run
+from edgecnn.runs.photos import find_photos, manifest_of
+from edgecnn.runs.placing import place_run, run_to_resume, settle, training_in
+from edgecnn.runs.records import RUN_FORMAT, History, Manifest, RunRecord
+from edgecnn.runtime.card import CLASSIFICATION
+from edgecnn.runtime.errors import InputError
+from edgecnn.runtime.timing import Latency
+from edgecnn.settings import TrainSettings
+from edgecnn.storage import replacing, write_record
+from edgecnn.tasks import TASKS
+from edgecnn.tasks.scores import Scores
+from edgecnn.text import counted
+from edgecnn.training.defaults import choose_model, choose_schedule
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class TrainResult:
+    run: Path
+    report: Path
+    settings: TrainSettings
+    photos: dict[Split, int]
+    history: History
+    baseline: Scores  # on the test photos
+    latency_ms: Latency
+    hardware: str
+
+
+def train(
+    data: str | Path | None = None,
+    settings: TrainSettings | None = None,
+    *,
+    out: Path | None = None,
+    resume: bool = False,
+    force: bool = False,
+) -> TrainResult:
+    """Train on a folder of class folders, or without one on the built-in digits.
+
+    `resume` continues `out`, or the newest unfinished run; any `settings` must agree with its own.
+    """
+    require_training("Training")
+    settings = settings or TrainSettings()
+    return _resume(data, settings, out) if resume else _start(data, settings, out, force)
+
+
+def _start(
+    data: str | Path | None, settings: TrainSettings, out: Path | None, force: bool
+) -> TrainResult:
+    if data is None:
+        logger.info(f"No DATA was given, so this trains on the built-in {DIGITS!r}.")
+        data = DIGITS
+    root = locate(data)
+    run = place_run(out, root, force=force)
+    found = TASKS[CLASSIFICATION].read_labels(root)
+    check_classes(found)
+    settings = choose_model(settings, found)
+    cache = PixelCache(settings.preprocessing)
+    dataset = split_dataset(
+        keep_readable(found, cache), settings.val_fraction, settings.test_fraction
+    )
+    record = RunRecord(
+        format=RUN_FORMAT,
+        task=CLASSIFICATION,
+        data=str(root.resolve() if root == Path(data).expanduser() else data),
+        classes=dataset.classes,
+        settings=choose_schedule(settings, len(dataset.side("train"))),
+        versions={"edgecnn": __version__, "python": platform.python_version()},
+        started=datetime.now(UTC),
+    )
+    sides = [Samples(dataset.side(split), dataset.classes, cache) for split in SPLITS]
+    manifest = manifest_of(dataset, own_test_split=found.has_own_test_split)
+    return _train_in(run, record, sides, manifest)
+
+
+def _resume(data: str | Path | None, settings: TrainSettings, out: Path | None) -> TrainResult:
+    run = run_to_resume(out)
+    record = run.record()
+    if record.finished:  # it was stopped between finishing and taking its predecessor's place
+        return _result(settle(run))
+    stored = record.settings.model_dump()
+    for key, value in settings.over(stored).model_dump().items():
+        if value != stored[key] and key != "weights":
+            raise InputError(
+                f"{run.path} was started with {key} = {stored[key]!r}, not {value!r}. "
+                "Resume without that setting, or start a new run."
+            )
+    if settings.weights:
+        record = replace(record, settings=settings.over(stored))
+    sides = find_photos(run, data, *SPLITS)
+    if data is not None and Path(data).is_dir():
+        record = replace(record, data=str(Path(data).resolve()))
+    return _train_in(run, record, sides, manifest=None)
+
+
+def _train_in(
+    run: Run, record: RunRecord, sides: list[Samples], manifest: Manifest | None
+) -> TrainResult:
+    """With a `manifest` the run is new. Nothing is written until the model has been built."""
+    # Imported late: the framework takes seconds, and bad input should not wait for it.
+    import keras
+
+    from edgecnn.models.build import with_softmax
+    from edgecnn.training.baseline import measure_baseline
+    from edgecnn.training.classifier import starting_model, train_classifier
+    from edgecnn.training.hardware import find_hardware
+
+    settings, (training, val, test) = record.settings, sides
+    hardware = find_hardware()
+    policy = hardware.dtype_policy(settings.precision)
+    model = starting_model(settings, len(record.classes), policy)
+    modules = ("keras", keras.backend.backend(), "numpy", "PIL")
+    versions = {name: str(import_module(name).__version__) for name in modules}
+    record = replace(record, versions=record.versions | versions)
+    logger.info(
+        f"{counted(len(record.classes), 'class')}: {len(training):,} training, {len(val):,} "
+        f"validation and {len(test):,} test photos.\n"
+        f"Training {settings.model} at {settings.size} px "
+        f"{'by transfer' if settings.pretrained else 'from scratch'}, in {policy}, "
+        f"on {hardware.name}."
+    )
+    with training_in(run):
+        if manifest:
+            run.checkpoint_file.unlink(missing_ok=True)
+            write_record(run.manifest_file, manifest)
+            write_record(run.record_file, record)
+        try:
+            history = train_classifier(model, training, val, settings, run.checkpoint_file)
+            final = with_softmax(model)
+            with replacing(run.keras_file) as scratch:
+                final.save(scratch)
+            write_record(run.history_file, history)
+            baseline = measure_baseline(final, TASKS[record.task], test, hardware, policy)
+            write_record(run.baseline_file, baseline)
+        except KeyboardInterrupt:
+            raise KeyboardInterrupt(f"Continue with `{resume_line(run)}`.") from None
+        write_record(run.record_file, replace(record, finished=datetime.now(UTC)))
+        run.checkpoint_file.unlink()
+    return _result(settle(run))
+
+
+def _result(run: Run) -> TrainResult:
+    baseline, manifest = run.baseline(), run.manifest()
+    return TrainResult(
+        run=run.path,
+        report=write_report(run),
+        settings=run.record().settings,
+        photos={split: len(manifest.side(split)) for split in SPLITS},
+        history=run.history(),
+        baseline=baseline.scores,
+        latency_ms=baseline.latency_ms,
+        hardware=baseline.hardware,
+    )
