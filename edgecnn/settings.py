@@ -51,7 +51,7 @@ class TrainSettings(_Table):
     unfreeze: _Fraction = 1.0
     epochs: int = Field(default=10, ge=0)
     batch_size: int = Field(default=32, ge=2)
-    optimizer: Literal["adamw", "lamb", "sgd"] = "adamw"
+    optimizer: Literal["adamw", "sgd"] = "adamw"
     learning_rate: float = Field(default=3e-3, gt=0)
     weight_decay: float = Field(default=0.0, ge=0)
     label_smoothing: float = Field(default=0.1, ge=0, lt=1)

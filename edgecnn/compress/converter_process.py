@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
 from edgecnn.compress.converter import Request
+from edgecnn.models.frozen import freeze
 
 
 def convert(request: Request) -> bytes:
@@ -25,11 +25,8 @@ def convert(request: Request) -> bytes:
             image = tf.quantization.fake_quant_with_min_max_args(image, 0, 255)
         return model(image, training=False)
 
-    signature = tf.TensorSpec((1, *request.graph.input_shape), tf.float32)
-    traced = tf.function(forward, autograph=False).get_concrete_function(signature)
-    converter = tf.lite.TFLiteConverter.from_concrete_functions(
-        [convert_variables_to_constants_v2(traced)]
-    )
+    frozen = freeze(forward, request.graph.input_shape)
+    converter = tf.lite.TFLiteConverter.from_concrete_functions([frozen])
     if request.calibration is not None:
         photos = request.calibration
         converter.optimizations = [tf.lite.Optimize.DEFAULT]

@@ -2,12 +2,13 @@
 
 import importlib
 import math
+from dataclasses import replace
 
 import keras
 import numpy as np
 
 from edgecnn.models.fold import same_padding
-from edgecnn.models.graph import LINEAR_KINDS, Graph
+from edgecnn.models.graph import LINEAR_KINDS, Graph, Node
 from edgecnn.models.registry import ModelSpec
 
 INPUT = "image"
@@ -40,20 +41,23 @@ def with_head(backbone: keras.Model, class_count: int) -> Graph:
     return graph
 
 
-def with_softmax(trained: keras.Model) -> keras.Model:
+def with_softmax(graph: Graph) -> keras.Model:
     """The model that a run keeps: float32, pixels to probabilities."""
-    graph = Graph.from_model(trained)
-    graph.insert_after(LOGITS, PROBABILITIES, "Softmax")
-    return graph.build()
+    softmax = Node(PROBABILITIES, "Softmax", {}, [graph.nodes[-1].name])
+    return replace(graph, nodes=[*graph.nodes, softmax]).build()
+
+
+def layer_macs(model: keras.Model) -> dict[str, int]:
+    """Multiply-accumulates for one image, in each convolution and dense layer."""
+    return {
+        layer.name: math.prod(layer.kernel.shape) * math.prod(layer.output.shape[1:-1])
+        for layer in model.layers
+        if type(layer).__name__ in LINEAR_KINDS
+    }
 
 
 def count_macs(model: keras.Model) -> int:
-    """Multiply-accumulates for one image, in convolutions and dense layers."""
-    return sum(
-        math.prod(layer.kernel.shape) * math.prod(layer.output.shape[1:-1])
-        for layer in model.layers
-        if type(layer).__name__ in LINEAR_KINDS
-    )
+    return sum(layer_macs(model).values())
 
 
 def _pad_before_normalising(graph: Graph) -> None:

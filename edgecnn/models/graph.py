@@ -1,5 +1,6 @@
 """A Keras functional model as plain data, so that it can be edited and built again."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -44,19 +45,23 @@ class Graph:
             nodes.append(Node(layer.name, type(layer).__name__, config, inputs, weights))
         return cls(model.name, source.name, tuple(model.input_shape[1:]), nodes)
 
-    def build(self, dtype_policy: str = "float32") -> keras.Model:
-        """A new model. Its last layer computes in float32 under any policy."""
+    def build(
+        self,
+        dtype_policy: str = "float32",
+        replace: Callable[[Node, str], keras.Layer | None] = lambda node, dtype: None,
+    ) -> keras.Model:
+        """A new model, whose last layer is float32 under any policy.
+
+        `replace` may give a layer of its own for a node, weights included.
+        """
         tensors = {self.input_name: keras.Input(self.input_shape, name=self.input_name)}
         for node in self.nodes:
             dtype = "float32" if node is self.nodes[-1] else dtype_policy
-            config = {**node.config, "name": node.name, "dtype": dtype}
-            if node.weights:
-                # Random initial values are overwritten below, and drawing them takes seconds.
-                config |= {key: "zeros" for key in _KERNEL_INITIALIZERS if key in config}
-            layer = getattr(keras.layers, node.kind).from_config(config)
+            substitute = replace(node, dtype)
+            layer = substitute or _empty_layer(node, dtype)
             inputs = [tensors[name] for name in node.inputs]
             tensors[node.name] = layer(inputs if len(inputs) > 1 else inputs[0])
-            if node.weights:
+            if substitute is None:
                 for weight in layer.weights:
                     weight.assign(node.weights[weight.name])
         return keras.Model(tensors[self.input_name], tensors[self.nodes[-1].name], name=self.name)
@@ -89,4 +94,8 @@ class Graph:
             node.inputs = [new if name == old else name for name in node.inputs]
 
 
-_KERNEL_INITIALIZERS = ("kernel_initializer", "depthwise_initializer")
+def _empty_layer(node: Node, dtype: str) -> keras.Layer:
+    config = {**node.config, "name": node.name, "dtype": dtype}
+    # Random initial values would be overwritten, and drawing them takes seconds.
+    config |= dict.fromkeys(config.keys() & {"kernel_initializer", "depthwise_initializer"}, "zeros")
+    return getattr(keras.layers, node.kind).from_config(config)

@@ -62,7 +62,7 @@ MODELS = {
         ModelSpec(
             "mobilenetv4-small",
             "mobilenets:mobilenetv4_small",
-            size=160,
+            size=224,
             min_size=32,
             parameters=2_530_922,
             macs=94_862_400,

@@ -1,7 +1,10 @@
 """The full-precision figures that every exported file is compared with."""
 
+from collections.abc import Callable
+
 import keras
 import numpy as np
+from numpy.typing import NDArray
 
 from edgecnn.data.samples import Samples
 from edgecnn.models.build import count_macs
@@ -18,9 +21,7 @@ def measure_baseline(
 ) -> Baseline:
     with working("Measuring the baseline", len(test)) as advance:
         answers = [task.decode([output]) for output in predict(model, test, advance)]
-        photo = test.pixels(range(1)).astype(np.float32)
-        # The result comes back as NumPy, so a GPU has finished by the time the call returns.
-        samples_ms = time_calls(lambda: model.predict_on_batch(photo))
+        samples_ms = time_calls(_one_inference(model, test.pixels([0]).astype(np.float32)))
     return Baseline(
         scores=task.score(answers, test),
         latency_ms=summarise(samples_ms),
@@ -31,3 +32,14 @@ def measure_baseline(
         macs=count_macs(model),
         answers={photo.sha256: answer for photo, answer in zip(test.photos, answers, strict=True)},
     )
+
+
+def _one_inference(model: keras.Model, photo: NDArray[np.float32]) -> Callable[[], object]:
+    """The result comes back as NumPy, so a GPU has finished by the time the call returns."""
+    if keras.backend.backend() != "tensorflow":
+        return lambda: model.predict_on_batch(photo)
+    from edgecnn.models.frozen import freeze
+
+    # For one image and weights that are variables, oneDNN takes kernels 40 times slower.
+    frozen, tensor = freeze(model, photo.shape[1:]), keras.ops.convert_to_tensor(photo)
+    return lambda: frozen(tensor)[0].numpy()

@@ -1,17 +1,17 @@
 """Train a classifier, from scratch or by transfer."""
 
-from functools import partial
+import itertools
 from pathlib import Path
 
 import keras
 
 from edgecnn.data.samples import Samples
-from edgecnn.models.build import build_backbone, with_head
+from edgecnn.models.build import LOGITS, build_backbone, layer_macs, with_head
 from edgecnn.models.fold import fold_batch_norm
-from edgecnn.models.graph import LINEAR_KINDS
+from edgecnn.models.graph import Graph
 from edgecnn.models.registry import find_model
 from edgecnn.models.weights import download_weights, load_weights
-from edgecnn.runs.records import History
+from edgecnn.runs.records import Epoch, History
 from edgecnn.settings import TrainSettings
 from edgecnn.training.batches import LabelledBatches
 from edgecnn.training.hardware import make_repeatable
@@ -19,17 +19,17 @@ from edgecnn.training.head import fit_head
 from edgecnn.training.inference import predict
 from edgecnn.training.loop import Lesson, fit
 from edgecnn.training.optimizers import make_optimizer
+from edgecnn.training.tunable import set_units, tunable_model, tuned_graph
 from edgecnn.training.validation import merit, validation_metrics
 
 
-def starting_model(settings: TrainSettings, class_count: int, dtype_policy: str) -> keras.Model:
+def starting_graph(settings: TrainSettings, class_count: int) -> Graph:
     """Pixels to logits, with pretrained weights if the settings ask for them."""
     make_repeatable(settings.seed)
     spec = find_model(settings.model)
     backbone = build_backbone(spec, settings.size)
     if not settings.pretrained:
-        return with_head(backbone, class_count).build(dtype_policy)
-
+        return with_head(backbone, class_count)
     if settings.weights:
         load_weights(backbone, settings.weights)
     else:
@@ -38,19 +38,27 @@ def starting_model(settings: TrainSettings, class_count: int, dtype_policy: str)
     graph = with_head(backbone, class_count)
     # Folded, the statistics cannot drift on small batches, and each step is faster.
     fold_batch_norm(graph)
-    *body, _head = [node for node in graph.nodes if node.kind in LINEAR_KINDS]
-    for node in body[: round(len(body) * (1 - settings.unfreeze))]:
-        node.config["trainable"] = False
-    return graph.build(dtype_policy)
+    return graph
 
 
 def train_classifier(
-    model: keras.Model,
+    graph: Graph,
     train: Samples,
     val: Samples,
     settings: TrainSettings,
+    dtype_policy: str = "float32",
     checkpoint: Path | None = None,
-) -> History:
+) -> tuple[Graph, History]:
+    if settings.pretrained:
+        model = tunable_model(graph, _top_layers(graph, settings.unfreeze), dtype_policy)
+    else:
+        model = graph.build(dtype_policy)
+
+    def head_phase() -> Epoch:
+        epoch = fit_head(model, train, val, settings)
+        set_units(model, train, settings.seed)
+        return epoch
+
     batches = LabelledBatches(train, settings)
     model.compile(
         optimizer=make_optimizer(settings, settings.epochs * len(batches)),
@@ -65,6 +73,16 @@ def train_classifier(
         batches=batches,
         validate=lambda: validation_metrics(predict(model, val), val.targets),
         merit=merit,
-        prepare=partial(fit_head, model, train, val, settings) if settings.pretrained else None,
+        prepare=head_phase if settings.pretrained else None,
     )
-    return fit(model, lesson, checkpoint)
+    history = fit(model, lesson, checkpoint)
+    return tuned_graph(graph, model) if settings.pretrained else Graph.from_model(model), history
+
+
+def _top_layers(graph: Graph, share: float) -> list[str]:
+    """The head, and the layers before it that hold this share of the multiply-accumulates."""
+    macs = layer_macs(graph.build())
+    names = list(reversed(macs))
+    spent = itertools.accumulate(macs[name] for name in names)
+    budget = share * sum(macs.values())
+    return [name for name, total in zip(names, spent, strict=True) if total <= budget] or [LOGITS]

@@ -11,12 +11,12 @@ from edgecnn.runtime.errors import InputError
 from edgecnn.runtime.images import UnreadableImageError, open_image
 from edgecnn.settings import TrainSettings
 
-_PHOTO_MODEL = "mobilenetv2"
+_PHOTO_MODEL = "mobilenetv4-small"
 _TINY_MODEL = "resnet8"
 # Up to this side, in pixels, a picture is tiny.
 _TINY_SIDE = 64
 # How many pictures a default run shows the model, over all its epochs.
-_FINE_TUNE_VIEWS = 12_000
+_FINE_TUNE_VIEWS = 13_000
 _SCRATCH_VIEWS = 600_000
 
 
@@ -51,7 +51,7 @@ def choose_schedule(settings: TrainSettings, training_photos: int) -> TrainSetti
         schedule = {
             "epochs": _clamp(round(_FINE_TUNE_VIEWS / training_photos), 2, 10),
             "batch_size": 16,
-            "learning_rate": 1e-4,
+            "learning_rate": 4e-3,
             "unfreeze": 0.65,
         }
     else:

@@ -5,11 +5,14 @@ import warnings
 
 import keras
 import numpy as np
+from scipy.optimize import minimize_scalar
+from scipy.special import log_softmax
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
-from edgecnn.data.samples import Samples
+from edgecnn.data.samples import Indices, Samples
 from edgecnn.models.build import LOGITS
+from edgecnn.models.graph import Array
 from edgecnn.progress import working
 from edgecnn.runs.records import Epoch
 from edgecnn.settings import TrainSettings
@@ -19,7 +22,7 @@ from edgecnn.training.validation import fit_metrics, validation_metrics
 # Features are held in memory, and a linear head gains little from more.
 _MOST_PHOTOS = 20_000
 # scikit-learn's C, for features of unit variance.
-_INVERSE_PENALTY = 0.02
+_INVERSE_PENALTY = 0.01
 
 
 def fit_head(model: keras.Model, train: Samples, val: Samples, settings: TrainSettings) -> Epoch:
@@ -41,8 +44,23 @@ def fit_head(model: keras.Model, train: Samples, val: Samples, settings: TrainSe
     kernel, bias = regression.coef_.T, regression.intercept_
     if len(train.classes) == 2:  # scikit-learn then gives only the difference of the two logits
         kernel, bias = np.hstack([-kernel, kernel]) / 2, np.hstack([-bias, bias]) / 2
-    head.set_weights([kernel, bias])
+    scale = _best_scale(features @ kernel + bias, train.targets, settings.label_smoothing)
+    kernel, bias = scale * kernel, scale * bias
+    head.start_kernel.assign(kernel)
+    head.start_bias.assign(bias)
     metrics = fit_metrics(features @ kernel + bias, train.targets)
     del metrics["balanced_accuracy"]
     metrics |= validation_metrics(val_features @ kernel + bias, val.targets)
     return Epoch(0, "head", metrics, time.perf_counter() - start)
+
+
+def _best_scale(logits: Array, targets: Indices, smoothing: float) -> float:
+    """Match the head's confidence to the smoothed loss, or fine-tuning begins by undoing it."""
+    class_count = logits.shape[1]
+    wanted = (1 - smoothing) * (targets[:, np.newaxis] == range(class_count))
+    wanted += smoothing / class_count
+
+    def loss(scale: float) -> float:
+        return float(-(wanted * log_softmax(scale * logits, axis=1)).sum())
+
+    return float(minimize_scalar(loss, bounds=(0.05, 1), method="bounded").x)

@@ -1,24 +1,57 @@
 """Run a Keras model over photos."""
 
+from collections.abc import Iterator, Sequence
+from typing import Any
+
 import keras
 import numpy as np
-from numpy.typing import NDArray
+from keras import ops
 
 from edgecnn.data.samples import Samples
+from edgecnn.models.graph import Array
 from edgecnn.progress import Advance
 
 # Pixels in one batch: large enough to keep a CPU busy, and small enough to stay in its cache.
 _BATCH_PIXELS = 16 * 160 * 160
 
 
-def predict(
-    model: keras.Model, samples: Samples, advance: Advance | None = None
-) -> NDArray[np.float32]:
+def predict_batches(model: keras.Model, samples: Samples) -> Iterator[Any]:
+    """The model's outputs, which have one row for each photo, batch by batch."""
     rule = samples.cache.rule
     size = min(256, max(4, _BATCH_PIXELS // (rule.width * rule.height)))
-    outputs = []
     for batch in samples.batches(size):
-        outputs.append(np.asarray(model.predict_on_batch(batch.astype(np.float32)), np.float32))
+        # One shape throughout: a second costs a new trace, and oneDNN crawls on a batch of one.
+        full = np.resize(batch, (size, *batch.shape[1:])).astype(np.float32)
+        yield keras.tree.map_structure(
+            lambda output, count=len(batch): np.asarray(output, np.float32)[:count],
+            model.predict_on_batch(full),
+        )
+
+
+def predict(model: keras.Model, samples: Samples, advance: Advance | None = None) -> Array:
+    outputs = []
+    for output in predict_batches(model, samples):
+        outputs.append(output)
         if advance:
-            advance(len(batch))
+            advance(len(output))
     return np.concatenate(outputs)
+
+
+def channel_moments(
+    model: keras.Model, tensors: Sequence[Any], samples: Samples
+) -> list[tuple[Array, Array]]:
+    """The mean and the standard deviation of each channel, for some of the model's tensors."""
+    probe = keras.Model(model.input, _PhotoMoments(dtype="float32")(list(tensors)))
+    means, variances = np.split(predict(probe, samples), 2, axis=1)
+    ends = np.cumsum([tensor.shape[-1] for tensor in tensors])[:-1]
+    spread = np.sqrt(variances.mean(axis=0) + means.var(axis=0))
+    return list(zip(np.split(means.mean(axis=0), ends), np.split(spread, ends), strict=True))
+
+
+class _PhotoMoments(keras.layers.Layer):
+    """For each photo, the mean of every channel of every input, and then their variances."""
+
+    def call(self, tensors: list[Any]) -> Any:
+        rows = [ops.reshape(x, (ops.shape(x)[0], -1, x.shape[-1])) for x in tensors]
+        means = [ops.mean(x, axis=1) for x in rows]
+        return ops.concatenate(means + [ops.var(x, axis=1) for x in rows], axis=1)

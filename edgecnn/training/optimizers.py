@@ -18,8 +18,6 @@ def make_optimizer(settings: TrainSettings, total_steps: int) -> keras.Optimizer
     options = {"learning_rate": schedule, "weight_decay": settings.weight_decay or None}
     if settings.optimizer == "sgd":
         optimizer = keras.optimizers.SGD(momentum=0.9, nesterov=True, **options)
-    elif settings.optimizer == "lamb":
-        optimizer = keras.optimizers.Lamb(**options)
     else:
         # Keras decouples weight decay in every optimizer, so this is AdamW.
         optimizer = keras.optimizers.Adam(**options)

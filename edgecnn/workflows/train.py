@@ -120,13 +120,13 @@ def _train_in(
 
     from edgecnn.models.build import with_softmax
     from edgecnn.training.baseline import measure_baseline
-    from edgecnn.training.classifier import starting_model, train_classifier
+    from edgecnn.training.classifier import starting_graph, train_classifier
     from edgecnn.training.hardware import find_hardware
 
     settings, (training, val, test) = record.settings, sides
     hardware = find_hardware()
     policy = hardware.dtype_policy(settings.precision)
-    model = starting_model(settings, len(record.classes), policy)
+    graph = starting_graph(settings, len(record.classes))
     modules = ("keras", keras.backend.backend(), "numpy", "PIL")
     versions = {name: str(import_module(name).__version__) for name in modules}
     record = replace(record, versions=record.versions | versions)
@@ -143,8 +143,10 @@ def _train_in(
             write_record(run.manifest_file, manifest)
             write_record(run.record_file, record)
         try:
-            history = train_classifier(model, training, val, settings, run.checkpoint_file)
-            final = with_softmax(model)
+            graph, history = train_classifier(
+                graph, training, val, settings, policy, run.checkpoint_file
+            )
+            final = with_softmax(graph)
             with replacing(run.keras_file) as scratch:
                 final.save(scratch)
             write_record(run.history_file, history)

@@ -1,0 +1,28 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+
+.PHONY: demo test lint
+
+demo: $(VENV)/.installed
+	"$(BIN)/edgecnn" run digits
+
+test: $(VENV)/.installed-dev
+	"$(BIN)/pytest"
+
+lint: $(VENV)/.installed-dev
+	"$(BIN)/ruff" format --check .
+	"$(BIN)/ruff" check .
+	"$(BIN)/mypy"
+	"$(BIN)/lint-imports" --no-cache
+
+$(BIN)/python:
+	$(PYTHON) -m venv "$(VENV)"
+
+$(VENV)/.installed: pyproject.toml | $(BIN)/python
+	"$(BIN)/python" -m pip install --editable .
+	touch "$@"
+
+$(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
+	"$(BIN)/python" -m pip install --editable '.[dev]'
+	touch "$@" "$(VENV)/.installed"

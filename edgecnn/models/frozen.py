@@ -1,0 +1,13 @@
+"""A model as a TensorFlow graph for one image, with its weights as constants."""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+
+
+def freeze(forward: Callable[[Any], Any], image_shape: tuple[int, ...]) -> Any:
+    signature = tf.TensorSpec((1, *image_shape), tf.float32)
+    traced = tf.function(lambda image: forward(image), autograph=False)
+    return convert_variables_to_constants_v2(traced.get_concrete_function(signature))

@@ -1,0 +1,95 @@
+import os
+import shutil
+import socket
+import subprocess
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from edgecnn.models.registry import MODELS
+from edgecnn.runs.folder import Run
+from edgecnn.runtime.errors import MachineError
+from edgecnn.settings import TrainSettings
+from edgecnn.workflows.export import export
+from edgecnn.workflows.train import train
+from tests.support import ROOT, absent, outside, write_corner_photos
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    """Downloaded weights are kept between test runs. Decoded photos are not."""
+    cache = Path(os.environ.get("XDG_CACHE_HOME", "~/.cache")).expanduser()
+    os.environ.setdefault("HF_HOME", str(cache / "huggingface"))
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(autouse=True)
+def _own_folders(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    return outside("EDGECNN_TEST_DATA")
+
+
+@pytest.fixture(scope="session")
+def weights_of():
+    from edgecnn.models.weights import download_weights
+
+    def fetch(name):
+        try:
+            return download_weights(MODELS[name].checkpoint)
+        except MachineError:
+            absent(f"the weights of {name}")
+
+    return fetch
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    return write_corner_photos(tmp_path_factory.mktemp("data") / "it's my photos", per_class=60)
+
+
+@pytest.fixture(scope="session")
+def exported(photos, tmp_path_factory):
+    """A trained and exported run, to be read and not changed."""
+    out = tmp_path_factory.mktemp("runs") / "corners"
+    train(photos, TrainSettings(), out=out)
+    export(out)
+    return Run(out)
+
+
+@pytest.fixture
+def run(exported, tmp_path):
+    """A copy of that run, as the newest one under ./runs."""
+    return Run(shutil.copytree(exported.path, tmp_path / "runs" / "a run's copy"))
+
+
+@pytest.fixture(scope="session")
+def emulated_pi():
+    """The folder of a running emulated Pi. Its SSH config is ssh/config."""
+    folder = outside("EDGECNN_EMULATED_PI")
+    script = ROOT / "firmware_bench" / "emulated-pi.sh"
+    subprocess.run([script, "start", folder, str(free_port())], check=True, capture_output=True)
+    yield folder
+    subprocess.run([script, "stop", folder], check=True)
+
+
+@pytest.fixture
+def closed_port():
+    """A loopback port that is ours, and refuses connections."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield held.getsockname()[1]
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]

@@ -1,0 +1,67 @@
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from edgecnn.data import cache as cache_module
+from edgecnn.data.cache import PixelCache
+from edgecnn.data.folders import read_class_folders
+from edgecnn.data.samples import keep_readable
+from edgecnn.runtime.card import Preprocessing
+from edgecnn.runtime.errors import MachineError
+from edgecnn.runtime.images import preprocess
+from tests.support import labelled, save, write_noise
+
+
+@pytest.fixture(autouse=True)
+def _empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+
+def test_each_photo_is_decoded_once(tmp_path, monkeypatch):
+    decoded = []
+    monkeypatch.setattr(
+        cache_module,
+        "preprocess",
+        lambda path, rule: decoded.append(path) or preprocess(path, rule),
+    )
+    for seed in (0, 1):
+        root = write_noise(tmp_path / "data", {"a": 3, "b": 3}, seed)
+        PixelCache(Preprocessing(4, 4)).add(read_class_folders(root).photos)
+    assert len(decoded) == len(set(decoded)) == 12
+
+
+def test_the_cache_and_the_runtime_give_the_same_pixels(tmp_path):
+    checkerboard = (np.indices((301, 403, 3))[:2].sum(axis=0) % 2 * 255).astype(np.uint8)
+    path = save(tmp_path / "data" / "a" / "board.png", checkerboard)
+    [photo] = read_class_folders(tmp_path / "data").photos
+    for rule in (Preprocessing(160, 160), Preprocessing(160, 160, "pad")):
+        cache = PixelCache(rule)
+        cache.add([photo])
+        assert np.array_equal(cache.read([photo.sha256])[0], preprocess(path, rule))
+        assert np.array_equal(cache.read([photo.sha256])[0], preprocess(checkerboard, rule))
+
+
+def test_unreadable_files_are_named_and_skipped(tmp_path, caplog):
+    root = write_noise(tmp_path / "data", {"a": 2})
+    (root / "a" / "empty.jpg").write_bytes(b"")
+    (root / "a" / "gone.jpg").symlink_to("nowhere")
+    dataset = keep_readable(read_class_folders(root), PixelCache(Preprocessing(4, 4)))
+    assert len(dataset.photos) == 2
+    assert {file.path for file in dataset.skipped} == {"a/empty.jpg", "a/gone.jpg"}
+    assert "empty.jpg" in caplog.text
+
+
+def test_a_damaged_cache_is_named():
+    path = PixelCache(Preprocessing(4, 4)).path
+    path.write_bytes(b"not a database" * 100)
+    with pytest.raises(MachineError, match="delete that file"):
+        PixelCache(Preprocessing(4, 4))
+
+
+def test_a_balanced_sample_is_shuffled_and_covers_every_class():
+    samples = labelled([0] * 500 + [1] * 100 + [2] * 4, 3)
+    targets = samples.balanced_sample(60, seed=0).targets.tolist()
+    assert Counter(targets) == {0: 28, 1: 28, 2: 4}
+    assert targets != sorted(targets)
+    assert set(samples.balanced_sample(1, seed=0).targets) == {0, 1, 2}

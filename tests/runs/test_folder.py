@@ -1,0 +1,53 @@
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from edgecnn.runs.finding import finished_run
+from edgecnn.runs.folder import Run
+from edgecnn.runs.placing import training_in
+from edgecnn.runtime.errors import InputError, MachineError
+from edgecnn.storage import replacing
+
+
+def copy_with(run, name, **changes):
+    copy = Run(shutil.copytree(run.path, Path("runs", name)))
+    copy.record_file.write_text(json.dumps(json.loads(run.record_file.read_text()) | changes))
+    return copy
+
+
+def test_the_default_is_the_run_that_finished_last(exported):
+    with pytest.raises(InputError, match="edgecnn train"):
+        finished_run(None)
+    newest = copy_with(exported, "a", finished="2100-01-02T00:00:00Z")
+    copy_with(exported, "b", finished="2100-01-01T00:00:00Z")
+    copy_with(exported, "c", finished=None)
+    assert finished_run(None) == newest
+
+
+def test_a_newer_or_damaged_run_is_named(exported):
+    with pytest.raises(InputError, match="newer edgecnn"):
+        finished_run(copy_with(exported, "newer", format=999).path)
+    with pytest.raises(InputError, match=r"run\.json is damaged \(classes"):
+        finished_run(copy_with(exported, "damaged", classes=5).path)
+
+
+def test_two_processes_cannot_train_in_one_run():
+    run = Run(Path("run"))
+    with training_in(run), pytest.raises(InputError, match="Another process"), training_in(run):
+        pass
+
+
+def test_a_failed_write_keeps_the_old_file(tmp_path):
+    def write_half():
+        with replacing(path) as scratch:
+            scratch.write_text("ha")
+            raise OSError(28, "")
+
+    path = tmp_path / "folder" / "file"
+    path.parent.mkdir()
+    path.write_text("old")
+    with pytest.raises(MachineError, match="No space left"):
+        write_half()
+    assert [entry.read_text() for entry in path.parent.iterdir()] == ["old"]

@@ -1,0 +1,102 @@
+"""Pictures, commands and outside resources for the tests."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from edgecnn.data.photos import Photo
+from edgecnn.data.samples import Samples
+
+ROOT = Path(__file__).parent.parent
+EDGECNN = [sys.executable, "-m", "edgecnn"]
+
+# They sort in one order as text and in another to a person, and two would be markup if unescaped.
+CORNERS = {
+    "10": (0, 0),
+    "2": (0, 1),
+    "<img src=x onerror=alert(1)>": (1, 0),
+    "żółw [red] 猫": (1, 1),
+}
+
+
+def corner_picture(label, rng, side=24):
+    """Noise, with a mark in the corner that is the class. A crop or a mirror destroys it."""
+    pixels = rng.integers(0, 120, (side, side, 3), np.uint8)
+    mark = side // 6
+    top, left = (place * (side - mark) for place in CORNERS[label])
+    pixels[top : top + mark, left : left + mark] = 255
+    return pixels
+
+
+def write_corner_photos(root, per_class, seed=0, side=24):
+    rng = np.random.default_rng(seed)
+    for label in CORNERS:
+        for number in range(per_class):
+            save(root / label / f"{seed}-{number}.bmp", corner_picture(label, rng, side))
+    return root
+
+
+def write_noise(root, counts, seed=0, side=8):
+    """`counts` maps folders below `root` to how many different pictures each gets."""
+    rng = np.random.default_rng(seed)
+    for folder, count in counts.items():
+        (root / folder).mkdir(parents=True, exist_ok=True)
+        for number in range(count):
+            pixels = rng.integers(0, 256, (side, side, 3), np.uint8)
+            save(root / folder / f"{seed}-{number}.bmp", pixels)
+    return root
+
+
+def save(path, pixels):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(pixels).save(path)
+    return path
+
+
+def labelled(targets, class_count):
+    """Samples with labels and no pixels."""
+    classes = [f"c{number}" for number in range(class_count)]
+    photos = [Photo(f"{n:064x}", Path(), classes[t], "val") for n, t in enumerate(targets)]
+    return Samples(photos, classes, cache=None)
+
+
+def edgecnn(*arguments, code=0, **options):
+    """Run the real command, and check its exit code."""
+    done = subprocess.run(
+        [*EDGECNN, *map(str, arguments)], capture_output=True, text=True, timeout=600, **options
+    )
+    assert done.returncode == code, done.stdout + done.stderr
+    return done
+
+
+def edgecnn_json(*arguments, **options):
+    return json.loads(edgecnn(*arguments, "--json", **options).stdout)
+
+
+def error_of(*arguments, code, **options):
+    """The one line that a failed command prints."""
+    [line] = edgecnn(*arguments, code=code, **options).stderr.splitlines()
+    assert line.startswith("Error: ")
+    assert "Unexpected" not in line
+    return line
+
+
+def absent(what):
+    """Skip, except in CI, which provides everything."""
+    (pytest.fail if os.environ.get("EDGECNN_TEST_EVERYTHING") else pytest.skip)(f"needs {what}")
+
+
+def outside(variable):
+    if not os.environ.get(variable):
+        absent(variable)
+    return Path(os.environ[variable]).absolute()
+
+
+def snapshot(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}

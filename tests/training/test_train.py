@@ -1,0 +1,168 @@
+import os
+import resource
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+
+from edgecnn.runs.folder import Run
+from edgecnn.runs.photos import find_photos
+from edgecnn.runtime.errors import InputError
+from edgecnn.settings import TrainSettings
+from edgecnn.training import hardware
+from edgecnn.training.inference import predict
+from edgecnn.workflows.train import train
+from tests.support import CORNERS, EDGECNN, edgecnn, error_of, snapshot, write_corner_photos
+
+QUICK = TrainSettings(model="lenet5", epochs=1)
+
+
+def weights(run):
+    return keras.saving.load_model(run.keras_file).get_weights()
+
+
+def test_defaults_learn_classes_that_differ_only_in_a_corner(exported):
+    baseline = exported.baseline()
+    assert baseline.scores.accuracy >= 0.95
+    assert [row.label for row in baseline.scores.classes] == sorted(CORNERS)
+    assert baseline.scores.images == len(exported.manifest().side("test"))
+    assert baseline.latency_ms.p50 > 0
+    assert "CPU" in baseline.hardware or "GPU" in baseline.hardware
+
+
+def test_the_kept_model_is_the_best_epochs(exported):
+    history = exported.history()
+    [best] = [epoch for epoch in history.epochs if epoch.number == history.best]
+    key = "val_balanced_accuracy"
+    assert best.metrics[key] == pytest.approx(max(epoch.metrics[key] for epoch in history.epochs))
+    [val] = find_photos(exported, None, "val")
+    probabilities = predict(keras.saving.load_model(exported.keras_file), val)
+    losses = -np.log(probabilities[np.arange(len(val)), val.targets])
+    mean_of_classes = np.mean([losses[val.targets == target].mean() for target in range(4)])
+    assert mean_of_classes == pytest.approx(best.metrics["val_loss"], rel=1e-3)
+
+
+def test_a_run_stopped_twice_ends_as_an_unbroken_one_does(photos):
+    arguments = ["train", str(photos), "--epochs", "12", "--size", "32", "--out", "broken"]
+    for stop, extra, epoch in ((signal.SIGINT, [], 1), (signal.SIGKILL, ["--resume"], 4)):
+        with subprocess.Popen(
+            [*EDGECNN, *arguments, *extra],
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+        ) as process:
+            next(line for line in process.stdout if line.startswith(f"Epoch {epoch}/"))
+            process.send_signal(stop)
+            errors = process.stderr.read()
+        if stop == signal.SIGINT:
+            assert process.returncode == 130
+            assert "edgecnn train --resume --out broken" in errors
+    assert "has not finished" in error_of("export", "broken", "--int8", code=2)
+    assert "epochs = 12" in error_of("train", "--resume", "--out", "broken", "--epochs", 5, code=2)
+
+    assert "Resuming after epoch" in edgecnn("train", "--resume", "--out", "broken").stdout
+    train(photos, TrainSettings(epochs=12, size=32), out=Path("whole"))
+    broken, whole = Run(Path("broken")), Run(Path("whole"))
+    assert [e.metrics for e in broken.history().epochs] == [
+        e.metrics for e in whole.history().epochs
+    ]
+    assert all(map(np.array_equal, weights(broken), weights(whole)))
+    assert not broken.checkpoint_file.exists()
+
+
+def test_another_seed_gives_other_weights_and_the_same_split(photos):
+    before = snapshot(photos)
+    first, second = (Run(train(photos, QUICK.model_copy(update={"seed": n})).run) for n in (1, 2))
+    assert first.manifest() == second.manifest()
+    assert not np.array_equal(weights(first)[-2], weights(second)[-2])
+    assert snapshot(photos) == before
+
+
+@pytest.mark.parametrize(("rate", "fine_tuned"), [(4e-3, True), (0.5, False)])
+def test_transfer_keeps_the_better_phase(rate, fine_tuned, weights_of, tmp_path):
+    root = write_corner_photos(tmp_path / "data", per_class=40, side=48)
+    settings = TrainSettings(
+        model="mobilenetv4-small",
+        weights=weights_of("mobilenetv4-small"),
+        size=48,
+        epochs=2,
+        learning_rate=rate,
+    )
+    result = train(root, settings)
+    assert [epoch.phase for epoch in result.history.epochs] == ["head", "fine-tune", "fine-tune"]
+    assert (result.history.best > 0) == fine_tuned
+    assert result.baseline.accuracy > 0.8
+    model = keras.saving.load_model(Run(result.run).keras_file)
+    # With no BatchNorm left, there are no statistics for fine-tuning to move.
+    assert not any(isinstance(layer, keras.layers.BatchNormalization) for layer in model.layers)
+
+
+def test_mixed_precision_trains_and_leaves_a_float32_model(photos):
+    result = train(photos, TrainSettings(model="lenet5", epochs=3, precision="mixed_float16"))
+    assert Run(result.run).baseline().trained_in == "mixed_float16"
+    assert result.baseline.accuracy > 0.9
+    model = keras.saving.load_model(Run(result.run).keras_file)
+    assert {layer.compute_dtype for layer in model.layers} == {"float32"}
+
+
+def test_a_gpu_that_cannot_be_used_is_reported(monkeypatch, caplog):
+    monkeypatch.setattr(hardware, "_driver_gpus", lambda: ["NVIDIA T4"])
+    monkeypatch.setattr(keras.distribution, "list_devices", lambda kind: [])
+    assert hardware.find_hardware().dtype_policy("auto") == "float32"
+    assert "NVIDIA T4" in caplog.text
+    assert "pip install '.[gpu]'" in caplog.text
+
+    monkeypatch.setattr(keras.distribution, "list_devices", lambda kind: ["gpu:0"])
+    found = hardware.find_hardware()
+    assert (found.name, found.dtype_policy("auto")) == ("NVIDIA T4 (GPU)", "mixed_float16")
+
+
+def test_weights_that_cannot_be_had_are_an_error(photos, tmp_path):
+    offline = os.environ | {"HF_HOME": str(tmp_path / "hub"), "HF_HUB_OFFLINE": "1"}
+    message = error_of("train", photos, "--model", "mobilenetv2", code=3, env=offline)
+    assert "--weights FILE" in message
+    assert "--no-pretrained" in message
+    assert not Path("runs").exists()
+
+
+def test_a_finished_run_is_replaced_only_by_force_and_only_by_a_finished_one(run, photos):
+    (run.path / "my notes.txt").write_text("mine")
+    before = snapshot(run.path)
+    with pytest.raises(InputError, match="--force"):
+        train(photos, QUICK, out=run.path)
+    diverging = TrainSettings(model="lenet5", epochs=3, optimizer="sgd", learning_rate=1e12)
+    with pytest.raises(InputError, match="diverged"):
+        train(photos, diverging, out=run.path, force=True)
+    assert snapshot(run.path) == before
+
+    assert train(photos, QUICK, out=run.path, force=True).run == run.path
+    assert run.record().settings.model == "lenet5"
+    assert not run.model_files()
+    assert (run.path / "my notes.txt").read_text() == "mine"
+    assert list(run.path.parent.iterdir()) == [run.path]
+
+
+def test_a_run_never_goes_into_the_photos_or_over_other_files(photos, tmp_path):
+    with pytest.raises(InputError, match="inside the photo folder"):
+        train(photos, QUICK, out=photos / "run")
+    shutil.copytree(photos / "2", tmp_path / "precious")
+    with pytest.raises(InputError, match="is not a run"):
+        train(photos, QUICK, out=tmp_path / "precious", force=True)
+
+
+def test_a_disk_that_takes_no_more_gives_one_message_and_the_run_resumes(exported, photos):
+    def small_files():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))
+
+    message = error_of("train", photos, "--epochs", 1, code=3, preexec_fn=small_files)
+    assert "Cannot write" in message
+    assert not list(Path("runs").glob("*/.*partial*"))
+    assert len(train(resume=True).history.epochs) == 1
+
+
+def test_a_missing_folder_is_named():
+    assert "no such place does not exist" in error_of("train", "no such place", code=2)
