@@ -5,11 +5,20 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from edgecnn.runtime.card import Preprocessing
 from edgecnn.runtime.errors import InputError
 from edgecnn.text import closest
+
+Method = Literal["plain", "refine", "qat", "swap"]
+# The rungs of the repair ladder, cheapest first.
+METHODS: dict[Method, str] = {
+    "plain": "plain calibration",
+    "refine": "better ranges and weights, without training",
+    "qat": "quantization-aware fine-tuning",
+    "swap": "replaced activations, then fine-tuning",
+}
 
 _Path = Annotated[Path, Field(strict=False)]
 _Fraction = Annotated[float, Field(ge=0, le=1)]
@@ -75,8 +84,29 @@ class TrainSettings(_Table):
 
 
 class ExportSettings(_Table):
+    int8: bool = True
+    float16: bool = False
+    method: Method | Literal["auto"] = "auto"
     max_drop: float = Field(default=1.0, ge=0, le=100)  # percentage points
+    prune: float = Field(default=0.0, ge=0, lt=1)
+    sparsity: float = Field(default=0.0, ge=0, lt=1)
+    clusters: int | None = Field(default=None, ge=4, le=128)
+    effort: float = Field(default=1.0, gt=0, le=1000)  # scales every fine-tuning budget
     calibration_photos: int = Field(default=200, ge=1)
+
+    @property
+    def recipe_name(self) -> str:
+        """Such as "prune0.5-int8". Exports with different names are kept side by side."""
+        amounts = {"prune": self.prune, "sparsity": self.sparsity, "clusters": self.clusters}
+        words = [f"{name}{amount:g}" for name, amount in amounts.items() if amount]
+        words += [name for name in ("float16", "int8") if getattr(self, name)] or ["float"]
+        return "-".join([*words, self.method] if self.int8 and self.method != "auto" else words)
+
+    @model_validator(mode="after")
+    def _has_a_file_to_change(self) -> Self:
+        if (self.prune or self.sparsity or self.clusters) and not (self.int8 or self.float16):
+            raise ValueError("the float file stays as it was trained, so add int8 or float16")
+        return self
 
 
 class Recipe(TrainSettings):

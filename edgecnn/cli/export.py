@@ -1,27 +1,87 @@
+from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 from edgecnn.cli import options
 from edgecnn.cli.terminal import terminal
+from edgecnn.runtime.errors import InputError
 
 
 def export(
-    run: options.RunFolder = None,
-    int8: Annotated[bool, Option("--int8", help="Write the int8 file beside the float.")] = False,
-    max_drop: options.MaxDrop = None,
-    data: Annotated[
-        str | None, Option("--data", metavar="DATA", help="Where the photos are, if they moved.")
+    source: Annotated[
+        Path | None,
+        Argument(metavar="[RUN]", help="A run, or your own model.keras. Default: the newest run."),
     ] = None,
+    int8: Annotated[bool, Option("--int8", help="Write a full-int8 file.")] = False,
+    float16: Annotated[bool, Option("--float16", help="Write a file with 16-bit weights.")] = False,
+    max_drop: options.MaxDrop = None,
+    method: options.Method = None,
+    prune: options.Prune = None,
+    sparsity: Annotated[
+        float | None, Option(metavar="FRACTION", help="Zero weights, for a smaller download.")
+    ] = None,
+    clusters: Annotated[
+        int | None, Option(metavar="N", help="Share N weight values, for a smaller download.")
+    ] = None,
+    effort: Annotated[
+        float | None, Option(metavar="FACTOR", help="Fine-tune this many times as long.")
+    ] = None,
+    data: Annotated[
+        str | None,
+        Option("--data", metavar="DATA", help="The photos: for a model.keras, or if they moved."),
+    ] = None,
+    labels: options.Labels = None,
+    pixel_range: options.PixelRange = None,
+    size: options.Size = None,
+    out: options.Out = None,
+    force: options.Force = False,
     recipe: options.Recipe = None,
     as_json: options.Json = False,
     verbose: options.Verbose = False,
 ) -> None:
-    """Write .tflite files and verify their accuracy."""
+    """Write .tflite files, repairing and verifying their accuracy."""
     with terminal(as_json=as_json, verbose=verbose) as screen:
         from edgecnn.cli.summaries import show_export
         from edgecnn.settings import load_recipe
         from edgecnn.workflows import export as workflow
+        from edgecnn.workflows.adopt import adopt
 
-        given = load_recipe(recipe, export={"max_drop": max_drop})
-        screen.show(workflow.export(run, given.export, int8=int8, data=data), show_export)
+        given = load_recipe(
+            recipe,
+            data=data,
+            size=size,
+            out=out,
+            export={
+                "int8": int8 or None,
+                "float16": float16 or None,
+                "max_drop": max_drop,
+                "method": method,
+                "prune": prune,
+                "sparsity": sparsity,
+                "clusters": clusters,
+                "effort": effort,
+            },
+        )
+        # Without --int8, the options that only make sense with it ask for it too.
+        asked = given.export
+        implied = any((asked.prune, asked.sparsity, asked.clusters, asked.method != "auto"))
+        settings = asked.over({"int8": implied and not asked.float16})
+
+        if source and (source.is_file() or source.suffix == ".keras"):
+            workflow.require_packages(settings)
+            pixels = options.parse_pixel_range(pixel_range)
+            source = adopt(
+                source,
+                given.data,
+                given.train,
+                labels=labels,
+                pixel_range=pixels,
+                out=given.out,
+                force=force,
+            )
+        elif labels or pixel_range or size or out:
+            raise InputError(
+                "--labels, --pixel-range, --size and --out are for a model.keras file."
+            )
+        screen.show(workflow.export(source, settings, data=data), show_export)

@@ -47,6 +47,16 @@ MaxDrop = Annotated[
     Option(metavar="POINTS", help="The accuracy that int8 may lose. Default: 1. 100: no gate."),
 ]
 
+Method = Annotated[
+    str | None, Option(metavar="RUNG", help="Force one repair: plain, refine, qat or swap.")
+]
+Prune = Annotated[
+    float | None,
+    Option(
+        metavar="FRACTION", help="Remove channels worth this share of the multiply-accumulates."
+    ),
+]
+
 Device = Annotated[str, Option(metavar="NAME", help="local, a saved device, or USER@HOST.")]
 Threads = Annotated[int, Option(metavar="N", min=1, max=256, help="The interpreter's threads.")]
 Limit = Annotated[int | None, Option(metavar="N", min=1, help="Score at most this many photos.")]

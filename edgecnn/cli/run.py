@@ -8,6 +8,7 @@ def run(
     threads: options.Threads = 1,
     limit: options.Limit = None,
     max_drop: options.MaxDrop = None,
+    prune: options.Prune = None,
     model: options.Model = None,
     size: options.Size = None,
     epochs: options.Epochs = None,
@@ -37,7 +38,7 @@ def run(
             weights=weights,
             pretrained=pretrained,
             out=out,
-            export={"max_drop": max_drop},
+            export={"max_drop": max_drop, "prune": prune},
         )
         result = workflow.run(
             given.data,

@@ -4,6 +4,7 @@ from rich.console import Console
 
 from edgecnn.bench.comparison import EMULATION_CAVEAT, describe_setup, span, table
 from edgecnn.cli.display import print_table
+from edgecnn.report.remarks import export_remarks
 from edgecnn.text import counted, file_size, milliseconds, percent, points, shell_path
 from edgecnn.workflows.bench import BenchResult
 from edgecnn.workflows.export import ExportResult
@@ -67,6 +68,8 @@ def _verdict(console: Console, result: ExportResult) -> None:
         f"with the same answer for {percent(verdict.agreement)}.",
         style="green",
     )
+    for line in export_remarks(result):
+        console.print(line)
     if not verdict.within_limit:
         low, high = verdict.drop_interval
         console.print(

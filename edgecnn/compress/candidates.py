@@ -1,20 +1,20 @@
 """Make a model file, then read it back and run it as a board would."""
 
+import statistics
 import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import keras
-
-from edgecnn.compress.converter import Converter, Request
+from edgecnn.compress.child import Child
 from edgecnn.compress.flatbuffer import finish_classifier
 from edgecnn.compress.inspection import inspect_file
 from edgecnn.data.samples import Samples
-from edgecnn.models.build import PROBABILITIES
-from edgecnn.models.fold import fold_batch_norm, fold_padding, fold_rescaling
 from edgecnn.models.graph import Graph
 from edgecnn.progress import working
-from edgecnn.runs.folder import FLOAT_FILE, INT8_FILE
+from edgecnn.runs.folder import MODEL_FILES
 from edgecnn.runs.records import ExportedFile
 from edgecnn.runtime.card import ModelCard, attach_card
 from edgecnn.runtime.errors import InputError, MachineError
@@ -29,45 +29,58 @@ class Candidate:
     file: ExportedFile
     content: bytes
 
-    def run(self, samples: Samples) -> list[Outputs]:
-        """Outputs of the written file in LiteRT, with the delegate that boards use."""
+    def load(self) -> ImageModel:
+        """From a written file, in LiteRT, with the delegate that boards use."""
         with tempfile.TemporaryDirectory() as scratch:
             path = Path(scratch, self.file.name)
             with writing(path):
                 path.write_bytes(self.content)
             try:
-                model = TfliteModel(path)
+                return ImageModel(TfliteModel(path), (0, 255))
             except InputError as error:
                 raise MachineError(
                     f"The converted {self.file.name} does not load ({error.__cause__}). "
                     "No model file was changed."
                 ) from error
-        runner = ImageModel(model, (0, 255))
+
+    def run(self, samples: Samples) -> list[Outputs]:
+        model = self.load()
         outputs: list[Outputs] = []
         with working(f"Running {self.file.name}", len(samples)) as advance:
             for batch in samples.batches():
-                outputs += [runner.run(pixels) for pixels in batch]
+                outputs += [model.run(pixels) for pixels in batch]
                 advance(len(batch))
         return outputs
 
 
-def inference_graph(model: keras.Model) -> Graph:
-    """Pixels to logits, with nothing left that only training needs."""
-    graph = Graph.from_model(model)
-    graph.remove(graph[PROBABILITIES])
-    fold_batch_norm(graph)
-    fold_rescaling(graph)
-    fold_padding(graph)
-    return graph
+@dataclass(frozen=True)
+class Converter:
+    child: Child
+    card: ModelCard
+
+    def convert(self, graph: Graph, precision: str, photos: Pixels | None = None) -> Candidate:
+        with working(f"Converting to {precision}"):
+            flatbuffer = finish_classifier(self.child.ask(graph, precision, photos))
+        card = replace(self.card, provenance={**self.card.provenance, "precision": precision})
+        content = attach_card(flatbuffer, card)
+        return Candidate(inspect_file(MODEL_FILES[precision], content, precision), content)
 
 
-def make_candidate(
-    converter: Converter, graph: Graph, card: ModelCard, calibration: Pixels | None = None
-) -> Candidate:
-    """The int8 file if there are `calibration` photos, and the float file if not."""
-    name, precision = (FLOAT_FILE, "float32") if calibration is None else (INT8_FILE, "int8")
-    with working(f"Converting to {precision}"):
-        flatbuffer = finish_classifier(converter.convert(Request(graph, calibration)))
-    card = replace(card, provenance={**card.provenance, "precision": precision})
-    content = attach_card(flatbuffer, card)
-    return Candidate(inspect_file(name, content, precision), content)
+@contextmanager
+def converter_for(card: ModelCard) -> Iterator[Converter]:
+    with Child("edgecnn.compress.converter_process", "TensorFlow's converter") as child:
+        yield Converter(child, card)
+
+
+def median_latencies_ms(models: Sequence[TfliteModel], seconds: float) -> list[float]:
+    """The models take turns, so that a busy moment slows them all alike."""
+    samples: list[list[float]] = [[] for _ in models]
+    deadline = time.perf_counter() + seconds
+    while time.perf_counter() < deadline or len(samples[0]) < 6:
+        for model, own in zip(models, samples, strict=True):
+            model.invoke()  # brings its weights back into the cache
+            for _ in range(3):
+                start = time.perf_counter()
+                model.invoke()
+                own.append(1000 * (time.perf_counter() - start))
+    return [statistics.median(own) for own in samples]

@@ -1,49 +1,34 @@
-"""The child process that runs TensorFlow's converter. `edgecnn.compress.converter` starts it.
-
-It reads pickled requests from stdin, and answers each with a pickled flatbuffer on stdout.
-"""
-
-import os
-import pickle
-import sys
-from typing import Any
+"""The child process that runs TensorFlow's converter."""
 
 import numpy as np
 import tensorflow as tf
 
-from edgecnn.compress.converter import Request
+from edgecnn.compress.child import serve
 from edgecnn.models.frozen import freeze
+from edgecnn.models.graph import Graph
+from edgecnn.runtime.images import Pixels
 
 
-def convert(request: Request) -> bytes:
-    model = request.graph.build()
-
-    def forward(image: Any) -> Any:
-        if request.calibration is not None:
-            # Left to calibration, the input's scale would follow the photos, and a set of dark
-            # ones would make the file misread raw pixels.
-            image = tf.quantization.fake_quant_with_min_max_args(image, 0, 255)
-        return model(image, training=False)
-
-    frozen = freeze(forward, request.graph.input_shape)
+def convert(graph: Graph, precision: str, photos: Pixels | None) -> bytes:
+    """For int8, the graph's FakeQuant layers give the ranges, and `photos` any that they omit."""
+    model = graph.build()
+    frozen = freeze(lambda image: model(image, training=False), graph.input_shape)
     converter = tf.lite.TFLiteConverter.from_concrete_functions([frozen])
-    if request.calibration is not None:
-        photos = request.calibration
+    if precision != "float32":
         converter.optimizations = [tf.lite.Optimize.DEFAULT]
-        converter.representative_dataset = lambda: ([p[None].astype(np.float32)] for p in photos)
+    if precision == "float16":
+        converter.target_spec.supported_types = [tf.float16]
+    if precision == "int8":
+        assert photos is not None
+        pictures = photos.astype(np.float32)
+        # The input's scale follows these pictures whatever the graph says. Were they all dark,
+        # the file would misread raw pixels.
+        pictures[0, 0, 0, :2] = 0, 255
+        converter.representative_dataset = lambda: ([picture[None]] for picture in pictures)
         converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS_INT8]
         converter.inference_input_type = tf.uint8
     return bytes(converter.convert())
 
 
-def main() -> None:
-    # The converter prints, so stdout moves out of its way.
-    with os.fdopen(os.dup(1), "wb") as replies:
-        os.dup2(2, 1)
-        while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
-            pickle.dump(convert(pickle.load(sys.stdin.buffer)), replies)
-            replies.flush()
-
-
 if __name__ == "__main__":
-    main()
+    serve(convert)

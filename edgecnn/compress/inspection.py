@@ -1,5 +1,6 @@
 """Read a written .tflite and check its graph against the model contract."""
 
+import gzip
 import hashlib
 from typing import Any
 
@@ -44,7 +45,8 @@ def inspect_file(name: str, content: bytes, precision: str) -> ExportedFile:
         version = model.operatorCodes[op.opcodeIndex].version
         versions[op_name] = max(version, versions.get(op_name, 0))
     sha256 = hashlib.sha256(content).hexdigest()
-    return ExportedFile(name, precision, sha256, len(content), versions, min_runtime)
+    compressed = len(gzip.compress(content, compresslevel=6))
+    return ExportedFile(name, precision, sha256, len(content), compressed, versions, min_runtime)
 
 
 def _int8_problems(graph: Any, names: list[str]) -> list[str]:

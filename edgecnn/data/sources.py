@@ -9,6 +9,7 @@ from edgecnn.data.cache import cache_folder
 from edgecnn.extras import require_training
 from edgecnn.runtime.errors import InputError
 from edgecnn.storage import writing
+from edgecnn.text import printable
 
 DIGITS = "digits"
 
@@ -25,6 +26,12 @@ def locate(data: str | Path) -> Path:
         f"{path} {problem}. Give a folder with one subfolder of photos for each class, "
         f"or the built-in {DIGITS!r}."
     )
+
+
+def remembered(data: str | Path) -> str:
+    """What a run stores to find the data again from any working directory."""
+    path = Path(data).expanduser()
+    return printable(str(path.resolve() if path.is_dir() else data))
 
 
 def _digits_folder() -> Path:

@@ -1,14 +1,14 @@
 """Assemble a registry entry into a Keras model that takes raw RGB pixels, 0 to 255."""
 
 import importlib
-import math
 from dataclasses import replace
 
 import keras
 import numpy as np
 
 from edgecnn.models.fold import same_padding
-from edgecnn.models.graph import LINEAR_KINDS, Graph, Node
+from edgecnn.models.graph import Graph, Node
+from edgecnn.models.reading import read_graph
 from edgecnn.models.registry import ModelSpec
 
 INPUT = "image"
@@ -36,7 +36,7 @@ def build_backbone(spec: ModelSpec, size: int) -> keras.Model:
 def with_head(backbone: keras.Model, class_count: int) -> Graph:
     """The graph that is trained: pixels to logits."""
     logits = keras.layers.Dense(class_count, name=LOGITS)(backbone.output)
-    graph = Graph.from_model(keras.Model(backbone.input, logits, name=backbone.name))
+    graph = read_graph(keras.Model(backbone.input, logits, name=backbone.name))
     _pad_before_normalising(graph)
     return graph
 
@@ -45,19 +45,6 @@ def with_softmax(graph: Graph) -> keras.Model:
     """The model that a run keeps: float32, pixels to probabilities."""
     softmax = Node(PROBABILITIES, "Softmax", {}, [graph.nodes[-1].name])
     return replace(graph, nodes=[*graph.nodes, softmax]).build()
-
-
-def layer_macs(model: keras.Model) -> dict[str, int]:
-    """Multiply-accumulates for one image, in each convolution and dense layer."""
-    return {
-        layer.name: math.prod(layer.kernel.shape) * math.prod(layer.output.shape[1:-1])
-        for layer in model.layers
-        if type(layer).__name__ in LINEAR_KINDS
-    }
-
-
-def count_macs(model: keras.Model) -> int:
-    return sum(layer_macs(model).values())
 
 
 def _pad_before_normalising(graph: Graph) -> None:

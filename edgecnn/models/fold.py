@@ -1,49 +1,40 @@
-"""Merge layers that only scale, shift or pad into the convolution beside them. Outputs stay."""
+"""Merge layers that only scale, shift or pad into the weights beside them. Outputs stay."""
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from edgecnn.models.graph import CONVOLUTIONS, LINEAR_KINDS, Array, Graph, Node
+from edgecnn.models.kernels import add_bias, response_to, scale_inputs, scale_outputs
 
 
 def fold_batch_norm(graph: Graph) -> None:
-    for norm in [node for node in graph.nodes if node.kind == "BatchNormalization"]:
-        if norm.inputs == [graph.input_name]:
-            continue
-        layer = graph[norm.inputs[0]]
-        if (
-            layer.kind not in LINEAR_KINDS
-            or layer.config["activation"] != "linear"
-            or graph.sole_consumer(layer.name) is not norm
-        ):
-            continue
-        deviation = np.sqrt(norm.weights["moving_variance"] + norm.config["epsilon"])
-        scale = norm.weights.get("gamma", 1) / deviation
-        scale_outputs(layer, scale)
-        add_bias(layer, norm.weights.get("beta", 0) - scale * norm.weights["moving_mean"])
-        graph.remove(norm)
+    """One that follows no convolution or dense layer is left as a plain rescaling."""
+    for node in list(graph.nodes):
+        if node.kind == "BatchNormalization" and node.config["axis"] in (-1, len(node.spatial) + 1):
+            deviation = np.sqrt(node.weights["moving_variance"] + node.config["epsilon"])
+            scale = node.weights.get("gamma", 1) / deviation
+            offset = node.weights.get("beta", 0) - scale * node.weights["moving_mean"]
+            make_rescaling(node, scale, offset)
+        if node.kind == "Rescaling":
+            _fold_backward(graph, node)
 
 
 def fold_rescaling(graph: Graph) -> None:
-    """Move input normalisation into the first convolution, unless that pads what it reads."""
-    for rescaling in [node for node in graph.nodes if node.kind == "Rescaling"]:
-        conv = graph.sole_consumer(rescaling.name)
-        if conv is None or conv.kind != "Conv2D" or conv.config["groups"] != 1:
-            continue
-        scale, offset = (
-            np.asarray(rescaling.config[key], np.float32).reshape(-1, 1)
-            for key in ("scale", "offset")
-        )
-        if conv.config["padding"] == "same" and offset.any():
-            continue
-        kernel = conv.weights["kernel"]
-        add_bias(conv, (kernel * offset).sum(axis=(0, 1, 2)))
-        conv.weights["kernel"] = kernel * scale
-        graph.remove(rescaling)
+    """Into the layer before it, or else the layer after it, unless that pads what it reads."""
+    for node in graph.of_kind("Rescaling"):
+        _fold_backward(graph, node)
+    for node in graph.of_kind("Rescaling"):
+        layer = graph.sole_consumer(node.name)
+        scale, offset = rescaling_of(node)
+        if layer and layer.kind in LINEAR_KINDS and not (offset.any() and _pads(layer)):
+            add_bias(layer, response_to(layer, offset))
+            scale_inputs(layer, scale)
+            graph.remove(node)
 
 
 def fold_padding(graph: Graph) -> None:
     """Replace a padding layer by the convolution's own padding, where the two are the same."""
-    for pad in [node for node in graph.nodes if node.kind == "ZeroPadding2D"]:
+    for pad in graph.of_kind("ZeroPadding2D"):
         conv = graph.sole_consumer(pad.name)
         if (
             conv is not None
@@ -61,15 +52,30 @@ def same_padding(conv: Node) -> tuple[tuple[int, int], ...]:
     return tuple(((side - 1) // 2, side // 2) for side in conv.config["kernel_size"])
 
 
-def scale_outputs(layer: Node, scale: Array) -> None:
-    kernel = layer.weights["kernel"]
-    # A depthwise kernel is (height, width, inputs, multiplier): its last two axes are the outputs.
-    shape = kernel.shape[2:] if layer.kind == "DepthwiseConv2D" else -1
-    layer.weights["kernel"] = kernel * scale.reshape(shape)
-    if "bias" in layer.weights:
-        layer.weights["bias"] = layer.weights["bias"] * scale
+def rescaling_of(node: Node) -> tuple[Array, Array]:
+    """The scale and the offset: one value each, or one for each channel."""
+    scale, offset = (np.ravel(node.config[key]).astype(np.float32) for key in ("scale", "offset"))
+    return scale, offset
 
 
-def add_bias(layer: Node, bias: Array) -> None:
-    layer.config["use_bias"] = True
-    layer.weights["bias"] = layer.weights.get("bias", 0) + bias
+def make_rescaling(node: Node, scale: ArrayLike, offset: ArrayLike) -> None:
+    node.kind, node.weights, node.call, node.config = "Rescaling", {}, None, {}
+    for key, values in (("scale", np.ravel(scale)), ("offset", np.ravel(offset))):
+        node.config[key] = float(values[0]) if len(set(values)) == 1 else values.tolist()
+
+
+def _fold_backward(graph: Graph, node: Node) -> None:
+    before = graph.producer(node)
+    scale, offset = rescaling_of(node)
+    if before and before.kind == "Rescaling":
+        first_scale, first_offset = rescaling_of(before)
+        make_rescaling(before, first_scale * scale, first_offset * scale + offset)
+        graph.remove(node)
+    elif before and before.kind in LINEAR_KINDS and before.config["activation"] == "linear":
+        scale_outputs(before, scale)
+        add_bias(before, offset)
+        graph.remove(node)
+
+
+def _pads(layer: Node) -> bool:
+    return layer.config.get("padding") == "same" and max(layer.config["kernel_size"]) > 1

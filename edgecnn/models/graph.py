@@ -1,26 +1,62 @@
 """A Keras functional model as plain data, so that it can be edited and built again."""
 
+import copy
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 import keras
 import numpy as np
 from numpy.typing import NDArray
 
-Array = NDArray[np.float32]
+from edgecnn.models.layers import OWN_LAYERS
+
+Array: TypeAlias = NDArray[np.float32]
 
 CONVOLUTIONS = ("Conv2D", "DepthwiseConv2D")
 LINEAR_KINDS = (*CONVOLUTIONS, "Dense")
+# A layer that an edit adds is named after the user's layer: "stem--gate".
+DERIVED = "--"
 
 
-@dataclass
+@dataclass(frozen=True)
+class Slot:
+    """Stands for one of a node's inputs among a call's arguments."""
+
+    position: int
+
+
+@dataclass(frozen=True)
+class Call:
+    """How to repeat an operation that is more than a plain layer of its inputs."""
+
+    operation: dict[str, Any]  # serialised
+    args: Any
+    kwargs: dict[str, Any]
+    output: int
+
+
+@dataclass(eq=False)
 class Node:
     name: str
     kind: str  # the layer's class name
     config: dict[str, Any]
     inputs: list[str]
     weights: dict[str, Array] = field(default_factory=dict)
+    spatial: tuple[int, ...] = ()  # the output's axes between batch and channels
+    call: Call | None = None
+
+    @property
+    def activation(self) -> str | None:
+        return self.config["activation"] if self.kind == "Activation" else None
+
+    @property
+    def macs(self) -> int:
+        """Multiply-accumulates for one image."""
+        if self.kind not in LINEAR_KINDS:
+            return 0
+        return self.weights["kernel"].size * math.prod(self.spatial)
 
 
 @dataclass
@@ -32,18 +68,12 @@ class Graph:
     input_shape: tuple[int, ...]
     nodes: list[Node]
 
-    @classmethod
-    def from_model(cls, model: keras.Model) -> "Graph":
-        source, *layers = model.layers
-        producers = {id(layer.output): layer.name for layer in model.layers}
-        nodes = []
-        for layer in layers:
-            config = layer.get_config()
-            del config["name"], config["dtype"]
-            inputs = [producers[id(tensor)] for tensor in keras.tree.flatten(layer.input)]
-            weights = {weight.name: weight.numpy() for weight in layer.weights}
-            nodes.append(Node(layer.name, type(layer).__name__, config, inputs, weights))
-        return cls(model.name, source.name, tuple(model.input_shape[1:]), nodes)
+    @property
+    def macs(self) -> int:
+        return sum(node.macs for node in self.nodes)
+
+    def copy(self) -> "Graph":
+        return copy.deepcopy(self)
 
     def build(
         self,
@@ -57,17 +87,23 @@ class Graph:
         tensors = {self.input_name: keras.Input(self.input_shape, name=self.input_name)}
         for node in self.nodes:
             dtype = "float32" if node is self.nodes[-1] else dtype_policy
-            substitute = replace(node, dtype)
-            layer = substitute or _empty_layer(node, dtype)
             inputs = [tensors[name] for name in node.inputs]
-            tensors[node.name] = layer(inputs if len(inputs) > 1 else inputs[0])
-            if substitute is None:
-                for weight in layer.weights:
-                    weight.assign(node.weights[weight.name])
+            if substitute := replace(node, dtype):
+                tensors[node.name] = substitute(*inputs)
+            else:
+                tensors[node.name] = as_function(node, dtype)(inputs)
         return keras.Model(tensors[self.input_name], tensors[self.nodes[-1].name], name=self.name)
 
     def __getitem__(self, name: str) -> Node:
         return next(node for node in self.nodes if node.name == name)
+
+    def of_kind(self, *kinds: str) -> list[Node]:
+        return [node for node in self.nodes if node.kind in kinds]
+
+    def producer(self, node: Node) -> Node | None:
+        """The node that makes this one's first input, if this one alone reads it."""
+        name = node.inputs[0]
+        return self[name] if name != self.input_name and self.sole_consumer(name) is node else None
 
     def consumers(self, name: str) -> list[Node]:
         return [node for node in self.nodes if name in node.inputs]
@@ -79,14 +115,23 @@ class Graph:
     def remove(self, node: Node) -> None:
         """Drop a node with one input. Its consumers read that input instead."""
         self._redirect(node.name, node.inputs[0])
-        self.nodes = [kept for kept in self.nodes if kept is not node]
+        self.nodes.remove(node)
 
     def insert_after(self, producer: str, name: str, kind: str, **config: Any) -> Node:
         """Put a new layer between a node, or the input, and all that reads it."""
         self._redirect(producer, name)
-        node = Node(name, kind, config, [producer])
-        names = [self.input_name, *(existing.name for existing in self.nodes)]
-        self.nodes.insert(names.index(producer), node)
+        is_input = producer == self.input_name
+        spatial = self.input_shape[:-1] if is_input else self[producer].spatial
+        node = Node(name, kind, config, [producer], spatial=spatial)
+        self.nodes.insert(0 if is_input else self.nodes.index(self[producer]) + 1, node)
+        return node
+
+    def insert_before(self, consumer: Node, part: str, kind: str, **config: Any) -> Node:
+        """Put a new layer on a node's first input, for that node alone."""
+        name = f"{consumer.name}{DERIVED}{part}"
+        node = Node(name, kind, config, consumer.inputs[:1], spatial=consumer.spatial)
+        consumer.inputs = [name, *consumer.inputs[1:]]
+        self.nodes.insert(self.nodes.index(consumer), node)
         return node
 
     def _redirect(self, old: str, new: str) -> None:
@@ -94,8 +139,39 @@ class Graph:
             node.inputs = [new if name == old else name for name in node.inputs]
 
 
-def _empty_layer(node: Node, dtype: str) -> keras.Layer:
-    config = {**node.config, "name": node.name, "dtype": dtype}
-    # Random initial values would be overwritten, and drawing them takes seconds.
-    config |= dict.fromkeys(config.keys() & {"kernel_initializer", "depthwise_initializer"}, "zeros")
-    return getattr(keras.layers, node.kind).from_config(config)
+def as_function(node: Node, dtype: str = "float32") -> Callable[[list[Any]], Any]:
+    """A node as a function of its inputs, which may be symbolic or real tensors."""
+    if node.call:
+        operation = keras.saving.deserialize_keras_object(copy.deepcopy(node.call.operation))
+    else:
+        config = {**node.config, "name": node.name, "dtype": dtype}
+        # Random initial values would be overwritten, and drawing them takes seconds.
+        for key in config.keys() & {"kernel_initializer", "depthwise_initializer"}:
+            config[key] = "zeros"
+        layer_class = OWN_LAYERS.get(node.kind) or getattr(keras.layers, node.kind)
+        operation = layer_class.from_config(config)
+
+    def call(inputs: list[Any]) -> Any:
+        if node.call is None:
+            return operation(inputs if len(inputs) > 1 else inputs[0])
+        args, kwargs = keras.tree.map_structure(
+            lambda value: inputs[value.position] if isinstance(value, Slot) else value,
+            (node.call.args, node.call.kwargs),
+        )
+        return keras.tree.flatten(operation(*args, **kwargs))[node.call.output]
+
+    loaded = not node.weights
+
+    def load_and_call(inputs: list[Any]) -> Any:
+        nonlocal loaded
+        if loaded:
+            return call(inputs)
+        # A layer has no weights until it has seen the shapes of its inputs.
+        symbolic = keras.backend.is_keras_tensor(inputs[0])
+        output = call(inputs if symbolic else [keras.KerasTensor(tuple(x.shape)) for x in inputs])
+        for position, weight in enumerate(operation.weights):
+            weight.assign(node.weights[str(position) if node.call else weight.name])
+        loaded = True
+        return output if symbolic else call(inputs)
+
+    return load_and_call

@@ -65,7 +65,7 @@ MODELS = {
             size=224,
             min_size=32,
             parameters=2_530_922,
-            macs=94_862_400,
+            macs=184_738_368,
             checkpoint=Checkpoint(
                 "timm/mobilenetv4_conv_small.e2400_r224_in1k",
                 "331fb803779522b685cf942e15f914fb6741c1eb",

@@ -2,16 +2,19 @@
 
 import base64
 import io
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator, NullLocator, PercentFormatter
 
-from edgecnn.runs.records import History
+from edgecnn.runs.records import History, LayerError
 
-_ACCENT, _MUTED, _INK, _RULE = "#1f5fbf", "#98a2b3", "#475467", "#e4e7ec"
+_MOST_LABELS = 110
+_ACCENT, _WARM, _MUTED, _INK, _RULE = "#1f5fbf", "#f4b08a", "#98a2b3", "#475467", "#e4e7ec"
 _STYLE: dict[Any, Any] = {
     "axes.edgecolor": _RULE,
     "axes.grid": True,
@@ -53,6 +56,30 @@ def training_curve(history: History, metric: str) -> str:
         else:
             axes.set_ylim(bottom=0)
         axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, borderaxespad=0.2)
+        return _data_uri(axes)
+
+
+def layer_errors(errors: Sequence[LayerError], *, repaired: bool) -> str:
+    """One bar for each layer, in the order that they run."""
+    with matplotlib.rc_context(_STYLE):
+        axes = Figure(figsize=(10, 3.9), layout="constrained").add_subplot()
+        places = range(len(errors))
+        if repaired:
+            plain = [error.plain for error in errors]
+            axes.bar(places, plain, width=0.8, color=_WARM, label="plain calibration")
+        shipped = [error.shipped for error in errors]
+        axes.bar(places, shipped, width=0.5 if repaired else 0.8, color=_ACCENT, label="this file")
+        axes.set_yscale("log")
+        axes.set_ylim(bottom=min(1e-3, max(*shipped, 1e-6) / 10))
+        axes.yaxis.set_major_formatter(lambda value, _: f"{100 * value:g}%")
+        axes.yaxis.set_minor_locator(NullLocator())
+        axes.set_ylabel("error in the logits")
+        every = math.ceil(len(errors) / _MOST_LABELS)
+        names = [error.layer[-32:] for error in errors]
+        size = 6 if len(errors) > 50 else 8
+        axes.set_xticks(places[::every], names[::every], rotation=90, fontsize=size)
+        axes.set_xlim(-1, len(errors))
+        axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, borderaxespad=0.2)
         return _data_uri(axes)
 
 

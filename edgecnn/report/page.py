@@ -1,7 +1,9 @@
 """Fill the page's template from what the run holds."""
 
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path, PurePath
+from types import ModuleType
 
 import jinja2
 
@@ -10,8 +12,9 @@ from edgecnn.bench.comparison import EMULATION_CAVEAT, span
 from edgecnn.data.photos import SPLITS
 from edgecnn.report.confusion import confusion_matrix
 from edgecnn.report.devices import device_tables
+from edgecnn.report.remarks import export_remarks
 from edgecnn.runs.folder import Run
-from edgecnn.runs.records import History
+from edgecnn.settings import METHODS
 from edgecnn.storage import write_bytes
 
 
@@ -29,7 +32,6 @@ def write_report(run: Run) -> Path:
         key=lambda table: (table.last.whole_test_split, not table.last.machine.emulated),
         default=None,
     )
-    history = run.history()
     template = _environment().get_template("run.html")
     page = template.render(
         name=text.printable(run.path.resolve().name),
@@ -38,8 +40,11 @@ def write_report(run: Run) -> Path:
         settings=record.settings.model_dump(mode="json", exclude={"weights"}),
         photos={split: len(manifest.side(split)) for split in SPLITS},
         skipped=manifest.skipped,
-        history=history,
-        curves=_curves(history),
+        history=run.history(),
+        charts=_charts(),
+        methods=METHODS,
+        remarks_on=export_remarks,
+        exports=exports,
         baseline=baseline,
         confusion=confusion_matrix(baseline.scores),
         shipped=shipped,
@@ -52,12 +57,9 @@ def write_report(run: Run) -> Path:
     return run.report_file
 
 
-def _curves(history: History) -> dict[str, str]:
-    if not find_spec("matplotlib"):  # it would bring a board a newer NumPy than the system's
-        return {}
-    from edgecnn.report.charts import training_curve
-
-    return {metric: training_curve(history, metric) for metric in ("accuracy", "loss")}
+def _charts() -> ModuleType | None:
+    # A board's light install has no Matplotlib, which would replace the system's NumPy.
+    return import_module("edgecnn.report.charts") if find_spec("matplotlib") else None
 
 
 def _environment() -> jinja2.Environment:

@@ -18,6 +18,8 @@ from edgecnn.storage import file_sha256, read_record, write_bytes, write_record
 
 FLOAT_FILE = "model-float.tflite"
 INT8_FILE = "model-int8.tflite"
+# By precision, from the largest file to the smallest.
+MODEL_FILES = {"float32": FLOAT_FILE, "float16": "model-float16.tflite", "int8": INT8_FILE}
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,7 @@ class Run:
 
     def owns(self, entry: Path) -> bool:
         """Whether edgecnn, and not the user, put this file or folder in the run."""
-        names = (FLOAT_FILE, INT8_FILE, "exports", "benchmarks")
+        names = (*MODEL_FILES.values(), "exports", "benchmarks")
         return entry.name in names or entry.match(".*.partial*") or entry in (
             self.record_file, self.manifest_file, self.history_file, self.baseline_file,
             self.keras_file, self.checkpoint_file, self.report_file, self.lock_file,
@@ -80,7 +82,7 @@ class Run:
         return read_record(self.baseline_file, Baseline)
 
     def model_files(self) -> list[Path]:
-        return [path for name in (FLOAT_FILE, INT8_FILE) if (path := self.path / name).is_file()]
+        return [path for name in MODEL_FILES.values() if (path := self.path / name).is_file()]
 
     def exports(self) -> list[Export]:
         """Passed and rejected, oldest first."""

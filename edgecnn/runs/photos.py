@@ -41,7 +41,7 @@ def find_photos(run: Run, data: str | Path | None, *splits: Split) -> list[Sampl
         )
     dataset = TASKS[record.task].read_labels(locate(data or record.data))
     paths = {photo.sha256: photo.path for photo in dataset.photos}
-    cache = PixelCache(record.settings.preprocessing)
+    cache = PixelCache(record.preprocessing)
     sides = []
     for split in splits:
         entries = manifest.side(split)

@@ -5,9 +5,10 @@ from datetime import datetime
 from typing import Any
 
 from edgecnn.data.photos import SkippedFile, Split
+from edgecnn.runtime.card import Preprocessing
 from edgecnn.runtime.machine import Machine
 from edgecnn.runtime.timing import Latency
-from edgecnn.settings import TrainSettings
+from edgecnn.settings import ExportSettings, Method, TrainSettings
 from edgecnn.tasks.gate import Verdict
 from edgecnn.tasks.scores import Scores
 
@@ -22,10 +23,12 @@ class RunRecord:
     task: str
     data: str  # an absolute path, or a built-in data set's name
     classes: tuple[str, ...]
+    preprocessing: Preprocessing
     settings: TrainSettings
     versions: dict[str, str]
     started: datetime
     finished: datetime | None = None
+    imported_from: str | None = None  # the name of a Keras file that was trained elsewhere
 
 
 @dataclass(frozen=True)
@@ -84,8 +87,32 @@ class ExportedFile:
     precision: str
     sha256: str
     bytes: int
+    compressed_bytes: int  # with gzip
     op_versions: dict[str, int]
     min_runtime: str
+    host_ms: float | None = None  # the median on the exporting machine, with one thread
+
+
+@dataclass(frozen=True)
+class Rung:
+    """One int8 file of the repair ladder, on validation photos."""
+
+    method: Method
+    accuracy: float
+    drop: float
+    agreement: float
+    divergence: float
+    holds: bool
+    seconds: float
+
+
+@dataclass(frozen=True)
+class LayerError:
+    """What rounding this layer's output does to the logits, as a share of their spread."""
+
+    layer: str
+    plain: float
+    shipped: float
 
 
 @dataclass(frozen=True)
@@ -94,9 +121,21 @@ class Export:
 
     recipe: str
     created: datetime
-    files: tuple[ExportedFile, ...]  # the float file first, and the one to ship last
-    calibration_photos: int | None
-    verdict: Verdict  # on validation photos
+    settings: ExportSettings
+    files: tuple[ExportedFile, ...]  # the original in float first, and the one to ship last
+    host: str
+    verdict: Verdict  # of the last file, on validation photos
+    macs: int
+    original_macs: int
+    reduced_accuracy: float | None = None  # after pruning, sparsity and clustering, in float
+    calibration_photos: int | None = None
+    method: Method | None = None
+    rungs: tuple[Rung, ...] = ()
+    layer_errors: tuple[LayerError, ...] = ()
+    swapped: tuple[str, ...] = ()  # layers whose activation became a ReLU
+
+    def worst_layers(self, count: int) -> list[LayerError]:
+        return sorted(self.layer_errors, key=lambda error: -error.shipped)[:count]
 
 
 @dataclass(frozen=True)

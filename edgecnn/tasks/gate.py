@@ -16,6 +16,9 @@ GATE_OFF = 100  # as --max-drop
 _DISAGREEMENT_ALLOWED = 0.10
 # How much more recall than --max-drop one class may lose.
 _CLASS_DROP_ALLOWED = 0.10
+# Rounding mostly flips photos that were in doubt, and so gains nearly as many as it loses.
+_DROP_PER_CHANGED_ANSWER = 0.3
+_DROP_PER_NAT = 0.5
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,16 @@ class Verdict:
     @property
     def within_limit(self) -> bool:
         return round(100 * self.drop, 9) <= self.max_drop
+
+    @property
+    def probably_past_limit(self) -> bool:
+        """By the two signals that are steadier than accuracy on a few hundred photos."""
+        if self.max_drop >= GATE_OFF:
+            return False
+        # One changed answer is too few to go by.
+        changed = max(0.0, 1 - self.agreement - 1 / self.reference.images)
+        expected = max(_DROP_PER_CHANGED_ANSWER * changed, _DROP_PER_NAT * self.divergence)
+        return 100 * expected > self.max_drop
 
 
 def judge_classifier(

@@ -1,22 +1,46 @@
-"""The full-precision figures that every exported file is compared with."""
+"""Keep a run's model, with the full-precision figures that its exports are compared with."""
 
+import platform
 from collections.abc import Callable
+from dataclasses import replace
+from datetime import UTC, datetime
+from importlib import import_module
 
 import keras
 import numpy as np
 from numpy.typing import NDArray
 
 from edgecnn.data.samples import Samples
-from edgecnn.models.build import count_macs
+from edgecnn.models.build import with_softmax
+from edgecnn.models.graph import Graph
+from edgecnn.models.reading import read_graph
 from edgecnn.progress import working
-from edgecnn.runs.records import Baseline
+from edgecnn.runs.folder import Run
+from edgecnn.runs.records import Baseline, History, RunRecord
 from edgecnn.runtime.timing import summarise, time_calls
-from edgecnn.tasks import Task
+from edgecnn.storage import replacing, write_record
+from edgecnn.tasks import TASKS, Task
 from edgecnn.training.hardware import Hardware
 from edgecnn.training.inference import predict
 
 
-def measure_baseline(
+def finish_run(
+    run: Run, record: RunRecord, graph: Graph, history: History, test: Samples, hardware: Hardware
+) -> None:
+    """Save the model and its baseline, and only then mark the run finished."""
+    model = with_softmax(graph)
+    with replacing(run.keras_file) as scratch:
+        model.save(scratch)
+    write_record(run.history_file, history)
+    policy = "float32" if record.imported_from else hardware.dtype_policy(record.settings.precision)
+    write_record(run.baseline_file, _measure(model, TASKS[record.task], test, hardware, policy))
+    modules = ("edgecnn", "keras", keras.backend.backend(), "numpy", "PIL")
+    versions = {name: str(import_module(name).__version__) for name in modules}
+    versions["python"] = platform.python_version()
+    write_record(run.record_file, replace(record, versions=versions, finished=datetime.now(UTC)))
+
+
+def _measure(
     model: keras.Model, task: Task, test: Samples, hardware: Hardware, trained_in: str
 ) -> Baseline:
     with working("Measuring the baseline", len(test)) as advance:
@@ -29,7 +53,7 @@ def measure_baseline(
         framework=f"Keras {keras.__version__} on {keras.backend.backend()}",
         trained_in=trained_in,
         parameters=model.count_params(),
-        macs=count_macs(model),
+        macs=read_graph(model).macs,
         answers={photo.sha256: answer for photo, answer in zip(test.photos, answers, strict=True)},
     )
 

@@ -6,9 +6,10 @@ from pathlib import Path
 import keras
 
 from edgecnn.data.samples import Samples
-from edgecnn.models.build import LOGITS, build_backbone, layer_macs, with_head
+from edgecnn.models.build import LOGITS, build_backbone, with_head
 from edgecnn.models.fold import fold_batch_norm
-from edgecnn.models.graph import Graph
+from edgecnn.models.graph import LINEAR_KINDS, Graph
+from edgecnn.models.reading import read_graph
 from edgecnn.models.registry import find_model
 from edgecnn.models.weights import download_weights, load_weights
 from edgecnn.runs.records import Epoch, History
@@ -76,13 +77,12 @@ def train_classifier(
         prepare=head_phase if settings.pretrained else None,
     )
     history = fit(model, lesson, checkpoint)
-    return tuned_graph(graph, model) if settings.pretrained else Graph.from_model(model), history
+    return tuned_graph(graph, model) if settings.pretrained else read_graph(model), history
 
 
 def _top_layers(graph: Graph, share: float) -> list[str]:
     """The head, and the layers before it that hold this share of the multiply-accumulates."""
-    macs = layer_macs(graph.build())
-    names = list(reversed(macs))
-    spent = itertools.accumulate(macs[name] for name in names)
-    budget = share * sum(macs.values())
-    return [name for name, total in zip(names, spent, strict=True) if total <= budget] or [LOGITS]
+    layers = graph.of_kind(*LINEAR_KINDS)[::-1]
+    spent = itertools.accumulate(layer.macs for layer in layers)
+    within = [n.name for n, macs in zip(layers, spent, strict=True) if macs <= share * graph.macs]
+    return within or [LOGITS]

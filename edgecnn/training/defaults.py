@@ -16,7 +16,7 @@ _TINY_MODEL = "resnet8"
 # Up to this side, in pixels, a picture is tiny.
 _TINY_SIDE = 64
 # How many pictures a default run shows the model, over all its epochs.
-_FINE_TUNE_VIEWS = 13_000
+_FINE_TUNE_VIEWS = 11_000
 _SCRATCH_VIEWS = 600_000
 
 

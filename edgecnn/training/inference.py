@@ -1,6 +1,6 @@
 """Run a Keras model over photos."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -15,25 +15,16 @@ from edgecnn.progress import Advance
 _BATCH_PIXELS = 16 * 160 * 160
 
 
-def predict_batches(model: keras.Model, samples: Samples) -> Iterator[Any]:
-    """The model's outputs, which have one row for each photo, batch by batch."""
+def predict(model: keras.Model, samples: Samples, advance: Advance | None = None) -> Array:
     rule = samples.cache.rule
     size = min(256, max(4, _BATCH_PIXELS // (rule.width * rule.height)))
+    outputs = []
     for batch in samples.batches(size):
         # One shape throughout: a second costs a new trace, and oneDNN crawls on a batch of one.
         full = np.resize(batch, (size, *batch.shape[1:])).astype(np.float32)
-        yield keras.tree.map_structure(
-            lambda output, count=len(batch): np.asarray(output, np.float32)[:count],
-            model.predict_on_batch(full),
-        )
-
-
-def predict(model: keras.Model, samples: Samples, advance: Advance | None = None) -> Array:
-    outputs = []
-    for output in predict_batches(model, samples):
-        outputs.append(output)
+        outputs.append(np.asarray(model.predict_on_batch(full), np.float32)[: len(batch)])
         if advance:
-            advance(len(output))
+            advance(len(batch))
     return np.concatenate(outputs)
 
 
@@ -41,7 +32,7 @@ def channel_moments(
     model: keras.Model, tensors: Sequence[Any], samples: Samples
 ) -> list[tuple[Array, Array]]:
     """The mean and the standard deviation of each channel, for some of the model's tensors."""
-    probe = keras.Model(model.input, _PhotoMoments(dtype="float32")(list(tensors)))
+    probe = keras.Model(model.input, _PhotoMoments(dtype="float32", name="moments")(list(tensors)))
     means, variances = np.split(predict(probe, samples), 2, axis=1)
     ends = np.cumsum([tensor.shape[-1] for tensor in tensors])[:-1]
     spread = np.sqrt(variances.mean(axis=0) + means.var(axis=0))

@@ -7,7 +7,7 @@ from edgecnn.bench.devices import LOCAL
 from edgecnn.settings import ExportSettings, TrainSettings
 from edgecnn.workflows.bench import BenchResult, bench
 from edgecnn.workflows.devices import check_device
-from edgecnn.workflows.export import ExportResult, export
+from edgecnn.workflows.export import ExportResult, export, require_packages
 from edgecnn.workflows.train import TrainResult, train
 
 
@@ -31,7 +31,9 @@ def run(
     resume: bool = False,
 ) -> RunResult:
     """Train, export to int8 and benchmark."""
-    check_device(device)  # now, and not after minutes of training
+    # These fail now, and not after minutes of training.
+    require_packages(export_settings or ExportSettings())
+    check_device(device)
     trained = train(data, train_settings, out=out, resume=resume, force=force)
     exported = export(trained.run, export_settings)
     benched = bench([trained.run], device=device, threads=threads, limit=limit)

@@ -1,17 +1,15 @@
 """edgecnn train"""
 
 import logging
-import platform
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from importlib import import_module
 from pathlib import Path
 
 from edgecnn import __version__
 from edgecnn.data.cache import PixelCache
 from edgecnn.data.photos import SPLITS, Split
 from edgecnn.data.samples import Samples, keep_readable
-from edgecnn.data.sources import DIGITS, locate
+from edgecnn.data.sources import DIGITS, locate, remembered
 from edgecnn.data.split import check_classes, split_dataset
 from edgecnn.extras import require_training
 from edgecnn.report.page import write_report
@@ -24,7 +22,7 @@ from edgecnn.runtime.card import CLASSIFICATION
 from edgecnn.runtime.errors import InputError
 from edgecnn.runtime.timing import Latency
 from edgecnn.settings import TrainSettings
-from edgecnn.storage import replacing, write_record
+from edgecnn.storage import write_record
 from edgecnn.tasks import TASKS
 from edgecnn.tasks.scores import Scores
 from edgecnn.text import counted
@@ -80,10 +78,11 @@ def _start(
     record = RunRecord(
         format=RUN_FORMAT,
         task=CLASSIFICATION,
-        data=str(root.resolve() if root == Path(data).expanduser() else data),
+        data=remembered(data),
         classes=dataset.classes,
+        preprocessing=settings.preprocessing,
         settings=choose_schedule(settings, len(dataset.side("train"))),
-        versions={"edgecnn": __version__, "python": platform.python_version()},
+        versions={"edgecnn": __version__},
         started=datetime.now(UTC),
     )
     sides = [Samples(dataset.side(split), dataset.classes, cache) for split in SPLITS]
@@ -106,8 +105,8 @@ def _resume(data: str | Path | None, settings: TrainSettings, out: Path | None) 
     if settings.weights:
         record = replace(record, settings=settings.over(stored))
     sides = find_photos(run, data, *SPLITS)
-    if data is not None and Path(data).is_dir():
-        record = replace(record, data=str(Path(data).resolve()))
+    if data is not None:
+        record = replace(record, data=remembered(data))
     return _train_in(run, record, sides, manifest=None)
 
 
@@ -116,10 +115,7 @@ def _train_in(
 ) -> TrainResult:
     """With a `manifest` the run is new. Nothing is written until the model has been built."""
     # Imported late: the framework takes seconds, and bad input should not wait for it.
-    import keras
-
-    from edgecnn.models.build import with_softmax
-    from edgecnn.training.baseline import measure_baseline
+    from edgecnn.training.baseline import finish_run
     from edgecnn.training.classifier import starting_graph, train_classifier
     from edgecnn.training.hardware import find_hardware
 
@@ -127,9 +123,6 @@ def _train_in(
     hardware = find_hardware()
     policy = hardware.dtype_policy(settings.precision)
     graph = starting_graph(settings, len(record.classes))
-    modules = ("keras", keras.backend.backend(), "numpy", "PIL")
-    versions = {name: str(import_module(name).__version__) for name in modules}
-    record = replace(record, versions=record.versions | versions)
     logger.info(
         f"{counted(len(record.classes), 'class')}: {len(training):,} training, {len(val):,} "
         f"validation and {len(test):,} test photos.\n"
@@ -146,15 +139,9 @@ def _train_in(
             graph, history = train_classifier(
                 graph, training, val, settings, policy, run.checkpoint_file
             )
-            final = with_softmax(graph)
-            with replacing(run.keras_file) as scratch:
-                final.save(scratch)
-            write_record(run.history_file, history)
-            baseline = measure_baseline(final, TASKS[record.task], test, hardware, policy)
-            write_record(run.baseline_file, baseline)
+            finish_run(run, record, graph, history, test, hardware)
         except KeyboardInterrupt:
             raise KeyboardInterrupt(f"Continue with `{resume_line(run)}`.") from None
-        write_record(run.record_file, replace(record, finished=datetime.now(UTC)))
         run.checkpoint_file.unlink()
     return _result(settle(run))
 

@@ -1,4 +1,9 @@
-"""Convert in a child process, because TensorFlow's converter can abort the one that it runs in."""
+"""Run a troublesome library in a child process.
+
+TensorFlow's converter can abort the process that it runs in, and importing
+tensorflow-model-optimization switches a process to Keras 2. The parent sends pickled requests
+on stdin and reads pickled replies from stdout.
+"""
 
 import logging
 import os
@@ -7,33 +12,28 @@ import signal
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
-from edgecnn.models.graph import Graph
 from edgecnn.runtime.errors import MachineError
-from edgecnn.runtime.images import Pixels
 
 logger = logging.getLogger(__name__)
 
 # -P keeps the user's working directory off the import path.
-COMMAND = [sys.executable, "-P", "-m", "edgecnn.compress.converter_process"]
+PYTHON = [sys.executable, "-P", "-m"]
 
 
-@dataclass(frozen=True)
-class Request:
-    graph: Graph
-    calibration: Pixels | None = None  # given for int8
+class Child:
+    """One serves many requests, since each start costs an import of TensorFlow."""
 
-
-class Converter:
-    """One child serves many conversions, since each start costs an import of TensorFlow."""
+    def __init__(self, module: str, name: str) -> None:
+        self._module, self._name = module, name
 
     def __enter__(self) -> Self:
         self._log = tempfile.TemporaryFile()
         self._process = subprocess.Popen(
-            COMMAND,
+            [*PYTHON, self._module],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
@@ -46,19 +46,17 @@ class Converter:
         with suppress(BrokenPipeError), self._process, self._log:
             pass
 
-    def convert(self, request: Request) -> bytes:
+    def ask(self, *arguments: Any) -> Any:
         assert self._process.stdin
         assert self._process.stdout
         try:
-            pickle.dump(request, self._process.stdin)
+            pickle.dump(arguments, self._process.stdin)
             self._process.stdin.flush()
-            flatbuffer: bytes = pickle.load(self._process.stdout)
+            return pickle.load(self._process.stdout)
         except (BrokenPipeError, EOFError, pickle.UnpicklingError) as error:
             raise MachineError(
-                f"TensorFlow's converter {self._fate()}. No model file was changed; "
-                "--verbose shows its log."
+                f"{self._name} {self._fate()}. No model file was changed; --verbose shows its log."
             ) from error
-        return flatbuffer
 
     def _fate(self) -> str:
         with suppress(subprocess.TimeoutExpired):
@@ -71,3 +69,13 @@ class Converter:
             return f"was stopped by {signal.Signals(-status).name}"
         last_line = log.rpartition("\n")[2]
         return f"failed ({last_line[:200].rstrip('.') or f'exit status {status}'})"
+
+
+def serve(answer: Callable[..., Any]) -> None:
+    """The child's side."""
+    # The libraries print, so stdout moves out of their way.
+    with os.fdopen(os.dup(1), "wb") as replies, os.fdopen(0, "rb") as requests:
+        os.dup2(2, 1)
+        while requests.peek(1):
+            pickle.dump(answer(*pickle.load(requests)), replies)
+            replies.flush()

@@ -1,0 +1,116 @@
+"""Adjust a changed graph, layer by layer, so that it gives the original's values again."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+import scipy.linalg
+from keras import ops
+
+from edgecnn.compress.stepping import Stepper, photos_in_memory
+from edgecnn.data.samples import Indices, Samples
+from edgecnn.models.graph import LINEAR_KINDS, Array, Graph, Node
+from edgecnn.models.kernels import add_bias, by_output, set_by_output
+from edgecnn.progress import working
+
+# The layer, what it reads now, and the original's output less its own.
+Adjust: TypeAlias = Callable[[Node, Array, Array], None]
+
+_ROWS_PER_INPUT = 40
+_RIDGE = 0.002
+
+
+def match_layers(
+    graph: Graph,
+    original: Graph,
+    photos: Samples,
+    adjust: Adjust,
+    kept_channels: Mapping[str, Indices] | None = None,
+) -> None:
+    """Each layer is adjusted with those before it already adjusted, so errors do not add up."""
+    count = max(2, min(len(photos), photos_in_memory(graph, 96)))
+    pixels = photos.pixels(np.arange(count) % len(photos))
+    changed, reference = Stepper(graph), Stepper(original)
+    changed.start(pixels)
+    reference.start(pixels)
+    originals: Iterator[Node] = iter(original.nodes)
+    with working("Matching layers to the original", len(graph.nodes)) as advance:
+        for node in graph.nodes:
+            if node.kind in LINEAR_KINDS:
+                for earlier in originals:
+                    reference.step(earlier)
+                    if earlier.name == node.name:
+                        break
+                wanted = reference.value(node.name)
+                if kept_channels:
+                    wanted = wanted[..., kept_channels[node.name]]
+                adjust(node, changed.value(node.inputs[0]), wanted - changed.trial(node))
+            changed.step(node)
+            advance(1)
+
+
+def correct_bias(layer: Node, _inputs: Array, shortfall: Array) -> None:
+    rows = shortfall.reshape(len(shortfall), -1).mean(axis=0).reshape(-1, shortfall.shape[-1])
+    add_bias(layer, rows.mean(axis=0))
+
+
+def refit(layer: Node, inputs: Array, shortfall: Array) -> None:
+    """Least squares: the inputs that are left make up for those that went."""
+    if layer.kind == "DepthwiseConv2D":
+        correct_bias(layer, inputs, shortfall)
+    else:
+        regression = Regression.of(layer, inputs, shortfall)
+        regression.assign(layer, by_output(layer) + regression.best_change())
+
+
+@dataclass(frozen=True)
+class Regression:
+    """Of a convolution's or a dense layer's shortfall on its inputs."""
+
+    input_mean: Array
+    shortfall_mean: Array
+    gram: Array
+    correlation: Array
+
+    @classmethod
+    def of(cls, layer: Node, inputs: Array, shortfall: Array) -> "Regression":
+        x, y = _regression_rows(layer, inputs, shortfall)
+        x_mean, y_mean = x.mean(axis=0), y.mean(axis=0)
+        x -= x_mean
+        gram = (x.T @ x).astype(np.float64)
+        # With few rows for each weight, stay close to the weights that the layer has.
+        ridge = _RIDGE + x.shape[1] / len(x)
+        spread = gram.diagonal() + 0.01 * gram.diagonal().mean() + 1e-6
+        return cls(x_mean, y_mean, gram + np.diag(ridge * spread), x.T @ (y - y_mean))
+
+    def best_change(self) -> Array:
+        change: Array = scipy.linalg.solve(self.gram, self.correlation, assume_a="pos")
+        return change.astype(np.float32)
+
+    def assign(self, layer: Node, columns: Array) -> None:
+        """Set the kernel, and the bias that is best with it."""
+        add_bias(layer, self.shortfall_mean - self.input_mean @ (columns - by_output(layer)))
+        set_by_output(layer, columns)
+
+
+def _regression_rows(layer: Node, inputs: Array, outputs: Array) -> tuple[Array, Array]:
+    """Pairs of what one output position reads and what it should add."""
+    rng = np.random.default_rng(0)
+    width = len(by_output(layer))
+    per_photo = max(20_000, _ROWS_PER_INPUT * width) // len(inputs) + 1
+    xs, ys = [], []
+    for photo, output in zip(inputs, outputs, strict=True):
+        if layer.kind == "Conv2D" and (
+            width != photo.shape[-1] or photo.shape[:2] != output.shape[:2]
+        ):
+            geometry = (layer.config[key] for key in ("kernel_size", "strides", "dilation_rate"))
+            patches = ops.image.extract_patches(
+                photo, *map(tuple, geometry), layer.config["padding"]
+            )
+            photo = ops.convert_to_numpy(patches)
+        x, y = photo.reshape(-1, width), output.reshape(-1, output.shape[-1])
+        drawn = rng.choice(len(x), min(per_photo, len(x)), replace=False)
+        xs.append(x[drawn])
+        ys.append(y[drawn])
+    return np.concatenate(xs), np.concatenate(ys)

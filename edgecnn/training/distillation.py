@@ -1,0 +1,105 @@
+"""Teach a changed network to give its original's logits. Labels play no part."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+from scipy.special import log_softmax
+
+from edgecnn.data.samples import Samples
+from edgecnn.models.graph import LINEAR_KINDS, Array, Graph
+from edgecnn.models.kernels import output_count
+from edgecnn.settings import Augmentation, TrainSettings
+from edgecnn.training.augment import augment
+from edgecnn.training.batches import Batch
+from edgecnn.training.inference import predict
+from edgecnn.training.loop import Lesson, Metrics, fit
+from edgecnn.training.optimizers import make_optimizer
+from edgecnn.training.tunable import KernelRules, set_units, tunable_model, tuned_graph
+
+_BATCH_SIZE = 16
+# The teacher says what each changed picture shows, so even a mirror cannot mislead.
+_AUGMENTATION = Augmentation(shift=0.1, zoom_in=0.3, zoom_out=0.15, flip=True, brightness=0.15)
+
+
+@dataclass(frozen=True)
+class Teacher:
+    model: keras.Model  # pixels to logits
+    train: Samples
+    val: Samples
+    val_logits: Array
+    seed: int
+
+    @cached_property
+    def logit_variance(self) -> float:
+        return float(self.val_logits.var(axis=1).mean()) or 1.0
+
+
+@dataclass(frozen=True)
+class Course:
+    phase: str
+    views: int  # pictures shown, over all the epochs
+    epochs: int
+    learning_rate: float
+
+
+def distil(student: Graph, teacher: Teacher, course: Course, rules: KernelRules) -> Graph:
+    model = tunable_model(student, [n.name for n in student.of_kind(*LINEAR_KINDS)], rules=rules)
+    set_units(model, teacher.train, teacher.seed)
+    batches = _TaughtBatches(teacher, max(1, course.views // course.epochs // _BATCH_SIZE))
+
+    def logit_error(wanted: Any, logits: Any) -> Any:
+        # The variance, since a shift of all the logits changes no probability.
+        return ops.var(logits - wanted, axis=-1) / teacher.logit_variance
+
+    def validate() -> Metrics:
+        wanted, given = (
+            log_softmax(x, axis=1) for x in (teacher.val_logits, predict(model, teacher.val))
+        )
+        return {
+            "val_divergence": float((np.exp(wanted) * (wanted - given)).sum(axis=1).mean()),
+            "val_accuracy": float((given.argmax(axis=1) == teacher.val.targets).mean()),
+        }
+
+    settings = TrainSettings(learning_rate=course.learning_rate)
+    model.compile(make_optimizer(settings, course.epochs * len(batches)), logit_error)
+    lesson = Lesson(
+        course.phase, course.epochs, batches, validate, lambda m: (-m["val_divergence"],)
+    )
+    fit(model, lesson)
+    return tuned_graph(student, model)
+
+
+def affordable_views(graph: Graph, effort: float) -> int:
+    """A budget in pictures, from the graph's size alone, so that any machine repeats the result.
+
+    An `effort` of 1 is about a minute on two CPU cores.
+    """
+    # Training small networks is bound by memory traffic more than by arithmetic.
+    values = sum(
+        node.macs // len(node.weights["kernel"].reshape(-1, output_count(node)))
+        for node in graph.of_kind(*LINEAR_KINDS)
+    )
+    milliseconds = 0.5 + 3.5e-6 * values + 4e-8 * graph.macs
+    return int(np.clip(effort * 60_000 / milliseconds, 10 * _BATCH_SIZE, effort * 15_000))
+
+
+@dataclass(frozen=True)
+class _TaughtBatches:
+    teacher: Teacher
+    steps: int
+
+    def __len__(self) -> int:
+        return self.steps
+
+    def epoch(self, number: int) -> Iterator[Batch]:
+        photos = self.teacher.train
+        rng = np.random.default_rng([self.teacher.seed, number])
+        order = np.resize(rng.permutation(len(photos)), (self.steps, _BATCH_SIZE))
+        for chosen in order:
+            pixels = augment(photos.pixels(chosen), _AUGMENTATION, rng).astype(np.float32)
+            yield pixels, np.asarray(self.teacher.model.predict_on_batch(pixels))

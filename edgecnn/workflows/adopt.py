@@ -1,0 +1,102 @@
+"""edgecnn export MODEL.keras: make a run of a model that was trained elsewhere."""
+
+import logging
+from datetime import UTC, datetime
+from pathlib import Path
+
+from edgecnn.bench.labels import read_labels_file
+from edgecnn.data.cache import PixelCache
+from edgecnn.data.photos import SPLITS
+from edgecnn.data.samples import Samples, keep_readable
+from edgecnn.data.sources import locate, remembered
+from edgecnn.data.split import check_classes, split_dataset
+from edgecnn.extras import require_training
+from edgecnn.runs.photos import manifest_of
+from edgecnn.runs.placing import place_run, settle, training_in
+from edgecnn.runs.records import RUN_FORMAT, History, RunRecord
+from edgecnn.runtime.card import CLASSIFICATION, Preprocessing
+from edgecnn.runtime.errors import InputError
+from edgecnn.settings import TrainSettings
+from edgecnn.storage import write_record
+from edgecnn.tasks import TASKS
+from edgecnn.text import counted, listed, percent, printable
+
+logger = logging.getLogger(__name__)
+
+_PHOTOS_FOR_RANGE_CHECK = 96
+
+
+def adopt(
+    model_file: Path,
+    data: str | Path | None,
+    settings: TrainSettings | None = None,
+    *,
+    labels: Path | None = None,
+    pixel_range: tuple[float, float] | None = None,
+    out: Path | None = None,
+    force: bool = False,
+) -> Path:
+    """The new run's folder. Of `settings`, the size, resize rule, fractions and seed apply."""
+    require_training("Export")
+    if data is None:
+        raise InputError(f"{model_file} needs photos to calibrate and verify it. Pass --data DIR.")
+    settings, root = settings or TrainSettings(), locate(data)
+    run = place_run(out, root, force=force)
+    found = TASKS[CLASSIFICATION].read_labels(root)
+    check_classes(found)
+    classes = tuple(read_labels_file(labels)) if labels else found.classes
+    if sorted(classes) != sorted(found.classes):
+        odd = sorted({*classes} ^ {*found.classes}) or list(classes)
+        raise InputError(f"{labels} must name each class in {root} once. Check {listed(odd)}.")
+
+    from edgecnn.compress import adopting
+    from edgecnn.training.baseline import finish_run
+    from edgecnn.training.hardware import find_hardware
+
+    graph = adopting.logits_graph(adopting.load_keras(model_file), settings.given().get("size"))
+    if (count := graph.build().output_shape[-1]) != len(classes):
+        raise InputError(
+            f"{model_file} has {counted(count, 'class')}, but {root} has {len(classes)}. "
+            "Give the data that it was trained for."
+        )
+    height, width, _ = graph.input_shape
+    cache = PixelCache(Preprocessing(width, height, settings.resize, settings.roi))
+    dataset = split_dataset(
+        keep_readable(found, cache), settings.val_fraction, settings.test_fraction
+    )
+    training, _, test = (Samples(dataset.side(split), classes, cache) for split in SPLITS)
+    if pixel_range is None:
+        adopting.check_pixel_range(graph, training.balanced_sample(_PHOTOS_FOR_RANGE_CHECK, 0))
+    graph = adopting.taking_raw_pixels(graph, pixel_range or adopting.RAW_PIXELS)
+
+    record = RunRecord(
+        format=RUN_FORMAT,
+        task=CLASSIFICATION,
+        data=remembered(data),
+        classes=classes,
+        preprocessing=cache.rule,
+        settings=settings.model_copy(
+            update={"model": "imported", "pretrained": False, "weights": None}
+        ),
+        versions={},
+        started=datetime.now(UTC),
+        imported_from=printable(model_file.name),
+    )
+    with training_in(run):
+        write_record(
+            run.manifest_file, manifest_of(dataset, own_test_split=found.has_own_test_split)
+        )
+        finish_run(run, record, graph, History((), 0), test, find_hardware())
+    run = settle(run)
+    scores = run.baseline().scores
+    logger.info(
+        f"{model_file} scores {percent(scores.accuracy)} on {counted(scores.images, 'test photo')}."
+    )
+    if not found.has_own_test_split:
+        logger.warning(
+            f"The model may have been trained on any photo in {root}, so its accuracy there can be "
+            "too high. Put photos that it has not seen in `val` and `test` folders."
+        )
+    if scores.balanced_accuracy < 1.5 / len(classes):
+        logger.warning("That is little better than chance. Check --labels and --pixel-range.")
+    return run.path

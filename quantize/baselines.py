@@ -1,0 +1,66 @@
+"""What the benchmarks compare edgecnn with, and how they measure it."""
+
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import psutil
+import tensorflow as tf
+
+from edgecnn.data.samples import Samples
+from edgecnn.runtime.interpreter import ImageModel, TfliteModel
+
+
+@dataclass(frozen=True)
+class Command:
+    result: dict[str, Any]
+    seconds: float
+    peak_bytes: int  # of the command and its children together
+
+
+def edgecnn(*arguments: object) -> Command:
+    """Run the real command. A missed gate is a result too."""
+    start, peak = time.monotonic(), 0
+    with tempfile.TemporaryFile() as output:
+        command = [sys.executable, "-m", "edgecnn", *map(str, arguments), "--json"]
+        process = psutil.Popen(command, stdout=output)
+        while process.poll() is None:
+            try:
+                family = [process, *process.children(recursive=True)]
+                peak = max(peak, sum(member.memory_info().rss for member in family))
+            except psutil.NoSuchProcess:
+                continue
+            time.sleep(0.25)
+        if process.returncode not in (0, 1):
+            raise subprocess.CalledProcessError(process.returncode, command)
+        output.seek(0)
+        return Command(json.load(output), time.monotonic() - start, peak)
+
+
+def stock_int8(model: keras.Model, training: Samples, path: Path) -> None:
+    """Full-integer conversion as TensorFlow's guide gives it, on 200 photos."""
+    photos = training.balanced_sample(200, seed=0)
+    converter = tf.lite.TFLiteConverter.from_keras_model(model)
+    converter.optimizations = [tf.lite.Optimize.DEFAULT]
+    converter.representative_dataset = lambda: ([b.astype(np.float32)] for b in photos.batches(1))
+    converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS_INT8]
+    converter.inference_input_type = tf.uint8
+    path.write_bytes(converter.convert())
+
+
+def accuracy(path: Path, photos: Samples) -> float:
+    model = ImageModel(TfliteModel(path), (0, 255))
+    answers = [model.run(pixels)[0].argmax() for batch in photos.batches() for pixels in batch]
+    return float(np.mean(answers == photos.targets))
+
+
+def markdown(header: list[str], rows: list[list[str]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)

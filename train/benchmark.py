@@ -1,0 +1,85 @@
+"""`edgecnn run` with no options, beside the textbook model. Writes its table in docs/results.md.
+
+    python -m train.benchmark DATA... --work FOLDER
+
+The textbook model is ImageNet MobileNetV2 at 224 px, frozen, with a linear head and stock int8
+conversion. Its head is fitted on the training and validation photos together, since it has no
+other use for the second. Run this on an idle machine.
+"""
+
+import argparse
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import keras
+from sklearn.linear_model import LogisticRegression
+
+from edgecnn.data.cache import PixelCache
+from edgecnn.data.photos import SPLITS
+from edgecnn.models.build import build_backbone
+from edgecnn.models.registry import MODELS
+from edgecnn.models.weights import download_weights, load_weights
+from edgecnn.runs.folder import INT8_FILE, Run
+from edgecnn.runs.photos import find_photos
+from edgecnn.runtime.card import Preprocessing
+from edgecnn.text import percent
+from edgecnn.training.inference import predict
+from quantize.baselines import accuracy, edgecnn, markdown, stock_int8
+from quantize.benchmark import Row, kept, publish, speed_ratios
+
+
+def textbook_row(run: Run) -> Row:
+    cache = PixelCache(Preprocessing(224, 224))
+    training, val, test = (replace(side, cache=cache) for side in find_photos(run, None, *SPLITS))
+    seen = replace(training, photos=[*training.photos, *val.photos])
+    cache.add([*seen.photos, *test.photos])
+
+    spec = MODELS["mobilenetv2"]
+    assert spec.checkpoint
+    backbone = build_backbone(spec, 224)
+    load_weights(backbone, download_weights(spec.checkpoint))
+    features = predict(backbone, seen)
+    regression = LogisticRegression(C=0.05 / features.var(), max_iter=1000)
+    regression.fit(features, seen.targets)
+    head = keras.layers.Dense(len(seen.classes), activation="softmax")
+    model = keras.Model(backbone.input, head(backbone.output))
+    head.set_weights([regression.coef_.T, regression.intercept_])
+    path = run.path / "textbook.tflite"
+    stock_int8(model, training, path)
+    return {"file": str(path), "int8": accuracy(path, test)}
+
+
+def default_row(data: Path, run: Run) -> Row:
+    command = edgecnn("run", data, "--out", run.path, "--force")
+    float_file, int8_file = command.result["bench"]["results"]
+    return {
+        "images": int8_file["images"],
+        "float": float_file["accuracy"],
+        "int8": int8_file["accuracy"],
+        "seconds": command.seconds,
+        "peak_bytes": command.peak_bytes,
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", nargs="+", type=Path, help="folders of three or more class folders")
+    parser.add_argument("--work", required=True, type=Path)
+    arguments = parser.parse_args()
+    arguments.work.mkdir(parents=True, exist_ok=True)
+    lines = []
+    for data in arguments.data:
+        run = Run(arguments.work / f"{data.name}-default")
+        ours = kept(Path(f"{run.path}.json"), partial(default_row, data, run))
+        textbook = kept(arguments.work / f"{data.name}-textbook.json", partial(textbook_row, run))
+        [speed] = speed_ratios(textbook["file"], str(run.path / INT8_FILE))
+        scores = map(percent, (textbook["int8"], ours["float"], ours["int8"]))
+        cost = f"{ours['seconds'] / 60:.1f} min, {ours['peak_bytes'] / 1e9:.1f} GB"
+        lines.append([data.name, str(ours["images"]), *scores, f"{speed:.2f}×", cost])
+    header = ["Data", "Test photos", "Textbook int8", "edgecnn float", "edgecnn int8"]
+    publish("defaults", markdown([*header, "Speed against textbook", "`run` took"], lines))
+
+
+if __name__ == "__main__":
+    main()
