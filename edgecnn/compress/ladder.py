@@ -30,10 +30,12 @@ from edgecnn.training.tunable import KernelRules
 
 logger = logging.getLogger(__name__)
 
-_QAT_EFFORT = 1.6
+_QAT_EFFORT = 1.5
 _QAT_RATE = 1.5e-3
 # An extra op is worth an error of this share of the logits' variance.
 _WORTH_AN_OP = 0.001
+# Below this share, a ReLU in its place would do more harm than the rounding does.
+_WORTH_A_SWAP = 0.01
 # Only the insides of unusual layers still get their ranges from the converter.
 _PHOTOS_FOR_CONVERTER = 12
 
@@ -98,8 +100,12 @@ class Ladder:
 
     def _attempts(self, graph: Graph) -> Iterator[_Attempt]:
         """Each is worked out only when it is asked for."""
-        if self.settings.method == "swap" and not worst_swishes(graph, {}):
-            raise InputError("--method swap replaces SiLU and hard swish, and this model has none.")
+        can_swap = self.rules == KernelRules()  # refitting would undo zeros and clusters
+        if self.settings.method == "swap" and not (can_swap and worst_swishes(graph, {})):
+            raise InputError(
+                "--method swap needs a model with SiLU or hard swish, and no --sparsity or "
+                "--clusters. Choose another method."
+            )
         low, evidence = self._examined(graph)
         ranges = choose_ranges(low, evidence, Evidence.full_range)
         yield _Attempt("plain", simulated(low, ranges), self._errors(low, evidence, ranges))
@@ -109,9 +115,8 @@ class Ladder:
         if self.settings.method != "swap":
             yield replace(refined, method="qat", graph=self._trained(refined.graph))
 
-        # Refitting would undo zeros and clusters.
-        swishes = [] if self.rules != KernelRules() else worst_swishes(graph, refined.errors)
-        if swishes:
+        least = 0 if self.settings.method == "swap" else _WORTH_A_SWAP
+        if can_swap and (swishes := worst_swishes(graph, refined.errors, least)):
             names = tuple(layer_name(graph, node.name) for node in swishes)
             logger.info(f"Replacing the activations after {listed(names)} with ReLU.")
             swapped = self._refined(*self._examined(with_relus(graph, swishes, self.calibration)))

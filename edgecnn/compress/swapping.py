@@ -14,8 +14,8 @@ _MOST_SWAPS = 3
 _KNEES = np.linspace(0, 0.95, 20)  # as quantiles of a channel's values
 
 
-def worst_swishes(graph: Graph, errors: dict[str, float]) -> list[Node]:
-    """`errors` is by layer name, as `edgecnn.compress.tensors.layer_name` gives it."""
+def worst_swishes(graph: Graph, errors: dict[str, float], least: float = 0) -> list[Node]:
+    """Those with an error of at least `least`. `errors` is by the names of `layer_name`."""
     swishes = [
         node
         for node in graph.of_kind("Activation")
@@ -23,8 +23,9 @@ def worst_swishes(graph: Graph, errors: dict[str, float]) -> list[Node]:
         and (layer := graph.producer(node))
         and layer.kind in LINEAR_KINDS
     ]
-    swishes.sort(key=lambda node: -errors.get(layer_name(graph, node.name), 0))
-    return swishes[:_MOST_SWAPS]
+    error = {node: errors.get(layer_name(graph, node.name), 0) for node in swishes}
+    worst = sorted(swishes, key=error.__getitem__, reverse=True)[:_MOST_SWAPS]
+    return [node for node in worst if error[node] >= least]
 
 
 def with_relus(graph: Graph, swishes: list[Node], photos: Samples) -> Graph:

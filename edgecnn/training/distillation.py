@@ -1,5 +1,6 @@
 """Teach a changed network to give its original's logits. Labels play no part."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -57,6 +58,8 @@ def distil(student: Graph, teacher: Teacher, course: Course, rules: KernelRules)
         return ops.var(logits - wanted, axis=-1) / teacher.logit_variance
 
     def validate() -> Metrics:
+        if course.epochs == 1:  # there is no choice to make
+            return {}
         wanted, given = (
             log_softmax(x, axis=1) for x in (teacher.val_logits, predict(model, teacher.val))
         )
@@ -68,7 +71,7 @@ def distil(student: Graph, teacher: Teacher, course: Course, rules: KernelRules)
     settings = TrainSettings(learning_rate=course.learning_rate)
     model.compile(make_optimizer(settings, course.epochs * len(batches)), logit_error)
     lesson = Lesson(
-        course.phase, course.epochs, batches, validate, lambda m: (-m["val_divergence"],)
+        course.phase, course.epochs, batches, validate, lambda m: (-m.get("val_divergence", 0),)
     )
     fit(model, lesson)
     return tuned_graph(student, model)
@@ -79,13 +82,16 @@ def affordable_views(graph: Graph, effort: float) -> int:
 
     An `effort` of 1 is about a minute on two CPU cores.
     """
-    # Training small networks is bound by memory traffic more than by arithmetic.
-    values = sum(
-        node.macs // len(node.weights["kernel"].reshape(-1, output_count(node)))
-        for node in graph.of_kind(*LINEAR_KINDS)
-    )
-    milliseconds = 0.5 + 3.5e-6 * values + 4e-8 * graph.macs
-    return int(np.clip(effort * 60_000 / milliseconds, 10 * _BATCH_SIZE, effort * 15_000))
+    # Training a small network is bound by memory traffic more than by arithmetic.
+    channels = {graph.input_name: graph.input_shape[-1]}
+    values = weights = 0
+    for node in graph.nodes:
+        is_layer = node.kind in LINEAR_KINDS
+        channels[node.name] = output_count(node) if is_layer else channels[node.inputs[0]]
+        values += channels[node.name] * math.prod(node.spatial)
+        weights += node.weights["kernel"].size if is_layer else 0
+    milliseconds = 0.7 + (1.7 * values + 0.05 * graph.macs + 1.5 * weights) / 1e6
+    return int(np.clip(effort * 60_000 / milliseconds, 10 * _BATCH_SIZE, effort * 8_000))
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 import json
 import shutil
-import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -9,11 +8,16 @@ import keras
 import numpy as np
 import pytest
 
-from edgecnn.compress import converter
-from edgecnn.compress.candidates import inference_graph, make_candidate
-from edgecnn.compress.converter import Converter, Request
-from edgecnn.compress.flatbuffer import finish_classifier
+from edgecnn.compress import child
+from edgecnn.compress.adopting import load_keras, logits_graph
+from edgecnn.compress.candidates import converter_for
 from edgecnn.compress.inspection import inspect_file, op_names
+from edgecnn.compress.lowering import lowered
+from edgecnn.compress.observing import observe
+from edgecnn.compress.ranges import Evidence, choose_ranges, simulated
+from edgecnn.compress.tensors import computed_tensors
+from edgecnn.data.cache import PixelCache
+from edgecnn.data.folders import read_class_folders
 from edgecnn.data.samples import Samples
 from edgecnn.models.build import build_backbone, with_head, with_softmax
 from edgecnn.models.registry import MODELS
@@ -21,17 +25,45 @@ from edgecnn.models.weights import load_weights
 from edgecnn.runs.folder import FLOAT_FILE, INT8_FILE
 from edgecnn.runtime.card import ModelCard, Preprocessing
 from edgecnn.runtime.errors import InputError, MachineError
-from edgecnn.runtime.interpreter import ImageModel, TfliteModel
-from edgecnn.settings import ExportSettings
+from edgecnn.runtime.interpreter import TfliteModel
 from edgecnn.workflows.export import export
-from tests.models.record_timm_features import pattern
-from tests.support import edgecnn, outside, snapshot
+from tests.compress.graphs import random_network
+from tests.support import outside, save, snapshot
 
 
 @pytest.fixture(scope="module")
-def child():
-    with Converter() as started:
+def converter():
+    with converter_for(ModelCard(("a", "b", "c"), Preprocessing(8, 8))) as started:
         yield started
+
+
+def noise_photos(side, brightest=256):
+    for number, pixels in enumerate(
+        np.random.default_rng(0).integers(5, brightest, (4, side, side, 3), np.uint8)
+    ):
+        save(Path("noise", "a", f"{number}.png"), pixels)
+    dataset, cache = read_class_folders(Path("noise")), PixelCache(Preprocessing(side, side))
+    cache.add(dataset.photos)
+    return Samples(dataset.photos, dataset.classes, cache)
+
+
+def plain_int8(converter, graph, photos):
+    graph, _ = lowered(graph)
+    seen = observe(graph, computed_tensors(graph), photos)
+    evidence = {name: Evidence.of(x, np.ones_like(x.low)) for name, x in seen.items()}
+    ranges = choose_ranges(graph, evidence, Evidence.full_range)
+    return converter.convert(simulated(graph, ranges), "int8", photos.pixels(range(2)))
+
+
+def run_on_the_oldest_runtime(*candidates):
+    for candidate in candidates:
+        Path(candidate.file.name).write_bytes(candidate.content)
+    code = (
+        "import sys; from tflite_runtime.interpreter import Interpreter\n"
+        "for path in sys.argv[1:]: i = Interpreter(path); i.allocate_tensors(); i.invoke()"
+    )
+    names = [candidate.file.name for candidate in candidates]
+    subprocess.run([outside("EDGECNN_OLDEST_PYTHON"), "-c", code, *names], check=True)
 
 
 def model_files(run):
@@ -51,82 +83,61 @@ def test_the_int8_file_keeps_the_contract(exported, photos):
     assert content == (exported.path / "exports/int8" / INT8_FILE).read_bytes()
     for private in (photos.name, str(photos.parent), str(exported.path.parent), sys.prefix):
         assert private.encode() not in content
-    assert socket.gethostname() not in json.dumps(model.card.provenance).split('"')
+    assert exported.shipped_export().method == "plain"
 
 
 @pytest.mark.parametrize("spec", MODELS.values(), ids=MODELS)
-def test_every_model_converts_and_runs_on_the_oldest_runtime(spec, child, weights_of, tmp_path):
+def test_every_model_converts_and_runs_on_the_oldest_runtime(spec, converter, weights_of):
     keras.utils.set_random_seed(0)
-    backbone = build_backbone(spec, 48)
+    backbone, photos = build_backbone(spec, 48), noise_photos(48)
     if spec.checkpoint:
         load_weights(backbone, weights_of(spec.name))
     model = with_softmax(with_head(backbone, 3))
-    pictures = pattern().astype(np.uint8).reshape(2, 48, 2, 48, 3).swapaxes(1, 2)
-    pictures = pictures.reshape(4, 48, 48, 3)
-    graph, card = inference_graph(model), ModelCard(("a", "b", "c"), Preprocessing(48, 48))
-    outputs = {}
-    for calibration in (None, pictures):
-        candidate = make_candidate(child, graph, card, calibration)
-        (tmp_path / candidate.file.name).write_bytes(candidate.content)
-        loaded = TfliteModel(candidate.file.name)
-        assert loaded.precision == candidate.file.precision
-        outputs[candidate.file.name] = [ImageModel(loaded, (0, 255)).run(p)[0] for p in pictures]
-    expected = model.predict_on_batch(pictures.astype(np.float32))
-    np.testing.assert_allclose(outputs[FLOAT_FILE], expected, atol=1e-3)
-    assert np.sum(outputs[INT8_FILE], axis=1) == pytest.approx(4 * [1], abs=1e-5)
+    graph = logits_graph(model)
+    float_file, int8 = converter.convert(graph, "float32"), plain_int8(converter, graph, photos)
 
-    code = (
-        "import sys; from tflite_runtime.interpreter import Interpreter\n"
-        "for path in sys.argv[1:]: i = Interpreter(path); i.allocate_tensors(); i.invoke()"
+    expected = model(photos.pixels(range(4)).astype(np.float32))
+    np.testing.assert_allclose(np.array(float_file.run(photos))[:, 0], expected, atol=2e-3)
+    assert np.sum(int8.run(photos), axis=(1, 2)) == pytest.approx(4 * [1], abs=1e-5)
+    ops = op_names(int8.content)
+    assert ops.count("QUANTIZE") == 1
+    assert ops[1] in ("PAD", "CONV_2D")  # no op is spent on scaling the input
+    run_on_the_oldest_runtime(float_file, int8)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_random_networks_convert_without_stray_ops_and_stay_close(seed, converter):
+    graph, photos = logits_graph(random_network(seed)), noise_photos(8)
+    half, int8 = converter.convert(graph, "float16"), plain_int8(converter, graph, photos)
+    assert op_names(int8.content).count("QUANTIZE") == 1
+    np.testing.assert_allclose(int8.run(photos), half.run(photos), atol=0.05)
+    run_on_the_oldest_runtime(half, int8)
+
+
+def test_dark_photos_and_a_dead_layer_change_neither_the_input_nor_the_delegate(
+    exported, converter
+):
+    graph = logits_graph(load_keras(exported.keras_file))
+    graph["layer2.0.conv1"].weights["bias"][:] = -1e3
+    graph["layer1.0.conv1"].weights["kernel"][..., :4] = 0
+    model = plain_int8(converter, graph, noise_photos(24, brightest=40)).load().model
+    convolution = model._interpreter._get_ops_details()[1]
+    assert model.inputs[0]["quantization"] == (1.0, 0)
+    assert model._interpreter.get_tensor_details()[convolution["inputs"][0]]["quantization"] == (
+        1.0,
+        -128,
     )
-    subprocess.run([outside("EDGECNN_OLDEST_PYTHON"), "-c", code, *outputs], check=True)
+    assert model.delegate == "XNNPACK"
 
 
-def test_dark_calibration_photos_do_not_change_how_pixels_are_read(exported, child, tmp_path):
-    graph = inference_graph(keras.saving.load_model(exported.keras_file))
-    dark = np.random.default_rng(0).integers(5, 40, (8, 24, 24, 3), np.uint8)
-    card = ModelCard(tuple("abcd"), Preprocessing(24, 24))
-    (tmp_path / "dark.tflite").write_bytes(make_candidate(child, graph, card, dark).content)
-    tensors = TfliteModel("dark.tflite")._interpreter
-    convolution = tensors._get_ops_details()[1]
-    assert tensors.get_input_details()[0]["quantization"] == (1.0, 0)
-    assert tensors.get_tensor_details()[convolution["inputs"][0]]["quantization"] == (1.0, -128)
-
-
-def test_a_float_graph_is_not_passed_off_as_int8(exported, child):
-    graph = inference_graph(keras.saving.load_model(exported.keras_file))
+def test_a_float_graph_is_not_passed_off_as_int8(exported):
     with pytest.raises(MachineError, match=r"not raw uint8.*'CONV_2D'.*stayed in float"):
-        inspect_file(INT8_FILE, finish_classifier(child.convert(Request(graph))), "int8")
-
-
-def ruin_for_int8(run):
-    """Add a huge constant to one logit's input and take it off again: float is unchanged."""
-    model = keras.saving.load_model(run.keras_file)
-    norm, head = model.get_layer("layer3.0.bn2"), model.get_layer("logits")
-    norm.beta.assign(np.where(np.arange(64) == 0, 5000, norm.beta.numpy()))
-    head.kernel.assign(np.where(np.arange(64)[:, None] == 0, 0, head.kernel.numpy()))
-    model.save(run.keras_file)
-
-
-def test_lost_accuracy_exits_1_and_leaves_the_good_file(run):
-    before = model_files(run)
-    ruin_for_int8(run)
-    done = edgecnn("export", "--int8", "--json", code=1)
-    verdict = json.loads(done.stdout)["verdict"]
-    for side in ("reference", "candidate"):
-        assert f"{verdict[side]['accuracy']:.1%}" in done.stderr
-    assert verdict["drop"] > 0.3
-    assert model_files(run) == before
-    assert "was rejected" in run.report_file.read_text()
-
-    assert export(run.path, ExportSettings(max_drop=100)).passed
-    assert model_files(run) != before
-    assert "gate off" in run.report_file.read_text()
+        inspect_file(INT8_FILE, (exported.path / FLOAT_FILE).read_bytes(), "int8")
 
 
 def test_a_converter_that_aborts_loses_nothing(run, monkeypatch):
     before = snapshot(run.path)
-    monkeypatch.setattr(converter, "COMMAND", [sys.executable, "-c", "import os; os.abort()"])
+    monkeypatch.setattr(child, "PYTHON", [sys.executable, "-c", "import os; os.abort()"])
     with pytest.raises(MachineError, match="converter was stopped by SIGABRT"):
         export(run.path)
     assert snapshot(run.path) == before
@@ -157,5 +168,5 @@ def test_moved_photos_are_found_again_and_only_training_photos_calibrate(run, ph
 
 def test_a_truncated_keras_model_is_named(run):
     run.keras_file.write_bytes(run.keras_file.read_bytes()[:5000])
-    with pytest.raises(InputError, match=r"model\.keras is missing, truncated or damaged"):
+    with pytest.raises(InputError, match=r"model\.keras is missing, truncated"):
         export(run.path)

@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from edgecnn.models.build import build_backbone, count_macs, with_head
+from edgecnn.models.build import build_backbone, with_head
 from edgecnn.models.registry import MODELS
 from edgecnn.models.weights import load_weights
 from edgecnn.runtime.errors import InputError
@@ -20,8 +20,8 @@ def test_a_backbone_gives_timms_features(name, weights_of):
 
 @pytest.mark.parametrize("spec", MODELS.values(), ids=MODELS)
 def test_the_listed_counts_are_the_built_models(spec):
-    model = with_head(build_backbone(spec, spec.size), 10).build()
-    assert (model.count_params(), count_macs(model)) == (spec.parameters, spec.macs)
+    graph = with_head(build_backbone(spec, spec.size), 10)
+    assert (graph.build().count_params(), graph.macs) == (spec.parameters, spec.macs)
 
 
 def test_another_models_weights_are_refused(weights_of):

@@ -33,7 +33,7 @@ def test_the_page_stands_alone_and_class_names_stay_text(run, tmp_path):
     for label in CORNERS:
         assert f">{escape(label)}</th>" in dom
     sources = re.findall(r'<\w+[^<>]* (?:src|href)="([^"]*)"', dom)
-    assert [source[:18] for source in sources] == 2 * ["data:image/svg+xml"]
+    assert [source[:18] for source in sources] == 3 * ["data:image/svg+xml"]
     assert not re.search(r"<script|url\(|@import", dom)
 
 

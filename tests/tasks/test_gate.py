@@ -86,3 +86,11 @@ def test_scores_match_scikit_learn():
     assert [row.recall for row in scores.classes] == pytest.approx(recall)
     matrix = metrics.confusion_matrix(targets, top)
     assert all(matrix[actual, predicted] == n for actual, predicted, n in scores.confusion)
+
+
+def test_many_changed_answers_ask_for_repair_even_without_a_drop():
+    before, after = with_mistakes(BALANCED, range(12)), with_mistakes(BALANCED, range(12, 24))
+    verdict = judge(BALANCED, before, after)
+    assert (verdict.passed, verdict.within_limit, verdict.probably_past_limit) == (True, True, True)
+    assert not judge(BALANCED, before, before).probably_past_limit
+    assert not judge(BALANCED, before, after, max_drop=100).probably_past_limit

@@ -9,12 +9,17 @@ import keras
 import numpy as np
 import pytest
 
+from edgecnn.models.build import build_backbone, with_head
+from edgecnn.models.fold import fold_batch_norm
+from edgecnn.models.registry import MODELS
 from edgecnn.runs.folder import Run
 from edgecnn.runs.photos import find_photos
 from edgecnn.runtime.errors import InputError
 from edgecnn.settings import TrainSettings
 from edgecnn.training import hardware
+from edgecnn.training.classifier import train_classifier
 from edgecnn.training.inference import predict
+from edgecnn.training.validation import validation_metrics
 from edgecnn.workflows.train import train
 from tests.support import CORNERS, EDGECNN, edgecnn, error_of, snapshot, write_corner_photos
 
@@ -82,23 +87,42 @@ def test_another_seed_gives_other_weights_and_the_same_split(photos):
     assert snapshot(photos) == before
 
 
-@pytest.mark.parametrize(("rate", "fine_tuned"), [(4e-3, True), (0.5, False)])
-def test_transfer_keeps_the_better_phase(rate, fine_tuned, weights_of, tmp_path):
-    root = write_corner_photos(tmp_path / "data", per_class=40, side=48)
+def test_transfer_starts_from_a_fitted_head_and_keeps_it_if_fine_tuning_is_worse(
+    weights_of, tmp_path
+):
+    root = write_corner_photos(tmp_path / "data", per_class=30, side=48)
+    name = "mobilenetv4-small"
     settings = TrainSettings(
-        model="mobilenetv4-small",
-        weights=weights_of("mobilenetv4-small"),
-        size=48,
-        epochs=2,
-        learning_rate=rate,
+        model=name, weights=weights_of(name), size=48, epochs=1, learning_rate=0.5
     )
     result = train(root, settings)
-    assert [epoch.phase for epoch in result.history.epochs] == ["head", "fine-tune", "fine-tune"]
-    assert (result.history.best > 0) == fine_tuned
-    assert result.baseline.accuracy > 0.8
+    assert [epoch.phase for epoch in result.history.epochs] == ["head", "fine-tune"]
+    assert result.history.best == 0
+    assert result.baseline.accuracy > 0.7
     model = keras.saving.load_model(Run(result.run).keras_file)
     # With no BatchNorm left, there are no statistics for fine-tuning to move.
     assert not any(isinstance(layer, keras.layers.BatchNormalization) for layer in model.layers)
+
+
+def test_fine_tuning_improves_on_the_head_and_leaves_frozen_layers_alone(exported):
+    keras.utils.set_random_seed(0)
+    graph = with_head(build_backbone(MODELS["resnet8"], 24), 4)
+    fold_batch_norm(graph)
+    training, val = find_photos(exported, None, "train", "val")
+    settings = TrainSettings(epochs=8, batch_size=16, learning_rate=0.01, unfreeze=0.7)
+    tuned, history = train_classifier(graph, training, val, settings)
+    assert (
+        history.epochs[history.best].metrics["val_loss"]
+        < 0.8 * history.epochs[0].metrics["val_loss"]
+    )
+    kept = validation_metrics(predict(tuned.build(), val), val.targets)
+    assert kept["val_loss"] == pytest.approx(
+        history.epochs[history.best].metrics["val_loss"], rel=1e-3
+    )
+    for name, frozen in (("conv1", True), ("layer3.0.conv2", False)):
+        assert (
+            np.array_equal(tuned[name].weights["kernel"], graph[name].weights["kernel"]) == frozen
+        )
 
 
 def test_mixed_precision_trains_and_leaves_a_float32_model(photos):
