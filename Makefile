@@ -8,7 +8,7 @@ demo: $(VENV)/.installed
 	"$(BIN)/edgecnn" run digits
 
 test: $(VENV)/.installed-dev
-	"$(BIN)/pytest"
+	"$(BIN)/pytest" --numprocesses 2 --dist loadfile --durations 10
 
 lint: $(VENV)/.installed-dev
 	"$(BIN)/ruff" format --check .

@@ -86,7 +86,7 @@ class TrainSettings(_Table):
 class ExportSettings(_Table):
     int8: bool = True
     float16: bool = False
-    method: Method | Literal["auto"] = "auto"
+    method: Literal["auto", Method] = "auto"
     max_drop: float = Field(default=1.0, ge=0, le=100)  # percentage points
     prune: float = Field(default=0.0, ge=0, lt=1)
     sparsity: float = Field(default=0.0, ge=0, lt=1)
@@ -100,7 +100,11 @@ class ExportSettings(_Table):
         amounts = {"prune": self.prune, "sparsity": self.sparsity, "clusters": self.clusters}
         words = [f"{name}{amount:g}" for name, amount in amounts.items() if amount]
         words += [name for name in ("float16", "int8") if getattr(self, name)] or ["float"]
-        return "-".join([*words, self.method] if self.int8 and self.method != "auto" else words)
+        if self.int8 and self.method != "auto":
+            words.append(self.method)
+        # So that a lax export never overwrites a strict one.
+        others = {"drop": self.max_drop, "effort": self.effort}
+        return "-".join(words + [f"{name}{x:g}" for name, x in others.items() if x != 1])
 
     @model_validator(mode="after")
     def _has_a_file_to_change(self) -> Self:
@@ -178,6 +182,8 @@ def _validated(values: dict[str, Any], where: str) -> Recipe:
         key = ".".join(part for part in problem["loc"] if isinstance(part, str))
         if problem["type"] == "extra_forbidden":
             raise InputError(f"{where}{key!r} is not a setting.{_nearest_key(key)}") from error
+        if isinstance(problem["input"], dict) and problem["type"] == "value_error":
+            raise InputError(f"{where}{problem['msg'].removeprefix('Value error, ')}.") from error
         rule = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
         raise InputError(f"{where}{key} cannot be {problem['input']!r}: {rule}.") from error
 

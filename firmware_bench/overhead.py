@@ -32,7 +32,7 @@ def main() -> None:
     parser.add_argument("model", type=Path, help="a .tflite outside any run")
     model = parser.parse_args().model
 
-    command = [Path(sys.executable).with_name("edgecnn"), "--help"]
+    command = [str(Path(sys.executable).with_name("edgecnn")), "--help"]
     start_up = median_seconds(lambda: subprocess.check_output(command), ROUNDS)
     print(f"edgecnn --help: {start_up:.2f} s")
 

@@ -46,6 +46,8 @@ def test_paths_are_relative_to_the_recipe():
         ("flip = true", "Did you mean 'augment.flip'"),
         ("[augment]\nrotation = 3", "Did you mean 'augment.rotate'"),
         ("[export]\nepochs = 3", "Did you mean 'epochs'"),
+        ('[export]\nmethod = "QAT"', "export.method cannot be 'QAT'"),
+        ("[export]\nprune = 0.5\nint8 = false", "add int8 or float16"),
         ("epochs = true", "epochs cannot be True"),
         ("learning_rate = nan", "learning_rate cannot be nan"),
         ('resize = "squash"', "'stretch', 'pad' or 'crop'"),

@@ -107,7 +107,7 @@ class Connection:
         if self._started:
             return MachineError(
                 f"Lost the connection to {name} ({cause}). "
-                "Check its power and network, then run the command again."
+                "Check its power and network, then try again."
             )
         if host and status == _SSH_FAILED:
             return MachineError(

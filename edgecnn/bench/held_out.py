@@ -18,15 +18,19 @@ from edgecnn.text import counted
 
 logger = logging.getLogger(__name__)
 
-_SKETCH_PHOTOS = 8
+_SKETCH_PHOTOS = 6  # of each split
 _SKETCH_DIGITS = 10
 
 
 def split_sketch(manifest: Manifest, test_fraction: float) -> dict[str, Any]:
     """Lets a model file that was copied alone recognise its own training folder."""
-    seen = sorted({entry.sha256 for entry in manifest.photos if entry.split != "test"})
+    seen = [
+        sha256[:_SKETCH_DIGITS]
+        for split in ("train", "val")
+        for sha256 in sorted({entry.sha256 for entry in manifest.side(split)})[:_SKETCH_PHOTOS]
+    ]
     return {
-        "trained_on": [sha256[:_SKETCH_DIGITS] for sha256 in seen[:_SKETCH_PHOTOS]],
+        "trained_on": seen,
         "test_fraction": 0 if manifest.own_test_split else test_fraction,
     }
 

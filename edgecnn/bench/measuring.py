@@ -10,6 +10,7 @@ from edgecnn.data.samples import Samples
 from edgecnn.progress import working
 from edgecnn.runs.records import Measurement
 from edgecnn.runtime.card import ModelCard, Preprocessing
+from edgecnn.runtime.errors import InputError, MachineError
 from edgecnn.runtime.timing import summarise
 from edgecnn.tasks import TASKS
 from edgecnn.text import counted, printable
@@ -34,10 +35,15 @@ class Measurer:
         self._connection.put("model.tflite", len(content), [content])
         scoring = self._send_photos(exam) if exam else None
         label = f"Measuring {subject.path.name} on {self._connection.device.name}"
-        with working(label, len(exam.samples) if exam else None) as advance:
-            raw = self._connection.run(
-                "measure", advance, model="model.tflite", threads=self._threads, scoring=scoring
-            )
+        try:
+            with working(label, len(exam.samples) if exam else None) as advance:
+                raw = self._connection.run(
+                    "measure", advance, model="model.tflite", threads=self._threads, scoring=scoring
+                )
+        except InputError as error:
+            # The file loaded here, so the fault is the device's.
+            cause = str(error).replace("model.tflite", str(subject.path)).partition(". The file")[0]
+            raise MachineError(f"{cause}. Upgrade the device's interpreter.") from error
         measurement = Measurement(
             file=printable(str(subject.path)),
             sha256=hashlib.sha256(content).hexdigest(),

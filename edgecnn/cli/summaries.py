@@ -5,6 +5,7 @@ from rich.console import Console
 from edgecnn.bench.comparison import EMULATION_CAVEAT, describe_setup, span, table
 from edgecnn.cli.display import print_table
 from edgecnn.report.remarks import export_remarks
+from edgecnn.tasks.gate import GATE_OFF
 from edgecnn.text import counted, file_size, milliseconds, percent, points, shell_path
 from edgecnn.workflows.bench import BenchResult
 from edgecnn.workflows.export import ExportResult
@@ -37,6 +38,7 @@ def show_bench(console: Console, result: BenchResult) -> None:
 
 
 def show_run(console: Console, result: RunResult) -> None:
+    assert result.bench
     _baseline(console, result.train)
     _verdict(console, result.export)
     _comparison(console, result.bench)
@@ -60,13 +62,15 @@ def _baseline(console: Console, result: TrainResult) -> None:
 
 def _verdict(console: Console, result: ExportResult) -> None:
     verdict, precision = result.verdict, result.files[-1].precision
+    gated = verdict.max_drop < GATE_OFF
+    outcome = "passed on" if gated else "was not gated. On"
     photos = counted(verdict.candidate.images, "validation photo")
     console.print(
-        f"\nThe {precision} file passed on {photos}: "
+        f"\nThe {precision} file {outcome} {photos}: "
         f"{percent(verdict.candidate.accuracy)} against Keras's "
         f"{percent(verdict.reference.accuracy)} ({points(-verdict.drop)} points), "
         f"with the same answer for {percent(verdict.agreement)}.",
-        style="green",
+        style="green" if gated else "yellow",
     )
     for line in export_remarks(result):
         console.print(line)

@@ -73,7 +73,7 @@ def _separate_worst_gates(graph: Graph, evidence: dict[str, Evidence], worth_an_
             unscale = graph.insert_before(gate, "unscale", "DepthwiseConv2D")
             make_depthwise(unscale, ones, 0 * ones)
             # A sigmoid's slope is at most a quarter.
-            sensitivity = evidence[gate.name].sensitivity / 16
+            sensitivity = (evidence[gate.name].sensitivity / 16).astype(np.float32)
             evidence[unscale.name] = Evidence.of(
                 evidence[name].observation, sensitivity, SIGMOID_RANGE
             )

@@ -9,10 +9,11 @@ from scipy.special import softmax
 from edgecnn.compress.candidates import Candidate, Converter, median_latencies_ms
 from edgecnn.compress.ladder import Ladder
 from edgecnn.compress.reducing import reduce
+from edgecnn.compress.swapping import worst_swishes
 from edgecnn.data.samples import Samples
 from edgecnn.models.graph import Array, Graph
 from edgecnn.runs.records import Export
-from edgecnn.runtime.errors import MachineError
+from edgecnn.runtime.errors import InputError, MachineError
 from edgecnn.runtime.machine import describe_machine
 from edgecnn.settings import ExportSettings
 from edgecnn.tasks import Outputs, Task
@@ -39,6 +40,13 @@ class Job:
 def export_files(job: Job, converter: Converter) -> tuple[Export, list[Candidate]]:
     """Every verdict is against the original float model, whatever was done to it since."""
     settings, val = job.settings, job.val
+    if settings.method == "swap" and (
+        settings.sparsity or settings.clusters or not worst_swishes(job.graph, {})
+    ):
+        raise InputError(
+            "--method swap needs a model with SiLU or hard swish, and no --sparsity or "
+            "--clusters. Choose another method."
+        )
     make_repeatable(job.seed)
     original = job.graph.build()
     teacher = Teacher(original, job.train, val, predict(original, val), job.seed)
@@ -49,6 +57,10 @@ def export_files(job: Job, converter: Converter) -> tuple[Export, list[Candidate
 
     graph, rules = reduce(job.graph, settings, teacher)
     reduced = reference if graph is job.graph else _as_outputs(predict(graph.build(), val))
+    reduced_verdict = None if reduced is reference else verdict_on(reduced)
+    if reduced_verdict and not reduced_verdict.passed and settings.method == "auto":
+        # Repair mends rounding and not what was removed, so the slow rungs are not worth a try.
+        settings = settings.model_copy(update={"method": "refine"})
     candidates = [converter.convert(job.graph, "float32")]
     _check_float_file(candidates[0], val, reference)
     if settings.float16:
@@ -68,9 +80,9 @@ def export_files(job: Job, converter: Converter) -> tuple[Export, list[Candidate
     assert verdict
     latencies = median_latencies_ms([c.load().model for c in candidates], seconds=1)
     record = Export(
-        recipe=settings.recipe_name,
+        recipe=job.settings.recipe_name,
         created=datetime.now(UTC),
-        settings=settings,
+        settings=job.settings,
         files=tuple(
             replace(c.file, host_ms=ms) for c, ms in zip(candidates, latencies, strict=True)
         ),
@@ -78,7 +90,7 @@ def export_files(job: Job, converter: Converter) -> tuple[Export, list[Candidate
         verdict=verdict,
         macs=graph.macs,
         original_macs=job.graph.macs,
-        reduced_accuracy=None if reduced is reference else verdict_on(reduced).candidate.accuracy,
+        reduced=reduced_verdict,
     )
     if climb:
         record = replace(

@@ -20,7 +20,6 @@ from edgecnn.compress.tensors import layer_name
 from edgecnn.data.samples import Samples
 from edgecnn.models.graph import Array, Graph, Node
 from edgecnn.runs.records import LayerError, Rung
-from edgecnn.runtime.errors import InputError
 from edgecnn.settings import METHODS, ExportSettings, Method
 from edgecnn.tasks import Outputs
 from edgecnn.tasks.gate import Verdict
@@ -91,7 +90,9 @@ class Ladder:
             if holds or self.settings.method == attempt.method:
                 tried = tried[-1:]
                 break
-        best, candidate, verdict = min(tried, key=lambda t: (not t[2].passed, t[2].divergence))
+        best, candidate, verdict = min(
+            tried, key=lambda t: (not t[2].passed, not t[2].within_limit, t[2].divergence)
+        )
         layer_errors = tuple(
             LayerError(name, math.sqrt(error), math.sqrt(best.errors.get(name, 0)))
             for name, error in plain.errors.items()
@@ -100,12 +101,6 @@ class Ladder:
 
     def _attempts(self, graph: Graph) -> Iterator[_Attempt]:
         """Each is worked out only when it is asked for."""
-        can_swap = self.rules == KernelRules()  # refitting would undo zeros and clusters
-        if self.settings.method == "swap" and not (can_swap and worst_swishes(graph, {})):
-            raise InputError(
-                "--method swap needs a model with SiLU or hard swish, and no --sparsity or "
-                "--clusters. Choose another method."
-            )
         low, evidence = self._examined(graph)
         ranges = choose_ranges(low, evidence, Evidence.full_range)
         yield _Attempt("plain", simulated(low, ranges), self._errors(low, evidence, ranges))
@@ -115,6 +110,7 @@ class Ladder:
         if self.settings.method != "swap":
             yield replace(refined, method="qat", graph=self._trained(refined.graph))
 
+        can_swap = self.rules == KernelRules()  # refitting would undo zeros and clusters
         least = 0 if self.settings.method == "swap" else _WORTH_A_SWAP
         if can_swap and (swishes := worst_swishes(graph, refined.errors, least)):
             names = tuple(layer_name(graph, node.name) for node in swishes)

@@ -50,8 +50,8 @@ def observe(graph: Graph, tensors: Collection[str], photos: Samples) -> dict[str
             advance(len(pixels))
     observations = {}
     for name, found in parts.items():
-        drawn, lows, highs = zip(*found, strict=True)
-        observations[name] = Observation(np.concatenate(drawn), np.min(lows, 0), np.max(highs, 0))
+        draws, lows, highs = zip(*found, strict=True)
+        observations[name] = Observation(np.concatenate(draws), np.min(lows, 0), np.max(highs, 0))
     return observations
 
 

@@ -64,8 +64,8 @@ class Evidence:
         below = np.maximum(lows[:, np.newaxis] - centres, 0) ** 2 @ mass
         above = np.maximum(centres - highs[:, np.newaxis], 0) ** 2 @ mass
         step = (highs - lows[:, np.newaxis]) / 255
-        errors: NDArray[np.float64] = mass.sum() * step**2 / 12
-        return errors + clipping_weight * (below[:, np.newaxis] + above)
+        clipping = below[:, np.newaxis] + above
+        return np.asarray(mass.sum() * step**2 / 12 + clipping_weight * clipping)
 
 
 def choose_ranges(
@@ -79,7 +79,7 @@ def choose_ranges(
         low, high = evidence[output].full_range()
         own[output] = 1.25 * low, 1.25 * high
     own |= fixed_ranges(graph)
-    ranges = {}
+    ranges: dict[str, Range] = {}
     for group in range_groups(graph):
         ends = [0.0, *(end for name in group & own.keys() for end in own[name])]
         # A dead tensor would get a scale so small that XNNPACK refuses the file.

@@ -97,6 +97,12 @@ def _split_folders(root: Path) -> dict[Split, Path]:
                 f"The split folders in {root} hold no class folders. Put the photos of each "
                 f"class in a folder of its own, such as {root / others[0] / 'cat'}."
             )
+        inside = {tuple(path.name for path in _subfolders(root / name)) for name in others}
+        if len(inside) == 1 and any(inside) and any("train" in name.lower() for name in others):
+            raise InputError(
+                f"{listed(others)} in {root} look like splits and not classes, since each holds "
+                "the same folders. Rename them to train, val and test."
+            )
         return {}
     if len(found) == 1 and any(name.lower() not in _SPLIT_NAMES for name in others):
         [folder] = found.values()

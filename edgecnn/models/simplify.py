@@ -111,9 +111,10 @@ def _translate_arithmetic(node: Node) -> None:
     value = np.asarray(second, np.float32)
     if math.prod(value.shape[:-1]) == 1:
         value = value.ravel()
-        scale = {"Multiply": value, "Add": 1, "Subtract": 1}.get(operation)
-        offset = {"Add": value, "Subtract": -value}.get(operation, 0)
-        make_rescaling(node, 1 / value if scale is None else scale, offset)
+        if operation in ("Add", "Subtract"):
+            make_rescaling(node, 1, value if operation == "Add" else -value)
+        else:
+            make_rescaling(node, value if operation == "Multiply" else 1 / value, 0)
 
 
 def _join_hard_activations(graph: Graph, node: Node) -> None:

@@ -2,6 +2,7 @@
 
 from edgecnn.runs.records import Export
 from edgecnn.settings import METHODS
+from edgecnn.tasks.gate import GATE_OFF
 from edgecnn.text import file_size, listed, milliseconds, percent
 
 
@@ -12,6 +13,8 @@ def export_remarks(export: Export) -> list[str]:
         rung = f"rung {list(METHODS).index(export.method) + 1}, {METHODS[export.method]}"
         if settings.method != "auto":
             remarks.append(f"As asked, this is {rung}.")
+        elif settings.max_drop >= GATE_OFF:
+            remarks.append(f"No repair was tried: this is {rung}.")
         elif export.rungs[-1].holds:
             remarks.append(f"It needed {rung}.")
         else:
@@ -25,8 +28,8 @@ def export_remarks(export: Export) -> list[str]:
             f"Pruning took it from {export.original_macs / 1e6:.1f} M to "
             f"{export.macs / 1e6:.1f} M multiply-accumulates."
         )
-    if export.reduced_accuracy is not None:
-        remarks.append(f"Before conversion it scored {percent(export.reduced_accuracy)}.")
+    if export.reduced:
+        remarks.append(f"Before conversion it scored {percent(export.reduced.candidate.accuracy)}.")
     if settings.sparsity or settings.clusters:
         remarks.append(
             f"Its {file_size(shipped.bytes)} compress to {file_size(shipped.compressed_bytes)} "

@@ -1,6 +1,7 @@
 """Read and write one run folder. Nothing in it depends on where the folder is."""
 
 import hashlib
+import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -68,6 +69,14 @@ class Run:
             self.record_file, self.manifest_file, self.history_file, self.baseline_file,
             self.keras_file, self.checkpoint_file, self.report_file, self.lock_file,
         )  # fmt: skip
+
+    def begin(self, record: RunRecord, manifest: Manifest) -> None:
+        """Start afresh, without what an abandoned attempt left here."""
+        self.checkpoint_file.unlink(missing_ok=True)
+        for folder in ("exports", "benchmarks"):
+            shutil.rmtree(self.path / folder, ignore_errors=True)
+        write_record(self.manifest_file, manifest)
+        write_record(self.record_file, record)
 
     def record(self) -> RunRecord:
         return read_record(self.record_file, RunRecord, newest_format=RUN_FORMAT)

@@ -13,6 +13,7 @@ from edgecnn.runs.finding import RUNS, newest_unfinished_run, resume_line
 from edgecnn.runs.folder import Run
 from edgecnn.runtime.errors import InputError
 from edgecnn.storage import writing
+from edgecnn.text import shell_path
 
 _SUCCESSOR_SUFFIX = ".replacing"
 
@@ -24,6 +25,10 @@ def place_run(out: Path | None, data_root: Path, *, force: bool) -> Run:
         raise InputError(
             f"{run.path} is inside the photo folder {data_root}, which edgecnn never writes to. "
             "Choose another place with --out."
+        )
+    if run.path.name.endswith(_SUCCESSOR_SUFFIX):
+        raise InputError(
+            f"A name that ends in {_SUCCESSOR_SUFFIX} is reserved. Choose another --out."
         )
     if run.exists() and not force:
         remedy = "Choose another --out"
@@ -43,10 +48,14 @@ def run_to_resume(out: Path | None) -> Run:
         return _successor(run)
     if run is None or not run.exists():
         raise InputError(
-            f"There is no unfinished run in {out or f'./{RUNS}'}. Start one without --resume."
+            f"There is no unfinished run in {out or f'./{RUNS}'}. Start one without --resume, "
+            "or go on from a finished one with `edgecnn export --int8`."
         )
     if run.record().finished and not run.path.name.endswith(_SUCCESSOR_SUFFIX):
-        raise InputError(f"{run.path} has finished, so there is nothing to resume.")
+        raise InputError(
+            f"{run.path} has finished training, so there is nothing to resume. "
+            f"Next is `edgecnn export {shell_path(run.path)} --int8`."
+        )
     return run
 
 
@@ -90,8 +99,11 @@ def _successor(run: Run) -> Run:
 
 
 def _holds_no_results(run: Run) -> bool:
-    """Empty, but for what a start that was cut short leaves."""
-    return all(e.name.startswith(".") and run.owns(e) for e in run.path.iterdir())
+    """Empty, but for what a start that was cut short, or a file browser, leaves."""
+    return all(
+        entry.is_file() and (entry.name.startswith(".") or entry == run.manifest_file)
+        for entry in run.path.iterdir()
+    )
 
 
 def _unused_name(data_root: Path) -> Path:

@@ -127,7 +127,7 @@ class Export:
     verdict: Verdict  # of the last file, on validation photos
     macs: int
     original_macs: int
-    reduced_accuracy: float | None = None  # after pruning, sparsity and clustering, in float
+    reduced: Verdict | None = None  # after pruning, sparsity and clustering, in float
     calibration_photos: int | None = None
     method: Method | None = None
     rungs: tuple[Rung, ...] = ()

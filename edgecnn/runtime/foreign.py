@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from edgecnn.runtime.card import ModelCard, Preprocessing
 from edgecnn.runtime.errors import InputError
 from edgecnn.runtime.interpreter import TfliteModel
@@ -40,6 +42,7 @@ def describe(
             f"{model.name} does not describe its input. Pass the values that it was trained to "
             "take for black and white as --pixel-range LO,HI, such as 0,255 or 0,1 or -1,1."
         )
+    _check_range_fits(model, pixel_range)
     if labels is None:
         labels = [str(index) for index in range(count)]
     if len(labels) != count:
@@ -49,3 +52,18 @@ def describe(
         )
     _, height, width, _ = model.inputs[0]["shape"].tolist()
     return ModelCard(tuple(labels), Preprocessing(width, height), pixel_range)
+
+
+def _check_range_fits(model: TfliteModel, pixel_range: tuple[float, float]) -> None:
+    """A quantized input says which values it can hold. A range far from those is a mistake."""
+    scale, zero_point = model.inputs[0]["quantization"]
+    if not scale:
+        return
+    limits = np.iinfo(model.inputs[0]["dtype"])
+    least, most = (scale * (limit - zero_point) for limit in (limits.min, limits.max))
+    low, high = pixel_range
+    if min(high, most) - max(low, least) < 0.25 * max(high - low, min(most - least, 255 * scale)):
+        raise InputError(
+            f"{model.name} takes values from {least:.3g} to {most:.3g}, so --pixel-range "
+            f"{low:g},{high:g} cannot be right. Give the range that it was trained on."
+        )

@@ -6,6 +6,7 @@ import statistics
 from typing import Any
 
 from edgecnn.data.photos import Dataset
+from edgecnn.data.split import side_of
 from edgecnn.models.registry import find_model
 from edgecnn.runtime.errors import InputError
 from edgecnn.runtime.images import UnreadableImageError, open_image
@@ -23,7 +24,7 @@ _SCRATCH_VIEWS = 600_000
 def choose_model(settings: TrainSettings, dataset: Dataset) -> TrainSettings:
     """Fill in the model, its size and whether it starts pretrained."""
     given = settings.given()
-    side = _typical_side(dataset)
+    side = _typical_side(dataset, settings)
     tiny = side <= _TINY_SIDE and not given.get("pretrained") and not settings.weights
     spec = find_model(given.get("model", _TINY_MODEL if tiny else _PHOTO_MODEL))
     pretrained = given.get("pretrained", bool(spec.checkpoint or settings.weights))
@@ -70,10 +71,13 @@ def choose_schedule(settings: TrainSettings, training_photos: int) -> TrainSetti
     return settings.over(schedule)
 
 
-def _typical_side(dataset: Dataset) -> float:
-    """The median longer side, from the headers of a sample."""
+def _typical_side(dataset: Dataset, settings: TrainSettings) -> float:
+    """The median longer side, from the headers of a sample of training photos."""
     sides = []
     for photo in dataset.photos:
+        side = side_of(photo.sha256, settings.val_fraction, settings.test_fraction)
+        if photo.split in ("val", "test") or side != "train":
+            continue
         with contextlib.suppress(UnreadableImageError), open_image(photo.path) as image:
             sides.append(max(image.size))
         if len(sides) == 101:

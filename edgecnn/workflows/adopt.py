@@ -12,12 +12,11 @@ from edgecnn.data.sources import locate, remembered
 from edgecnn.data.split import check_classes, split_dataset
 from edgecnn.extras import require_training
 from edgecnn.runs.photos import manifest_of
-from edgecnn.runs.placing import place_run, settle, training_in
+from edgecnn.runs.placing import place_run, training_in
 from edgecnn.runs.records import RUN_FORMAT, History, RunRecord
 from edgecnn.runtime.card import CLASSIFICATION, Preprocessing
 from edgecnn.runtime.errors import InputError
 from edgecnn.settings import TrainSettings
-from edgecnn.storage import write_record
 from edgecnn.tasks import TASKS
 from edgecnn.text import counted, listed, percent, printable
 
@@ -36,7 +35,10 @@ def adopt(
     out: Path | None = None,
     force: bool = False,
 ) -> Path:
-    """The new run's folder. Of `settings`, the size, resize rule, fractions and seed apply."""
+    """The new run's folder. Of `settings`, the size, resize rule, fractions and seed apply.
+
+    With `force`, it takes the place of `out` only once an export of it has passed.
+    """
     require_training("Export")
     if data is None:
         raise InputError(f"{model_file} needs photos to calibrate and verify it. Pass --data DIR.")
@@ -83,19 +85,17 @@ def adopt(
         imported_from=printable(model_file.name),
     )
     with training_in(run):
-        write_record(
-            run.manifest_file, manifest_of(dataset, own_test_split=found.has_own_test_split)
-        )
+        run.begin(record, manifest_of(dataset, own_test_split=found.has_own_test_split))
         finish_run(run, record, graph, History((), 0), test, find_hardware())
-    run = settle(run)
     scores = run.baseline().scores
     logger.info(
         f"{model_file} scores {percent(scores.accuracy)} on {counted(scores.images, 'test photo')}."
     )
-    if not found.has_own_test_split:
+    if not found.side("val"):
         logger.warning(
-            f"The model may have been trained on any photo in {root}, so its accuracy there can be "
-            "too high. Put photos that it has not seen in `val` and `test` folders."
+            "The model may have been trained on the photos that judge it, which flatters its "
+            f"accuracy and hides damage. Give {root} `val` and `test` folders that it has not seen, "
+            "beside `train`."
         )
     if scores.balanced_accuracy < 1.5 / len(classes):
         logger.warning("That is little better than chance. Check --labels and --pixel-range.")

@@ -22,7 +22,7 @@ from edgecnn.report.page import write_report
 from edgecnn.runs.folder import FLOAT_FILE, Run
 from edgecnn.runs.records import Benchmark
 from edgecnn.runtime.card import CLASSIFICATION
-from edgecnn.runtime.errors import InputError
+from edgecnn.runtime.errors import InputError, MachineError
 from edgecnn.runtime.interpreter import ImageModel, TfliteModel
 from edgecnn.runtime.machine import Machine
 from edgecnn.runtime.timing import Latency
@@ -75,6 +75,7 @@ def bench(
         measured = [measurer.measure(*pair) for pair in zip(subjects, exams, strict=True)]
 
     baselines: dict[Run, Scores] = {}
+    benchmarks: list[tuple[Run, Benchmark]] = []
     for subject, exam, (measurement, samples_ms) in zip(subjects, exams, measured, strict=True):
         if subject.run and exam:
             run, hashes = subject.run, sorted(photo.sha256 for photo in exam.samples.photos)
@@ -89,7 +90,7 @@ def bench(
                 measurement=replace(measurement, file=subject.path.name),
                 samples_ms=tuple(round(sample, 4) for sample in samples_ms),
             )
-            run.save_benchmark(benchmark)
+            benchmarks.append((run, benchmark))
 
     baseline = HostBaseline()
     for run, scores in list(baselines.items())[:1]:
@@ -101,8 +102,19 @@ def bench(
         device=BenchedDevice(**asdict(connection.machine), name=where.name),
         baseline=baseline,
         results=tuple(compare([measurement for measurement, _ in measured], baseline.accuracy)),
-        reports=tuple(write_report(run) for run in baselines),
+        reports=_keep(benchmarks),
     )
+
+
+def _keep(benchmarks: Sequence[tuple[Run, Benchmark]]) -> tuple[Path, ...]:
+    """A run that cannot be written to must not cost the figures that were just measured."""
+    try:
+        for run, benchmark in benchmarks:
+            run.save_benchmark(benchmark)
+        return tuple(write_report(run) for run in dict(benchmarks))
+    except MachineError as error:
+        logger.warning(f"These figures are not saved in the run. {error}")
+        return ()
 
 
 def _exams(

@@ -12,6 +12,7 @@ from edgecnn.report.page import write_report
 from edgecnn.runs.finding import finished_run
 from edgecnn.runs.folder import Run
 from edgecnn.runs.photos import find_photos
+from edgecnn.runs.placing import settle
 from edgecnn.runs.records import Export
 from edgecnn.runtime.card import ModelCard
 from edgecnn.runtime.errors import GateError
@@ -49,6 +50,8 @@ def export(
         job = Job(graph, TASKS[record.task], training, val, settings, record.settings.seed)
         outcome, candidates = export_files(job, converter)
     run.save_export(outcome, {candidate.file.name: candidate.content for candidate in candidates})
+    if outcome.verdict.passed:
+        run = settle(run)
     result = ExportResult(
         **{field.name: getattr(outcome, field.name) for field in fields(outcome)},
         run=run.path,
@@ -75,11 +78,10 @@ def _why_rejected(export: Export, model: str) -> str:
         f"{counted(verdict.reference.images, 'validation photo')}, so it was not written: "
         f"{'; '.join(verdict.failures[:3])}."
     )
-    before = export.reduced_accuracy
-    if before is not None and verdict.reference.accuracy - before > verdict.drop / 2:
+    if export.reduced and not export.reduced.passed:
         return (
-            f"{cause} It was down to {percent(before)} before quantization, so remove less, "
-            "or raise --effort or --max-drop."
+            f"{cause} It already failed in float, at {percent(export.reduced.candidate.accuracy)}, "
+            "so remove less, or raise --effort or --max-drop."
         )
     worst = [error.layer for error in export.worst_layers(3)]
     sturdy = "resnet18" if model == "mobilenetv2" else "mobilenetv2"

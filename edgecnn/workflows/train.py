@@ -22,10 +22,9 @@ from edgecnn.runtime.card import CLASSIFICATION
 from edgecnn.runtime.errors import InputError
 from edgecnn.runtime.timing import Latency
 from edgecnn.settings import TrainSettings
-from edgecnn.storage import write_record
 from edgecnn.tasks import TASKS
 from edgecnn.tasks.scores import Scores
-from edgecnn.text import counted
+from edgecnn.text import counted, listed
 from edgecnn.training.defaults import choose_model, choose_schedule
 
 logger = logging.getLogger(__name__)
@@ -55,14 +54,19 @@ def train(
 
     `resume` continues `out`, or the newest unfinished run; any `settings` must agree with its own.
     """
+    run = trained_run(data, settings or TrainSettings(), out=out, resume=resume, force=force)
+    return train_result(settle(run))
+
+
+def trained_run(
+    data: str | Path | None, settings: TrainSettings, *, out: Path | None, resume: bool, force: bool
+) -> Run:
+    """Finished, but not yet in the place of a run that it replaces."""
     require_training("Training")
-    settings = settings or TrainSettings()
     return _resume(data, settings, out) if resume else _start(data, settings, out, force)
 
 
-def _start(
-    data: str | Path | None, settings: TrainSettings, out: Path | None, force: bool
-) -> TrainResult:
+def _start(data: str | Path | None, settings: TrainSettings, out: Path | None, force: bool) -> Run:
     if data is None:
         logger.info(f"No DATA was given, so this trains on the built-in {DIGITS!r}.")
         data = DIGITS
@@ -90,11 +94,13 @@ def _start(
     return _train_in(run, record, sides, manifest)
 
 
-def _resume(data: str | Path | None, settings: TrainSettings, out: Path | None) -> TrainResult:
+def _resume(data: str | Path | None, settings: TrainSettings, out: Path | None) -> Run:
     run = run_to_resume(out)
     record = run.record()
     if record.finished:  # it was stopped between finishing and taking its predecessor's place
-        return _result(settle(run))
+        return run
+    if record.imported_from:
+        raise InputError(f"{run.path} is an import that was cut short. Repeat it with --force.")
     stored = record.settings.model_dump()
     for key, value in settings.over(stored).model_dump().items():
         if value != stored[key] and key != "weights":
@@ -110,9 +116,7 @@ def _resume(data: str | Path | None, settings: TrainSettings, out: Path | None) 
     return _train_in(run, record, sides, manifest=None)
 
 
-def _train_in(
-    run: Run, record: RunRecord, sides: list[Samples], manifest: Manifest | None
-) -> TrainResult:
+def _train_in(run: Run, record: RunRecord, sides: list[Samples], manifest: Manifest | None) -> Run:
     """With a `manifest` the run is new. Nothing is written until the model has been built."""
     # Imported late: the framework takes seconds, and bad input should not wait for it.
     from edgecnn.training.baseline import finish_run
@@ -124,7 +128,8 @@ def _train_in(
     policy = hardware.dtype_policy(settings.precision)
     graph = starting_graph(settings, len(record.classes))
     logger.info(
-        f"{counted(len(record.classes), 'class')}: {len(training):,} training, {len(val):,} "
+        f"{counted(len(record.classes), 'class')}: {listed(record.classes, 10)}.\n"
+        f"{len(training):,} training, {len(val):,} "
         f"validation and {len(test):,} test photos.\n"
         f"Training {settings.model} at {settings.size} px "
         f"{'by transfer' if settings.pretrained else 'from scratch'}, in {policy}, "
@@ -132,9 +137,7 @@ def _train_in(
     )
     with training_in(run):
         if manifest:
-            run.checkpoint_file.unlink(missing_ok=True)
-            write_record(run.manifest_file, manifest)
-            write_record(run.record_file, record)
+            run.begin(record, manifest)
         try:
             graph, history = train_classifier(
                 graph, training, val, settings, policy, run.checkpoint_file
@@ -143,10 +146,10 @@ def _train_in(
         except KeyboardInterrupt:
             raise KeyboardInterrupt(f"Continue with `{resume_line(run)}`.") from None
         run.checkpoint_file.unlink()
-    return _result(settle(run))
+    return run
 
 
-def _result(run: Run) -> TrainResult:
+def train_result(run: Run) -> TrainResult:
     baseline, manifest = run.baseline(), run.manifest()
     return TrainResult(
         run=run.path,

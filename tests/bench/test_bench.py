@@ -112,6 +112,7 @@ def test_without_data_anything_is_only_timed(shared_data):
         ("pretrainedResnet_quant", "animals10", [], "--pixel-range"),
         ("pretrainedResnet_quant", "trashnet", ["--pixel-range", "0,255"], "has 10 classes"),
         ("deeplabv3_mnv2_dm05_pascal_quant", "trashnet", [], "not one score for each class"),
+        ("pretrainedResnet_quant", "animals10", ["--pixel-range", "0,1"], "cannot be right"),
         ("person_detect", "trashnet", [], "cannot load"),
     ],
 )

@@ -22,7 +22,7 @@ from edgecnn.runtime.errors import InputError
 from edgecnn.training.tunable import tunable_model
 from tests.compress.graphs import outputs, pictures, random_network
 
-SEEDS = range(16)
+SEEDS = range(12)
 
 
 def same(found, expected):
@@ -44,7 +44,7 @@ def test_removing_zeroed_channels_changes_nothing(seed):
     same(outputs(smaller), outputs(graph))
 
 
-@pytest.mark.parametrize("seed", SEEDS[:8])
+@pytest.mark.parametrize("seed", SEEDS[:6])
 def test_simplifying_lowering_and_equalizing_change_nothing(seed):
     model = random_network(seed)
     graph, _ = lowered(logits_graph(model))

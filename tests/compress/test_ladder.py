@@ -101,11 +101,18 @@ def test_an_outside_model_is_repaired_and_a_forced_bad_export_changes_nothing(
     assert "was rejected" in run.report_file.read_text()
 
 
-def test_max_drop_100_turns_the_gate_and_the_repair_off(adopted):
-    result = export(adopted.path, ExportSettings(max_drop=100))
+def test_a_forced_import_replaces_a_run_only_once_an_export_passes(run, outside_model, photos):
+    before = snapshot(run.path)
+    new = adopt(outside_model, photos, pixel_range=(0, 1), out=run.path, force=True)
+    assert snapshot(run.path) == before
+
+    # With the gate off there is no repair either, so even this ruined file passes.
+    result = export(new, ExportSettings(max_drop=100))
     assert [rung.method for rung in result.rungs] == ["plain"]
     assert result.verdict.drop > 0.3
-    assert "gate off" in adopted.report_file.read_text()
+    assert (result.run, result.recipe) == (run.path, "int8-drop100")
+    assert run.record().imported_from == "mine.keras"
+    assert "gate off" in run.report_file.read_text()
 
 
 def test_when_every_rung_fails_nothing_is_written(adopted, monkeypatch):
@@ -156,7 +163,7 @@ def test_pruning_gives_a_smaller_file_that_is_gated_against_the_original(run):
     assert result.verdict.reference == whole.verdict.reference
     assert result.verdict.candidate.accuracy > 0.95
     assert float_file.sha256 == whole.files[0].sha256
-    assert [e.recipe for e in run.exports()] == ["int8", "prune0.5-float16-int8"]
+    assert [e.recipe for e in run.exports()] == ["int8", "prune0.5-float16-int8-effort0.03"]
     assert (run.path / "exports/int8" / FLOAT_FILE).exists()
 
 

@@ -103,6 +103,7 @@ def test_hidden_files_and_link_loops_are_passed_over(tmp_path):
         ({"test/a": 30, "test/b": 30}, "no training photos"),
         ({"train": 30, "test": 30}, "hold no class folders"),
         ({"train/a": 30, "holdout/a": 30}, "a split or a class"),
+        ({"training_set/a": 9, "test_set/a": 9}, "look like splits"),
         ({"train/a": 9, "val/a": 9, "valid/a": 9}, "both the val split"),
     ],
 )

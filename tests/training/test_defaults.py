@@ -13,7 +13,7 @@ from tests.support import CORNERS, corner_picture, write_noise
 
 
 def chosen(tmp_path, side, **given):
-    dataset = read_class_folders(write_noise(tmp_path / "data", {"a": 2, "b": 2}, side=side))
+    dataset = read_class_folders(write_noise(tmp_path / "data", {"a": 5, "b": 5}, side=side))
     return choose_model(TrainSettings(**given), dataset)
 
 
