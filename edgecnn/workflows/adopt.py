@@ -94,8 +94,8 @@ def adopt(
     if not found.side("val"):
         logger.warning(
             "The model may have been trained on the photos that judge it, which flatters its "
-            f"accuracy and hides damage. Give {root} `val` and `test` folders that it has not seen, "
-            "beside `train`."
+            f"accuracy and hides damage. Give {root} `val` and `test` folders that it has not "
+            "seen, beside `train`."
         )
     if scores.balanced_accuracy < 1.5 / len(classes):
         logger.warning("That is little better than chance. Check --labels and --pixel-range.")

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 from edgecnn.bench.devices import LOCAL
 from edgecnn.runs.folder import Run
@@ -45,8 +46,7 @@ def run(
         with _going_on_with(f"edgecnn export {shell_path(new.path)} --int8"):
             exported = export(new.path, export_settings)
     except GateError as error:
-        assert isinstance(error.result, ExportResult)
-        error.result = RunResult(train_result(new), error.result, None)
+        error.result = RunResult(train_result(new), cast(ExportResult, error.result), None)
         raise
     with _going_on_with(f"edgecnn bench {shell_path(exported.run)} --device {device}"):
         benched = bench([exported.run], device=device, threads=threads, limit=limit)
