@@ -1,12 +1,13 @@
 """Adjust a changed graph, layer by layer, so that it gives the original's values again."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
 import scipy.linalg
-from keras import ops
+from numpy.lib.stride_tricks import sliding_window_view
 
 from edgecnn.compress.stepping import Stepper, photos_in_memory
 from edgecnn.data.samples import Indices, Samples
@@ -18,6 +19,7 @@ from edgecnn.progress import working
 Adjust: TypeAlias = Callable[[Node, Array, Array], None]
 
 _ROWS_PER_INPUT = 40
+_FEWEST_ROWS, _MOST_ROWS = 20_000, 40_000
 _RIDGE = 0.002
 
 
@@ -95,22 +97,23 @@ class Regression:
 
 
 def _regression_rows(layer: Node, inputs: Array, outputs: Array) -> tuple[Array, Array]:
-    """Pairs of what one output position reads and what it should add."""
-    rng = np.random.default_rng(0)
-    width = len(by_output(layer))
-    per_photo = max(20_000, _ROWS_PER_INPUT * width) // len(inputs) + 1
-    xs, ys = [], []
-    for photo, output in zip(inputs, outputs, strict=True):
-        if layer.kind == "Conv2D" and (
-            width != photo.shape[-1] or photo.shape[:2] != output.shape[:2]
-        ):
-            geometry = (layer.config[key] for key in ("kernel_size", "strides", "dilation_rate"))
-            patches = ops.image.extract_patches(
-                photo, *map(tuple, geometry), layer.config["padding"]
-            )
-            photo = ops.convert_to_numpy(patches)
-        x, y = photo.reshape(-1, width), output.reshape(-1, output.shape[-1])
-        drawn = rng.choice(len(x), min(per_photo, len(x)), replace=False)
-        xs.append(x[drawn])
-        ys.append(y[drawn])
-    return np.concatenate(xs), np.concatenate(ys)
+    """Pairs of what one output position reads and what it should add, drawn at random."""
+    width, positions = len(by_output(layer)), outputs.shape[:-1]
+    total = math.prod(positions)
+    count = min(total, _MOST_ROWS, max(_FEWEST_ROWS, _ROWS_PER_INPUT * width))
+    drawn = np.unravel_index(
+        np.random.default_rng(0).choice(total, count, replace=False), positions
+    )
+    read = _patches(layer, inputs, positions[1:]) if layer.kind == "Conv2D" else inputs
+    return read[drawn].reshape(count, width), outputs[drawn]
+
+
+def _patches(conv: Node, inputs: Array, output_size: tuple[int, ...]) -> Array:
+    """A view: (photo, row, column) of the output, then the kernel's rows, columns and channels."""
+    strides, dilations = conv.config["strides"], conv.config["dilation_rate"]
+    spans = (np.array(conv.config["kernel_size"]) - 1) * dilations + 1
+    missing = ((np.array(output_size) - 1) * strides + spans - inputs.shape[1:3]).clip(0)
+    if missing.any():
+        inputs = np.pad(inputs, [(0, 0), *((n // 2, n - n // 2) for n in missing), (0, 0)])
+    windows = np.moveaxis(sliding_window_view(inputs, tuple(spans), axis=(1, 2)), 3, -1)
+    return windows[:, :: strides[0], :: strides[1], :: dilations[0], :: dilations[1]]

@@ -9,6 +9,7 @@ from edgecnn.compress.adopting import logits_graph
 from edgecnn.compress.channels import map_channels, remove_channels
 from edgecnn.compress.equalizing import equalize
 from edgecnn.compress.lowering import lowered
+from edgecnn.compress.matching import refit
 from edgecnn.compress.observing import Observation
 from edgecnn.compress.pruning import check_prunable, choose_channels
 from edgecnn.compress.ranges import Evidence
@@ -16,6 +17,7 @@ from edgecnn.compress.tensors import computed_tensors
 from edgecnn.models.build import build_backbone, with_head
 from edgecnn.models.graph import LINEAR_KINDS
 from edgecnn.models.kernels import output_count, scale_outputs
+from edgecnn.models.reading import read_graph
 from edgecnn.models.registry import MODELS
 from edgecnn.models.simplify import simplify
 from edgecnn.runtime.errors import InputError
@@ -130,3 +132,21 @@ def test_grey_input_one_sigmoid_output_and_unusual_ops_are_kept():
     logits = outputs(lowered(logits_graph(model))[0])
     grey = pictures() @ np.array([[0.299], [0.587], [0.114]])
     same(keras.ops.softmax(logits)[:, 1], model(grey)[:, 0])
+
+
+@pytest.mark.parametrize(
+    "geometry",
+    [
+        {"padding": "same"},
+        {"padding": "same", "strides": 2},
+        {"strides": (1, 2)},
+        {"dilation_rate": 2},
+    ],
+)
+def test_refitting_recovers_a_lost_kernel(geometry):
+    model = keras.Sequential([keras.Input((8, 8, 3)), layers.Conv2D(4, (3, 2), **geometry)])
+    [conv] = read_graph(model).nodes
+    inputs, kernel = pictures(count=200), conv.weights["kernel"]
+    conv.weights["kernel"] = np.zeros_like(kernel)
+    refit(conv, inputs, model(inputs).numpy())
+    np.testing.assert_allclose(conv.weights["kernel"], kernel, atol=0.01)

@@ -58,6 +58,8 @@ def test_a_run_stopped_twice_ends_as_an_unbroken_one_does(photos):
             [*EDGECNN, *arguments, *extra],
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
+            # A shell's background job starts with Ctrl-C ignored.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
             text=True,
         ) as process:
             next(line for line in process.stdout if line.startswith(f"Epoch {epoch}/"))
