@@ -1,5 +1,7 @@
 """What the benchmarks compare edgecnn with, and how they measure it."""
 
+import contextlib
+import io
 import json
 import subprocess
 import sys
@@ -52,7 +54,8 @@ def stock_int8(model: keras.Model, training: Samples, path: Path) -> None:
     converter.representative_dataset = lambda: ([b.astype(np.float32)] for b in photos.batches(1))
     converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS_INT8]
     converter.inference_input_type = tf.uint8
-    path.write_bytes(converter.convert())
+    with contextlib.redirect_stdout(io.StringIO()):  # it lists every weight
+        path.write_bytes(converter.convert())
 
 
 def accuracy(path: Path, photos: Samples) -> float:

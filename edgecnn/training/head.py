@@ -17,7 +17,7 @@ from edgecnn.progress import working
 from edgecnn.runs.records import Epoch
 from edgecnn.settings import TrainSettings
 from edgecnn.training.inference import predict
-from edgecnn.training.validation import fit_metrics, validation_metrics
+from edgecnn.training.validation import validation_metrics
 
 # Features are held in memory, and a linear head gains little from more.
 _MOST_PHOTOS = 20_000
@@ -44,23 +44,24 @@ def fit_head(model: keras.Model, train: Samples, val: Samples, settings: TrainSe
     kernel, bias = regression.coef_.T, regression.intercept_
     if len(train.classes) == 2:  # scikit-learn then gives only the difference of the two logits
         kernel, bias = np.hstack([-kernel, kernel]) / 2, np.hstack([-bias, bias]) / 2
-    scale = _best_scale(features @ kernel + bias, train.targets, settings.label_smoothing)
+    scale, loss = _best_scale(features @ kernel + bias, train.targets, settings.label_smoothing)
     kernel, bias = scale * kernel, scale * bias
     head.start_kernel.assign(kernel)
     head.start_bias.assign(bias)
-    metrics = fit_metrics(features @ kernel + bias, train.targets)
-    del metrics["balanced_accuracy"]
+    right = (features @ kernel + bias).argmax(axis=1) == train.targets
+    metrics = {"accuracy": float(right.mean()), "loss": loss}
     metrics |= validation_metrics(val_features @ kernel + bias, val.targets)
     return Epoch(0, "head", metrics, time.perf_counter() - start)
 
 
-def _best_scale(logits: Array, targets: Indices, smoothing: float) -> float:
+def _best_scale(logits: Array, targets: Indices, smoothing: float) -> tuple[float, float]:
     """Match the head's confidence to the smoothed loss, or fine-tuning begins by undoing it."""
     class_count = logits.shape[1]
     wanted = (1 - smoothing) * (targets[:, np.newaxis] == range(class_count))
     wanted += smoothing / class_count
 
     def loss(scale: float) -> float:
-        return float(-(wanted * log_softmax(scale * logits, axis=1)).sum())
+        return float(-(wanted * log_softmax(scale * logits, axis=1)).sum(axis=1).mean())
 
-    return float(minimize_scalar(loss, bounds=(0.05, 1), method="bounded").x)
+    best = minimize_scalar(loss, bounds=(0.05, 1), method="bounded")
+    return float(best.x), float(best.fun)

@@ -9,20 +9,16 @@ from edgecnn.training.batches import photo_weights
 from edgecnn.training.loop import Metrics
 
 
-def fit_metrics(logits: NDArray[np.float32], targets: Indices) -> Metrics:
+def validation_metrics(logits: NDArray[np.float32], targets: Indices) -> Metrics:
     """The loss and the balanced accuracy weigh every class the same."""
     weights = photo_weights(targets, balance=True)
     losses = -log_softmax(logits, axis=1)[np.arange(len(targets)), targets]
     right = logits.argmax(axis=1) == targets
     return {
-        "loss": float(np.average(losses, weights=weights)),
-        "accuracy": float(right.mean()),
-        "balanced_accuracy": float(np.average(right, weights=weights)),
+        "val_loss": float(np.average(losses, weights=weights)),
+        "val_accuracy": float(right.mean()),
+        "val_balanced_accuracy": float(np.average(right, weights=weights)),
     }
-
-
-def validation_metrics(logits: NDArray[np.float32], targets: Indices) -> Metrics:
-    return {f"val_{name}": value for name, value in fit_metrics(logits, targets).items()}
 
 
 def merit(metrics: Metrics) -> tuple[float, float]:
