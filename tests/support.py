@@ -84,6 +84,7 @@ def error_of(*arguments, code, **options):
     [line] = edgecnn(*arguments, code=code, **options).stderr.splitlines()
     assert line.startswith("Error: ")
     assert "Unexpected" not in line
+    assert len(line) < 600
     return line
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -48,7 +49,8 @@ class TfliteModel:
             self._interpreter = interpreter_class(model_content=content, num_threads=threads)
             self._interpreter.allocate_tensors()
         except (ValueError, RuntimeError) as error:
-            cause = str(error).strip().partition("\n")[0].rstrip(".")
+            # The interpreter runs all its complaints together. The first is enough.
+            cause = re.split(r"\n|\.\s*(?=[A-Z]|$)", str(error).strip())[0]
             raise InputError(
                 f"{self.runtime} cannot load {self.name}: {cause}. The file is truncated or "
                 "was made for another runtime; copy or export it again."
