@@ -145,7 +145,8 @@ def publish(name: str, table: str) -> None:
     print(table, end="\n\n", flush=True)
     between = rf"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)"
     page = RESULTS_PAGE.read_text(encoding="utf-8")
-    RESULTS_PAGE.write_text(re.sub(between, lambda _: f"{table}\n", page, flags=re.S), "utf-8")
+    page = re.sub(between, lambda _: f"{table}\n", page, count=1, flags=re.S)
+    RESULTS_PAGE.write_text(page, encoding="utf-8")
 
 
 def main() -> None:

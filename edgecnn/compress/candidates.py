@@ -3,8 +3,7 @@
 import statistics
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -64,12 +63,6 @@ class Converter:
         card = replace(self.card, provenance={**self.card.provenance, "precision": precision})
         content = attach_card(flatbuffer, card)
         return Candidate(inspect_file(MODEL_FILES[precision], content, precision), content)
-
-
-@contextmanager
-def converter_for(card: ModelCard) -> Iterator[Converter]:
-    with Child("edgecnn.compress.converter_process", "TensorFlow's converter") as child:
-        yield Converter(child, card)
 
 
 def median_latencies_ms(models: Sequence[TfliteModel], seconds: float) -> list[float]:

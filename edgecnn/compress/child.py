@@ -71,6 +71,10 @@ class Child:
         return f"failed ({last_line[:200].rstrip('.') or f'exit status {status}'})"
 
 
+def converter_child() -> Child:
+    return Child("edgecnn.compress.converter_process", "TensorFlow's converter")
+
+
 def serve(answer: Callable[..., Any]) -> None:
     """The child's side."""
     # The libraries print, so stdout moves out of their way.

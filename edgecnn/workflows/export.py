@@ -6,6 +6,7 @@ from typing import Any
 
 from edgecnn import __version__
 from edgecnn.bench.held_out import split_sketch
+from edgecnn.compress.child import converter_child
 from edgecnn.extras import require
 from edgecnn.models.registry import MODELS
 from edgecnn.report.page import write_report
@@ -41,14 +42,15 @@ def export(
     record = run.record()
     training, val = find_photos(run, data, "train", "val")
 
-    from edgecnn.compress.adopting import load_keras, logits_graph
-    from edgecnn.compress.candidates import converter_for
-    from edgecnn.compress.exporting import Job, export_files
+    # The child starts first, so that both processes import TensorFlow at the same time.
+    with converter_child() as child:
+        from edgecnn.compress.adopting import load_keras, logits_graph
+        from edgecnn.compress.candidates import Converter
+        from edgecnn.compress.exporting import Job, export_files
 
-    with converter_for(_card(run)) as converter:
         graph = logits_graph(load_keras(run.keras_file))
         job = Job(graph, TASKS[record.task], training, val, settings, record.settings.seed)
-        outcome, candidates = export_files(job, converter)
+        outcome, candidates = export_files(job, Converter(child, _card(run)))
     run.save_export(outcome, {candidate.file.name: candidate.content for candidate in candidates})
     if outcome.verdict.passed:
         run = settle(run)

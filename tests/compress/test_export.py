@@ -10,7 +10,8 @@ import pytest
 
 from edgecnn.compress import child
 from edgecnn.compress.adopting import load_keras, logits_graph
-from edgecnn.compress.candidates import converter_for
+from edgecnn.compress.candidates import Converter
+from edgecnn.compress.child import converter_child
 from edgecnn.compress.inspection import inspect_file, op_names
 from edgecnn.compress.lowering import lowered
 from edgecnn.compress.observing import observe
@@ -33,8 +34,8 @@ from tests.support import outside, save, snapshot
 
 @pytest.fixture(scope="module")
 def converter():
-    with converter_for(ModelCard(("a", "b", "c"), Preprocessing(8, 8))) as started:
-        yield started
+    with converter_child() as child:
+        yield Converter(child, ModelCard(("a", "b", "c"), Preprocessing(8, 8)))
 
 
 def noise_photos(side, brightest=256):
