@@ -9,7 +9,7 @@ import numpy as np
 from edgecnn.compress.channels import ChannelMap, map_channels, remove_channels
 from edgecnn.compress.matching import match_layers, refit
 from edgecnn.compress.sensitivity import removal_sensitivity
-from edgecnn.data.samples import Samples
+from edgecnn.data.samples import Indices, Samples
 from edgecnn.models.graph import LINEAR_KINDS, Graph
 from edgecnn.runtime.errors import InputError
 from edgecnn.training.inference import channel_moments
@@ -33,10 +33,14 @@ def check_prunable(graph: Graph, fraction: float) -> None:
         )
 
 
-def prune(graph: Graph, fraction: float, training: Samples, seed: int) -> Graph:
-    """Remove this fraction of the multiply-accumulates. The result wants fine-tuning."""
+def prune(
+    graph: Graph, fraction: float, training: Samples, seed: int
+) -> tuple[Graph, dict[str, Indices]]:
+    """Remove this fraction of the multiply-accumulates. The result wants fine-tuning.
+
+    Also gives, for each tensor, the original's channels that are still there.
+    """
     original, pruned = graph, graph
-    # For each tensor, the original's channels that are still there.
     survivors = {name: np.arange(len(ids)) for name, ids in map_channels(graph).ids.items()}
     for round_ in range(1, _ROUNDS + 1):
         photos = training.balanced_sample(_PHOTOS_FOR_IMPORTANCE, seed + round_)
@@ -46,7 +50,7 @@ def prune(graph: Graph, fraction: float, training: Samples, seed: int) -> Graph:
         pruned = remove_channels(pruned, channels, removed)
         survivors = {name: kept[channels.kept(name, removed)] for name, kept in survivors.items()}
         match_layers(pruned, original, photos, refit, survivors)
-    return pruned
+    return pruned, survivors
 
 
 def choose_channels(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +11,7 @@ from edgecnn.data.samples import Indices, Samples
 from edgecnn.settings import TrainSettings
 from edgecnn.training.augment import augment
 
-Batch = tuple[NDArray[np.float32], ...]  # inputs, targets, and a weight for each photo
+Batch = tuple[Any, ...]  # inputs, targets, and perhaps a weight for each photo
 
 
 @dataclass(frozen=True)

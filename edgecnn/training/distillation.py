@@ -1,7 +1,7 @@
 """Teach a changed network to give its original's logits. Labels play no part."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,8 +11,8 @@ import numpy as np
 from keras import ops
 from scipy.special import log_softmax
 
-from edgecnn.data.samples import Samples
-from edgecnn.models.graph import LINEAR_KINDS, Array, Graph
+from edgecnn.data.samples import Indices, Samples
+from edgecnn.models.graph import DERIVED, LINEAR_KINDS, Array, Graph
 from edgecnn.models.kernels import output_count
 from edgecnn.settings import Augmentation, TrainSettings
 from edgecnn.training.augment import augment
@@ -23,6 +23,9 @@ from edgecnn.training.optimizers import make_optimizer
 from edgecnn.training.tunable import KernelRules, set_units, tunable_model, tuned_graph
 
 _BATCH_SIZE = 16
+_LOGITS = f"{DERIVED}logits"
+# Of all the inner values together, against 1 for the logits.
+_HINT_WEIGHT = 3
 # The teacher says what each changed picture shows, so even a mirror cannot mislead.
 _AUGMENTATION = Augmentation(shift=0.1, zoom_in=0.3, zoom_out=0.15, flip=True, brightness=0.15)
 
@@ -48,10 +51,25 @@ class Course:
     learning_rate: float
 
 
-def distil(student: Graph, teacher: Teacher, course: Course, rules: KernelRules) -> Graph:
+def distil(
+    student: Graph,
+    teacher: Teacher,
+    course: Course,
+    rules: KernelRules,
+    kept_channels: Mapping[str, Indices] | None = None,
+) -> Graph:
+    """`kept_channels` says which of the teacher's channels the student's tensors have, if not all.
+
+    With it, the student also copies the teacher's inner values. A few logits for each picture
+    say too little for a model to win back what it knew of photos outside the training set.
+    """
     model = tunable_model(student, [n.name for n in student.of_kind(*LINEAR_KINDS)], rules=rules)
     set_units(model, teacher.train, teacher.seed)
-    batches = _TaughtBatches(teacher, max(1, course.views // course.epochs // _BATCH_SIZE))
+    hints = [] if kept_channels is None else _stage_ends(student)
+    pupil, tutor = (_with_inner_values(m, hints) for m in (model, teacher.model))
+    steps = max(1, course.views // course.epochs // _BATCH_SIZE)
+    batches = _TaughtBatches(tutor, kept_channels or {}, teacher, steps)
+    _, examples = next(batches.epoch(0))
 
     def logit_error(wanted: Any, logits: Any) -> Any:
         # The variance, since a shift of all the logits changes no probability.
@@ -69,12 +87,33 @@ def distil(student: Graph, teacher: Teacher, course: Course, rules: KernelRules)
         }
 
     settings = TrainSettings(learning_rate=course.learning_rate)
-    model.compile(make_optimizer(settings, course.epochs * len(batches)), logit_error)
+    pupil.compile(
+        make_optimizer(settings, course.epochs * len(batches)),
+        {_LOGITS: logit_error}
+        | {name: _relative_error(examples[name], _HINT_WEIGHT / len(hints)) for name in hints},
+    )
     lesson = Lesson(
         course.phase, course.epochs, batches, validate, lambda m: (-m.get("val_divergence", 0),)
     )
-    fit(model, lesson)
+    fit(pupil, lesson)
     return tuned_graph(student, model)
+
+
+def _stage_ends(graph: Graph) -> list[str]:
+    """The last feature map, and the last residual sum at each of the three smallest sizes."""
+    maps = [node for node in graph.nodes if math.prod(node.spatial) > 1]
+    sums = {node.spatial: node.name for node in maps if node.kind == "Add"}
+    return list(dict.fromkeys([*list(sums.values())[-3:], *(node.name for node in maps[-1:])]))
+
+
+def _with_inner_values(model: keras.Model, names: list[str]) -> keras.Model:
+    inner = {name: model.get_layer(name).output for name in names}
+    return keras.Model(model.input, {_LOGITS: model.output, **inner})
+
+
+def _relative_error(example: Array, weight: float) -> Callable[[Any, Any], Any]:
+    variance = float(example.reshape(-1, example.shape[-1]).var(axis=0).mean()) or 1.0
+    return lambda wanted, given: weight * ops.mean(ops.square(given - wanted)) / variance
 
 
 def affordable_views(graph: Graph, effort: float) -> int:
@@ -96,6 +135,8 @@ def affordable_views(graph: Graph, effort: float) -> int:
 
 @dataclass(frozen=True)
 class _TaughtBatches:
+    tutor: keras.Model
+    kept_channels: Mapping[str, Indices]
     teacher: Teacher
     steps: int
 
@@ -108,4 +149,5 @@ class _TaughtBatches:
         order = np.resize(rng.permutation(len(photos)), (self.steps, _BATCH_SIZE))
         for chosen in order:
             pixels = augment(photos.pixels(chosen), _AUGMENTATION, rng).astype(np.float32)
-            yield pixels, np.asarray(self.teacher.model.predict_on_batch(pixels))
+            wanted, kept = self.tutor.predict_on_batch(pixels), self.kept_channels
+            yield pixels, {name: x[..., kept.get(name, slice(None))] for name, x in wanted.items()}

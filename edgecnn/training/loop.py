@@ -74,7 +74,7 @@ def _train(model: keras.Model, lesson: Lesson, number: int) -> Epoch:
                     f"Training diverged in epoch {number}: the loss is {logs['loss']}. "
                     "Lower learning_rate in a --recipe."
                 )
-            totals.update(logs)
+            totals.update({key: x for key, x in logs.items() if not key.endswith("_loss")})
             advance(1)
         metrics = {name: total / steps for name, total in totals.items()} | lesson.validate()
     return Epoch(number, lesson.phase, metrics, time.perf_counter() - start)
