@@ -20,6 +20,8 @@ METHODS: dict[Method, str] = {
     "swap": "replaced activations, then fine-tuning",
 }
 
+_TARGET_PRECISION = 0.95
+
 _Path = Annotated[Path, Field(strict=False)]
 _Fraction = Annotated[float, Field(ge=0, le=1)]
 _Region = Annotated[tuple[_Fraction, _Fraction, _Fraction, _Fraction], Field(strict=False)]
@@ -68,6 +70,9 @@ class TrainSettings(_Table):
     precision: Literal["auto", "float32", "mixed_float16", "mixed_bfloat16"] = "auto"
     val_fraction: float = Field(default=0.15, gt=0, lt=0.5)
     test_fraction: float = Field(default=0.15, gt=0, lt=0.5)
+    group_by: str | None = None
+    split_from: str | None = None  # a run, or "none"
+    near_copies: bool = True
     seed: int = Field(default=0, ge=0, lt=2**32)
     augment: Augmentation = Augmentation()
 
@@ -80,7 +85,7 @@ class TrainSettings(_Table):
 
     @property
     def preprocessing(self) -> Preprocessing:
-        return Preprocessing(self.size, self.size, self.resize, self.roi)
+        return Preprocessing(self.size, self.size, self.resize, self.roi, colour_managed=True)
 
 
 class ExportSettings(_Table):
@@ -93,6 +98,7 @@ class ExportSettings(_Table):
     clusters: int | None = Field(default=None, ge=4, le=128)
     effort: float = Field(default=1.0, gt=0, le=1000)  # scales every fine-tuning budget
     calibration_photos: int = Field(default=200, ge=1)
+    target_precision: float = Field(default=_TARGET_PRECISION, ge=0, lt=1)
 
     @property
     def recipe_name(self) -> str:
@@ -103,6 +109,8 @@ class ExportSettings(_Table):
         if self.int8 and self.method != "auto":
             words.append(self.method)
         # So that a lax export never overwrites a strict one.
+        if self.target_precision != _TARGET_PRECISION:
+            words.append(f"precision{self.target_precision:g}")
         others = {"drop": self.max_drop, "effort": self.effort}
         return "-".join(words + [f"{name}{x:g}" for name, x in others.items() if x != 1])
 
@@ -132,10 +140,11 @@ def load_recipe(path: Path | None, **options: Any) -> Recipe:
     if path:
         for key in {"weights", "out"} & from_file.keys():
             from_file[key] = path.parent / from_file[key].expanduser()
-        if data := from_file.get("data"):
-            beside = path.parent / Path(data).expanduser()
-            # A bare word that is no folder here is the name of a data set.
-            from_file["data"] = str(beside) if beside.exists() or "/" in data else data
+        for key in {"data", "split_from"} & from_file.keys():
+            beside = path.parent / Path(from_file[key]).expanduser()
+            # A bare word that is no folder here is a name, such as a data set's.
+            if beside.exists() or "/" in from_file[key]:
+                from_file[key] = str(beside)
     return _validated(_merged(from_file, options), "")
 
 

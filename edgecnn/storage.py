@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import secrets
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -49,6 +50,19 @@ def replacing(path: Path) -> Iterator[Path]:
             scratch.unlink(missing_ok=True)
 
 
+@contextmanager
+def building(folder: Path) -> Iterator[Path]:
+    """Yield a scratch folder that becomes `folder` only if the block succeeds."""
+    with writing(folder):
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+            staged = Path(scratch, folder.name)
+            staged.mkdir()
+            yield staged
+            if not folder.is_dir():  # another process may have been quicker
+                staged.rename(folder)
+
+
 def write_bytes(path: Path, content: bytes) -> None:
     with replacing(path) as scratch:
         scratch.write_bytes(content)
@@ -80,5 +94,5 @@ def read_record(path: Path, kind: type[Record], newest_format: int | None = None
 
 
 def file_sha256(path: Path) -> str:
-    with path.open("rb") as stream:
+    with path.open("rb", buffering=0) as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()

@@ -53,6 +53,8 @@ def file_size(count: int | None) -> str:
         return NOT_MEASURED
     if count < 1e6:
         return f"{count / 1e3:.0f} kB"
+    if count >= 1e10:
+        return f"{count / 1e9:,.0f} GB"
     return f"{count / 1e6:.{1 if count < 1e7 else 0}f} MB"
 
 

@@ -2,8 +2,10 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -51,6 +53,41 @@ def write_noise(root, counts, seed=0, side=8):
             pixels = rng.integers(0, 256, (side, side, 3), np.uint8)
             save(root / folder / f"{seed}-{number}.bmp", pixels)
     return root
+
+
+def scene(seed, size=(160, 120)):
+    """A picture with detail at every scale, as a photo has."""
+    rng = np.random.default_rng(seed)
+    layers = [
+        Image.fromarray(rng.integers(0, 256, (side, side, 3), np.uint8)).resize(size, Image.BICUBIC)
+        for side in (3, 6, 12, 30)
+    ]
+    return Image.fromarray(np.average(layers, axis=0, weights=(4, 3, 2, 1)).astype(np.uint8))
+
+
+def write_scenes(root, counts, seed=0):
+    """Like `write_noise`, but these survive being saved again or resized."""
+    for place, (folder, count) in enumerate(counts.items()):
+        for number in range(count):
+            save(root / folder / f"{seed}-{number}.png", np.asarray(scene([seed, place, number])))
+    return root
+
+
+def in_chromium(page):
+    """The DOM of a file or a URL, as a real browser built it."""
+    address = page.absolute().as_uri() if isinstance(page, Path) else page
+    with tempfile.TemporaryDirectory() as profile:
+        command = [*chromium_command(profile), "--dump-dom", address]
+        return subprocess.check_output(command, text=True, stderr=subprocess.DEVNULL, timeout=120)
+
+
+def chromium_command(profile):
+    return [
+        shutil.which("chromium") or absent("chromium"),
+        "--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync",
+        "--disable-background-networking", "--disable-component-update",
+        f"--user-data-dir={profile}", *(["--no-sandbox"] if os.geteuid() == 0 else []),
+    ]  # fmt: skip
 
 
 def save(path, pixels):

@@ -2,24 +2,29 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from edgecnn.bench.subjects import Subject
+from edgecnn.data.copies import near_copy_sets
+from edgecnn.data.looks import Looks
 from edgecnn.data.photos import Dataset, Photo
+from edgecnn.data.sides import Shares
 from edgecnn.data.sources import locate
-from edgecnn.data.split import side_of
+from edgecnn.runs.folder import Run
 from edgecnn.runs.photos import find_photos
 from edgecnn.runs.records import Manifest
 from edgecnn.runtime.errors import InputError
-from edgecnn.tasks import Task
+from edgecnn.tasks import TASKS, Task
 from edgecnn.text import counted
 
 logger = logging.getLogger(__name__)
 
 _SKETCH_PHOTOS = 6  # of each split
 _SKETCH_DIGITS = 10
+_MOST_EXCEPTIONS = 100  # each costs 13 bytes of the model file
 
 
 def split_sketch(manifest: Manifest, test_fraction: float) -> dict[str, Any]:
@@ -29,47 +34,91 @@ def split_sketch(manifest: Manifest, test_fraction: float) -> dict[str, Any]:
         for split in ("train", "val")
         for sha256 in sorted({entry.sha256 for entry in manifest.side(split)})[:_SKETCH_PHOTOS]
     ]
-    return {
-        "trained_on": seen,
-        "test_fraction": 0 if manifest.own_test_split else test_fraction,
-    }
+    # Copies, and earlier runs, can put a photo on another side than its hash alone would.
+    shares, tested = Shares(0, test_fraction), {entry.sha256 for entry in manifest.side("test")}
+    others = {entry.sha256 for entry in manifest.photos} | {e.sha256 for e in manifest.left_out}
+    moved = sorted(h[:_SKETCH_DIGITS] for h in others - tested if shares.side_of(h) == "test")
+    if manifest.own_test_split or manifest.grouped_by or len(moved) > _MOST_EXCEPTIONS:
+        return {"trained_on": seen, "test_fraction": 0}
+    return {"trained_on": seen, "test_fraction": test_fraction, "not_test": moved}
 
 
 def held_out_photos(
     subjects: Sequence[Subject], task: Task, data: str | Path | None
 ) -> Dataset | None:
     """DATA's test split, or all of it if it has none; without DATA, the first run's test photos."""
-    if data is not None:
-        dataset = task.read_labels(locate(data))
-        photos = dataset.side("test") if dataset.has_own_test_split else list(dataset.photos)
-        if not photos:
-            raise InputError(f"The class folders in {dataset.root} hold no photos.")
-    elif run := next((subject.run for subject in subjects if subject.run), None):
-        [test] = find_photos(run, None, "test")
-        photos = list(test.photos)
-        dataset = Dataset(locate(run.record().data), tuple(test.classes), ())
-    else:
-        return None
+    if data is None:
+        run = next((subject.run for subject in subjects if subject.run), None)
+        return unseen_by_all(subjects, photos_held_out_by(run)) if run else None
+    dataset = task.read_labels(locate(data))
+    if dataset.has_own_test_split:
+        dataset = replace(dataset, photos=tuple(dataset.side("test")))
+    if not dataset.photos:
+        raise InputError(f"The class folders in {dataset.root} hold no photos.")
+    return unseen_by_all(subjects, dataset)
 
-    unseen = photos
+
+def photos_held_out_by(run: Run) -> Dataset:
+    [test] = find_photos(run, None, "test")
+    return Dataset(locate(run.record().data), tuple(test.classes), tuple(test.photos))
+
+
+def unseen_by_all(subjects: Sequence[Subject], dataset: Dataset) -> Dataset:
+    unseen = list(dataset.photos)
+    for run in dict.fromkeys(subject.run for subject in subjects if subject.run):
+        unseen = _unseen_by_run(run, unseen)
     for subject in subjects:
-        unseen = _unseen_by(subject, unseen, photos)
+        if subject.model.card and not subject.run:
+            unseen = _unseen_by_file(subject.model.card.provenance, unseen, dataset.photos)
     if not unseen:
         raise InputError(
             f"Every photo in {dataset.root} may have been used to train these models. "
-            "Give --data photos that they have not seen."
+            "Give --data photos that they have not seen, or name a file's run instead of it."
         )
-    if left_out := len(photos) - len(unseen):
+    if left_out := len(dataset.photos) - len(unseen):
         logger.info(f"Leaving out {counted(left_out, 'photo')} from the training side.")
     return replace(dataset, photos=tuple(unseen))
 
 
-def _unseen_by(subject: Subject, photos: list[Photo], offered: list[Photo]) -> list[Photo]:
-    if subject.run:
-        seen = {entry.sha256 for entry in subject.run.manifest().photos if entry.split != "test"}
-        return [photo for photo in photos if photo.sha256 not in seen]
-    provenance = subject.model.card.provenance if subject.model.card else {}
+def _unseen_by_run(run: Run, photos: list[Photo]) -> list[Photo]:
+    """Not trained or validated on, nor left out by it, nor a near copy of one that was used."""
+    manifest = run.manifest()
+    seen = {entry.sha256: {entry.label} for entry in manifest.photos if entry.split != "test"}
+    tested = {entry.sha256 for entry in manifest.side("test")}
+    barred = seen.keys() | {entry.sha256 for entry in manifest.left_out} - tested
+    photos = [photo for photo in photos if photo.sha256 not in barred]
+    strangers = [photo for photo in photos if photo.sha256 not in tested]
+    if not (strangers and run.record().settings.near_copies):
+        return photos
+
+    looks = Looks()
+    if len(looks.of(seen)) < len(seen):
+        with suppress(InputError):
+            found = TASKS[run.record().task].read_labels(locate(run.record().data))
+            looks.add([photo for photo in found.photos if photo.sha256 in seen])
+    known = looks.of(seen)
+    if lost := len(seen) - len(known):
+        logger.warning(
+            f"{counted(lost, 'training photo')} of {run.path} cannot be found, so only exact "
+            "copies of those are left out."
+        )
+    looks.add(strangers)
+    labels = seen | {photo.sha256: {photo.label} for photo in strangers}
+    known |= looks.of(photo.sha256 for photo in strangers)
+    sets = near_copy_sets(looks, known, labels)
+    copies = {sha256 for hashes in sets if any(h in seen for h in hashes) for sha256 in hashes}
+    return [photo for photo in photos if photo.sha256 not in copies]
+
+
+def _unseen_by_file(
+    provenance: dict[str, Any], photos: list[Photo], offered: Sequence[Photo]
+) -> list[Photo]:
     sketch = tuple(provenance.get("trained_on", ()))
-    if any(photo.sha256.startswith(sketch) for photo in offered):
-        return [p for p in photos if side_of(p.sha256, 0, provenance["test_fraction"]) == "test"]
-    return photos
+    if not any(photo.sha256.startswith(sketch) for photo in offered):
+        return photos
+    shares, moved = Shares(0, provenance["test_fraction"]), tuple(provenance.get("not_test", ()))
+    return [
+        photo
+        for photo in photos
+        if shares.side_of(photo.sha256) == "test" and not photo.sha256.startswith(moved)
+    ]

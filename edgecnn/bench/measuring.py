@@ -1,27 +1,26 @@
 """Send one model, and the photos that it needs, to a device and measure it there."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from edgecnn.bench.connection import Connection
+from edgecnn.bench.exams import Exam
 from edgecnn.bench.subjects import Subject
-from edgecnn.data.samples import Samples
 from edgecnn.progress import working
 from edgecnn.runs.records import Measurement
-from edgecnn.runtime.card import ModelCard, Preprocessing
+from edgecnn.runtime.card import Preprocessing
 from edgecnn.runtime.errors import InputError, MachineError
 from edgecnn.runtime.timing import summarise
-from edgecnn.tasks import TASKS
+from edgecnn.tasks import TASKS, Answer
 from edgecnn.text import counted, printable
 
 
 @dataclass(frozen=True)
-class Exam:
-    """Photos, preprocessed and numbered as one model expects them."""
-
-    card: ModelCard
-    samples: Samples
+class Measured:
+    measurement: Measurement
+    samples_ms: list[float]
+    answers: list[Answer]
 
 
 class Measurer:
@@ -29,8 +28,10 @@ class Measurer:
         self._connection, self._threads = connection, threads
         self._photos_sent: Preprocessing | None = None
 
-    def measure(self, subject: Subject, exam: Exam | None) -> tuple[Measurement, list[float]]:
-        """The figures, and the raw timings behind them."""
+    def measure(self, subjects: Sequence[Subject], exams: Sequence[Exam | None]) -> list[Measured]:
+        return [self._measure(*pair) for pair in zip(subjects, exams, strict=True)]
+
+    def _measure(self, subject: Subject, exam: Exam | None) -> Measured:
         content = subject.path.read_bytes()
         self._connection.put("model.tflite", len(content), [content])
         scoring = self._send_photos(exam) if exam else None
@@ -57,7 +58,7 @@ class Measurer:
             peak_rss_bytes=raw["peak_rss_bytes"],
             scores=TASKS[exam.card.task].score(raw["answers"], exam.samples) if exam else None,
         )
-        return measurement, raw["samples_ms"]
+        return Measured(measurement, raw["samples_ms"], raw["answers"])
 
     def _send_photos(self, exam: Exam) -> dict[str, object]:
         rule, count = exam.card.preprocessing, len(exam.samples)

@@ -16,6 +16,7 @@ class Subject:
     path: Path
     model: TfliteModel  # loaded here first, so that a bad file never costs a trip to the board
     run: Run | None
+    reference: bool = False  # a run brought it along, to compare its shipped file with
 
 
 def find_subjects(targets: Sequence[Path]) -> list[Subject]:
@@ -26,7 +27,8 @@ def find_subjects(targets: Sequence[Path]) -> list[Subject]:
             subjects.append(Subject(target, TfliteModel(target), run_of_file(target)))
             continue
         run = finished_run(target)
-        subjects += [Subject(path, TfliteModel(path), run) for path in exported_files(run)]
+        paths = exported_files(run)
+        subjects += [Subject(path, TfliteModel(path), run, path != paths[-1]) for path in paths]
     return subjects
 
 

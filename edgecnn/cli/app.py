@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from edgecnn import __version__
-from edgecnn.cli import bench, device, export, models, predict, report, run, train
+from edgecnn.cli import audit, bench, compare, device, export, models, predict, report, run, train
 
 app = typer.Typer(
     add_completion=False,
@@ -16,9 +16,11 @@ app = typer.Typer(
 )
 for command in (
     run.run,
+    audit.audit,
     train.train,
     export.export,
     bench.bench,
+    compare.compare,
     predict.predict,
     report.report,
     models.models,

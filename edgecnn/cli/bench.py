@@ -19,6 +19,10 @@ def bench(
     ] = None,
     threads: options.Threads = 1,
     limit: options.Limit = None,
+    min_accuracy: options.MinAccuracy = None,
+    min_recall: options.MinRecall = None,
+    latency: options.Latency = None,
+    max_size: options.MaxSize = None,
     labels: options.Labels = None,
     pixel_range: options.PixelRange = None,
     as_json: options.Json = False,
@@ -26,16 +30,19 @@ def bench(
 ) -> None:
     """Measure accuracy, latency and memory on a device."""
     with terminal(as_json=as_json, verbose=verbose) as screen:
+        from edgecnn.bench.limits import Limits
         from edgecnn.cli.summaries import show_bench
         from edgecnn.workflows import bench as workflow
 
-        result = workflow.bench(
-            targets or (),
-            device=device,
-            data=data,
-            threads=threads,
-            limit=limit,
-            labels=labels,
-            pixel_range=options.parse_pixel_range(pixel_range),
-        )
+        with screen.showing_a_miss(show_bench):
+            result = workflow.bench(
+                targets or (),
+                device=device,
+                data=data,
+                threads=threads,
+                limit=limit,
+                labels=labels,
+                pixel_range=options.parse_pixel_range(pixel_range),
+                limits=Limits(min_accuracy, min_recall, latency, max_size),
+            )
         screen.show(result, show_bench)

@@ -31,6 +31,9 @@ def export(
         str | None,
         Option("--data", metavar="DATA", help="The photos: for a model.keras, or if they moved."),
     ] = None,
+    target_precision: options.TargetPrecision = None,
+    unrelated: options.Unrelated = None,
+    group_by: options.GroupBy = None,
     labels: options.Labels = None,
     pixel_range: options.PixelRange = None,
     size: options.Size = None,
@@ -51,6 +54,7 @@ def export(
             recipe,
             data=data,
             size=size,
+            group_by=group_by,
             out=out,
             export={
                 "int8": int8 or None,
@@ -61,6 +65,7 @@ def export(
                 "sparsity": sparsity,
                 "clusters": clusters,
                 "effort": effort,
+                "target_precision": target_precision,
             },
         )
         # Without --int8, the options that only make sense with it ask for it too.
@@ -80,8 +85,8 @@ def export(
                 out=given.out,
                 force=force,
             )
-        elif labels or pixel_range or size or out:
+        elif labels or pixel_range or size or out or group_by:
             raise InputError(
-                "--labels, --pixel-range, --size and --out are for a model.keras file."
+                "--labels, --pixel-range, --size, --group-by and --out are for a model.keras file."
             )
-        screen.show(workflow.export(source, settings, data=data), show_export)
+        screen.show(workflow.export(source, settings, data=data, unrelated=unrelated), show_export)

@@ -1,11 +1,36 @@
 """Arguments and options that several commands share."""
 
 import math
+import re
 from pathlib import Path
 from typing import Annotated
 
 import typer
 from typer import Argument, Option
+
+_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
+_NUMBER = r"\s*(\d+\.?\d*|\.\d+)\s*"
+
+
+def _share(text: str) -> float:
+    """Past 1 it can only be a percentage."""
+    match = re.fullmatch(f"{_NUMBER}(%?)", text)
+    if not match or float(match[1]) > 100:
+        raise typer.BadParameter(f"{text!r} is not a share, such as 0.9 or 90%.")
+    return float(f"{match[1]}e-2" if match[2] or float(match[1]) > 1 else match[1])
+
+
+def _duration(text: str) -> float:
+    if not (match := re.fullmatch(f"{_NUMBER}(ms)?", text)):
+        raise typer.BadParameter(f"{text!r} is not a number of milliseconds, such as 15.")
+    return float(match[1])
+
+
+def _byte_count(text: str) -> int:
+    if not (match := re.fullmatch(f"{_NUMBER}([kmg]i?|)b?", text.lower())):
+        raise typer.BadParameter(f"{text!r} is not a size, such as 98496, 500kB, 1MB or 1MiB.")
+    return round(float(match[1]) * _UNITS[match[2]])
+
 
 Json = Annotated[
     bool, Option("--json", help="Print one JSON document on stdout, and nothing else.")
@@ -15,9 +40,22 @@ Verbose = Annotated[bool, Option("--verbose", help="Show tracebacks and the fram
 RunFolder = Annotated[
     Path | None, Argument(metavar="[RUN]", help="A run. Default: the newest finished in ./runs.")
 ]
+DATA_HELP = "Class folders, a zip of them, a CSV of path and label, digits, cifar10 or cifar100."
 Data = Annotated[
     str | None,
-    Argument(metavar="[DATA]", help="A folder of class folders. Default: the built-in digits."),
+    Argument(metavar="[DATA]", help=f"{DATA_HELP} Default: digits."),
+]
+GroupBy = Annotated[
+    str | None,
+    Option(
+        metavar="RULE",
+        help="Keep groups on one side of the split: subfolder, a CSV column, or a file-name "
+        "pattern such as '^(.+?)_'.",
+    ),
+]
+SplitFrom = Annotated[
+    str | None,
+    Option(metavar="RUN", help="Keep this run's split, or none. Default: that of earlier runs."),
 ]
 Recipe = Annotated[
     Path | None, Option(metavar="FILE", help="A TOML file of settings. Options override it.")
@@ -45,6 +83,32 @@ Force = Annotated[bool, Option("--force", help="Replace the run in --out once th
 MaxDrop = Annotated[
     float | None,
     Option(metavar="POINTS", help="The accuracy that int8 may lose. Default: 1. 100: no gate."),
+]
+
+TargetPrecision = Annotated[
+    float | None,
+    Option(
+        metavar="SHARE",
+        parser=_share,
+        help="How often an answer that is not unsure should be right. Default: 0.95.",
+    ),
+]
+Unrelated = Annotated[
+    str | None,
+    Option(metavar="DATA", help="Photos of other things, to see how often they get an answer."),
+]
+Latency = Annotated[
+    float | None, Option(metavar="MS", parser=_duration, help="Exit 1 if p95 is over this.")
+]
+MaxSize = Annotated[
+    int | None,
+    Option(metavar="BYTES", parser=_byte_count, help="Exit 1 over this, such as 500kB or 1MB."),
+]
+MinAccuracy = Annotated[
+    float | None, Option(metavar="SHARE", parser=_share, help="Exit 1 under this: 0.9 or 90%.")
+]
+MinRecall = Annotated[
+    float | None, Option(metavar="SHARE", parser=_share, help="Exit 1 if any class is under this.")
 ]
 
 Method = Annotated[

@@ -31,6 +31,7 @@ def predict(
 
 
 def _render(console: "Console", result: "PredictResult") -> None:
-    width = max(len(prediction.label) for prediction in result.predictions)
-    for prediction in result.predictions:
-        console.out(f"{prediction.label:<{width}}  {prediction.score:6.1%}  {prediction.path}")
+    answers = [f"unsure ({p.label})" if p.unsure else p.label for p in result.predictions]
+    width = max(map(len, answers))
+    for answer, prediction in zip(answers, result.predictions, strict=True):
+        console.out(f"{answer:<{width}}  {prediction.score:6.1%}  {prediction.path}")

@@ -15,6 +15,8 @@ def run(
     seed: options.Seed = None,
     weights: options.Weights = None,
     pretrained: options.Pretrained = None,
+    group_by: options.GroupBy = None,
+    split_from: options.SplitFrom = None,
     recipe: options.Recipe = None,
     out: options.Out = None,
     resume: options.Resume = False,
@@ -37,6 +39,8 @@ def run(
             seed=seed,
             weights=weights,
             pretrained=pretrained,
+            group_by=group_by,
+            split_from=split_from,
             out=out,
             export={"max_drop": max_drop, "prune": prune},
         )

@@ -4,7 +4,7 @@ from rich.console import Console
 
 from edgecnn.bench.comparison import EMULATION_CAVEAT, describe_setup, span, table
 from edgecnn.cli.display import print_table
-from edgecnn.report.remarks import export_remarks
+from edgecnn.report.remarks import export_remarks, unsure_remarks
 from edgecnn.tasks.gate import GATE_OFF
 from edgecnn.text import counted, file_size, milliseconds, percent, points, shell_path
 from edgecnn.workflows.bench import BenchResult
@@ -33,7 +33,7 @@ def show_bench(console: Console, result: BenchResult) -> None:
     console.print()
     for report in result.reports:
         console.print(f"Wrote {report}.")
-    if result.reports:
+    if result.reports and not result.misses:
         _suggest_predict(console, result)
 
 
@@ -57,6 +57,10 @@ def _baseline(console: Console, result: TrainResult) -> None:
     weakest = min(scores.classes, key=lambda row: 2 if row.recall is None else row.recall)
     if weakest.recall != 1:
         console.print(f"Weakest class: {weakest.label}, with recall {percent(weakest.recall)}.")
+    if result.suspect_labels:
+        console.print(
+            f"The report shows {counted(result.suspect_labels, 'photo')} that may be mislabelled."
+        )
     console.print(f"Keras takes {milliseconds(result.latency_ms.p50)} ms on {result.hardware}.")
 
 
@@ -81,6 +85,8 @@ def _verdict(console: Console, result: ExportResult) -> None:
             f"from chance (90% interval {points(-high)} to {points(-low)}).",
             style="yellow",
         )
+    for line in unsure_remarks(result.unsure) if result.unsure else ():
+        console.print(line)
 
 
 def _comparison(console: Console, result: BenchResult) -> None:

@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import typer
 
@@ -35,6 +35,16 @@ class Terminal:
             _print_json(result)
         else:
             render(self.out, result)
+
+    @contextmanager
+    def showing_a_miss(self, render: Callable[["Console", Any], None]) -> Iterator[None]:
+        """Where the figures are the point, they come before the error."""
+        try:
+            yield
+        except GateError as error:
+            if not self.as_json:
+                render(self.out, error.result)
+            raise
 
 
 @contextmanager

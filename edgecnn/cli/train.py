@@ -10,6 +10,8 @@ def train(
     seed: options.Seed = None,
     weights: options.Weights = None,
     pretrained: options.Pretrained = None,
+    group_by: options.GroupBy = None,
+    split_from: options.SplitFrom = None,
     recipe: options.Recipe = None,
     out: options.Out = None,
     resume: options.Resume = False,
@@ -32,6 +34,8 @@ def train(
             seed=seed,
             weights=weights,
             pretrained=pretrained,
+            group_by=group_by,
+            split_from=split_from,
             out=out,
         )
         result = workflow.train(given.data, given.train, out=given.out, resume=resume, force=force)

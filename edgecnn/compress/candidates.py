@@ -1,5 +1,6 @@
 """Make a model file, then read it back and run it as a board would."""
 
+import os
 import statistics
 import tempfile
 import time
@@ -8,14 +9,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from edgecnn.compress.child import Child
-from edgecnn.compress.flatbuffer import finish_classifier
+from edgecnn.compress.flatbuffer import finish_classifier, with_temperature
 from edgecnn.compress.inspection import inspect_file
 from edgecnn.data.samples import Samples
 from edgecnn.models.graph import Graph
 from edgecnn.progress import working
 from edgecnn.runs.folder import MODEL_FILES
 from edgecnn.runs.records import ExportedFile
-from edgecnn.runtime.card import ModelCard, attach_card
+from edgecnn.runtime.card import Caution, ModelCard, attach_card
 from edgecnn.runtime.errors import InputError, MachineError
 from edgecnn.runtime.images import Pixels
 from edgecnn.runtime.interpreter import ImageModel, TfliteModel
@@ -28,14 +29,14 @@ class Candidate:
     file: ExportedFile
     content: bytes
 
-    def load(self) -> ImageModel:
+    def load(self, threads: int = 1) -> ImageModel:
         """From a written file, in LiteRT, with the delegate that boards use."""
         with tempfile.TemporaryDirectory() as scratch:
             path = Path(scratch, self.file.name)
             with writing(path):
                 path.write_bytes(self.content)
             try:
-                return ImageModel(TfliteModel(path), (0, 255))
+                return ImageModel(TfliteModel(path, threads), (0, 255))
             except InputError as error:
                 raise MachineError(
                     f"The converted {self.file.name} does not load ({error.__cause__}). "
@@ -43,7 +44,7 @@ class Candidate:
                 ) from error
 
     def run(self, samples: Samples) -> list[Outputs]:
-        model = self.load()
+        model = self.load(min(4, os.cpu_count() or 1))  # threads change no answer
         outputs: list[Outputs] = []
         with working(f"Running {self.file.name}", len(samples)) as advance:
             for batch in samples.batches():
@@ -60,8 +61,15 @@ class Converter:
     def convert(self, graph: Graph, precision: str, photos: Pixels | None = None) -> Candidate:
         with working(f"Converting to {precision}"):
             flatbuffer = finish_classifier(self.child.ask(graph, precision, photos))
-        card = replace(self.card, provenance={**self.card.provenance, "precision": precision})
-        content = attach_card(flatbuffer, card)
+        return self._with_card(flatbuffer, precision, Caution())
+
+    def recalibrate(self, candidate: Candidate, temperature: float, caution: Caution) -> Candidate:
+        flatbuffer = with_temperature(candidate.content, temperature)
+        return self._with_card(flatbuffer, candidate.file.precision, caution)
+
+    def _with_card(self, flatbuffer: bytes, precision: str, caution: Caution) -> Candidate:
+        provenance = {**self.card.provenance, "precision": precision}
+        content = attach_card(flatbuffer, replace(self.card, provenance=provenance, unsure=caution))
         return Candidate(inspect_file(MODEL_FILES[precision], content, precision), content)
 
 

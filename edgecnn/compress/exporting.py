@@ -1,5 +1,7 @@
 """From a float graph to judged model files."""
 
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
@@ -7,17 +9,19 @@ import numpy as np
 from scipy.special import softmax
 
 from edgecnn.compress.candidates import Candidate, Converter, median_latencies_ms
+from edgecnn.compress.finishing import calibrated, shows_blanks, stacked, unsure_figures
 from edgecnn.compress.ladder import Ladder
 from edgecnn.compress.reducing import reduce
 from edgecnn.compress.swapping import worst_swishes
 from edgecnn.data.samples import Samples
 from edgecnn.models.graph import Array, Graph
-from edgecnn.runs.records import Export
+from edgecnn.runs.records import Export, Unsure
 from edgecnn.runtime.errors import InputError, MachineError
 from edgecnn.runtime.machine import describe_machine
 from edgecnn.settings import ExportSettings
-from edgecnn.tasks import Outputs, Task
+from edgecnn.tasks import Answer, Outputs, Task
 from edgecnn.tasks.gate import Verdict
+from edgecnn.tasks.mistakes import Mistake, mistakes
 from edgecnn.training.distillation import Teacher
 from edgecnn.training.hardware import make_repeatable
 from edgecnn.training.inference import predict
@@ -35,6 +39,10 @@ class Job:
     val: Samples
     settings: ExportSettings
     seed: int
+    # These two are only reported on.
+    test: Samples
+    unrelated: Samples | None
+    test_answers: Mapping[str, Answer]  # the float model's, by hash
 
 
 def export_files(job: Job, converter: Converter) -> tuple[Export, list[Candidate]]:
@@ -48,9 +56,12 @@ def export_files(job: Job, converter: Converter) -> tuple[Export, list[Candidate
             "--clusters. Choose another method."
         )
     make_repeatable(job.seed)
-    original = job.graph.build()
-    teacher = Teacher(original, job.train, val, predict(original, val), job.seed)
-    reference = _as_outputs(teacher.val_logits)
+    with ThreadPoolExecutor(1) as pool:  # the converter is another process, with a core of its own
+        converting = pool.submit(converter.convert, job.graph, "float32")
+        original = job.graph.build()
+        teacher = Teacher(original, job.train, val, predict(original, val), job.seed)
+    reference, candidates = _as_outputs(teacher.val_logits), [converting.result()]
+    _check_float_file(candidates[0], val, reference)
 
     def verdict_on(outputs: list[Outputs], against: list[Outputs] = reference) -> Verdict:
         return job.task.judge(against, outputs, val, settings.max_drop)
@@ -61,11 +72,12 @@ def export_files(job: Job, converter: Converter) -> tuple[Export, list[Candidate
     if reduced_verdict and not reduced_verdict.passed and settings.method == "auto":
         # Repair mends rounding and not what was removed, so the slow rungs are not worth a try.
         settings = settings.model_copy(update={"method": "refine"})
-    candidates = [converter.convert(job.graph, "float32")]
-    _check_float_file(candidates[0], val, reference)
+    # The float file has just been shown to match Keras, so it runs only if it is the one to ship.
+    on_val = [reference if settings.int8 or settings.float16 else candidates[0].run(val)]
     if settings.float16:
         candidates.append(converter.convert(graph, "float16"))
-    verdict = verdict_on(candidates[-1].run(val)) if settings.float16 or not settings.int8 else None
+        on_val.append(candidates[-1].run(val))
+    verdict = verdict_on(on_val[-1]) if settings.float16 or not settings.int8 else None
 
     def judge(outputs: list[Outputs]) -> tuple[Verdict, bool]:
         # Answers that pruning changed are no sign that quantization needs repair.
@@ -76,8 +88,19 @@ def export_files(job: Job, converter: Converter) -> tuple[Export, list[Candidate
     if settings.int8 and (verdict is None or verdict.passed):
         climb = Ladder(converter, teacher, calibration, settings, rules).climb(graph, judge)
         candidates.append(climb.candidate)
+        on_val.append(climb.outputs)
         verdict = climb.verdict
     assert verdict
+    right = {
+        p.sha256
+        for p, (x,), t in zip(val.photos, reference, val.targets, strict=True)
+        if x.argmax() == t
+    }
+    spoiled = [m for m in mistakes(stacked(on_val[-1]), val) if m.sha256 in right]
+    unsure = None
+    if verdict.passed:
+        candidates, unsure, spoiled_on_test = _finish(job, converter, candidates, on_val)
+        spoiled = spoiled_on_test + spoiled
     latencies = median_latencies_ms([c.load().model for c in candidates], seconds=1)
     record = Export(
         recipe=job.settings.recipe_name,
@@ -91,6 +114,8 @@ def export_files(job: Job, converter: Converter) -> tuple[Export, list[Candidate
         macs=graph.macs,
         original_macs=job.graph.macs,
         reduced=reduced_verdict,
+        spoiled=tuple(spoiled),
+        unsure=unsure,
     )
     if climb:
         record = replace(
@@ -102,6 +127,29 @@ def export_files(job: Job, converter: Converter) -> tuple[Export, list[Candidate
             swapped=climb.swapped,
         )
     return record, candidates
+
+
+def _finish(
+    job: Job, converter: Converter, candidates: list[Candidate], on_val: list[list[Outputs]]
+) -> tuple[list[Candidate], Unsure, list[Mistake]]:
+    """The calibrated files; how the last one does; and the test photos that it spoils."""
+    precision, blank = job.settings.target_precision, not shows_blanks(job.train, job.val)
+    finished = [
+        calibrated(converter, candidate, stacked(own), job.val, precision, blank_is_unsure=blank)
+        for candidate, own in zip(candidates, on_val, strict=True)
+    ]
+    shipped, calibration = finished[-1]
+    test, unrelated = (
+        (photos, stacked(shipped.run(photos))) if photos else None
+        for photos in (job.test, job.unrelated)
+    )
+    spoiled = [
+        mistake
+        for mistake in (mistakes(test[1], job.test) if test else ())
+        if job.test.classes[job.test_answers[mistake.sha256][0]] == mistake.label
+    ]
+    figures = unsure_figures(calibration, precision, test, unrelated)
+    return [candidate for candidate, _ in finished], figures, spoiled
 
 
 def _as_outputs(logits: Array) -> list[Outputs]:

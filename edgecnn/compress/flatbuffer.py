@@ -51,6 +51,13 @@ def finish_classifier(content: bytes) -> bytes:
     return _pack(model)
 
 
+def with_temperature(content: bytes, temperature: float) -> bytes:
+    """Have the last softmax divide the logits by this, for every program that runs the file."""
+    model = unpack(content)
+    model.subgraphs[0].operators[-1].builtinOptions.beta = 1 / temperature
+    return _pack(model)
+
+
 def _pack(model: Any) -> bytes:
     builder = flatbuffers.Builder()
     builder.Finish(model.Pack(builder), file_identifier=b"TFL3")

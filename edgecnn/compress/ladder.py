@@ -45,6 +45,7 @@ Judge = Callable[[list[Outputs]], tuple[Verdict, bool]]
 @dataclass(frozen=True)
 class Climb:
     candidate: Candidate
+    outputs: list[Outputs]  # on the validation photos
     verdict: Verdict
     method: Method
     rungs: tuple[Rung, ...]
@@ -73,7 +74,7 @@ class Ladder:
         start = time.perf_counter()
         attempts = self._attempts(graph)
         plain = next(attempts)
-        tried: list[tuple[_Attempt, Candidate, Verdict]] = []
+        tried: list[tuple[_Attempt, Candidate, Verdict, list[Outputs]]] = []
         rungs: list[Rung] = []
         for attempt in chain([plain], attempts):
             if self.settings.method not in ("auto", attempt.method):
@@ -82,22 +83,25 @@ class Ladder:
             candidate = self.converter.convert(
                 attempt.graph, "int8", self.calibration.pixels(range(count))
             )
-            verdict, holds = judge(candidate.run(self.teacher.val))
-            tried.append((attempt, candidate, verdict))
+            outputs = candidate.run(self.teacher.val)
+            verdict, holds = judge(outputs)
+            tried.append((attempt, candidate, verdict, outputs))
             rungs.append(_rung(attempt.method, verdict, holds, time.perf_counter() - start))
             logger.info(_describe(rungs[-1]))
             start = time.perf_counter()
             if holds or self.settings.method == attempt.method:
                 tried = tried[-1:]
                 break
-        best, candidate, verdict = min(
+        best, candidate, verdict, outputs = min(
             tried, key=lambda t: (not t[2].passed, not t[2].within_limit, t[2].divergence)
         )
         layer_errors = tuple(
             LayerError(name, math.sqrt(error), math.sqrt(best.errors.get(name, 0)))
             for name, error in plain.errors.items()
         )
-        return Climb(candidate, verdict, best.method, tuple(rungs), layer_errors, best.swapped)
+        return Climb(
+            candidate, outputs, verdict, best.method, tuple(rungs), layer_errors, best.swapped
+        )
 
     def _attempts(self, graph: Graph) -> Iterator[_Attempt]:
         """Each is worked out only when it is asked for."""

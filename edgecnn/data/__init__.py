@@ -1,1 +1,1 @@
-"""Find photos, split them, and decode each one once."""
+"""Find photos, check them, split them, and decode each one once."""

@@ -2,66 +2,54 @@
 
 import logging
 import os
-import unicodedata
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from edgecnn.data.photos import Dataset, Photo, SkippedFile, Split
-from edgecnn.progress import working
+from edgecnn.data.hashing import Listed, identify
+from edgecnn.data.photos import SPLIT_NAMES, Dataset, Split, as_label
 from edgecnn.runtime.errors import InputError
-from edgecnn.storage import file_sha256
-from edgecnn.text import counted, listed, printable
+from edgecnn.text import listed
 
 logger = logging.getLogger(__name__)
 
-_SPLIT_NAMES: dict[str, Split] = {
-    "train": "train",
-    "training": "train",
-    "val": "val",
-    "valid": "val",
-    "validation": "val",
-    "test": "test",
-    "testing": "test",
-}
-_SYSTEM_NAMES = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "lost+found"}
+SUBFOLDER = "subfolder"
+
+_SYSTEM_NAMES = {
+    "__macosx", "thumbs.db", "ehthumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "lost+found",
+    "system volume information", "icon\r",
+}  # fmt: skip
 
 
-def read_class_folders(root: Path) -> Dataset:
+def read_class_folders(given: Path) -> Dataset:
     """List and hash every file. A photo has a split only where the user's folders give one."""
+    root = _unwrapped(given)
     if not _subfolders(root):
         holds = "holds files but no class folders" if _entries(root) else "is empty"
         raise InputError(
             f"{root} {holds}. Put the photos of each class in a folder of its own, "
-            f"such as {root / 'cat'} and {root / 'dog'}."
+            f"such as {root / 'cat'} and {root / 'dog'}, or give a CSV of path and label."
         )
     parents: Iterable[tuple[Split | None, Path]] = _split_folders(root).items() or [(None, root)]
     classes: set[str] = set()
-    files = []
+    files, subfolders = [], {}
     for split, parent in parents:
-        if loose := [path.name for path in _entries(parent) if not path.is_dir()]:
+        if split and [path.name for path in _subfolders(parent)] == [parent.name]:
+            parent /= parent.name  # as unpacking train.zip into train/ leaves it
+        if loose := [entry.name for entry in _entries(parent) if not _is_folder(entry)]:
             logger.warning(f"Ignoring files in {parent} that are in no class: {listed(loose)}.")
         for folder in _subfolders(parent):
-            # macOS stores accents decomposed, and a label must compare equal everywhere.
-            label = unicodedata.normalize("NFC", printable(folder.name))
+            label, depth = as_label(folder.name), len(folder.parts)
             classes.add(label)
-            files += [(path, label, split) for path in walk_files(folder)]
-
-    photos, skipped = [], []
-    with working(f"Reading {counted(len(files), 'file')}", len(files)) as advance:
-        for path, label, split in files:
-            try:
-                photos.append(Photo(file_sha256(path), path, label, split))
-            except OSError as error:
-                skipped.append(skip(root, path, str(error.strerror)))
-            advance(1)
-    # Hash order is a shuffle that no renaming changes.
-    photos.sort(key=lambda photo: (photo.sha256, photo.label))
-    return Dataset(root, tuple(sorted(classes)), tuple(photos), tuple(skipped))
+            for path in walk_files(folder):
+                files.append(Listed(path, label, split))
+                if len(path.parts) > depth + 1:
+                    subfolders[path] = as_label(path.parts[depth])
+    return identify(root, classes, files, {SUBFOLDER: subfolders})
 
 
-def skip(root: Path, path: Path, reason: str) -> SkippedFile:
-    logger.warning(f"Skipping {path}: {reason}.")
-    return SkippedFile(printable(path.relative_to(root).as_posix()), printable(reason))
+def is_hidden(name: str) -> bool:
+    """Or else put there by an operating system."""
+    return name.startswith(".") or name.lower() in _SYSTEM_NAMES or name.endswith("Zone.Identifier")
 
 
 def walk_files(folder: Path, visited: set[Path] | None = None) -> Iterator[Path]:
@@ -70,11 +58,22 @@ def walk_files(folder: Path, visited: set[Path] | None = None) -> Iterator[Path]
     if folder.resolve() in visited:
         return
     visited.add(folder.resolve())
-    for path in _entries(folder):
-        if path.is_dir():
-            yield from walk_files(path, visited)
-        elif path.is_file() or not path.exists():  # a broken link is reported, a pipe is not read
-            yield path
+    for entry in _entries(folder):
+        if _is_folder(entry):
+            yield from walk_files(folder / entry.name, visited)
+        elif entry.is_symlink() or entry.is_file():  # a broken link is reported, a pipe is not read
+            yield folder / entry.name
+
+
+def _unwrapped(given: Path) -> Path:
+    """A lone folder that holds the classes or the splits is no class itself."""
+    root, visited = given, {given.resolve()}
+    while len(inside := _subfolders(root)) == 1 and inside[0].resolve() not in visited:
+        if inside[0].name.lower() in SPLIT_NAMES:
+            return root
+        root = inside[0]
+        visited.add(root.resolve())
+    return root if len(inside) > 1 else given
 
 
 def _split_folders(root: Path) -> dict[Split, Path]:
@@ -82,7 +81,7 @@ def _split_folders(root: Path) -> dict[Split, Path]:
     found: dict[Split, Path] = {}
     others = []
     for folder in _subfolders(root):
-        split = _SPLIT_NAMES.get(folder.name.lower())
+        split = SPLIT_NAMES.get(folder.name.lower())
         if split is None or not _subfolders(folder):
             others.append(folder.name)
         elif split in found:
@@ -92,7 +91,7 @@ def _split_folders(root: Path) -> dict[Split, Path]:
         else:
             found[split] = folder
     if not found:
-        if others and all(name.lower() in _SPLIT_NAMES for name in others):
+        if others and all(name.lower() in SPLIT_NAMES for name in others):
             raise InputError(
                 f"The split folders in {root} hold no class folders. Put the photos of each "
                 f"class in a folder of its own, such as {root / others[0] / 'cat'}."
@@ -104,7 +103,7 @@ def _split_folders(root: Path) -> dict[Split, Path]:
                 "the same folders. Rename them to train, val and test."
             )
         return {}
-    if len(found) == 1 and any(name.lower() not in _SPLIT_NAMES for name in others):
+    if len(found) == 1 and any(name.lower() not in SPLIT_NAMES for name in others):
         [folder] = found.values()
         raise InputError(
             f"{folder} could be a split or a class, since it has subfolders and stands beside "
@@ -112,23 +111,21 @@ def _split_folders(root: Path) -> dict[Split, Path]:
         )
     if others:
         logger.warning(f"Ignoring {listed(others)} in {root}: not a split with class folders.")
-    if "val" in found and "test" not in found:
-        # The user's held-out photos must stay out of every decision.
-        found["test"] = found.pop("val")
     return found
 
 
 def _subfolders(folder: Path) -> list[Path]:
-    return [path for path in _entries(folder) if path.is_dir()]
+    return [folder / entry.name for entry in _entries(folder) if _is_folder(entry)]
 
 
-def _entries(folder: Path) -> list[Path]:
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    # A DirEntry raises for a link to itself, where a Path says no.
+    return Path(entry).is_dir() if entry.is_symlink() else entry.is_dir()
+
+
+def _entries(folder: Path) -> list[os.DirEntry[str]]:
     try:
-        names = sorted(os.listdir(folder))  # noqa: PTH208 - sorting names is faster than paths
+        with os.scandir(folder) as entries:
+            return sorted((e for e in entries if not is_hidden(e.name)), key=lambda e: e.name)
     except OSError as error:
         raise InputError(f"Cannot read the folder {folder}: {error.strerror}.") from error
-    return [
-        folder / name
-        for name in names
-        if not name.startswith(".") and name.lower() not in _SYSTEM_NAMES
-    ]

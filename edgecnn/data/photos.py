@@ -1,19 +1,40 @@
 """A labelled photo, and a data set of them."""
 
-from dataclasses import dataclass
+import logging
+import os
+import unicodedata
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import Literal, Self, TypeAlias
+
+from edgecnn.text import counted, printable
+
+logger = logging.getLogger(__name__)
 
 Split: TypeAlias = Literal["train", "val", "test"]
-SPLITS: tuple[Split, ...] = ("train", "val", "test")
+SPLITS: tuple[Split, ...] = ("train", "val", "test")  # from the least held-out to the most
+SPLIT_NAMES: dict[str, Split] = {
+    "train": "train",
+    "training": "train",
+    "val": "val",
+    "valid": "val",
+    "validation": "val",
+    "test": "test",
+    "testing": "test",
+}
+SPLIT_WORDS: dict[Split, str] = {"train": "training", "val": "validation", "test": "test"}
+
+_MOST_WARNINGS = 20
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Photo:
     sha256: str  # of the file's bytes: a photo's identity, wherever it moves
     path: Path
     label: str
     split: Split | None  # None until it has been given a side
+    group: str | None = None
 
 
 @dataclass(frozen=True)
@@ -28,6 +49,8 @@ class Dataset:
     classes: tuple[str, ...]
     photos: tuple[Photo, ...]
     skipped: tuple[SkippedFile, ...] = ()
+    # What else is known of each file, by name: a CSV's other columns, or its subfolder.
+    columns: Mapping[str, Mapping[Path, str]] = field(default_factory=dict)
 
     def side(self, split: Split) -> list[Photo]:
         return [photo for photo in self.photos if photo.split == split]
@@ -35,3 +58,30 @@ class Dataset:
     @property
     def has_own_test_split(self) -> bool:
         return any(photo.split == "test" for photo in self.photos)
+
+    def name_of(self, path: Path) -> str:
+        """As seen from the data's folder."""
+        text, root = str(path), f"{self.root}{os.sep}"
+        return printable(text.removeprefix(root).replace(os.sep, "/"))
+
+    def skipping(self, failures: Sequence[tuple[Path, str]]) -> Self:
+        """Without these files, which are named with the reason for each."""
+        for path, reason in failures[:_MOST_WARNINGS]:
+            logger.warning(f"Skipping {path}: {reason}.")
+        if more := len(failures[_MOST_WARNINGS:]):
+            logger.warning(f"Skipping {counted(more, 'more file')}. `edgecnn audit` lists them.")
+        if not failures:
+            return self
+        paths = {path for path, _ in failures}
+        skipped = (SkippedFile(self.name_of(path), printable(why)) for path, why in failures)
+        photos = tuple(photo for photo in self.photos if photo.path not in paths)
+        return replace(self, photos=photos, skipped=(*self.skipped, *skipped))
+
+    def without_unreadable(self, reasons_by_hash: Mapping[str, str]) -> Self:
+        failed = [photo for photo in self.photos if photo.sha256 in reasons_by_hash]
+        return self.skipping(sorted((p.path, reasons_by_hash[p.sha256]) for p in failed))
+
+
+def as_label(name: str) -> str:
+    # macOS stores accents decomposed, and a label must compare equal everywhere.
+    return unicodedata.normalize("NFC", printable(name))

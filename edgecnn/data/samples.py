@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgecnn.data.cache import PixelCache
-from edgecnn.data.folders import skip
 from edgecnn.data.photos import Dataset, Photo
 from edgecnn.runtime.images import Pixels
 
@@ -50,11 +49,4 @@ class Samples:
 
 def keep_readable(dataset: Dataset, cache: PixelCache) -> Dataset:
     """Fill the cache. Files that do not decode are named and left out."""
-    failures = cache.add(dataset.photos)
-    skipped = [
-        skip(dataset.root, photo.path, failures[photo.sha256])
-        for photo in dataset.photos
-        if photo.sha256 in failures
-    ]
-    readable = tuple(photo for photo in dataset.photos if photo.sha256 not in failures)
-    return replace(dataset, photos=readable, skipped=(*dataset.skipped, *skipped))
+    return dataset.without_unreadable(cache.add(dataset.photos))

@@ -1,57 +1,51 @@
-"""Turn what the user typed as DATA into a folder."""
+"""Turn what the user typed as DATA into a folder or a CSV file, and read its labels."""
 
-import tempfile
+import re
+import zipfile
 from pathlib import Path
 
-from PIL import Image
-
-from edgecnn.data.cache import cache_folder
-from edgecnn.extras import require_training
+from edgecnn.data.archives import unpacked
+from edgecnn.data.folders import read_class_folders
+from edgecnn.data.named import NAMED, named_folder
+from edgecnn.data.photos import Dataset
+from edgecnn.data.tables import read_table
 from edgecnn.runtime.errors import InputError
-from edgecnn.storage import writing
-from edgecnn.text import printable
+from edgecnn.text import did_you_mean, listed, printable
 
-DIGITS = "digits"
+_TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 
 
 def locate(data: str | Path) -> Path:
-    """A folder of the given name wins over a built-in data set."""
+    """A folder of the given name wins over a named data set."""
     path = Path(data).expanduser()
-    if path.is_dir():
+    if path.is_dir() or (path.is_file() and path.suffix.lower() in _TABLE_SUFFIXES):
         return path
-    if str(data) == DIGITS:
-        return _digits_folder()
-    problem = "is not a folder" if path.exists() else "does not exist"
+    if path.suffix.lower() in (".xlsx", ".ods", ".xls", ".numbers"):
+        raise InputError(f'{path} is a spreadsheet. Save it as "CSV UTF-8", and give that.')
+    if path.is_file() and (path.suffix.lower() == ".zip" or zipfile.is_zipfile(path)):
+        return unpacked(path)
+    if str(data) in NAMED:
+        return named_folder(str(data))
+    problem = "is not a folder, a zip or a .csv" if path.exists() else "does not exist"
     raise InputError(
-        f"{path} {problem}. Give a folder with one subfolder of photos for each class, "
-        f"or the built-in {DIGITS!r}."
+        f"{path} {problem}.{did_you_mean(str(data), NAMED)} Give a folder with one subfolder of "
+        f"photos for each class, a zip of one, a CSV of path and label, or {listed(list(NAMED))}."
     )
+
+
+def read_classes(source: Path) -> Dataset:
+    return read_class_folders(source) if source.is_dir() else read_table(source)
 
 
 def remembered(data: str | Path) -> str:
     """What a run stores to find the data again from any working directory."""
     path = Path(data).expanduser()
+    if path.is_file():  # not through a link, since a CSV's paths start from where it stands
+        return printable(str(path.parent.resolve() / path.name))
     return printable(str(path.resolve() if path.is_dir() else data))
 
 
-def _digits_folder() -> Path:
-    """scikit-learn's 1,797 handwritten digits (Alpaydin and Kaynak, UCI) as class folders."""
-    folder = cache_folder() / "datasets" / DIGITS
-    if folder.is_dir():
-        return folder
-    require_training(f"The built-in {DIGITS!r} data set")
-    from sklearn.datasets import load_digits
-
-    digits = load_digits()
-    with writing(folder):
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-            staged = Path(scratch, DIGITS)
-            for number, (ink, label) in enumerate(zip(digits.images, digits.target, strict=True)):
-                # BMP is uncompressed, so the bytes, and with them the split, never vary.
-                path = staged / str(label) / f"{number:04}.bmp"
-                path.parent.mkdir(parents=True, exist_ok=True)
-                Image.fromarray((ink * 255 / 16).round().astype("uint8")).save(path)
-            if not folder.is_dir():
-                staged.rename(folder)
-    return folder
+def short_name(data: str | Path) -> str:
+    """For the name of a run or a page."""
+    path = Path(remembered(data))
+    return re.sub(r"[^\w.]+", "-", path.stem if path.is_file() else path.name).strip("-")[:40]

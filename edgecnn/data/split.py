@@ -1,96 +1,104 @@
-"""Give each photo a side from its content hash alone, so that no other photo can move it."""
+"""Divide photos into training, validation and test, so that nothing held out was trained on."""
 
-import logging
-from collections import Counter, defaultdict
-from dataclasses import replace
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, TypeAlias
 
-from edgecnn.data.photos import SPLITS, Dataset, Photo, Split
-from edgecnn.runtime.errors import InputError
-from edgecnn.text import counted, listed
+from edgecnn.data.classes import check_classes, unmeasured_classes
+from edgecnn.data.photos import Dataset, Photo, Split
+from edgecnn.data.sides import Shares, choose_sides, most_held_out
+from edgecnn.data.survey import Survey
 
-logger = logging.getLogger(__name__)
+Why: TypeAlias = Literal["leak", "bridge", "conflict", "repeat", "mask", "blank"]
 
-MIN_PHOTOS_PER_CLASS = 5
+REASONS: dict[Why, str] = {
+    "leak": "a copy, or its group, is in a held-out split",
+    "bridge": "it would join photos that are on different sides",
+    "conflict": "the same file is also in another class",
+    "repeat": "an exact copy is kept",
+    "mask": "it looks like a mask or a graphic, among photos",
+    "blank": "it is blank",
+}
 
 
-def side_of(sha256: str, val_fraction: float, test_fraction: float) -> Split:
-    # Test and validation grow from opposite ends, so changing one share leaves the other alone.
-    position = int(sha256[:8], 16) / 2**32
-    if position < test_fraction:
-        return "test"
-    return "val" if position >= 1 - val_fraction else "train"
+@dataclass(frozen=True)
+class Division:
+    dataset: Dataset  # each photo has a side
+    left_out: dict[Photo, Why]
+    notes: list[str]
 
 
-def split_dataset(dataset: Dataset, val_fraction: float, test_fraction: float) -> Dataset:
-    """Fill in the sides that the user's folders do not give, and refuse what cannot be trained."""
+def divide(survey: Survey, shares: Shares, earlier: Mapping[str, Split]) -> Division:
+    """The user's own test split is kept whole. Photos in `earlier`, by hash, keep their side."""
+    dataset = survey.dataset
     check_classes(dataset)
     given = {photo.split for photo in dataset.photos}
-    val_fraction = 0 if "val" in given else val_fraction
-    test_fraction = 0 if "test" in given else test_fraction
-    photos = [
-        photo
-        if photo.split in ("val", "test")
-        else replace(photo, split=side_of(photo.sha256, val_fraction, test_fraction))
-        for photo in dataset.photos
+    shares = Shares(0 if "val" in given else shares.val, 0 if "test" in given else shares.test)
+    together = [*survey.copies, *_groups(dataset.photos)]
+
+    left_out: dict[Photo, Why] = {}
+    for photos in together:
+        left_out |= _leaks({photo: photo.split or "train" for photo in photos})
+    left_out |= _unusable(survey, left_out)
+
+    free = [p for p in dataset.photos if p.split in (None, "train") and p not in left_out]
+    old = {p: side for p in free if (side := earlier.get(p.sha256)) and shares.allow(side)}
+    sides = choose_sides(free, survey.copies, old, shares)
+    left_out |= _crossings(survey, sides, old)
+
+    kept = [replace(p, split=sides.get(p, p.split)) for p in dataset.photos if p not in left_out]
+    divided = replace(dataset, photos=tuple(kept))
+    return Division(divided, left_out, unmeasured_classes(divided))
+
+
+def _groups(photos: Iterable[Photo]) -> list[list[Photo]]:
+    groups = defaultdict(list)
+    for photo in photos:
+        if photo.group:
+            groups[photo.group].append(photo)
+    return list(groups.values())
+
+
+def _leaks(sides: Mapping[Photo, Split]) -> dict[Photo, Why]:
+    """Of photos that belong together, those on the most held-out side stay."""
+    top = most_held_out(sides.values())
+    return {photo: "leak" for photo, side in sides.items() if side != top}
+
+
+def _unusable(survey: Survey, gone: Mapping[Photo, Why]) -> dict[Photo, Why]:
+    found: dict[Photo, Why] = {}
+    for files in survey.files_by_hash.values():
+        if len({photo.label for photo in files}) > 1:
+            found |= dict.fromkeys(files, "conflict")
+        elif files[1:]:
+            found |= dict.fromkeys([photo for photo in files if photo not in gone][1:], "repeat")
+    for photo, kind in survey.oddities.items():
+        if kind == "mask" or kind == "blank":
+            found[photo] = kind
+    return {p: why for p, why in found.items() if p.split != "test" and p not in gone}
+
+
+def _crossings(
+    survey: Survey, sides: Mapping[Photo, Split], old: Mapping[Photo, Split]
+) -> dict[Photo, Why]:
+    """Copies that their groups, or an earlier split, have put on different sides."""
+    found: dict[Photo, Why] = {}
+    in_doubt: dict[str, Photo] = {}
+    for copies in survey.copies:
+        placed = {photo: sides[photo] for photo in copies if photo in sides}
+        old_sides = {old[photo] for photo in placed if photo in old}
+        if not old_sides:
+            found |= _leaks(placed)
+            continue
+        found |= {p: "bridge" for p in placed if p not in old and old_sides != {placed[p]}}
+        if len(old_sides) > 1:
+            in_doubt |= {photo.sha256: photo for photo in placed if photo in old}
+    # Old photos that only a new one links stay. Those that are copies by themselves cannot.
+    linked: Sequence[list[Photo]] = [
+        *([in_doubt[sha256] for sha256 in hashes] for hashes in survey.near_copies_among(in_doubt)),
+        *_groups(old),
     ]
-    result = replace(dataset, photos=tuple(_without_leaks(photos)))
-    _check_sides(result)
-    _warn_of_conflicting_labels(result)
-    return result
-
-
-def check_classes(dataset: Dataset) -> None:
-    if len(dataset.classes) < 2:
-        raise InputError(
-            f"{dataset.root} has only one class, {listed(dataset.classes)}. A classifier needs "
-            "at least two: add a folder of other photos, or give the folder that holds the classes."
-        )
-    to_split = {(p.label, p.sha256) for p in dataset.photos if p.split in (None, "train")}
-    if dataset.photos and not to_split:
-        raise InputError(f"{dataset.root} has no training photos. Add a `train` folder.")
-    counts = Counter(label for label, _ in to_split)
-    if small := [name for name in dataset.classes if counts[name] < MIN_PHOTOS_PER_CLASS]:
-        more = f" (so are {listed(small[1:])})" if small[1:] else ""
-        raise InputError(
-            f"Class {small[0]!r} is too small to split, with "
-            f"{counted(counts[small[0]], 'different readable photo')} to train from{more}. "
-            f"Give each class at least {MIN_PHOTOS_PER_CLASS}, or remove its folder."
-        )
-
-
-def _without_leaks(photos: list[Photo]) -> list[Photo]:
-    """Where copies cross the user's own splits, keep those on the most held-out side."""
-    side = {p.sha256: split for split in SPLITS for p in photos if p.split == split}
-    if leaks := [str(photo.path) for photo in photos if photo.split != side[photo.sha256]]:
-        logger.warning(
-            f"Leaving out {counted(len(leaks), 'photo')} with an exact copy in a held-out split: "
-            f"{listed(leaks)}."
-        )
-    return [photo for photo in photos if photo.split == side[photo.sha256]]
-
-
-def _check_sides(dataset: Dataset) -> None:
-    words = {"train": "training", "val": "validation", "test": "test"}
-    absent = {
-        words[split]: sorted({*dataset.classes} - {photo.label for photo in dataset.side(split)})
-        for split in SPLITS
-    }
-    for word, names in absent.items():
-        if len(names) == len(dataset.classes) or (names and word == "training"):
-            raise InputError(
-                f"Too few photos to split: {listed(names)} got no {word} photo. Add more photos; "
-                "20 or more for each class is a good start."
-            )
-    for word, names in absent.items():
-        if names:
-            logger.warning(f"No {word} photo shows {listed(names)}. Add photos to measure them.")
-
-
-def _warn_of_conflicting_labels(dataset: Dataset) -> None:
-    copies = defaultdict(list)
-    for photo in dataset.photos:
-        copies[photo.sha256].append(photo)
-    for same in copies.values():
-        if len({photo.label for photo in same}) > 1:
-            names = [photo.path.relative_to(dataset.root).as_posix() for photo in same]
-            logger.warning(f"One photo is filed under different classes: {listed(names)}.")
+    for photos in linked:
+        found |= _leaks({photo: old[photo] for photo in photos})
+    return found

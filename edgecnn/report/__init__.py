@@ -1,1 +1,1 @@
-"""report.html: one self-contained page for each run."""
+"""Self-contained HTML pages: for a run, an audit and a comparison."""

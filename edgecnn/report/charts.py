@@ -3,18 +3,21 @@
 import base64
 import io
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import matplotlib
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullLocator, PercentFormatter
+from numpy.typing import NDArray
 
 from edgecnn.runs.records import History, LayerError
 
 _MOST_LABELS = 110
 _ACCENT, _WARM, _MUTED, _INK, _RULE = "#1f5fbf", "#f4b08a", "#98a2b3", "#475467", "#e4e7ec"
+_SERIES = (_ACCENT, "#d9480f", "#067647", "#7a5af8", "#b54708", _INK)
 _STYLE: dict[Any, Any] = {
     "axes.edgecolor": _RULE,
     "axes.grid": True,
@@ -81,6 +84,30 @@ def layer_errors(errors: Sequence[LayerError], *, repaired: bool) -> str:
         axes.set_xlim(-1, len(errors))
         axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, borderaxespad=0.2)
         return _data_uri(axes)
+
+
+def sizes_and_histograms(
+    sizes: Mapping[tuple[int, int], int], histograms: Mapping[str, NDArray[np.float32]]
+) -> str:
+    """`histograms` has, for each split, the share of each channel's values in each bin."""
+    with matplotlib.rc_context(_STYLE):
+        scatter, *channels = Figure(figsize=(10, 2.7), layout="constrained").subplots(1, 4)
+        common = sorted(sizes, key=sizes.__getitem__, reverse=True)[:1500]
+        areas = [5 + 150 * math.sqrt(sizes[size] / sum(sizes.values())) for size in common]
+        widths, heights = zip(*common, strict=True)
+        scatter.scatter(widths, heights, areas, _ACCENT, alpha=0.45, linewidths=0)
+        scatter.set(xlabel="width, px", ylabel="height, px")
+        scatter.set(xlim=(0, 1.15 * max(widths)), ylim=(0, 1.15 * max(heights)))
+        top = 1.08 * max(float(shares.max()) for shares in histograms.values())
+        for number, (axes, name) in enumerate(zip(channels, ("red", "green", "blue"), strict=True)):
+            for (split, shares), colour in zip(histograms.items(), _SERIES, strict=False):
+                edges = np.linspace(0, 256, shares.shape[1] + 1)
+                axes.stairs(shares[number], edges, label=split, color=colour, linewidth=1.2)
+            axes.set(xlabel=name, xticks=(0, 128, 255), ylim=(0, top))
+            axes.yaxis.set_major_formatter(PercentFormatter(1))
+        handles, labels = channels[0].get_legend_handles_labels()
+        scatter.figure.legend(handles, labels, loc="outside upper right", ncols=3)
+        return _data_uri(scatter)
 
 
 def _data_uri(axes: Axes) -> str:

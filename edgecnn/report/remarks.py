@@ -1,9 +1,9 @@
 """What a user should know about an export. The terminal and the page say the same."""
 
-from edgecnn.runs.records import Export
+from edgecnn.runs.records import Export, Unsure
 from edgecnn.settings import METHODS
 from edgecnn.tasks.gate import GATE_OFF
-from edgecnn.text import file_size, listed, milliseconds, percent
+from edgecnn.text import counted, file_size, listed, milliseconds, percent
 
 
 def export_remarks(export: Export) -> list[str]:
@@ -46,4 +46,28 @@ def export_remarks(export: Export) -> list[str]:
             )
         else:
             remarks.append(f"On this machine ({export.host}) it takes {times}.")
+    return remarks
+
+
+def unsure_remarks(unsure: Unsure) -> list[str]:
+    rule = f"It is unsure below a score of {unsure.threshold:.2f}"
+    target = f"{100 * unsure.target_precision:g}% precision"
+    remarks = [
+        f"{rule}, chosen on validation photos for {target}."
+        if unsure.confirmed
+        else f"{rule}. The validation photos were too few, or too hard, to confirm {target}."
+    ]
+    if test := unsure.test:
+        right = f", and {percent(test.precision)} of those are right" if test.answered else ""
+        remarks.append(
+            f"It answers {test.answered:,} of {counted(test.images, 'test photo')} "
+            f"({percent(test.share)}){right}."
+        )
+    if unrelated := unsure.unrelated:
+        remarks.append(
+            f"It accepts {unrelated.answered:,} of {counted(unrelated.images, 'unrelated photo')} "
+            f"({percent(unrelated.share)}). A class of such photos is the way to lower that."
+        )
+    else:
+        remarks.append("`export --unrelated DATA` measures how often it accepts other things.")
     return remarks

@@ -2,10 +2,12 @@
 
 import hashlib
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from edgecnn.data.photos import Photo
+from edgecnn.data.thumbnails import thumbnail
 from edgecnn.runs.records import (
     RUN_FORMAT,
     Baseline,
@@ -13,14 +15,20 @@ from edgecnn.runs.records import (
     Export,
     History,
     Manifest,
+    Review,
     RunRecord,
 )
 from edgecnn.storage import file_sha256, read_record, write_bytes, write_record
+from edgecnn.tasks.mistakes import Mistake
 
 FLOAT_FILE = "model-float.tflite"
 INT8_FILE = "model-int8.tflite"
 # By precision, from the largest file to the smallest.
 MODEL_FILES = {"float32": FLOAT_FILE, "float16": "model-float16.tflite", "int8": INT8_FILE}
+GALLERY_PHOTOS = 24
+
+_THUMBNAILS = "report-photos"
+_FOLDERS = ("exports", "benchmarks", _THUMBNAILS)
 
 
 @dataclass(frozen=True)
@@ -44,6 +52,10 @@ class Run:
         return self.path / "baseline.json"
 
     @property
+    def review_file(self) -> Path:
+        return self.path / "review.json"
+
+    @property
     def keras_file(self) -> Path:
         return self.path / "model.keras"
 
@@ -64,16 +76,17 @@ class Run:
 
     def owns(self, entry: Path) -> bool:
         """Whether edgecnn, and not the user, put this file or folder in the run."""
-        names = (*MODEL_FILES.values(), "exports", "benchmarks")
+        names = (*MODEL_FILES.values(), *_FOLDERS)
         return entry.name in names or entry.match(".*.partial*") or entry in (
             self.record_file, self.manifest_file, self.history_file, self.baseline_file,
             self.keras_file, self.checkpoint_file, self.report_file, self.lock_file,
+            self.review_file,
         )  # fmt: skip
 
     def begin(self, record: RunRecord, manifest: Manifest) -> None:
         """Start afresh, without what an abandoned attempt left here."""
         self.checkpoint_file.unlink(missing_ok=True)
-        for folder in ("exports", "benchmarks"):
+        for folder in _FOLDERS:
             shutil.rmtree(self.path / folder, ignore_errors=True)
         write_record(self.manifest_file, manifest)
         write_record(self.record_file, record)
@@ -89,6 +102,19 @@ class Run:
 
     def baseline(self) -> Baseline:
         return read_record(self.baseline_file, Baseline)
+
+    def review(self) -> Review | None:
+        return read_record(self.review_file, Review) if self.review_file.exists() else None
+
+    def thumbnail_file(self, sha256: str) -> Path:
+        return self.path / _THUMBNAILS / f"{sha256[:16]}.jpg"
+
+    def save_thumbnails(self, gallery: Sequence[Mistake], photos: Iterable[Photo]) -> None:
+        """So that the page can be drawn again when the photos are elsewhere."""
+        shown = {mistake.sha256 for mistake in gallery[:GALLERY_PHOTOS]}
+        for photo in photos:
+            if photo.sha256 in shown and (content := thumbnail(photo.path)):
+                write_bytes(self.thumbnail_file(photo.sha256), content)
 
     def model_files(self) -> list[Path]:
         return [path for name in MODEL_FILES.values() if (path := self.path / name).is_file()]

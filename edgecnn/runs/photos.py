@@ -1,40 +1,53 @@
 """Record a run's photos, and find them again by content."""
 
 import logging
+import random
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from edgecnn.data.cache import PixelCache
+from edgecnn.data.folders import walk_files
+from edgecnn.data.hashing import Listed, identify
 from edgecnn.data.photos import Dataset, Photo, Split
 from edgecnn.data.samples import Samples, keep_readable
 from edgecnn.data.sources import locate
+from edgecnn.data.split import REASONS, Why
 from edgecnn.runs.folder import Run
-from edgecnn.runs.records import Manifest, ManifestEntry
+from edgecnn.runs.records import LeftOut, Manifest, ManifestEntry
 from edgecnn.runtime.errors import InputError
 from edgecnn.tasks import TASKS
-from edgecnn.text import counted, listed, printable
+from edgecnn.text import counted, listed
 
 logger = logging.getLogger(__name__)
 
 # People delete a few bad photos after reading a report. Past this share it is another data set.
 _MISSING_ALLOWED = 0.1
+_MOST_UNRELATED = 500
 
 
-def manifest_of(dataset: Dataset, *, own_test_split: bool) -> Manifest:
+def manifest_of(
+    dataset: Dataset, left_out: Mapping[Photo, Why], own_test_split: bool, grouped_by: str | None
+) -> Manifest:
+    name_of = dataset.name_of
     entries = tuple(
-        ManifestEntry(
-            p.sha256, printable(p.path.relative_to(dataset.root).as_posix()), p.label, p.split
-        )
+        ManifestEntry(p.sha256, name_of(p.path), p.label, p.split, p.group)
         for p in dataset.photos
         if p.split
     )
-    return Manifest(entries, dataset.skipped, own_test_split)
+    unused = tuple(LeftOut(p.sha256, name_of(p.path), REASONS[why]) for p, why in left_out.items())
+    return Manifest(entries, dataset.skipped, own_test_split, unused, grouped_by)
 
 
-def find_photos(run: Run, data: str | Path | None, *splits: Split) -> list[Samples]:
-    """The run's photos of each split, from `data` or else from where they were at training."""
+def find_photos(
+    run: Run, data: str | Path | None, *splits: Split, optional: Split | None = None
+) -> list[Samples]:
+    """The run's photos of each split, from `data` or else from where they were at training.
+
+    The `optional` split may have lost any number of its photos.
+    """
     record, manifest = run.record(), run.manifest()
-    if data is None and Path(record.data).is_absolute() and not Path(record.data).is_dir():
+    if data is None and Path(record.data).is_absolute() and not Path(record.data).exists():
         raise InputError(
             f"The photos of {run.path} are no longer in {record.data}. "
             "Say where they are now with --data."
@@ -50,7 +63,7 @@ def find_photos(run: Run, data: str | Path | None, *splits: Split) -> list[Sampl
             f"{dataset.root} lacks {len(missing):,} of the run's "
             f"{counted(len(entries), f'{split} photo')}: {listed(missing, 3)}."
         )
-        if len(missing) > _MISSING_ALLOWED * len(entries):
+        if split != optional and len(missing) > _MISSING_ALLOWED * len(entries):
             raise InputError(f"{lacks} Give the folder that it was trained on as --data.")
         if missing:
             logger.warning(f"{lacks} Going on without them.")
@@ -60,3 +73,25 @@ def find_photos(run: Run, data: str | Path | None, *splits: Split) -> list[Sampl
         readable = keep_readable(replace(dataset, photos=photos), cache)
         sides.append(Samples(readable.photos, record.classes, cache))
     return sides
+
+
+def unrelated_photos(run: Run, data: str | Path) -> Samples:
+    """A sample of the photos anywhere below a folder. They have no labels."""
+    source, record = locate(data), run.record()
+    if source.is_dir():
+        paths = list(walk_files(source))
+    else:
+        paths = sorted(photo.path for photo in TASKS[record.task].read_labels(source).photos)
+    paths = random.Random(0).sample(paths, min(len(paths), _MOST_UNRELATED))
+    found = identify(source, (), [Listed(path, "", None) for path in paths], {})
+    own = {entry.sha256 for entry in run.manifest().photos}
+    if any(photo.sha256 in own for photo in found.photos):
+        raise InputError(
+            f"{source} holds photos of the run itself. Give --unrelated another data set."
+        )
+    cache = PixelCache(record.preprocessing)
+    if not (photos := keep_readable(found, cache).photos):
+        raise InputError(
+            f"There is no readable photo in {source}. Give --unrelated a folder of them."
+        )
+    return Samples(photos, ("",), cache)

@@ -1,7 +1,6 @@
 """Where a new run goes. An earlier run is replaced only once its successor has finished."""
 
 import itertools
-import re
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -18,9 +17,9 @@ from edgecnn.text import shell_path
 _SUCCESSOR_SUFFIX = ".replacing"
 
 
-def place_run(out: Path | None, data_root: Path, *, force: bool) -> Run:
+def place_run(out: Path | None, data_root: Path, subject: str, *, force: bool) -> Run:
     """The folder to train in. Nothing is written yet."""
-    run = Run(out or _unused_name(data_root))
+    run = Run(out or _unused_name(subject))
     if run.path.resolve().is_relative_to(data_root.resolve()):
         raise InputError(
             f"{run.path} is inside the photo folder {data_root}, which edgecnn never writes to. "
@@ -106,8 +105,7 @@ def _holds_no_results(run: Run) -> bool:
     )
 
 
-def _unused_name(data_root: Path) -> Path:
-    subject = re.sub(r"[^\w.]+", "-", data_root.resolve().name).strip("-")[:40]
+def _unused_name(subject: str) -> Path:
     stem = f"{datetime.now():%Y%m%d-%H%M%S}-{subject}"
     names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
     return next(RUNS / name for name in names if not (RUNS / name).exists())

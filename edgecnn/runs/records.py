@@ -9,10 +9,12 @@ from edgecnn.runtime.card import Preprocessing
 from edgecnn.runtime.machine import Machine
 from edgecnn.runtime.timing import Latency
 from edgecnn.settings import ExportSettings, Method, TrainSettings
+from edgecnn.tasks.caution import Answered
 from edgecnn.tasks.gate import Verdict
+from edgecnn.tasks.mistakes import Mistake
 from edgecnn.tasks.scores import Scores
 
-RUN_FORMAT = 1
+RUN_FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,16 @@ class ManifestEntry:
     path: str  # below the data folder, when the run began
     label: str
     split: Split
+    group: str | None = None
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    """A readable photo that is on no side."""
+
+    sha256: str
+    path: str
+    reason: str
 
 
 @dataclass(frozen=True)
@@ -46,6 +58,8 @@ class Manifest:
     photos: tuple[ManifestEntry, ...]
     skipped: tuple[SkippedFile, ...]
     own_test_split: bool  # the user's folders, not the hashes, chose the test photos
+    left_out: tuple[LeftOut, ...] = ()
+    grouped_by: str | None = None
 
     def side(self, split: Split) -> list[ManifestEntry]:
         return [entry for entry in self.photos if entry.split == split]
@@ -79,6 +93,26 @@ class Baseline:
     parameters: int
     macs: int
     answers: dict[str, Any]  # by photo hash, so that any subset can be scored again
+
+
+@dataclass(frozen=True)
+class Review:
+    """review.json: photos for a person to look at, the most confident first."""
+
+    mistakes: tuple[Mistake, ...] = ()  # of the float model, on test photos
+    suspects: tuple[Mistake, ...] = ()  # probably mislabelled, on any side
+
+
+@dataclass(frozen=True)
+class Unsure:
+    """How the shipped file's scores were calibrated on validation photos, and to what effect."""
+
+    target_precision: float
+    temperature: float
+    threshold: float
+    confirmed: bool  # the validation photos were enough to show that precision
+    test: Answered | None
+    unrelated: Answered | None
 
 
 @dataclass(frozen=True)
@@ -133,6 +167,8 @@ class Export:
     rungs: tuple[Rung, ...] = ()
     layer_errors: tuple[LayerError, ...] = ()
     swapped: tuple[str, ...] = ()  # layers whose activation became a ReLU
+    spoiled: tuple[Mistake, ...] = ()  # held-out photos that float gets right, and this file wrong
+    unsure: Unsure | None = None
 
     def worst_layers(self, count: int) -> list[LayerError]:
         return sorted(self.layer_errors, key=lambda error: -error.shipped)[:count]

@@ -10,7 +10,7 @@ from typing import Any
 
 from edgecnn.runtime.errors import InputError
 
-CARD_FORMAT = 1
+CARD_FORMAT = 2
 CARD_NAME = "edgecnn.json"
 CLASSIFICATION = "classification"
 
@@ -24,6 +24,16 @@ class Preprocessing:
     resize: str = "stretch"
     # Left, top, right and bottom, as fractions of the upright photo.
     roi: tuple[float, float, float, float] | None = None
+    # Whether a file's ICC profile is applied. Models from edgecnn 0.1 were trained without.
+    colour_managed: bool = False
+
+
+@dataclass(frozen=True)
+class Caution:
+    """When an answer is unsure."""
+
+    threshold: float = 0.0  # below this score
+    blank: bool = False  # for a picture of one grey, as from a covered or dead camera
 
 
 @dataclass(frozen=True)
@@ -34,6 +44,7 @@ class ModelCard:
     pixel_range: tuple[float, float] = (0, 255)
     task: str = CLASSIFICATION
     provenance: dict[str, Any] = field(default_factory=dict)
+    unsure: Caution = Caution()
 
 
 def attach_card(flatbuffer: bytes, card: ModelCard) -> bytes:
@@ -58,12 +69,11 @@ def read_card(content: bytes, name: str) -> ModelCard | None:
         rule = document["preprocessing"]
         return ModelCard(
             labels=tuple(document["labels"]),
-            preprocessing=Preprocessing(
-                rule["width"], rule["height"], rule["resize"], rule["roi"] and tuple(rule["roi"])
-            ),
+            preprocessing=Preprocessing(**{**rule, "roi": rule["roi"] and tuple(rule["roi"])}),
             pixel_range=tuple(document["pixel_range"]),
             task=document["task"],
             provenance=document["provenance"],
+            unsure=Caution(**document.get("unsure", {})),
         )
     except (zipfile.BadZipFile, KeyError, TypeError, ValueError) as error:
         raise InputError(f"{name} is truncated or damaged. Copy or export it again.") from error

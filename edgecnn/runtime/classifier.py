@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgecnn.runtime.decoding import top_classes
+from edgecnn.runtime.decoding import is_unsure, top_classes
 from edgecnn.runtime.foreign import describe
 from edgecnn.runtime.images import ImageSource, preprocess
 from edgecnn.runtime.interpreter import ImageModel, TfliteModel
@@ -20,6 +20,8 @@ class Prediction:
     score: float
     # Up to five (label, score) pairs, best first.
     top: tuple[tuple[str, float], ...]
+    # The label is then only the best guess.
+    unsure: bool = False
 
 
 class Classifier:
@@ -43,10 +45,11 @@ class Classifier:
 
     def predict(self, image: ImageSource) -> Prediction:
         """Classify a file, a Pillow image or an RGB uint8 array of any size."""
-        outputs = self._model.run(preprocess(image, self.card.preprocessing))
+        pixels = preprocess(image, self.card.preprocessing)
+        outputs = self._model.run(pixels)
         scores = outputs[0].ravel()
         if scores.min() < 0 or scores.max() > 1:  # other people's files may put out logits
             scores = np.exp(scores - scores.max())
             scores /= scores.sum()
         top = tuple((self.labels[index], float(scores[index])) for index in top_classes(outputs))
-        return Prediction(*top[0], top)
+        return Prediction(*top[0], top, is_unsure(top[0][1], pixels, self.card.unsure))

@@ -7,12 +7,22 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from edgecnn.runtime.card import CLASSIFICATION
+from edgecnn.runtime.card import CLASSIFICATION, Caution
+
+_BLANK_SPREAD = 12  # grey levels: a dark sensor is not quite even
 
 
 def top_classes(outputs: Sequence[NDArray[np.float32]]) -> list[int]:
     """The five likeliest class indices, best first. A tie goes to the lower, as in argmax."""
     return [int(index) for index in np.argsort(-outputs[0].ravel(), kind="stable")[:5]]
+
+
+def is_blank(pixels: NDArray[np.uint8]) -> bool:
+    return int(pixels.max()) - int(pixels.min()) <= _BLANK_SPREAD
+
+
+def is_unsure(score: float, pixels: NDArray[np.uint8], caution: Caution) -> bool:
+    return score < caution.threshold or (caution.blank and is_blank(pixels))
 
 
 DECODERS = {CLASSIFICATION: top_classes}

@@ -51,7 +51,7 @@ def describe(
             "Give one name for each output, in order."
         )
     _, height, width, _ = model.inputs[0]["shape"].tolist()
-    return ModelCard(tuple(labels), Preprocessing(width, height), pixel_range)
+    return ModelCard(tuple(labels), Preprocessing(width, height, colour_managed=True), pixel_range)
 
 
 def _check_range_fits(model: TfliteModel, pixel_range: tuple[float, float]) -> None:

@@ -11,25 +11,18 @@ from typing import Union
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image
 
 from edgecnn.runtime.card import Preprocessing
 from edgecnn.runtime.errors import InputError
+from edgecnn.runtime.pictures import as_shown, read_picture
 
 Pixels = NDArray[np.uint8]
 ImageSource = Union[str, "os.PathLike[str]", Image.Image, Pixels]
 
-# Photo formats only. Pillow would also hand an EPS file to Ghostscript.
-_FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "BMP", "TIFF", "GIF", "PPM", "JPEG2000", "TGA")
 _PAD_COLOUR = (128, 128, 128)
 # JPEGs decode at 1/2 to 1/8 scale as long as this many pixels remain for each one kept.
 _DRAFT_OVERSAMPLING = 2
-
-
-class UnreadableImageError(InputError):
-    def __init__(self, path: str | os.PathLike[str], reason: str) -> None:
-        super().__init__(f"Cannot read {os.fspath(path)}: {reason}.")
-        self.reason = reason
 
 
 def preprocess(source: ImageSource, rule: Preprocessing) -> Pixels:
@@ -42,19 +35,10 @@ def preprocess(source: ImageSource, rule: Preprocessing) -> Pixels:
             )
         image = Image.fromarray(source)
     elif isinstance(source, Image.Image):
-        image = _upright_rgb(source)
+        image = as_shown(source, colour_managed=rule.colour_managed)
     else:
         image = _decode(source, rule)
     return np.asarray(_resize(image, rule))
-
-
-def open_image(path: str | os.PathLike[str]) -> Image.Image:
-    """Read the header alone. The content decides the format, not the extension."""
-    Image.init()
-    try:
-        return Image.open(path, formats=[name for name in _FORMATS if name in Image.OPEN])
-    except Exception as error:  # Pillow's parsers raise many kinds on a damaged file
-        raise UnreadableImageError(path, _reason(error)) from error
 
 
 def _decode(path: str | os.PathLike[str], rule: Preprocessing) -> Image.Image:
@@ -62,31 +46,7 @@ def _decode(path: str | os.PathLike[str], rule: Preprocessing) -> Image.Image:
     side = math.ceil(
         _DRAFT_OVERSAMPLING * max(rule.width / (right - left), rule.height / (bottom - top))
     )
-    with open_image(path) as image:
-        try:
-            image.draft(None, (side, side))
-            return _upright_rgb(image)
-        except Exception as error:
-            raise UnreadableImageError(path, _reason(error)) from error
-
-
-def _reason(error: Exception) -> str:
-    if isinstance(error, UnidentifiedImageError):
-        return "not an image in a supported format"
-    return (getattr(error, "strerror", None) or str(error)).rstrip(".")
-
-
-def _upright_rgb(stored: Image.Image) -> Image.Image:
-    image = ImageOps.exif_transpose(stored)
-    if image.mode.startswith("I"):
-        # Pillow's own conversion clips 16-bit grey at 255.
-        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
-    elif image.mode == "F":
-        raise ValueError("floating-point pixels have no fixed range; save it as 8- or 16-bit")
-    if image.mode in ("RGBA", "LA", "PA") or "transparency" in image.info:
-        white = Image.new("RGBA", image.size, "white")
-        image = Image.alpha_composite(white, image.convert("RGBA"))
-    return image.convert("RGB")
+    return read_picture(path, side, colour_managed=rule.colour_managed)
 
 
 def _resize(image: Image.Image, rule: Preprocessing) -> Image.Image:

@@ -8,9 +8,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from edgecnn.data.folders import read_class_folders
 from edgecnn.data.photos import Dataset
 from edgecnn.data.samples import Samples
+from edgecnn.data.sources import read_classes
 from edgecnn.runtime.card import CLASSIFICATION
 from edgecnn.runtime.decoding import DECODERS
 from edgecnn.tasks.gate import Verdict, judge_classifier
@@ -31,7 +31,7 @@ class Task:
 
 TASKS = {
     CLASSIFICATION: Task(
-        read_labels=read_class_folders,
+        read_labels=read_classes,
         decode=DECODERS[CLASSIFICATION],
         score=score_classifier,
         judge=judge_classifier,

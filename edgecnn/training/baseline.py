@@ -1,7 +1,7 @@
 """Keep a run's model, with the full-precision figures that its exports are compared with."""
 
 import platform
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from importlib import import_module
@@ -20,12 +20,21 @@ from edgecnn.runs.records import Baseline, History, RunRecord
 from edgecnn.runtime.timing import summarise, time_calls
 from edgecnn.storage import replacing, write_record
 from edgecnn.tasks import TASKS, Task
+from edgecnn.text import counted
 from edgecnn.training.hardware import Hardware
+from edgecnn.training.head import Probe
 from edgecnn.training.inference import predict
+from edgecnn.training.review import Scored, save_review
 
 
 def finish_run(
-    run: Run, record: RunRecord, graph: Graph, history: History, test: Samples, hardware: Hardware
+    run: Run,
+    record: RunRecord,
+    graph: Graph,
+    history: History,
+    sides: Sequence[Samples],
+    hardware: Hardware,
+    probe: Probe | None = None,
 ) -> None:
     """Save the model and its baseline, and only then mark the run finished."""
     model = with_softmax(graph)
@@ -33,18 +42,29 @@ def finish_run(
         model.save(scratch)
     write_record(run.history_file, history)
     policy = "float32" if record.imported_from else hardware.dtype_policy(record.settings.precision)
-    write_record(run.baseline_file, _measure(model, TASKS[record.task], test, hardware, policy))
+    training, val, test = sides
+    # A model has learned its training photos' labels, so a probe's second opinion is worth more.
+    opinions = (probe.photos, probe.second_opinions()) if probe else _scored(model, training)
+    on_test = _scored(model, test)
+    save_review(run, opinions, _scored(model, val), on_test)
+    write_record(run.baseline_file, _measure(model, TASKS[record.task], on_test, hardware, policy))
     modules = ("edgecnn", "keras", keras.backend.backend(), "numpy", "PIL")
     versions = {name: str(import_module(name).__version__) for name in modules}
     versions["python"] = platform.python_version()
     write_record(run.record_file, replace(record, versions=versions, finished=datetime.now(UTC)))
 
 
+def _scored(model: keras.Model, samples: Samples) -> Scored:
+    with working(f"Scoring {counted(len(samples), 'photo')}", len(samples)) as advance:
+        return samples, predict(model, samples, advance)
+
+
 def _measure(
-    model: keras.Model, task: Task, test: Samples, hardware: Hardware, trained_in: str
+    model: keras.Model, task: Task, on_test: Scored, hardware: Hardware, trained_in: str
 ) -> Baseline:
-    with working("Measuring the baseline", len(test)) as advance:
-        answers = [task.decode([output]) for output in predict(model, test, advance)]
+    test, probabilities = on_test
+    answers = [task.decode([output]) for output in probabilities]
+    with working("Timing the baseline"):
         samples_ms = time_calls(_one_inference(model, test.pixels([0]).astype(np.float32)))
     return Baseline(
         scores=task.score(answers, test),

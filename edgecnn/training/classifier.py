@@ -16,7 +16,7 @@ from edgecnn.runs.records import Epoch, History
 from edgecnn.settings import TrainSettings
 from edgecnn.training.batches import LabelledBatches
 from edgecnn.training.hardware import make_repeatable
-from edgecnn.training.head import fit_head
+from edgecnn.training.head import Probe
 from edgecnn.training.inference import predict
 from edgecnn.training.loop import Lesson, fit
 from edgecnn.training.optimizers import make_optimizer
@@ -47,16 +47,21 @@ def train_classifier(
     train: Samples,
     val: Samples,
     settings: TrainSettings,
+    probe: Probe | None = None,
     dtype_policy: str = "float32",
     checkpoint: Path | None = None,
 ) -> tuple[Graph, History]:
-    if settings.pretrained:
+    """With a `probe` this is transfer learning, and without one it is from scratch."""
+    if probe:
         model = tunable_model(graph, _top_layers(graph, settings.unfreeze), dtype_policy)
     else:
         model = graph.build(dtype_policy)
 
     def head_phase() -> Epoch:
-        epoch = fit_head(model, train, val, settings)
+        assert probe
+        kernel, bias, epoch = probe.fit_head()
+        model.get_layer(LOGITS).start_kernel.assign(kernel)
+        model.get_layer(LOGITS).start_bias.assign(bias)
         set_units(model, train, settings.seed)
         return epoch
 
@@ -69,15 +74,15 @@ def train_classifier(
         metrics=[keras.metrics.CategoricalAccuracy("accuracy")],
     )
     lesson = Lesson(
-        phase="fine-tune" if settings.pretrained else "scratch",
+        phase="fine-tune" if probe else "scratch",
         epochs=settings.epochs,
         batches=batches,
         validate=lambda: validation_metrics(predict(model, val), val.targets),
         merit=merit,
-        prepare=head_phase if settings.pretrained else None,
+        prepare=head_phase if probe else None,
     )
     history = fit(model, lesson, checkpoint)
-    return tuned_graph(graph, model) if settings.pretrained else read_graph(model), history
+    return tuned_graph(graph, model) if probe else read_graph(model), history
 
 
 def _top_layers(graph: Graph, share: float) -> list[str]:

@@ -6,10 +6,10 @@ import statistics
 from typing import Any
 
 from edgecnn.data.photos import Dataset
-from edgecnn.data.split import side_of
+from edgecnn.data.sides import Shares
 from edgecnn.models.registry import find_model
 from edgecnn.runtime.errors import InputError
-from edgecnn.runtime.images import UnreadableImageError, open_image
+from edgecnn.runtime.pictures import UnreadableImageError, open_image
 from edgecnn.settings import TrainSettings
 
 _PHOTO_MODEL = "mobilenetv4-small"
@@ -75,7 +75,7 @@ def _typical_side(dataset: Dataset, settings: TrainSettings) -> float:
     """The median longer side, from the headers of a sample of training photos."""
     sides = []
     for photo in dataset.photos:
-        side = side_of(photo.sha256, settings.val_fraction, settings.test_fraction)
+        side = Shares(settings.val_fraction, settings.test_fraction).side_of(photo.sha256)
         if photo.split in ("val", "test") or side != "train":
             continue
         with contextlib.suppress(UnreadableImageError), open_image(photo.path) as image:

@@ -1,24 +1,25 @@
 """edgecnn export MODEL.keras: make a run of a model that was trained elsewhere."""
 
 import logging
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
 from edgecnn.bench.labels import read_labels_file
 from edgecnn.data.cache import PixelCache
+from edgecnn.data.classes import check_classes
 from edgecnn.data.photos import SPLITS
-from edgecnn.data.samples import Samples, keep_readable
-from edgecnn.data.sources import locate, remembered
-from edgecnn.data.split import check_classes, split_dataset
+from edgecnn.data.samples import Samples
+from edgecnn.data.sources import locate, remembered, short_name
 from edgecnn.extras import require_training
-from edgecnn.runs.photos import manifest_of
 from edgecnn.runs.placing import place_run, training_in
 from edgecnn.runs.records import RUN_FORMAT, History, RunRecord
-from edgecnn.runtime.card import CLASSIFICATION, Preprocessing
+from edgecnn.runtime.card import CLASSIFICATION
 from edgecnn.runtime.errors import InputError
 from edgecnn.settings import TrainSettings
 from edgecnn.tasks import TASKS
 from edgecnn.text import counted, listed, percent, printable
+from edgecnn.workflows.preparing import prepared
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +36,7 @@ def adopt(
     out: Path | None = None,
     force: bool = False,
 ) -> Path:
-    """The new run's folder. Of `settings`, the size, resize rule, fractions and seed apply.
+    """The new run's folder. Of `settings`, the size, resize rule, split and seed apply.
 
     With `force`, it takes the place of `out` only once an export of it has passed.
     """
@@ -43,7 +44,7 @@ def adopt(
     if data is None:
         raise InputError(f"{model_file} needs photos to calibrate and verify it. Pass --data DIR.")
     settings, root = settings or TrainSettings(), locate(data)
-    run = place_run(out, root, force=force)
+    run = place_run(out, root, short_name(data), force=force)
     found = TASKS[CLASSIFICATION].read_labels(root)
     check_classes(found)
     classes = tuple(read_labels_file(labels)) if labels else found.classes
@@ -62,13 +63,11 @@ def adopt(
             "Give the data that it was trained for."
         )
     height, width, _ = graph.input_shape
-    cache = PixelCache(Preprocessing(width, height, settings.resize, settings.roi))
-    dataset = split_dataset(
-        keep_readable(found, cache), settings.val_fraction, settings.test_fraction
-    )
-    training, _, test = (Samples(dataset.side(split), classes, cache) for split in SPLITS)
+    cache = PixelCache(replace(settings.preprocessing, width=width, height=height))
+    dataset, manifest = prepared(found, settings, cache, run.path)
+    sides = [Samples(dataset.side(split), classes, cache) for split in SPLITS]
     if pixel_range is None:
-        adopting.check_pixel_range(graph, training.balanced_sample(_PHOTOS_FOR_RANGE_CHECK, 0))
+        adopting.check_pixel_range(graph, sides[0].balanced_sample(_PHOTOS_FOR_RANGE_CHECK, 0))
     graph = adopting.taking_raw_pixels(graph, pixel_range or adopting.RAW_PIXELS)
 
     record = RunRecord(
@@ -85,8 +84,8 @@ def adopt(
         imported_from=printable(model_file.name),
     )
     with training_in(run):
-        run.begin(record, manifest_of(dataset, own_test_split=found.has_own_test_split))
-        finish_run(run, record, graph, History((), 0), test, find_hardware())
+        run.begin(record, manifest)
+        finish_run(run, record, graph, History((), 0), sides, find_hardware())
     scores = run.baseline().scores
     logger.info(
         f"{model_file} scores {percent(scores.accuracy)} on {counted(scores.images, 'test photo')}."

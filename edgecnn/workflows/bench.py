@@ -10,19 +10,19 @@ from pathlib import Path
 from edgecnn.bench.comparison import Result, compare
 from edgecnn.bench.connection import connect
 from edgecnn.bench.devices import LOCAL, find_device
+from edgecnn.bench.exams import Exam, set_exams
 from edgecnn.bench.held_out import held_out_photos
 from edgecnn.bench.labels import card_for_scoring, read_labels_file
-from edgecnn.bench.measuring import Exam, Measurer
+from edgecnn.bench.limits import Limits
+from edgecnn.bench.measuring import Measurer
 from edgecnn.bench.subjects import Subject, find_subjects
-from edgecnn.data.cache import PixelCache
-from edgecnn.data.photos import Dataset
-from edgecnn.data.samples import Samples, keep_readable
+from edgecnn.data.samples import Samples
 from edgecnn.progress import working
-from edgecnn.report.page import write_report
+from edgecnn.report.run import write_report
 from edgecnn.runs.folder import FLOAT_FILE, Run
 from edgecnn.runs.records import Benchmark
 from edgecnn.runtime.card import CLASSIFICATION
-from edgecnn.runtime.errors import InputError, MachineError
+from edgecnn.runtime.errors import GateError, InputError, MachineError
 from edgecnn.runtime.interpreter import ImageModel, TfliteModel
 from edgecnn.runtime.machine import Machine
 from edgecnn.runtime.timing import Latency
@@ -53,6 +53,7 @@ class BenchResult:
     baseline: HostBaseline
     results: tuple[Result, ...]
     reports: tuple[Path, ...]
+    misses: tuple[str, ...]  # of the limits
 
 
 def bench(
@@ -64,19 +65,24 @@ def bench(
     limit: int | None = None,
     labels: Path | None = None,
     pixel_range: tuple[float, float] | None = None,
+    limits: Limits = Limits(),
 ) -> BenchResult:
-    """Measure runs or .tflite files on a device. All are scored on the same photos."""
+    """Measure runs or .tflite files on a device. All are scored on the same photos.
+
+    Raise `GateError` if a file that was named, or that a run ships, misses `limits`.
+    """
     where = find_device(device)
     subjects = find_subjects(targets)
     exams = _exams(subjects, data, limit, labels, pixel_range)
+    if limits.need_scores and not all(exams):
+        raise InputError("--min-accuracy and --min-recall need photos to score on. Give --data.")
     with connect(where) as connection:
         connection.software()
-        measurer = Measurer(connection, threads)
-        measured = [measurer.measure(*pair) for pair in zip(subjects, exams, strict=True)]
+        measured = Measurer(connection, threads).measure(subjects, exams)
 
     baselines: dict[Run, Scores] = {}
     benchmarks: list[tuple[Run, Benchmark]] = []
-    for subject, exam, (measurement, samples_ms) in zip(subjects, exams, measured, strict=True):
+    for subject, exam, own in zip(subjects, exams, measured, strict=True):
         if subject.run and exam:
             run, hashes = subject.run, sorted(photo.sha256 for photo in exam.samples.photos)
             baselines[run] = baselines.get(run) or _baseline_scores(run, exam.samples)
@@ -87,8 +93,8 @@ def bench(
                 photos=hashlib.sha256("".join(hashes).encode()).hexdigest(),
                 whole_test_split=hashes == sorted(e.sha256 for e in run.manifest().side("test")),
                 baseline=baselines[run],
-                measurement=replace(measurement, file=subject.path.name),
-                samples_ms=tuple(round(sample, 4) for sample in samples_ms),
+                measurement=replace(own.measurement, file=subject.path.name),
+                samples_ms=tuple(round(sample, 4) for sample in own.samples_ms),
             )
             benchmarks.append((run, benchmark))
 
@@ -98,12 +104,22 @@ def bench(
         baseline = HostBaseline(
             scores.accuracy, scores.accuracy_interval, trained.latency_ms, trained.hardware
         )
-    return BenchResult(
+    misses = [
+        f"{subject.path}: {miss}"
+        for subject, own in zip(subjects, measured, strict=True)
+        for miss in limits.missed_by(own.measurement)
+        if not subject.reference
+    ]
+    result = BenchResult(
         device=BenchedDevice(**asdict(connection.machine), name=where.name),
         baseline=baseline,
-        results=tuple(compare([measurement for measurement, _ in measured], baseline.accuracy)),
+        results=tuple(compare([own.measurement for own in measured], baseline.accuracy)),
         reports=_keep(benchmarks),
+        misses=tuple(misses),
     )
+    if misses:
+        raise GateError(f"{'. '.join(misses)}.", result)
+    return result
 
 
 def _keep(benchmarks: Sequence[tuple[Run, Benchmark]]) -> tuple[Path, ...]:
@@ -137,26 +153,7 @@ def _exams(
         else None
         for subject in subjects
     ]
-    caches = {card.preprocessing: PixelCache(card.preprocessing) for card in cards if card}
-    for cache in caches.values():
-        dataset = _first_readable(dataset, cache, limit)
-    return [
-        Exam(card, Samples(dataset.photos, card.labels, caches[card.preprocessing]))
-        if card
-        else None
-        for card in cards
-    ]
-
-
-def _first_readable(dataset: Dataset, cache: PixelCache, limit: int | None) -> Dataset:
-    """Photos are in hash order, so the first ones are a fair sample."""
-    waiting, kept = dataset.photos, dataset.photos[:0]
-    while waiting and (wanted := (limit or len(dataset.photos)) - len(kept)):
-        kept += keep_readable(replace(dataset, photos=waiting[:wanted]), cache).photos
-        waiting = waiting[wanted:]
-    if not kept:
-        raise InputError(f"None of the test photos in {dataset.root} can be read.")
-    return replace(dataset, photos=kept)
+    return set_exams(cards, dataset, limit)
 
 
 def _baseline_scores(run: Run, samples: Samples) -> Scores:

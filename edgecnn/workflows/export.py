@@ -7,12 +7,13 @@ from typing import Any
 from edgecnn import __version__
 from edgecnn.bench.held_out import split_sketch
 from edgecnn.compress.child import converter_child
+from edgecnn.data.photos import SPLITS
 from edgecnn.extras import require
 from edgecnn.models.registry import MODELS
-from edgecnn.report.page import write_report
+from edgecnn.report.run import write_report
 from edgecnn.runs.finding import finished_run
 from edgecnn.runs.folder import Run
-from edgecnn.runs.photos import find_photos
+from edgecnn.runs.photos import find_photos, unrelated_photos
 from edgecnn.runs.placing import settle
 from edgecnn.runs.records import Export
 from edgecnn.runtime.card import ModelCard
@@ -34,13 +35,18 @@ def export(
     settings: ExportSettings | None = None,
     *,
     data: str | Path | None = None,
+    unrelated: str | Path | None = None,
 ) -> ExportResult:
-    """Write the run's model files. If the gate fails, raise `GateError` and write none."""
+    """Write the run's model files. If the gate fails, raise `GateError` and write none.
+
+    `unrelated` photos, of none of the classes, show how often such things get an answer.
+    """
     settings = settings or ExportSettings()
     require_packages(settings)
     run = finished_run(run_path)
     record = run.record()
-    training, val = find_photos(run, data, "train", "val")
+    training, val, test = find_photos(run, data, *SPLITS, optional="test")
+    strangers = None if unrelated is None else unrelated_photos(run, unrelated)
 
     # The child starts first, so that both processes import TensorFlow at the same time.
     with converter_child() as child:
@@ -49,8 +55,10 @@ def export(
         from edgecnn.compress.exporting import Job, export_files
 
         graph = logits_graph(load_keras(run.keras_file))
-        job = Job(graph, TASKS[record.task], training, val, settings, record.settings.seed)
+        task, seed, answers = TASKS[record.task], record.settings.seed, run.baseline().answers
+        job = Job(graph, task, training, val, settings, seed, test, strangers, answers)
         outcome, candidates = export_files(job, Converter(child, _card(run)))
+    run.save_thumbnails(outcome.spoiled, [*val.photos, *test.photos])
     run.save_export(outcome, {candidate.file.name: candidate.content for candidate in candidates})
     if outcome.verdict.passed:
         run = settle(run)

@@ -13,7 +13,7 @@ from edgecnn.progress import working
 from edgecnn.runs.finding import finished_run
 from edgecnn.runtime.classifier import Classifier
 from edgecnn.runtime.errors import InputError
-from edgecnn.runtime.images import UnreadableImageError
+from edgecnn.runtime.pictures import UnreadableImageError
 from edgecnn.text import listed, printable
 
 logger = logging.getLogger(__name__)
@@ -25,6 +25,7 @@ class FilePrediction:
     label: str
     score: float
     top: tuple[tuple[str, float], ...]
+    unsure: bool
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,9 @@ def predict(
             name = printable(str(path))
             try:
                 answer = classifier.predict(path)
-                predictions.append(FilePrediction(name, answer.label, answer.score, answer.top))
+                predictions.append(
+                    FilePrediction(name, answer.label, answer.score, answer.top, answer.unsure)
+                )
             except UnreadableImageError as error:
                 if len(paths) == 1:
                     raise

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from edgecnn.report.page import write_report
+from edgecnn.report.run import write_report
 from edgecnn.runs.finding import finished_run
 
 

@@ -7,15 +7,16 @@ from pathlib import Path
 
 from edgecnn import __version__
 from edgecnn.data.cache import PixelCache
+from edgecnn.data.classes import check_classes
+from edgecnn.data.named import DIGITS
 from edgecnn.data.photos import SPLITS, Split
-from edgecnn.data.samples import Samples, keep_readable
-from edgecnn.data.sources import DIGITS, locate, remembered
-from edgecnn.data.split import check_classes, split_dataset
+from edgecnn.data.samples import Samples
+from edgecnn.data.sources import locate, remembered, short_name
 from edgecnn.extras import require_training
-from edgecnn.report.page import write_report
+from edgecnn.report.run import write_report
 from edgecnn.runs.finding import resume_line
 from edgecnn.runs.folder import Run
-from edgecnn.runs.photos import find_photos, manifest_of
+from edgecnn.runs.photos import find_photos
 from edgecnn.runs.placing import place_run, run_to_resume, settle, training_in
 from edgecnn.runs.records import RUN_FORMAT, History, Manifest, RunRecord
 from edgecnn.runtime.card import CLASSIFICATION
@@ -26,6 +27,7 @@ from edgecnn.tasks import TASKS
 from edgecnn.tasks.scores import Scores
 from edgecnn.text import counted, listed
 from edgecnn.training.defaults import choose_model, choose_schedule
+from edgecnn.workflows.preparing import prepared
 
 logger = logging.getLogger(__name__)
 
@@ -40,6 +42,7 @@ class TrainResult:
     baseline: Scores  # on the test photos
     latency_ms: Latency
     hardware: str
+    suspect_labels: int | None  # photos that the report lists as probably mislabelled
 
 
 def train(
@@ -50,7 +53,7 @@ def train(
     resume: bool = False,
     force: bool = False,
 ) -> TrainResult:
-    """Train on a folder of class folders, or without one on the built-in digits.
+    """Train on a folder, a zip, a CSV or a named data set; without one, on the built-in digits.
 
     `resume` continues `out`, or the newest unfinished run; any `settings` must agree with its own.
     """
@@ -71,14 +74,12 @@ def _start(data: str | Path | None, settings: TrainSettings, out: Path | None, f
         logger.info(f"No DATA was given, so this trains on the built-in {DIGITS!r}.")
         data = DIGITS
     root = locate(data)
-    run = place_run(out, root, force=force)
+    run = place_run(out, root, short_name(data), force=force)
     found = TASKS[CLASSIFICATION].read_labels(root)
     check_classes(found)
     settings = choose_model(settings, found)
     cache = PixelCache(settings.preprocessing)
-    dataset = split_dataset(
-        keep_readable(found, cache), settings.val_fraction, settings.test_fraction
-    )
+    dataset, manifest = prepared(found, settings, cache, run.path)
     record = RunRecord(
         format=RUN_FORMAT,
         task=CLASSIFICATION,
@@ -90,7 +91,6 @@ def _start(data: str | Path | None, settings: TrainSettings, out: Path | None, f
         started=datetime.now(UTC),
     )
     sides = [Samples(dataset.side(split), dataset.classes, cache) for split in SPLITS]
-    manifest = manifest_of(dataset, own_test_split=found.has_own_test_split)
     return _train_in(run, record, sides, manifest)
 
 
@@ -122,6 +122,7 @@ def _train_in(run: Run, record: RunRecord, sides: list[Samples], manifest: Manif
     from edgecnn.training.baseline import finish_run
     from edgecnn.training.classifier import starting_graph, train_classifier
     from edgecnn.training.hardware import find_hardware
+    from edgecnn.training.head import Probe
 
     settings, (training, val, test) = record.settings, sides
     hardware = find_hardware()
@@ -139,10 +140,11 @@ def _train_in(run: Run, record: RunRecord, sides: list[Samples], manifest: Manif
         if manifest:
             run.begin(record, manifest)
         try:
+            probe = Probe(graph, training, val, settings) if settings.pretrained else None
             graph, history = train_classifier(
-                graph, training, val, settings, policy, run.checkpoint_file
+                graph, training, val, settings, probe, policy, run.checkpoint_file
             )
-            finish_run(run, record, graph, history, test, hardware)
+            finish_run(run, record, graph, history, sides, hardware, probe)
         except KeyboardInterrupt:
             raise KeyboardInterrupt(f"Continue with `{resume_line(run)}`.") from None
         run.checkpoint_file.unlink()
@@ -160,4 +162,5 @@ def train_result(run: Run) -> TrainResult:
         baseline=baseline.scores,
         latency_ms=baseline.latency_ms,
         hardware=baseline.hardware,
+        suspect_labels=len(review.suspects) if (review := run.review()) else None,
     )

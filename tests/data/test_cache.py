@@ -1,15 +1,19 @@
+import os
+import time
 from collections import Counter
 
 import numpy as np
 import pytest
 
 from edgecnn.data import cache as cache_module
+from edgecnn.data import hashing
 from edgecnn.data.cache import PixelCache
 from edgecnn.data.folders import read_class_folders
 from edgecnn.data.samples import keep_readable
 from edgecnn.runtime.card import Preprocessing
 from edgecnn.runtime.errors import MachineError
 from edgecnn.runtime.images import preprocess
+from edgecnn.storage import file_sha256
 from tests.support import labelled, save, write_noise
 
 
@@ -65,3 +69,19 @@ def test_a_balanced_sample_is_shuffled_and_covers_every_class():
     assert Counter(targets) == {0: 28, 1: 28, 2: 4}
     assert targets != sorted(targets)
     assert set(samples.balanced_sample(1, seed=0).targets) == {0, 1, 2}
+
+
+def test_a_file_that_changes_behind_its_old_date_and_size_is_read_again(tmp_path, monkeypatch):
+    monkeypatch.setattr(hashing, "_SETTLED_SECONDS", -1)
+    root, reads = write_noise(tmp_path / "data", {"a": 1}), []
+    monkeypatch.setattr(
+        hashing, "file_sha256", lambda path: reads.append(path) or file_sha256(path)
+    )
+    [first], [again] = (read_class_folders(root).photos for _ in range(2))
+    assert (first, len(reads)) == (again, 1)
+
+    before = first.path.stat()
+    time.sleep(0.02)
+    first.path.write_bytes(first.path.read_bytes()[:-3] + b"new")
+    os.utime(first.path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert read_class_folders(root).photos[0].sha256 == file_sha256(first.path) != first.sha256

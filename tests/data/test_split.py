@@ -6,17 +6,27 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.cluster.hierarchy import DisjointSet
 
 from edgecnn.data.folders import read_class_folders
+from edgecnn.data.groups import with_groups
 from edgecnn.data.photos import Dataset, Photo
-from edgecnn.data.split import side_of, split_dataset
+from edgecnn.data.sides import Shares
+from edgecnn.data.split import divide
+from edgecnn.data.survey import Survey
 from edgecnn.runtime.errors import InputError
-from tests.support import write_noise
+from tests.support import scene, write_noise, write_scenes
+
+SHARES = Shares(0.15, 0.15)
 
 
-def sides(root):
-    dataset = split_dataset(read_class_folders(root), 0.15, 0.15)
-    return {photo.path.relative_to(root).as_posix(): photo.split for photo in dataset.photos}
+def division_of(root, group_by=None):
+    return divide(Survey.of(with_groups(read_class_folders(root), group_by)[0]), SHARES, {})
+
+
+def sides(root, group_by=None):
+    dataset = division_of(root, group_by).dataset
+    return {dataset.name_of(photo.path): photo.split for photo in dataset.photos}
 
 
 def folder_sides(root):
@@ -26,35 +36,116 @@ def folder_sides(root):
     return found
 
 
-def made_up(numbers, classes="ab"):
-    hashes = [hashlib.sha256(str(number).encode()).hexdigest() for number in numbers]
-    photos = [Photo(h, Path(h), classes[n % len(classes)], None) for n, h in enumerate(hashes)]
-    return Dataset(Path(), tuple(classes), tuple(photos))
+def digest(number):
+    return hashlib.sha256(str(number).encode()).hexdigest()
 
 
-@given(st.integers(0, 10**6), st.integers(1, 200), st.sampled_from(["ab", "abc"]))
-def test_adding_photos_or_a_class_moves_no_photo(first, added, classes):
-    before = split_dataset(made_up(range(first, first + 200)), 0.15, 0.15)
-    after = split_dataset(made_up(range(first - added, first + 200), classes), 0.15, 0.15)
-    assert {(p.sha256, p.split) for p in before.photos} < {
-        (p.sha256, p.split) for p in after.photos
-    }
+class Linked(Survey):
+    """Photos 0 to `count` - 1, without pixels. `links` says which pairs are near copies."""
+
+    def __init__(self, count, links=(), sites=None):
+        photos = tuple(
+            Photo(digest(n), Path(str(n)), "ab"[n % 2], None, sites and f"site{n // 2 % sites}")
+            for n in range(count)
+        )
+        vars(self).update(dataset=Dataset(Path(), ("a", "b"), photos), links=links, oddities={})
+        vars(self).update(known=dict.fromkeys(photo.sha256 for photo in photos))
+
+    def near_copies_among(self, hashes):
+        sets = DisjointSet(hashes)
+        for pair in ([digest(n) for n in link] for link in self.links):
+            if all(sha256 in hashes for sha256 in pair):
+                sets.merge(*pair)
+        return [sorted(members) for members in sets.subsets() if len(members) > 1]
+
+
+def sides_by_hash(division):
+    return {photo.sha256: photo.split for photo in division.dataset.photos}
+
+
+@given(st.integers(1, 200))
+def test_without_copies_or_history_adding_photos_moves_none(added):
+    before, after = (sides_by_hash(divide(Linked(n), SHARES, {})) for n in (200, 200 + added))
+    assert before.items() < after.items()
+
+
+@given(
+    st.lists(st.tuples(st.integers(0, 299), st.integers(0, 299)), max_size=120),
+    st.sampled_from([None, 5, 40]),
+)
+def test_as_data_grows_old_photos_keep_their_side_and_no_link_crosses(links, sites):
+    before = sides_by_hash(divide(Linked(200, links, sites), SHARES, {}))
+    division = divide(Linked(300, links, sites), SHARES, before)
+    after = sides_by_hash(division)
+    assert before.items() <= after.items()
+    assert len(after) + len(division.left_out) == 300
+    for pair in links:
+        assert len({after[h] for h in map(digest, pair) if h in after}) <= 1
+    assert len({(p.group, p.split) for p in division.dataset.photos}) == (sites or 3)
+
+
+def test_a_new_photo_that_bridges_two_sides_is_dropped():
+    before = sides_by_hash(divide(Linked(200), SHARES, {}))
+    held, trained = (
+        next(n for n in range(200) if before[digest(n)] == s) for s in ("test", "train")
+    )
+    division = divide(Linked(202, [(held, 200), (200, trained)]), SHARES, before)
+    assert {photo.path.name: why for photo, why in division.left_out.items()} == {"200": "bridge"}
+    assert sides_by_hash(divide(Linked(201, [(held, 200)]), SHARES, before))[digest(200)] == "test"
+
+
+@pytest.mark.parametrize("sites", range(3, 12))
+def test_a_handful_of_sites_still_fills_every_side(sites):
+    division = divide(Linked(30 * sites, sites=sites), SHARES, {})
+    assert {photo.split for photo in division.dataset.photos} == {"train", "val", "test"}
+    assert not division.notes
+
+
+def test_two_sites_are_too_few():
+    with pytest.raises(InputError, match="There are 2 groups"):
+        divide(Linked(100, sites=2), SHARES, {})
+
+
+@pytest.mark.parametrize("group_by", ["subfolder", r"^(\d+)-"])
+def test_a_site_stays_together_across_classes(group_by, tmp_path):
+    for site in range(8):
+        write_noise(tmp_path / "data", {f"a/Site {site}/day": 4, f"b/site {site}": 4}, seed=site)
+    found = sides(tmp_path / "data", group_by)
+    assert len(found) == 64
+    assert len({(path.split("/")[1].lower(), side) for path, side in found.items()}) == 8
+
+
+@pytest.mark.parametrize(
+    ("group_by", "message"),
+    [("site", "Give 'subfolder'"), ("(x", "not a regular"), ("(x)", "no photo in a group")],
+)
+def test_a_rule_that_groups_nothing_is_refused(group_by, message, tmp_path):
+    with pytest.raises(InputError, match=message):
+        sides(write_noise(tmp_path / "data", {"a": 9, "b": 9}), group_by)
+
+
+def test_near_copies_stay_on_one_side(tmp_path):
+    root = write_scenes(tmp_path / "data", {"a": 20, "b": 20})
+    for number in range(20):
+        scene([0, 0, number]).resize((120, 90)).save(root / f"a/small-{number}.jpg")
+    found = sides(root)
+    assert all(found[f"a/0-{n}.png"] == found[f"a/small-{n}.jpg"] for n in range(20))
 
 
 def test_shares_follow_the_fractions():
-    shares = Counter(side_of(photo.sha256, 0.1, 0.2) for photo in made_up(range(5000)).photos)
+    shares = Counter(Shares(0.1, 0.2).side_of(digest(number)) for number in range(5000))
     assert shares["val"] == pytest.approx(500, rel=0.15)
     assert shares["test"] == pytest.approx(1000, rel=0.1)
 
 
-def test_exact_copies_stay_together_even_across_classes(tmp_path, caplog):
+def test_one_of_each_exact_copy_is_kept_and_none_with_two_labels(tmp_path):
     root = write_noise(tmp_path / "data", {"a": 40, "b": 40})
-    shutil.copytree(root / "a", root / "a" / "again")
+    shutil.copytree(root / "a", tmp_path / "again")
+    shutil.move(tmp_path / "again", root / "a")
     shutil.copy(root / "a" / "0-0.bmp", root / "b" / "stray.bmp")
-    found = sides(root)
-    assert all(found[f"a/0-{n}.bmp"] == found[f"a/again/0-{n}.bmp"] for n in range(40))
-    assert found["b/stray.bmp"] == found["a/0-0.bmp"]
-    assert "b/stray.bmp" in caplog.text
+    division = division_of(root)
+    assert Counter(division.left_out.values()) == {"conflict": 3, "repeat": 39}
+    assert len({photo.sha256 for photo in division.dataset.photos}) == 79
 
 
 @pytest.mark.parametrize(
@@ -71,12 +162,16 @@ def test_the_users_own_splits(expected, tmp_path):
     assert folder_sides(write_noise(tmp_path / "data", counts)) == expected
 
 
-def test_a_training_copy_of_a_test_photo_is_left_out(tmp_path):
-    root = write_noise(tmp_path / "data", {"train/a": 30, "train/b": 30, "test/a": 3, "test/b": 3})
-    shutil.copy(root / "test/a/0-0.bmp", root / "train/a/leak.bmp")
+def test_an_official_test_split_is_kept_whole_and_its_training_copies_go(tmp_path):
+    counts = {"train/a": 30, "train/b": 30, "test/a": 3, "test/b": 3}
+    root = write_scenes(tmp_path / "data", counts)
+    for copy in ("train/a/exact.png", "test/b/conflict.png"):
+        shutil.copy(root / "test/a/0-0.png", root / copy)
+    scene([0, 2, 1]).save(root / "train/a/near.jpg", quality=50)
     found = sides(root)
-    assert found["test/a/0-0.bmp"] == "test"
-    assert "train/a/leak.bmp" not in found
+    assert Counter(found.values())["test"] == 7
+    assert len(found) == 67
+    assert not {"train/a/exact.png", "train/a/near.jpg"} & found.keys()
 
 
 def test_train_can_be_a_class(tmp_path):
@@ -88,6 +183,7 @@ def test_hidden_files_and_link_loops_are_passed_over(tmp_path):
     root = write_noise(tmp_path / "data", {"a": 2, "b": 2, ".git": 1, "__MACOSX": 1, "a/.cache": 1})
     (root / "a" / "Thumbs.db").write_text("")
     (root / "a" / "loop").symlink_to(root)
+    (root / "a" / "itself").symlink_to("itself")
     assert Counter(photo.label for photo in read_class_folders(root).photos) == {"a": 2, "b": 2}
 
 
@@ -99,7 +195,8 @@ def test_hidden_files_and_link_loops_are_passed_over(tmp_path):
         ({"a": 30}, "only one class"),
         ({"a": 30, "rare": 2}, "'rare' is too small to split, with 2"),
         ({"a": 30, "b": 30, "void": 0}, "'void' is too small"),
-        ({"train/a": 30, "train/b": 30, "test/c": 5}, "'c' is too small"),
+        ({"train/a": 30, "train/b": 30, "test/c": 5}, "Only the held-out splits have 'c'"),
+        ({"train/Cat": 9, "train/b": 9, "test/cat": 5}, "'Cat', 'cat' differ only in letter case"),
         ({"test/a": 30, "test/b": 30}, "no training photos"),
         ({"train": 30, "test": 30}, "hold no class folders"),
         ({"train/a": 30, "holdout/a": 30}, "a split or a class"),

@@ -1,7 +1,4 @@
-import os
 import re
-import shutil
-import subprocess
 from html import escape
 
 from edgecnn.report.confusion import MOST_CLASSES, confusion_matrix
@@ -9,31 +6,20 @@ from edgecnn.runs.folder import INT8_FILE
 from edgecnn.tasks.scores import score_classifier
 from edgecnn.workflows.bench import bench
 from edgecnn.workflows.report import report
-from tests.support import CORNERS, absent, labelled
-
-
-def in_chromium(page, profile):
-    """The page's DOM, as a real browser built it."""
-    chromium = shutil.which("chromium") or absent("chromium")
-    flags = [
-        "--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync",
-        "--disable-background-networking", "--disable-component-update",
-        f"--user-data-dir={profile}", *(["--no-sandbox"] if os.geteuid() == 0 else []),
-    ]  # fmt: skip
-    command = [chromium, *flags, "--dump-dom", page.absolute().as_uri()]
-    return subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout
+from tests.support import CORNERS, in_chromium, labelled
 
 
 def test_the_page_stands_alone_and_class_names_stay_text(run, tmp_path):
     result = bench()
-    dom = in_chromium(run.report_file.rename(tmp_path / "alone.html"), tmp_path / "profile")
+    dom = in_chromium(run.report_file.rename(tmp_path / "alone.html"))
     for heading in ("passed the accuracy gate", "Measured on local", "Float against int8"):
         assert heading in dom
     assert f"{result.results[1].accuracy:.1%}" in dom
     for label in CORNERS:
         assert f">{escape(label)}</th>" in dom
     sources = re.findall(r'<\w+[^<>]* (?:src|href)="([^"]*)"', dom)
-    assert [source[:18] for source in sources] == 3 * ["data:image/svg+xml"]
+    assert [source[:18] for source in sources].count("data:image/svg+xml") == 3
+    assert all(source.startswith("data:image/") for source in sources)
     assert not re.search(r"<script|url\(|@import", dom)
 
 

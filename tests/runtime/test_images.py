@@ -1,12 +1,22 @@
+import base64
+import json
+import re
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import ExifTags, Image
 
+from edgecnn.data.cache import PixelCache
+from edgecnn.data.sources import read_classes
+from edgecnn.runs.folder import INT8_FILE
+from edgecnn.runtime import Classifier
 from edgecnn.runtime.card import Preprocessing
 from edgecnn.runtime.errors import InputError
-from edgecnn.runtime.images import UnreadableImageError, preprocess
+from edgecnn.runtime.images import preprocess
+from edgecnn.runtime.pictures import UnreadableImageError, open_image, read_picture
+from tests.support import in_chromium, scene
 
 T = Image.Transpose
 # How a camera stores the upright picture, for each value of the tag.
@@ -93,3 +103,77 @@ def test_a_truncated_photo_is_refused_and_not_half_decoded(tmp_path):
 def test_a_float_frame_is_refused():
     with pytest.raises(InputError, match="RGB uint8"):
         preprocess(np.zeros((4, 4, 3)), Preprocessing(2, 2))
+
+
+def test_every_form_decodes_to_what_chromium_shows(shared_data, tmp_path):
+    """Chromium has no TIFF, HEIC or PPM; the next test has those."""
+    suffixes = {".jpg", ".png", ".webp", ".gif", ".bmp", ".avif", ".mpo"}
+    paths = sorted(p for p in (shared_data / "image-forms").rglob("*") if p.suffix in suffixes)
+    sources = []
+    for path in paths:
+        content = path.read_bytes()
+        # PngSuite's gamma of 1.0 is obeyed by browsers alone, and by no photo viewer.
+        content = re.sub(rb"\0\0\0\4gAMA.{8}", b"", content, count=1, flags=re.S)
+        sources.append(f'<img src="data:;base64,{base64.b64encode(content).decode()}">')
+    script = """<script>onload = () => { document.body.textContent = JSON.stringify(
+        [...document.images].map(image => {
+            const [w, h] = [image.naturalWidth, image.naturalHeight];
+            const pen = new OffscreenCanvas(w, h).getContext("2d");
+            pen.fillStyle = "white"; pen.fillRect(0, 0, w, h); pen.drawImage(image, 0, 0);
+            const data = pen.getImageData(0, 0, w, h).data, sums = Array(48).fill(0);
+            for (let y = 0; y < h; y++) for (let x = 0; x < w; x++) for (let c = 0; c < 3; c++)
+                sums[12 * (4 * y / h | 0) + 3 * (4 * x / w | 0) + c] += data[4 * (y * w + x) + c];
+            return [w, h, sums];
+        })) }</script>"""
+    (tmp_path / "forms.html").write_text("".join([script, *sources]))
+    shown = json.loads(re.search(r"<body>(.*)</body>", in_chromium(tmp_path / "forms.html"))[1])
+    assert len(shown) > 70
+    for path, (width, height, sums) in zip(paths, shown, strict=True):
+        ours, mine = np.asarray(read_picture(path, 10**4)), np.zeros((4, 4, 3))
+        assert ours.shape == (height, width, 3), path
+        cells = np.ix_(4 * np.arange(height) // height, 4 * np.arange(width) // width)
+        np.add.at(mine, cells, ours)
+        assert np.abs(mine.ravel() - sums).max() < 2 * width * height / 16, path
+
+
+def test_forms_that_browsers_lack_match_their_twins(shared_data):
+    def pixels(name):
+        return preprocess(shared_data / "image-forms" / name, Preprocessing(16, 16)).astype(int)
+
+    for name in ("hopper.tif", "hopper_lzw.tif", "hopper_jpg.tif", "hopper.ppm"):
+        assert np.abs(pixels(f"pillow/{name}") - pixels("pillow/hopper.png")).mean() < 2
+    deep, shallow = (pixels(f"heic/RGB_{bits}__128x128.heif") for bits in (10, 8))
+    assert np.abs(deep - shallow).mean() < 2 < 20 < shallow.std()
+    assert read_picture(shared_data / "image-forms/heic/arrow.heic", 100).size == (3024, 4032)
+    assert all(pixels(path).shape for path in (shared_data / "image-forms").glob("*/*"))
+
+
+def test_a_colour_profile_applies_only_to_models_that_were_trained_with_it(shared_data, tmp_path):
+    with open_image(shared_data / "image-forms/heic/arrow.heic") as phone_photo:
+        display_p3 = phone_photo.info["icc_profile"]
+    Image.new("RGB", (4, 4), (200, 100, 50)).save(tmp_path / "p3.png", icc_profile=display_p3)
+    for managed, expected in ((False, [200, 100, 50]), (True, [215, 93, 31])):
+        rule = Preprocessing(2, 2, colour_managed=managed)
+        assert preprocess(tmp_path / "p3.png", rule)[0, 0] == pytest.approx(expected, abs=1)
+
+
+def test_a_large_jpeg_is_decoded_small_and_alike_on_every_path(exported, tmp_path):
+    path = tmp_path / "data" / "a" / "large.jpg"
+    path.parent.mkdir(parents=True)
+    scene(0).resize((4000, 3000)).save(path)
+    assert read_picture(path, 2 * 160).size == (500, 375)
+    classifier = Classifier(exported.path / INT8_FILE)
+    cache, [photo] = (
+        PixelCache(classifier.card.preprocessing),
+        read_classes(tmp_path / "data").photos,
+    )
+    cache.add([photo])
+    assert classifier.predict(cache.read([photo.sha256])[0]) == classifier.predict(path)
+
+
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
+@pytest.mark.parametrize("side", [12_500, 60_000])
+def test_too_many_pixels_are_refused_from_the_header(side, tmp_path):
+    (tmp_path / "huge.ppm").write_text(f"P6 {side} {side} 255 ")
+    with pytest.raises(UnreadableImageError, match="more than 150 megapixels"):
+        preprocess(tmp_path / "huge.ppm", Preprocessing(8, 8))

@@ -1,3 +1,4 @@
+import csv
 import os
 import resource
 import shutil
@@ -8,6 +9,7 @@ from pathlib import Path
 import keras
 import numpy as np
 import pytest
+from PIL import Image
 
 from edgecnn.models.build import build_backbone, with_head
 from edgecnn.models.fold import fold_batch_norm
@@ -18,6 +20,7 @@ from edgecnn.runtime.errors import InputError
 from edgecnn.settings import TrainSettings
 from edgecnn.training import hardware
 from edgecnn.training.classifier import train_classifier
+from edgecnn.training.head import Probe
 from edgecnn.training.inference import predict
 from edgecnn.training.validation import validation_metrics
 from edgecnn.workflows.train import train
@@ -112,7 +115,9 @@ def test_fine_tuning_improves_on_the_head_and_leaves_frozen_layers_alone(exporte
     fold_batch_norm(graph)
     training, val = find_photos(exported, None, "train", "val")
     settings = TrainSettings(epochs=8, batch_size=16, learning_rate=0.01, unfreeze=0.7)
-    tuned, history = train_classifier(graph, training, val, settings)
+    tuned, history = train_classifier(
+        graph, training, val, settings, Probe(graph, training, val, settings)
+    )
     assert (
         history.epochs[history.best].metrics["val_loss"]
         < 0.8 * history.epochs[0].metrics["val_loss"]
@@ -192,3 +197,29 @@ def test_a_disk_that_takes_no_more_gives_one_message_and_the_run_resumes(exporte
 
 def test_a_missing_folder_is_named():
     assert "no such place does not exist" in error_of("train", "no such place", code=2)
+
+
+def test_a_csv_with_groups_trains_and_a_later_run_keeps_its_sides(tmp_path, caplog):
+    def write_table():
+        paths = sorted(Path("data").glob("*/*.bmp"))
+        rows = [(p, p.parent.name, f"lot {p.stem.split('-')[0]}") for p in paths]
+        with Path("labels.csv").open("w", encoding="utf-8", newline="") as stream:
+            csv.writer(stream).writerows([("path", "label", "group"), *rows])
+
+    for lot in range(4):
+        write_corner_photos(Path("data"), per_class=6, seed=lot)
+    write_table()
+    first = Run(train("labels.csv", QUICK).run).manifest()
+    assert len({(entry.group, entry.split) for entry in first.photos}) == 4
+
+    for lot in range(4, 12):
+        write_corner_photos(Path("data"), per_class=6, seed=lot)
+    held_out = first.side("test")[0]
+    trained_lot = first.side("train")[0].group.split()[1]
+    with Image.open(held_out.path) as photo:
+        photo.convert("RGBA").save(Path("data", held_out.label, f"{trained_lot}-bridge.bmp"))
+    write_table()
+    second = Run(train("labels.csv", QUICK).run).manifest()
+    assert set(first.photos) < set(second.photos)
+    assert [Path(photo.path).stem for photo in second.left_out] == [f"{trained_lot}-bridge"]
+    assert "bridge.bmp" in caplog.text

@@ -1,0 +1,79 @@
+"""Checks on the classes themselves: their names, their sizes and the splits that have them."""
+
+from collections import Counter, defaultdict
+
+from edgecnn.data.photos import SPLIT_WORDS, SPLITS, Dataset
+from edgecnn.runtime.errors import InputError
+from edgecnn.text import counted, listed
+
+MIN_PHOTOS_PER_CLASS = 5
+
+
+def check_classes(dataset: Dataset) -> None:
+    """Refuse what cannot be trained. It needs no photo to be decoded."""
+    for problem in class_problems(dataset):
+        raise InputError(problem)
+
+
+def class_problems(dataset: Dataset) -> list[str]:
+    if len(dataset.classes) < 2:
+        return [
+            f"{dataset.root} has only one class, {listed(dataset.classes)}. A classifier needs "
+            "at least two: add a folder of other photos, or give the folder that holds the classes."
+        ]
+    to_split = {(p.label, p.sha256) for p in dataset.photos if p.split in (None, "train")}
+    if dataset.photos and not to_split:
+        return [f"{dataset.root} has no training photos. Add a `train` folder."]
+    problems = [
+        f"{listed(names)} differ only in letter case. Spell them alike if they are one class, "
+        "and further apart if they are not."
+        for names in _spelled_alike(dataset.classes)
+    ]
+    counts, present = Counter(label for label, _ in to_split), {p.label for p in dataset.photos}
+    held_out_only = [name for name in dataset.classes if name in present and not counts[name]]
+    if held_out_only:
+        problems.append(
+            f"Only the held-out splits have {listed(held_out_only)}, which a model then cannot "
+            "learn. Add training photos, or remove those."
+        )
+    small = [name for name in dataset.classes if counts[name] < MIN_PHOTOS_PER_CLASS]
+    if small := [name for name in small if name not in held_out_only]:
+        more = f" (so are {listed(small[1:])})" if small[1:] else ""
+        problems.append(
+            f"Class {small[0]!r} is too small to split, with "
+            f"{counted(counts[small[0]], 'different readable photo')} to train from{more}. "
+            f"Give each class at least {MIN_PHOTOS_PER_CLASS}, or remove it."
+        )
+    return problems
+
+
+def unmeasured_classes(dataset: Dataset) -> list[str]:
+    """For photos that have their sides. Raises if a side is too empty to go on."""
+    notes = []
+    for split in SPLITS:
+        names = sorted({*dataset.classes} - {photo.label for photo in dataset.side(split)})
+        if len(names) == len(dataset.classes) or (names and split == "train"):
+            groups = {photo.group for photo in dataset.photos} - {None}
+            remedy = (
+                f"There are {counted(len(groups), 'group')}; add more, or choose finer ones."
+                if groups
+                else "Add more photos that differ; 20 or more for each class is a good start."
+            )
+            raise InputError(
+                f"Too few photos to split: {listed(names)} got no {SPLIT_WORDS[split]} photo. "
+                + remedy
+            )
+        if names:
+            notes.append(
+                f"No {SPLIT_WORDS[split]} photo shows {listed(names, 20)}. "
+                "Add photos to measure them."
+            )
+    return notes
+
+
+def _spelled_alike(classes: tuple[str, ...]) -> list[list[str]]:
+    spellings = defaultdict(list)
+    for name in classes:
+        if len(name) > 1:  # in an alphabet, A and a are two classes
+            spellings[name.casefold()].append(name)
+    return [names for names in spellings.values() if len(names) > 1]

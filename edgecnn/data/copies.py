@@ -1,0 +1,124 @@
+"""Find the photos that are near copies of one another, without comparing all pairs.
+
+A random-projection tree puts similar signatures in one leaf, and only a leaf's members are
+compared. Several trees make up for the pairs that any one of them separates.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Set
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgecnn.data.database import Table
+from edgecnn.data.likeness import same_picture
+from edgecnn.data.looks import FREQUENCIES, Look, Looks
+from edgecnn.progress import working
+
+_TREES = 8
+_LEAF_SIZE = 500
+_LEAST_SIMILARITY = 0.85  # a cosine
+# A mirror changes the sign of these frequencies, and leaves the others.
+_MIRRORED = np.tile(np.arange(FREQUENCIES) % 2 == 1, FREQUENCIES)
+
+
+def near_copy_sets(
+    looks: Looks, known: Mapping[str, Look], labels: Mapping[str, Set[str]]
+) -> list[list[str]]:
+    """Sets of two or more of the hashes in `known`. A copy of a copy is in the same set.
+
+    A mirror image counts only within a class, since left and right may be the classes.
+    """
+    hashes = sorted(known)
+    content = b"".join(known[sha256].signature for sha256 in hashes)
+    signatures = np.frombuffer(content, np.float32).reshape(len(hashes), FREQUENCIES**2)
+    sets, judge = _Sets(len(hashes)), _Judge(looks)
+    rng = np.random.default_rng(0)
+    either_way = np.where(_MIRRORED, np.abs(signatures), signatures)
+    with working("Looking for near copies", _TREES * len(hashes)) as advance:
+        for _ in range(_TREES):
+            for leaf in _leaves(either_way, np.arange(len(hashes)), rng):
+                # Each photo tries its likeliest partner in another set, so that the work stays
+                # in proportion to the photos even when they all look alike.
+                for i, j, mirrored in _likeliest_pairs(signatures[leaf], sets.roots(leaf)):
+                    a, b = sorted((int(leaf[i]), int(leaf[j])))
+                    if mirrored and not labels[hashes[a]] & labels[hashes[b]]:
+                        continue
+                    if sets.root(a) != sets.root(b) and judge(hashes[a], hashes[b], mirrored):
+                        sets.join(a, b)
+                advance(len(leaf))
+            judge.remember()
+    members = defaultdict(list)
+    for sha256, root in zip(hashes, sets.roots(np.arange(len(hashes))).tolist(), strict=True):
+        members[root].append(sha256)
+    return [found for found in members.values() if len(found) > 1]
+
+
+def _leaves(
+    points: NDArray[np.float32], members: NDArray[np.intp], rng: np.random.Generator
+) -> Iterator[NDArray[np.intp]]:
+    if len(members) <= _LEAF_SIZE:
+        yield members
+        return
+    # A direction in which these points really differ, however alike they all are.
+    sample = points[rng.choice(members, 32)]
+    direction = rng.standard_normal(32).astype(np.float32) @ (sample - sample.mean(axis=0))
+    order = np.argpartition(points[members] @ direction, len(members) // 2)
+    for half in np.split(members[order], [len(members) // 2]):
+        yield from _leaves(points, half, rng)
+
+
+def _likeliest_pairs(
+    signatures: NDArray[np.float32], roots: NDArray[np.intp]
+) -> Iterator[tuple[int, int, bool]]:
+    if len(signatures) < 2:
+        return
+    even, odd = (part @ part.T for part in (signatures[:, ~_MIRRORED], signatures[:, _MIRRORED]))
+    similarity = even + np.abs(odd)
+    similarity[roots[:, np.newaxis] == roots] = 0
+    partners = similarity.argmax(axis=1)
+    for i in np.flatnonzero(similarity[np.arange(len(roots)), partners] >= _LEAST_SIMILARITY):
+        yield int(i), int(partners[i]), bool(odd[i, partners[i]] < 0)
+
+
+class _Judge:
+    """Remembers its verdicts, between runs too."""
+
+    def __init__(self, looks: Looks) -> None:
+        self._looks, self._table = looks, Table("likeness-1", ["same"])
+        self._new: dict[str, bool] = {}
+
+    def __call__(self, first: str, second: str, mirrored: bool) -> bool:
+        key = first[:24] + second[:24]
+        if key not in self._new:
+            [row] = self._table.get([key], "same")
+            if row:
+                return bool(row[0])
+            one, other = self._looks.miniature(first), self._looks.miniature(second)
+            self._new[key] = same_picture(one, other[:, ::-1] if mirrored else other)
+        return self._new[key]
+
+    def remember(self) -> None:
+        self._table.put(self._new.items())
+        self._new = {}
+
+
+class _Sets:
+    """Union-find. SciPy has one, but a board's light install has no SciPy."""
+
+    def __init__(self, count: int) -> None:
+        self._parents = np.arange(count)
+
+    def roots(self, members: NDArray[np.intp]) -> NDArray[np.intp]:
+        roots = self._parents[members]
+        while not np.array_equal(roots, above := self._parents[roots]):
+            roots = above
+        self._parents[members] = roots
+        return roots
+
+    def root(self, member: int) -> int:
+        return int(self.roots(np.array([member]))[0])
+
+    def join(self, first: int, second: int) -> None:
+        low, high = sorted((self.root(first), self.root(second)))
+        self._parents[high] = low

@@ -1,0 +1,60 @@
+"""Identify listed files by their content. An unchanged file is not read twice."""
+
+import os
+import stat
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from edgecnn.data.database import Table
+from edgecnn.data.photos import Dataset, Photo, Split
+from edgecnn.progress import working
+from edgecnn.storage import file_sha256
+from edgecnn.text import counted
+
+# A file system's clock may tick this slowly, so a younger file could change again unnoticed.
+_SETTLED_SECONDS = 3
+
+
+class Listed(NamedTuple):
+    path: Path
+    label: str
+    split: Split | None
+
+
+def identify(
+    root: Path,
+    classes: Iterable[str],
+    files: Sequence[Listed],
+    columns: Mapping[str, Mapping[Path, str]],
+) -> Dataset:
+    """Photos come in hash order: a shuffle that no renaming changes."""
+    table, here, settled = Table("hashes", ["stamp", "sha256"]), Path.cwd(), time.time()
+    keys = [os.fsencode(os.path.join(here, file.path)) for file in files]  # noqa: PTH118 - faster
+    # With validation photos and no test photos, the user's held-out ones must decide nothing.
+    held_out: Split = "val" if any(file.split == "test" for file in files) else "test"
+    photos, failures, learned = [], [], []
+    with working(f"Reading {counted(len(files), 'file')}", len(files)) as advance:
+        for file, key, row in zip(files, keys, table.get(keys, "stamp", "sha256"), strict=True):
+            advance(1)
+            try:
+                status = file.path.stat()
+                if not stat.S_ISREG(status.st_mode):
+                    failures.append((file.path, "it is not a file"))
+                    continue
+                stamp = (
+                    f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+                )
+                if not row or row[0] != stamp:
+                    row = stamp, file_sha256(file.path)
+                    if status.st_ctime < settled - _SETTLED_SECONDS:
+                        learned.append((key, *row))
+            except OSError as error:
+                failures.append((file.path, str(error.strerror)))
+                continue
+            split = held_out if file.split == "val" else file.split
+            photos.append(Photo(row[1], file.path, file.label, split))
+    table.put(learned)
+    photos.sort(key=lambda photo: (photo.sha256, photo.label))
+    return Dataset(root, tuple(sorted(classes)), tuple(photos), (), columns).skipping(failures)

@@ -1,0 +1,129 @@
+"""Whether two miniatures show the same picture.
+
+Saving again, resizing or brightening leaves small differences everywhere. Another part on the
+same background leaves a large one in one place. So the test is on the largest difference, and
+not on the mean.
+"""
+
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from edgecnn.runtime.images import Pixels
+
+_Picture: TypeAlias = NDArray[np.float32]
+
+# In grey levels.
+_ALWAYS_ALLOWED = 6
+_MOST_NOISE = 7
+# Besides that, this many times the typical difference, and this much of the local slope.
+_PEAK_OVER_NOISE = 4
+_SLOPE_ALLOWED = 0.4
+_STRAY_SHARE = 0.005
+_MOST_GAIN, _MOST_OFFSET = 1.6, 60
+_MOST_MOVE = 0.12  # of any corner, as a share of the side
+_ALIGNMENT_STEPS = 8
+
+
+def same_picture(first: Pixels, second: Pixels) -> bool:
+    """They may differ in exposure, and by a slight shift, turn or crop."""
+    side = min(len(first), len(second))
+    darker, brighter = sorted((_prepared(x, side) for x in (first, second)), key=np.mean)
+    difference = _difference(darker, brighter)
+    if _is_noise(difference, brighter):
+        return True
+    # On a plain background, moving the frame could turn one part into another.
+    if np.mean(_slope(_blurred(brighter)) > 0.7) < 0.35 or np.percentile(difference, 90) < 1:
+        return False
+    moved = _aligned(darker, brighter)
+    if moved is None:
+        return False
+    # Two resamplings never agree on the finest detail, nor on what is next to the frame.
+    moved, target = (_blurred(picture)[2:-2, 2:-2] for picture in (moved, brighter))
+    return _is_noise(_difference(moved, target), target)
+
+
+def _prepared(miniature: Pixels, side: int) -> _Picture:
+    factor = len(miniature) // side
+    picture = miniature.astype(np.float32)
+    if factor > 1:
+        picture = picture.reshape(side, factor, side, factor, 3).mean(axis=(1, 3))
+    # The smaller miniatures are of tiny pictures, whose JPEG noise no resize has averaged.
+    return _blurred(picture) if side < 64 else picture
+
+
+def _blurred(picture: _Picture) -> _Picture:
+    for _ in range(2):
+        edged = np.concatenate([picture[:1], picture, picture[-1:]])
+        picture = ((edged[:-2] + 2 * picture + edged[2:]) / 4).swapaxes(0, 1)
+    return picture
+
+
+def _difference(picture: _Picture, target: _Picture) -> _Picture:
+    """At each place, once the exposure matches. Colours are not matched: they may be the class."""
+    x, y = _grey(picture), _grey(target)
+    unclipped = (y > 5) & (_brightest(target) < 250) & ~np.isnan(x)
+    x, y = (values[unclipped if unclipped.mean() > 0.1 else ~np.isnan(x)] for values in (x, y))
+    # On an even picture, the constant keeps the gain near 1.
+    gain = np.clip((y.std() + 0.5) / (x.std() + 0.5), 1 / _MOST_GAIN, _MOST_GAIN)
+    offset = np.clip(y.mean() - gain * x.mean(), -_MOST_OFFSET, _MOST_OFFSET)
+    error = np.nan_to_num((gain * picture + offset).clip(0, 255) - target)
+    # JPEG keeps colour far more coarsely than brightness.
+    brightness = error @ np.array([0.3, 0.59, 0.11], np.float32)
+    colour = _brightest(np.abs(error - brightness[..., np.newaxis]))
+    return np.asarray(np.maximum(np.abs(brightness), colour / 3), np.float32)
+
+
+def _brightest(picture: _Picture) -> _Picture:
+    return np.asarray(np.maximum(np.maximum(picture[..., 0], picture[..., 1]), picture[..., 2]))
+
+
+def _is_noise(difference: _Picture, picture: _Picture) -> bool:
+    noise = float(np.percentile(difference, 75))
+    allowed = _ALWAYS_ALLOWED + _PEAK_OVER_NOISE * noise + _SLOPE_ALLOWED * _slope(picture)
+    quiet = noise <= min(_MOST_NOISE, 1 + 0.1 * float(picture.std()))
+    # Aliasing and clipped highlights put a few places a little past that.
+    few = np.mean(difference > allowed) <= _STRAY_SHARE * min(1, noise / 2) ** 2
+    return bool(quiet and few and (difference <= 2.5 * allowed).all())
+
+
+def _slope(picture: _Picture) -> _Picture:
+    return np.asarray(np.hypot(*np.gradient(_grey(picture))))
+
+
+def _grey(picture: _Picture) -> _Picture:
+    return np.asarray(picture @ np.full(3, 1 / 3, np.float32))
+
+
+def _aligned(picture: _Picture, target: _Picture) -> _Picture | None:
+    """Lucas and Kanade's method. NaN marks what has moved in from outside the frame."""
+    side = len(target)
+    rows, columns = np.indices((side, side), np.float32) + 0.5
+    source, wanted = (_blurred(_blurred(_grey(x))) for x in (picture, target))
+    down, across = np.gradient(wanted)
+    motions = [slope * place for slope in (across, down) for place in (columns, rows, 1)]
+    basis = np.stack([*motions, wanted, np.ones_like(wanted)]).reshape(8, -1).astype(np.float64)
+    corners = np.array([[0, 0, side, side], [0, side, 0, side], [1, 1, 1, 1]])
+    affine = np.eye(2, 3)
+    for _ in range(_ALIGNMENT_STEPS):
+        error = (wanted - _warped(source, affine)).ravel()
+        known = ~np.isnan(error)
+        seen = basis * known
+        step = np.linalg.solve(seen @ seen.T + 1e-3 * np.eye(8), seen @ np.nan_to_num(error))
+        change = step[:6].reshape(2, 3)
+        affine += change
+        if np.abs((affine - np.eye(2, 3)) @ corners).max() > _MOST_MOVE * side:
+            return None
+        if np.abs(change @ corners).max() < 0.05:
+            break
+    return np.stack([_warped(picture[..., channel], affine) for channel in range(3)], axis=-1)
+
+
+def _warped(channel: _Picture, affine: NDArray[np.float64]) -> _Picture:
+    image = Image.fromarray(np.ascontiguousarray(channel, np.float32))
+    coefficients, smooth = affine.ravel().tolist(), Image.Resampling.BICUBIC
+    return np.asarray(
+        image.transform(image.size, Image.Transform.AFFINE, coefficients, smooth, fillcolor=np.nan)
+    )

@@ -1,0 +1,20 @@
+"""Small JPEGs of photos, for pages."""
+
+import io
+from pathlib import Path
+
+from edgecnn.runtime.pictures import UnreadableImageError, read_picture
+
+_SIDE = 160
+
+
+def thumbnail(path: Path) -> bytes | None:
+    try:
+        picture = read_picture(path, _SIDE)
+    except UnreadableImageError:
+        return None
+    picture.thumbnail((_SIDE, _SIDE))
+    picture.info.clear()  # a page gets shared, and must not carry a photo's comments
+    stream = io.BytesIO()
+    picture.save(stream, "JPEG", quality=80 if max(picture.size) == _SIDE else 95)
+    return stream.getvalue()

@@ -1,0 +1,49 @@
+"""The audit's page."""
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+from edgecnn.data.findings import KINDS, class_counts, findings, sides_of
+from edgecnn.data.photos import SPLIT_WORDS, Photo
+from edgecnn.data.split import REASONS, Division
+from edgecnn.data.survey import Survey
+from edgecnn.data.thumbnails import thumbnail
+from edgecnn.report.pages import embedded, write_page
+
+_MOST_EXAMPLES = 160
+
+
+def write_audit(
+    page: Path, name: str, survey: Survey, division: Division | None, problems: Sequence[str]
+) -> None:
+    dataset, left_out = survey.dataset, division.left_out if division else {}
+    sides = {SPLIT_WORDS[s]: own for s, own in sides_of(survey, division).items()}
+    examples: dict[str, list[Photo]] = {label: [] for label in dataset.classes}
+    for photo in dataset.photos:
+        if len(examples[photo.label]) < min(6, _MOST_EXAMPLES // len(examples)):
+            examples[photo.label].append(photo)
+    looks = [survey.known[photo.sha256] for photo in dataset.photos]
+    write_page(
+        page,
+        "audit.html",
+        name=name,
+        survey=survey,
+        problems=problems,
+        notes=division.notes if division else (),
+        left_out=left_out,
+        reasons=REASONS,
+        split_words=SPLIT_WORDS,
+        classes=class_counts(survey, division),
+        examples=examples,
+        kinds=KINDS,
+        findings=findings(survey),
+        sizes=Counter((look.width, look.height) for look in looks),
+        histograms={
+            word: survey.looks.histogram([photo.sha256 for photo in own[:5000]])
+            for word, own in (sides or {"all": list(dataset.photos)}).items()
+            if own
+        },
+        picture=cache(lambda path: embedded(thumbnail(path))),
+    )

@@ -1,0 +1,51 @@
+"""What every page shares: where it goes, its templates, its charts and its pictures."""
+
+import base64
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+
+import jinja2
+
+from edgecnn import text
+from edgecnn.bench.comparison import EMULATION_CAVEAT, span
+from edgecnn.runtime.errors import InputError
+from edgecnn.storage import write_bytes
+
+
+def page_path(out: Path | None, name: str, data: Path) -> Path:
+    """By default in the working directory, or above the photos if that is among them."""
+    data = data.resolve()
+    if out is None:
+        return (data.parent if Path.cwd().is_relative_to(data) else Path()) / f"{name}.html"
+    page = out if out.suffix.lower() in (".html", ".htm") else out / f"{name}.html"
+    if page.parent.is_file():
+        raise InputError(f"{out} is a file and not a page. Give --out a name that ends in .html.")
+    if page.resolve().is_relative_to(data):
+        raise InputError(
+            f"{page} is inside the photo folder {data}, which edgecnn never writes to. "
+            "Choose another place with --out."
+        )
+    return page
+
+
+def write_page(path: Path, template: str, **values: object) -> None:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("edgecnn.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    formats = (text.counted, text.file_size, text.milliseconds, text.percent, text.points, span)
+    environment.filters |= {function.__name__: function for function in (*formats, text.times)}
+    # A board's light install has no Matplotlib, which would replace the system's NumPy.
+    charts = import_module("edgecnn.report.charts") if find_spec("matplotlib") else None
+    page = environment.get_template(template).render(
+        charts=charts, emulation_caveat=EMULATION_CAVEAT, **values
+    )
+    write_bytes(path, page.encode(errors="backslashreplace"))
+
+
+def embedded(jpeg: bytes | None) -> str | None:
+    return f"data:image/jpeg;base64,{base64.b64encode(jpeg).decode()}" if jpeg else None

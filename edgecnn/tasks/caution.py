@@ -1,0 +1,76 @@
+"""Make a classifier's scores mean what they say, and choose the one below which it is unsure."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgecnn.data.samples import Indices
+from edgecnn.tasks.statistics import wilson_interval
+
+Probabilities = NDArray[np.float32]  # (photos, classes)
+
+# Under this, a calibrated answer is more likely wrong than right, whatever the target allows.
+_LEAST_THRESHOLD = 0.5
+# The lowest threshold that just meets the target on a sample tends to miss it on new photos.
+_MARGIN_CONFIDENCE = 0.6
+_TEMPERATURES = np.geomspace(0.2, 5, 65)
+
+
+@dataclass(frozen=True)
+class Answered:
+    images: int
+    answered: int
+    right: int  # of those answered
+
+    @property
+    def share(self) -> float:
+        return self.answered / self.images
+
+    @property
+    def precision(self) -> float | None:
+        return self.right / self.answered if self.answered else None
+
+
+def fit_temperature(probabilities: Probabilities, targets: Indices) -> float:
+    """The divisor of the logits that makes the labels likeliest."""
+    count, classes = probabilities.shape
+    # Platt's smoothing: a hundred right answers do not prove that there are no wrong ones.
+    doubt = 1 / (count + 2)
+
+    def loss(temperature: float) -> float:
+        logs = _tempered_logs(probabilities, temperature)
+        own = logs[np.arange(count), targets]
+        return float(-((1 - doubt) * own + doubt * logs.sum(axis=1) / classes).mean())
+
+    return round(float(min(_TEMPERATURES, key=loss)), 3)
+
+
+def tempered(probabilities: Probabilities, temperature: float) -> Probabilities:
+    return np.exp(_tempered_logs(probabilities, temperature)).astype(np.float32)
+
+
+def choose_threshold(
+    probabilities: Probabilities, targets: Indices, precision: float
+) -> tuple[float, bool]:
+    """The lowest at which the answers have this precision; and whether these photos show it.
+
+    If they cannot, the calibrated score has to speak for itself: the threshold is the precision.
+    """
+    scores = probabilities.max(axis=1)
+    order = np.argsort(-scores, kind="stable")
+    right = np.cumsum(probabilities.argmax(axis=1)[order] == targets[order])
+    ranked = np.append(scores[order], 0).tolist()
+    floor = min(_LEAST_THRESHOLD, precision)
+    for count in range(int((scores >= floor).sum()), 0, -1):
+        last, following = ranked[count - 1 : count + 1]
+        surely = wilson_interval(int(right[count - 1]), count, _MARGIN_CONFIDENCE)[0]
+        if last > following and surely >= precision:
+            return (floor if following < floor else (last + following) / 2), True
+    return precision, False
+
+
+def _tempered_logs(probabilities: Probabilities, temperature: float) -> NDArray[np.float64]:
+    logits = np.log(np.maximum(probabilities, 1e-38), dtype=np.float64) / temperature
+    logits -= logits.max(axis=1, keepdims=True)
+    return np.asarray(logits - np.log(np.exp(logits).sum(axis=1, keepdims=True)))

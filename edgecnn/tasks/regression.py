@@ -1,0 +1,69 @@
+"""Whether a new classifier is worse than an old one, from their answers on the same photos."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from edgecnn.tasks.statistics import paired_drop_interval
+from edgecnn.text import points
+
+_FALSE_ALARMS = 0.10  # two-sided, and shared among the classes
+
+
+@dataclass(frozen=True)
+class Change:
+    label: str | None  # None: overall
+    images: int
+    old: float
+    new: float
+    change: float
+    interval: tuple[float, float]  # paired, 90%
+    newly_wrong: int
+    newly_right: int
+    regressed: bool
+
+    def __str__(self) -> str:
+        what = "accuracy" if self.label is None else f"the recall of {self.label!r}"
+        low, high = map(points, self.interval)
+        return f"{what} fell from {self.old:.1%} to {self.new:.1%} (90% interval {low} to {high})"
+
+
+def changes(
+    answers: Sequence[tuple[str, str, str]], max_drop: float
+) -> tuple[Change, list[Change]]:
+    """Overall and in each class, from each photo's label, old answer and new answer.
+
+    A regression is past `max_drop` points and beyond chance.
+    """
+    outcomes = defaultdict(list)
+    for label, before, after in answers:
+        outcomes[label].append((before == label, after == label))
+    everything = [outcome for own in outcomes.values() for outcome in own]
+    # Every class is one more chance of a false alarm, so each is held to a stricter interval.
+    return _change(None, everything, max_drop, _FALSE_ALARMS), [
+        _change(label, own, max_drop, _FALSE_ALARMS / len(outcomes))
+        for label, own in sorted(outcomes.items())
+    ]
+
+
+def _change(
+    label: str | None, outcomes: list[tuple[bool, bool]], max_drop: float, false_alarms: float
+) -> Change:
+    total, lost, gained = (
+        len(outcomes),
+        outcomes.count((True, False)),
+        outcomes.count((False, True)),
+    )
+    least, most = paired_drop_interval(lost, gained, total)
+    real = paired_drop_interval(lost, gained, total, 1 - false_alarms)[0] > 0
+    return Change(
+        label=label,
+        images=total,
+        old=sum(before for before, _ in outcomes) / total,
+        new=sum(after for _, after in outcomes) / total,
+        change=(gained - lost) / total,
+        interval=(-most, -least),
+        newly_wrong=lost,
+        newly_right=gained,
+        regressed=real and 100 * (lost - gained) > max_drop * total,
+    )

@@ -1,0 +1,65 @@
+"""edgecnn audit"""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from edgecnn.data.classes import class_problems
+from edgecnn.data.findings import ClassCount, Kind, class_counts, findings
+from edgecnn.data.photos import SkippedFile
+from edgecnn.data.sources import locate, short_name
+from edgecnn.data.split import REASONS
+from edgecnn.report.audit import write_audit
+from edgecnn.report.pages import page_path
+from edgecnn.runs.finding import RUNS
+from edgecnn.runs.records import LeftOut
+from edgecnn.runtime.card import CLASSIFICATION
+from edgecnn.runtime.errors import InputError
+from edgecnn.settings import TrainSettings
+from edgecnn.tasks import TASKS
+from edgecnn.workflows.preparing import divided, surveyed
+
+
+@dataclass(frozen=True)
+class AuditResult:
+    page: Path
+    photos: int  # readable
+    classes: tuple[ClassCount, ...]
+    unreadable: tuple[SkippedFile, ...]
+    findings: dict[Kind, list[list[str]]]  # sets of paths, below the data's folder
+    left_out: tuple[LeftOut, ...]  # by `train`
+    notes: tuple[str, ...]
+    problems: tuple[str, ...]  # for which `train` would refuse the data
+
+
+def audit(
+    data: str | Path, settings: TrainSettings | None = None, *, out: Path | None = None
+) -> AuditResult:
+    """Check the photos as `train` does, and draw a page. Of `settings`, the split's apply."""
+    settings, source = settings or TrainSettings(), locate(data)
+    page = page_path(out, f"audit-{short_name(data)}", source)
+    survey, grouped_by = surveyed(TASKS[CLASSIFICATION].read_labels(source), settings)
+    division, problems = None, class_problems(survey.dataset)
+    if not problems:
+        try:
+            division = divided(survey, grouped_by, settings, RUNS)
+        except InputError as error:
+            problems = [str(error)]
+    name_of, found = survey.dataset.name_of, findings(survey)
+    result = AuditResult(
+        page=page,
+        photos=len(survey.dataset.photos),
+        classes=tuple(class_counts(survey, division)),
+        unreadable=survey.dataset.skipped,
+        findings={
+            kind: [[name_of(photo.path) for photo in files] for files in sets]
+            for kind, sets in found.items()
+        },
+        left_out=tuple(
+            LeftOut(photo.sha256, name_of(photo.path), REASONS[why])
+            for photo, why in (division.left_out if division else {}).items()
+        ),
+        notes=tuple(division.notes if division else ()),
+        problems=tuple(problems),
+    )
+    write_audit(page, short_name(data), survey, division, problems)
+    return result

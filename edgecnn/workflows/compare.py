@@ -1,0 +1,136 @@
+"""edgecnn compare"""
+
+import logging
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from edgecnn.bench import comparison
+from edgecnn.bench.connection import connect
+from edgecnn.bench.devices import LOCAL, find_device
+from edgecnn.bench.exams import set_exams
+from edgecnn.bench.held_out import held_out_photos, photos_held_out_by, unseen_by_all
+from edgecnn.bench.labels import card_for_scoring, read_labels_file
+from edgecnn.bench.measuring import Measurer
+from edgecnn.bench.subjects import Subject, find_subjects
+from edgecnn.bench.versus import NewlyWrong, Versus
+from edgecnn.data.photos import Dataset
+from edgecnn.report.pages import page_path
+from edgecnn.report.versus import write_comparison
+from edgecnn.runtime.card import CLASSIFICATION
+from edgecnn.runtime.errors import GateError, InputError
+from edgecnn.tasks import TASKS
+from edgecnn.tasks.regression import changes
+from edgecnn.text import listed, printable
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class CompareResult(Versus):
+    page: Path
+
+
+def compare(
+    old: Path,
+    new: Path,
+    *,
+    data: str | Path | None = None,
+    max_drop: float = 0,
+    device: str = LOCAL,
+    threads: int = 1,
+    limit: int | None = None,
+    labels: Path | None = None,
+    pixel_range: tuple[float, float] | None = None,
+    out: Path | None = None,
+) -> CompareResult:
+    """Raise `GateError` if `new` is worse, overall or in a class, by more than chance."""
+    where = find_device(device)
+    pair = [find_subjects([target])[-1] for target in (old, new)]
+    dataset = _photos(pair, data)
+    page = page_path(out, "compare", dataset.root)
+    names = read_labels_file(labels) if labels else None
+    cards = [s.model.card or card_for_scoring(s, dataset, names, pixel_range) for s in pair]
+    old_classes, new_classes = ({*card.labels} for card in cards)
+    dataset = _of_known_classes(dataset, old_classes, new_classes)
+    exams = [exam for exam in set_exams(cards, dataset, limit) if exam]
+    with connect(where) as connection:
+        connection.software()
+        measured = Measurer(connection, threads).measure(pair, exams)
+
+    before, after = (
+        [exam.card.labels[answer[0]] for answer in own.answers]
+        for exam, own in zip(exams, measured, strict=True)
+    )
+    rows = list(zip(exams[0].samples.photos, before, after, strict=True))
+    shared = [(photo.label, was, now) for photo, was, now in rows if photo.label in old_classes]
+    if not shared:
+        raise InputError(f"These photos show none of the classes of {old}. Raise --limit.")
+    overall, classes = changes(shared, max_drop)
+    added = {
+        label: sum(right) / len(right)
+        for label in sorted(new_classes - old_classes)
+        if (right := [now == label for photo, _, now in rows if photo.label == label])
+    }
+    wrong = [(photo, now) for photo, was, now in rows if was == photo.label != now]
+    wrong.sort(key=lambda pair: (pair[0].label, pair[0].path))
+    old_result, new_result = comparison.compare([own.measurement for own in measured], None)
+    result = CompareResult(
+        device=connection.machine,
+        old=old_result,
+        new=new_result,
+        overall=overall,
+        classes=tuple(classes),
+        added_classes=added,
+        newly_wrong=tuple(NewlyWrong(printable(str(p.path)), p.label, now) for p, now in wrong),
+        overlap_checked=all(subject.run for subject in pair),
+        regressions=tuple(str(row) for row in (overall, *classes) if row.regressed),
+        page=page,
+    )
+    write_comparison(page, result, [photo.path for photo, _ in wrong])
+    if result.regressions:
+        raise GateError(f"{new} is worse than {old}: {'; '.join(result.regressions[:3])}.", result)
+    return result
+
+
+def _photos(pair: list[Subject], data: str | Path | None) -> Dataset:
+    lone = [str(subject.path) for subject in pair if not subject.run]
+    if lone and data is None:
+        raise InputError(
+            f"{lone[0]} is outside its run, so its test photos are not known. "
+            "Give --data photos that neither model was trained on."
+        )
+    if lone:
+        logger.warning(
+            f"Overlap with the training photos is unchecked for {listed(lone)}: only a run "
+            "knows them all. If it has seen these photos, its score is too high."
+        )
+    if data is not None:
+        dataset = held_out_photos(pair, TASKS[CLASSIFICATION], data)
+        assert dataset
+        return dataset
+    old, new = (subject.run for subject in pair)
+    assert old
+    assert new
+    dataset = photos_held_out_by(new)
+    # Where both have a photo, the newer label is the one to believe.
+    photos = {photo.sha256: photo for photo in dataset.photos}
+    with suppress(InputError):  # the old run's photos may be long gone
+        photos = {photo.sha256: photo for photo in photos_held_out_by(old).photos} | photos
+    return unseen_by_all(pair, replace(dataset, photos=tuple(photos[h] for h in sorted(photos))))
+
+
+def _of_known_classes(dataset: Dataset, old: set[str], new: set[str]) -> Dataset:
+    present = {photo.label for photo in dataset.photos}
+    if not present & old & new:
+        raise InputError(
+            f"The old model has {listed(sorted(old))}, the new one {listed(sorted(new))} and the "
+            f"photos {listed(sorted(present))}. The names must match."
+        )
+    if unknown := sorted(present - old - new):
+        logger.warning(f"Leaving out {listed(unknown)}, which neither model has.")
+    if unmeasured := sorted(old - present):
+        logger.warning(
+            f"No photo shows {listed(unmeasured)}, so a regression there would be missed."
+        )
+    return replace(dataset, photos=tuple(p for p in dataset.photos if p.label not in unknown))

@@ -1,0 +1,78 @@
+"""What train, audit and the import of a Keras model all do with their photos first."""
+
+import logging
+from collections import defaultdict
+from pathlib import Path
+
+from edgecnn.data.cache import PixelCache
+from edgecnn.data.groups import with_groups
+from edgecnn.data.photos import Dataset
+from edgecnn.data.samples import keep_readable
+from edgecnn.data.sides import Shares
+from edgecnn.data.split import REASONS, Division, divide
+from edgecnn.data.survey import Survey
+from edgecnn.runs.earlier import earlier_sides
+from edgecnn.runs.photos import manifest_of
+from edgecnn.runs.records import Manifest
+from edgecnn.settings import TrainSettings
+from edgecnn.text import counted, listed
+
+logger = logging.getLogger(__name__)
+
+_MOST_NAMES = 10
+
+
+def surveyed(found: Dataset, settings: TrainSettings) -> tuple[Survey, str | None]:
+    """Also gives the rule that made the groups."""
+    dataset, grouped_by = with_groups(found, settings.group_by)
+    return Survey.of(dataset, near_copies=settings.near_copies), grouped_by
+
+
+def divided(
+    survey: Survey, grouped_by: str | None, settings: TrainSettings, runs_folder: Path
+) -> Division:
+    earlier, runs = earlier_sides(survey.known.keys(), settings, grouped_by, runs_folder)
+    if runs:
+        logger.info(
+            f"Keeping the sides that {listed([str(run) for run in runs], 3)} gave "
+            f"{counted(len(earlier), 'photo')}."
+        )
+    return divide(survey, Shares(settings.val_fraction, settings.test_fraction), earlier)
+
+
+def prepared(
+    found: Dataset, settings: TrainSettings, cache: PixelCache, run_path: Path
+) -> tuple[Dataset, Manifest]:
+    """Checked, split and cached. What was left out, or needs a look, is named."""
+    survey, grouped_by = surveyed(found, settings)
+    division = divided(survey, grouped_by, settings, run_path.parent)
+    _tell(survey, division)
+    dataset = keep_readable(division.dataset, cache)
+    return dataset, manifest_of(dataset, division.left_out, found.has_own_test_split, grouped_by)
+
+
+def _tell(survey: Survey, division: Division) -> None:
+    name_of, names = survey.dataset.name_of, defaultdict(list)
+    for photo, why in division.left_out.items():
+        names[why].append(name_of(photo.path))
+    for why, paths in names.items():
+        logger.log(
+            logging.INFO if why == "repeat" else logging.WARNING,
+            f"Leaving out {counted(len(paths), 'photo')}, each because {REASONS[why]}: "
+            f"{listed(sorted(paths), _MOST_NAMES)}.",
+        )
+    if sets := survey.near_copies:
+        logger.info(f"Each of {counted(len(sets), 'set')} of near copies stays on one side.")
+    kept = [[p for p in files if p not in division.left_out] for files in survey.copies]
+    doubts = {
+        "near copies in different classes": [
+            photo for files in kept if len({p.label for p in files}) > 1 for photo in files
+        ],
+        "files that may not be photos": [p for p in survey.oddities if p not in division.left_out],
+    }
+    for what, photos in doubts.items():
+        if photos:
+            paths = [name_of(photo.path) for photo in photos]
+            logger.warning(f"Keeping {what}: {listed(paths, 4)}. `edgecnn audit` shows them.")
+    for note in division.notes:
+        logger.warning(note)

@@ -1,0 +1,58 @@
+"""What each release stored still opens.
+
+Each archive holds what that release wrote for `write_corner_photos(per_class=30)`: a run from
+`edgecnn run`, a saved device, and its own predictions.
+"""
+
+import json
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from edgecnn.runs.folder import INT8_FILE, Run
+from edgecnn.runtime import Classifier
+from edgecnn.settings import TrainSettings
+from edgecnn.workflows.bench import bench
+from edgecnn.workflows.compare import compare
+from edgecnn.workflows.devices import list_devices
+from edgecnn.workflows.export import export
+from edgecnn.workflows.report import report
+from edgecnn.workflows.train import train
+from tests.support import write_corner_photos
+
+
+@pytest.fixture(params=sorted(Path(__file__).parent.glob("*.tar.xz")), ids=lambda path: path.name)
+def released(request, tmp_path):
+    with tarfile.open(request.param) as archive:
+        archive.extractall(tmp_path, filter="data")
+    write_corner_photos(tmp_path / "photos", per_class=30)
+    return Run(tmp_path / "run")
+
+
+def test_a_model_file_gives_the_same_predictions(released):
+    classifier = Classifier(released.path / INT8_FILE)
+    for then in json.loads(Path("predictions.json").read_text())["predictions"]:
+        now = classifier.predict(then["path"].lstrip("/"))
+        assert (now.label, now.score) == (then["label"], pytest.approx(then["score"], abs=0.01))
+        assert not now.unsure
+    assert not classifier.card.preprocessing.colour_managed
+
+
+def test_saved_devices_are_there(released):
+    [device] = list_devices().devices
+    assert (device.host, device.python) == ("me@raspberrypi.local", "edgecnn-env/bin/python")
+
+
+def test_a_run_is_reported_benchmarked_exported_and_succeeded(released):
+    page = report(released.path).report.read_text()
+    assert "passed the accuracy gate" in page
+    assert "Measured on local" in page
+    assert bench([released.path], data="photos").results[-1].accuracy == 1
+    assert export(released.path, data="photos").unsure.test.images == 23
+
+    write_corner_photos(Path("photos"), per_class=10, seed=1)
+    new = Run(train("photos", TrainSettings(model="lenet5", epochs=15), out=Path("new")).run)
+    assert set(released.manifest().photos) < set(new.manifest().photos)
+    export(new.path)
+    assert compare(released.path, new.path).overall.images == len(new.manifest().side("test"))
