@@ -91,6 +91,8 @@ class TrainSettings(_Table):
 class ExportSettings(_Table):
     int8: bool = True
     float16: bool = False
+    onnx: bool = False
+    mcu: bool = False
     method: Literal["auto", Method] = "auto"
     max_drop: float = Field(default=1.0, ge=0, le=100)  # percentage points
     prune: float = Field(default=0.0, ge=0, lt=1)
@@ -105,7 +107,9 @@ class ExportSettings(_Table):
         """Such as "prune0.5-int8". Exports with different names are kept side by side."""
         amounts = {"prune": self.prune, "sparsity": self.sparsity, "clusters": self.clusters}
         words = [f"{name}{amount:g}" for name, amount in amounts.items() if amount]
-        words += [name for name in ("float16", "int8") if getattr(self, name)] or ["float"]
+        words += [name for name in ("float16", "int8", "onnx", "mcu") if getattr(self, name)] or [
+            "float"
+        ]
         if self.int8 and self.method != "auto":
             words.append(self.method)
         # So that a lax export never overwrites a strict one.
@@ -118,6 +122,8 @@ class ExportSettings(_Table):
     def _has_a_file_to_change(self) -> Self:
         if (self.prune or self.sparsity or self.clusters) and not (self.int8 or self.float16):
             raise ValueError("the float file stays as it was trained, so add int8 or float16")
+        if (self.onnx or self.mcu) and not self.int8:
+            raise ValueError("onnx and mcu go with the int8 file, so add int8")
         return self
 
 

@@ -62,8 +62,3 @@ def accuracy(path: Path, photos: Samples) -> float:
     model = ImageModel(TfliteModel(path), (0, 255))
     answers = [model.run(pixels)[0].argmax() for batch in photos.batches() for pixels in batch]
     return float(np.mean(answers == photos.targets))
-
-
-def markdown(header: list[str], rows: list[list[str]]) -> str:
-    lines = [header, ["---"] * len(header), *rows]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)

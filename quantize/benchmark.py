@@ -7,7 +7,6 @@ Finished rows are kept in FOLDER, so an interrupted benchmark carries on. Run it
 
 import argparse
 import json
-import re
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -22,9 +21,9 @@ from edgecnn.runs.folder import INT8_FILE, Run
 from edgecnn.runs.photos import find_photos
 from edgecnn.runtime.interpreter import TfliteModel
 from edgecnn.text import file_size, percent, points
-from quantize.baselines import accuracy, edgecnn, markdown, stock_int8
+from quantize.baselines import accuracy, edgecnn, stock_int8
+from quantize.tables import markdown, publish
 
-RESULTS_PAGE = Path(__file__).parent.parent / "docs" / "results.md"
 BACKBONES = [name for name, spec in MODELS.items() if spec.checkpoint]
 SIZE = 160
 # About as fast as half the multiply-accumulates at SIZE.
@@ -139,14 +138,6 @@ def pruning_table(data_sets: list[Path], work: Path) -> str:
             size = f"{file_size(row['bytes'])} ({row['bytes'] / whole['bytes']:.0%})"
             lines.append([data.name, name, score, f"{speed:.2f}×", size, f"{row['seconds']:.0f} s"])
     return markdown(["Data", "MobileNetV2", "int8 accuracy", "Speed", "File", "Export"], lines)
-
-
-def publish(name: str, table: str) -> None:
-    print(table, end="\n\n", flush=True)
-    between = rf"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)"
-    page = RESULTS_PAGE.read_text(encoding="utf-8")
-    page = re.sub(between, lambda _: f"{table}\n", page, count=1, flags=re.S)
-    RESULTS_PAGE.write_text(page, encoding="utf-8")
 
 
 def main() -> None:

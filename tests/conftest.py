@@ -1,7 +1,10 @@
 import os
+import shlex
 import shutil
 import socket
 import subprocess
+import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -11,9 +14,10 @@ from edgecnn.models.registry import MODELS
 from edgecnn.runs.folder import Run
 from edgecnn.runtime.errors import MachineError
 from edgecnn.settings import TrainSettings
+from edgecnn.workflows.devices import add_device
 from edgecnn.workflows.export import export
 from edgecnn.workflows.train import train
-from tests.support import ROOT, absent, outside, write_corner_photos
+from tests.support import ROOT, absent, outside, script, write_corner_photos
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
@@ -71,14 +75,48 @@ def run(exported, tmp_path):
     return Run(shutil.copytree(exported.path, tmp_path / "runs" / "a run's copy"))
 
 
+def started(variable):
+    """The folder of a running emulated Pi, one for each worker. Its SSH config is ssh/config."""
+    built, rig = outside(variable), ROOT / "firmware_bench" / "emulated-pi.sh"
+    with tempfile.TemporaryDirectory(prefix="pi-") as scratch:
+        folder = Path(scratch)
+        for shared in ("bin", "sysroot"):
+            (folder / shared).symlink_to(built / shared)
+        (folder / "home").mkdir()
+        subprocess.run([rig, "start", folder, str(free_port())], check=True, capture_output=True)
+        yield folder
+        subprocess.run([rig, "stop", folder], check=True)
+
+
 @pytest.fixture(scope="session")
 def emulated_pi():
-    """The folder of a running emulated Pi. Its SSH config is ssh/config."""
-    folder = outside("EDGECNN_EMULATED_PI")
-    script = ROOT / "firmware_bench" / "emulated-pi.sh"
-    subprocess.run([script, "start", folder, str(free_port())], check=True, capture_output=True)
-    yield folder
-    subprocess.run([script, "stop", folder], check=True)
+    yield from started("EDGECNN_EMULATED_PI")
+
+
+@pytest.fixture(scope="session")
+def emulated_pi_32():
+    yield from started("EDGECNN_EMULATED_PI_32")
+
+
+@pytest.fixture
+def fake_board(emulated_pi, tmp_path):
+    """Saves devices that are behind the real sshd, but run this machine's Python, for speed.
+
+    Each has a home, a temporary folder and a `bin` of its own, which `tools` fills with scripts.
+    """
+
+    def save(name="pi", tools=None, before=""):
+        home = tmp_path / f"{name}'s home"
+        (home / "tmp").mkdir(parents=True, exist_ok=True)
+        for tool, commands in (tools or {}).items():
+            script(home / "bin" / tool, commands)
+        place, python = shlex.quote(str(home)), shlex.quote(sys.executable)
+        launch = f"export HOME={place} TMPDIR={place}/tmp PATH={place}/bin:$PATH\n{before}\n"
+        wrapper = script(home / "python", f'{launch}exec {python} "$@"')
+        add_device(name, "emulated-pi", ssh_config=emulated_pi / "ssh/config", python=str(wrapper))
+        return home
+
+    return save
 
 
 @pytest.fixture

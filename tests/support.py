@@ -3,9 +3,12 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
+import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -138,3 +141,38 @@ def outside(variable):
 
 def snapshot(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def script(path, commands):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f"#!/bin/sh\n{commands}\n")
+    path.chmod(0o755)
+    return path
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 60
+    while not (outcome := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    return outcome
+
+
+def interruptible():
+    """For `preexec_fn`: a shell's background job starts with Ctrl-C ignored."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
+@contextmanager
+def browser():
+    """For a page that goes on changing."""
+    from selenium import webdriver
+
+    driver = shutil.which("chromedriver") or absent("chromedriver")
+    with tempfile.TemporaryDirectory() as profile:
+        options = webdriver.ChromeOptions()
+        options.binary_location, *flags = chromium_command(profile)
+        for flag in flags:
+            options.add_argument(flag)
+        with webdriver.Chrome(options, webdriver.ChromeService(driver)) as page:
+            yield page

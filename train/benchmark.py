@@ -13,6 +13,7 @@ from functools import partial
 from pathlib import Path
 
 import keras
+import tensorflow as tf
 from sklearn.linear_model import LogisticRegression
 
 from edgecnn.data.cache import PixelCache
@@ -25,8 +26,9 @@ from edgecnn.runs.photos import find_photos
 from edgecnn.runtime.card import Preprocessing
 from edgecnn.text import percent
 from edgecnn.training.inference import predict
-from quantize.baselines import accuracy, edgecnn, markdown, stock_int8
-from quantize.benchmark import Row, kept, publish, speed_ratios
+from quantize.baselines import accuracy, edgecnn, stock_int8
+from quantize.benchmark import Row, kept, speed_ratios
+from quantize.tables import markdown, publish
 
 
 def textbook_row(run: Run) -> Row:
@@ -46,6 +48,8 @@ def textbook_row(run: Run) -> Row:
     model = keras.Model(backbone.input, head(backbone.output))
     head.set_weights([regression.coef_.T, regression.intercept_])
     path = run.path / "textbook.tflite"
+    float_file = tf.lite.TFLiteConverter.from_keras_model(model).convert()
+    path.with_name("textbook-float.tflite").write_bytes(float_file)
     stock_int8(model, training, path)
     return {"file": str(path), "int8": accuracy(path, test)}
 

@@ -1,17 +1,27 @@
-"""Files measured on one device, side by side. The terminal and the report show the same table."""
+"""Measured files side by side. The terminal and the pages show the same tables."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 
-from edgecnn.runs.records import Measurement
+from edgecnn.runs.records import Conditions, Measurement, OpTime, Stretch
 from edgecnn.runtime.machine import Machine
 from edgecnn.runtime.timing import Latency
 from edgecnn.text import NOT_MEASURED, counted, file_size, milliseconds, percent, points, times
 
+EMULATION_CAVEAT = (
+    "This device is emulated. Its accuracy is real; its times and memory say nothing about a board."
+)
+
+_UNKNOWN = "unknown"
+# Past these, the medians of fresh processes, or the tail of the samples, are not to be trusted.
+_MOST_SPREAD, _LONGEST_TAIL = 1.1, 2.0
+
 
 @dataclass(frozen=True)
 class Result:
+    device: str
+    emulated: bool
     file: str
     sha256: str
     precision: str
@@ -23,49 +33,74 @@ class Result:
     accuracy_change: float | None
     images: int | None
     latency_ms: Latency
-    # Of p50, against the first float file on the same device: never across machines.
+    frame_ms: Latency | None
+    process_medians_ms: tuple[float, ...]
+    unstable: bool
+    # Of p50, against the first float file with the same device and threads.
     speedup: float | None
-    load_ms: float
+    load_ms: float | None
     peak_rss_bytes: int | None
     threads: int
+    best_threads: int  # by p95, of those that this file was tried with on this device
+    processor: str
     runtime: str
     delegate: str
+    conditions: Conditions
+    sustained: tuple[Stretch, ...]
+    ops: tuple[OpTime, ...]
+
+    @property
+    def name(self) -> str:
+        return Path(self.file).name
+
+    @property
+    def place(self) -> str:
+        return f"{self.device} (emulated)" if self.emulated else self.device
 
 
-def compare(measurements: Sequence[Measurement], baseline_accuracy: float | None) -> list[Result]:
-    first_float = next((m for m in measurements if m.precision == "float32"), None)
+def compare(
+    measurements: Sequence[Measurement],
+    baseline_accuracy: float | None,
+    device: str,
+    machine: Machine,
+) -> list[Result]:
+    """Of one device."""
+    floats = [m for m in measurements if (m.precision, m.processor) == ("float32", "CPU")]
     reference = baseline_accuracy
-    if reference is None and first_float and first_float.scores:
-        reference = first_float.scores.accuracy
-    return [
-        Result(
-            file=m.file,
-            sha256=m.sha256,
-            precision=m.precision,
-            bytes=m.bytes,
-            accuracy=m.scores.accuracy if m.scores else None,
-            accuracy_interval=m.scores.accuracy_interval if m.scores else None,
-            top5_accuracy=m.scores.top5_accuracy if m.scores else None,
-            accuracy_change=(
-                m.scores.accuracy - reference if m.scores and reference is not None else None
-            ),
-            images=m.scores.images if m.scores else None,
-            latency_ms=m.latency_ms,
-            speedup=first_float.latency_ms.p50 / m.latency_ms.p50 if first_float else None,
-            load_ms=m.load_ms,
-            peak_rss_bytes=m.peak_rss_bytes,
-            threads=m.threads,
-            runtime=m.runtime,
-            delegate=m.delegate,
+    if reference is None and floats and floats[0].scores:
+        reference = floats[0].scores.accuracy
+    copied = {field.name for field in fields(Result)} & {f.name for f in fields(Measurement)}
+
+    def result(m: Measurement) -> Result:
+        scores, latency, medians = m.scores, m.latency_ms, m.process_medians_ms or (1,)
+        rival = next((f for f in floats if f.threads == m.threads), None)
+        sweep = [other for other in measurements if other.file == m.file]
+        return Result(
+            **{name: getattr(m, name) for name in copied},
+            device=device,
+            emulated=machine.emulated,
+            accuracy=scores.accuracy if scores else None,
+            accuracy_interval=scores.accuracy_interval if scores else None,
+            top5_accuracy=scores.top5_accuracy if scores else None,
+            accuracy_change=scores.accuracy - reference
+            if scores and reference is not None
+            else None,
+            images=scores.images if scores else None,
+            unstable=max(medians) > _MOST_SPREAD * min(medians)
+            or latency.p95 > _LONGEST_TAIL * latency.p50,
+            speedup=rival.latency_ms.p50 / latency.p50 if rival else None,
+            best_threads=min(sweep, key=lambda other: other.latency_ms.p95).threads,
         )
-        for m in measurements
-    ]
+
+    return list(map(result, measurements))
 
 
 def table(
     results: Sequence[Result], accuracy: float | None, interval: tuple[float, float] | None
 ) -> list[list[str]]:
-    """A header, then a row for each figure. The baseline, if there is one, is the first column."""
+    """A header, then rows. A few files get a column each, and many a row each."""
+    if len(results) > 3 or len({(r.device, r.threads, r.processor) for r in results}) > 1:
+        return _by_rows(results, accuracy)
     rows: list[tuple[str, str, Callable[[Result], str]]] = [
         ("Precision", "float32", lambda r: r.precision),
         ("Accuracy", percent(accuracy), lambda r: percent(r.accuracy)),
@@ -74,18 +109,61 @@ def table(
         ("Latency p50, ms", "", lambda r: milliseconds(r.latency_ms.p50)),
         ("Latency p95, ms", "", lambda r: milliseconds(r.latency_ms.p95)),
         ("Latency p99, ms", "", lambda r: milliseconds(r.latency_ms.p99)),
+        ("Whole frame p50, ms", "", _frame),
         ("Speed-up", "", lambda r: times(r.speedup)),
         ("Load time, ms", "", lambda r: milliseconds(r.load_ms)),
         ("Peak memory", "", lambda r: file_size(r.peak_rss_bytes)),
         ("File size", "", lambda r: file_size(r.bytes)),
         ("Delegate", "", lambda r: r.delegate),
+        ("Throttling", "", throttling),
+        ("Highest temperature", "", lambda r: _sensed(r.conditions.celsius, "{:.0f} °C")),
     ]
-    names = [Path(result.file).name for result in results]
-    if len(set(names)) < len(names):
-        names = [result.file for result in results]
-    lines = [["", "Host baseline", *names]]
+    if any(r.conditions.megahertz for r in results):
+        rows.append(("Lowest clock", "", lambda r: _sensed(r.conditions.megahertz, "{:.0f} MHz")))
+    if any(r.conditions.energy_mj for r in results):
+        rows.append(("Energy, mJ", "", lambda r: milliseconds(r.conditions.energy_mj)))
+    lines = [["", "Host baseline", *names_of(results)]]
     lines += [[title, baseline, *map(cell, results)] for title, baseline, cell in rows]
     return lines if accuracy is not None else [[line[0], *line[2:]] for line in lines]
+
+
+def _by_rows(results: Sequence[Result], accuracy: float | None) -> list[list[str]]:
+    columns: dict[str, Callable[[Result], str]] = {
+        "Device": lambda r: r.place,
+        "Runs on": lambda r: "GPU" if r.processor == "GPU" else f"CPU × {r.threads}",
+        "Accuracy": lambda r: percent(r.accuracy),
+        "p50, ms": lambda r: milliseconds(r.latency_ms.p50),
+        "p95, ms": lambda r: milliseconds(r.latency_ms.p95),
+        "Frame, ms": _frame,
+        "Memory": lambda r: file_size(r.peak_rss_bytes),
+        "mJ": lambda r: milliseconds(r.conditions.energy_mj),
+        "Throttling": throttling,
+    }
+    if len({r.device for r in results}) == 1:
+        del columns["Device"]
+    if not any(r.conditions.energy_mj for r in results):
+        del columns["mJ"]
+    baseline = [percent(accuracy) if title == "Accuracy" else "" for title in columns]
+    rows = [
+        [name, *(cell(result) for cell in columns.values())]
+        for name, result in zip(names_of(results), results, strict=True)
+    ]
+    return [
+        ["File", *columns],
+        *([] if accuracy is None else [["Host baseline", *baseline]]),
+        *rows,
+    ]
+
+
+def names_of(results: Sequence[Result]) -> list[str]:
+    unique = len({r.name for r in results}) == len({r.file for r in results})
+    return [r.name if unique else r.file for r in results]
+
+
+def throttling(result: Result) -> str:
+    if result.conditions.throttled is None:
+        return _UNKNOWN
+    return ", ".join(result.conditions.flags).upper() or "none"
 
 
 def span(interval: tuple[float, float] | None) -> str:
@@ -95,12 +173,15 @@ def span(interval: tuple[float, float] | None) -> str:
 def describe_setup(machine: Machine, results: Sequence[Result]) -> str:
     images = max(result.images or 0 for result in results)
     scored = counted(images, "test photo") if images else "timed only"
-    return (
-        f"{machine.model}, {machine.machine}, {results[0].runtime} on the CPU, "
-        f"{counted(results[0].threads, 'thread')}; {scored}"
-    )
+    runtimes = " and ".join(dict.fromkeys(f"{r.runtime} on the {r.processor}" for r in results))
+    counts = {result.threads for result in results}
+    threads = f", {counted(min(counts), 'thread')}" if len(counts) == 1 else ""
+    return f"{machine.model}, {machine.machine}, {runtimes}{threads}; {scored}"
 
 
-EMULATION_CAVEAT = (
-    "This device is emulated. Its accuracy is real; its times and memory say nothing about a board."
-)
+def _frame(result: Result) -> str:
+    return milliseconds(result.frame_ms.p50 if result.frame_ms else None)
+
+
+def _sensed(value: float | None, pattern: str) -> str:
+    return _UNKNOWN if value is None else pattern.format(value)

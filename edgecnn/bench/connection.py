@@ -5,32 +5,27 @@ The agent removes its files when its input closes, so a lost connection leaves n
 
 import json
 import logging
+import os
 import subprocess
 import tempfile
-from collections.abc import Iterable, Iterator
+import threading
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from pathlib import Path
 from typing import IO, Any
 
 from edgecnn.bench.devices import Device
 from edgecnn.bench.zipapp import BOOTSTRAP, bootstrap_input
-from edgecnn.progress import Advance
-from edgecnn.runtime.agent import REPLY_MARK
+from edgecnn.runtime.agent import HEARTBEAT_SECONDS, REPLY_MARK
 from edgecnn.runtime.errors import InputError, MachineError
 from edgecnn.runtime.machine import Machine
 
 logger = logging.getLogger(__name__)
 
+_CHUNK = 1 << 20
 _SSH_FAILED = 255
 _COMMAND_NOT_FOUND = 127
 _SECONDS_TO_CLEAN_UP = 10
-
-
-@dataclass(frozen=True)
-class Software:
-    numpy: str | None
-    runtime: str | None
-    problem: str | None
 
 
 class Connection:
@@ -50,26 +45,36 @@ class Connection:
         self._send(chunks)
         self._receive()
 
-    def run(self, job: str, advance: Advance | None = None, **arguments: Any) -> Any:
-        self._request(job=job, **arguments)
-        return self._receive(advance)
+    def put_bytes(self, name: str, content: bytes) -> None:
+        self.put(name, len(content), [content])
 
-    def software(self) -> Software:
-        """What is installed, or an error that says how to install what is not."""
-        software = Software(**self.run("probe"))
-        if software.problem is None:
-            return software
-        older = self.machine.bits == 32 or self.machine.python.startswith(("3.8.", "3.9."))
-        packages = "tflite-runtime 'numpy<2'" if older else "ai-edge-litert"
-        remedy = f"Run `pip install {packages}`."
-        if self.device.host:
-            name = "NAME" if self.device.name == self.device.host else self.device.name
-            remedy = (
-                "On the board, run `python3 -m venv --system-site-packages edgecnn-env && "
-                f"edgecnn-env/bin/pip install {packages}`; then here, `edgecnn device add {name} "
-                f"{self.device.host} --python edgecnn-env/bin/python`."
-            )
-        raise MachineError(f"{self.device.name}: {software.problem} {remedy}")
+    def put_file(self, name: str, path: Path) -> None:
+        with path.open("rb") as stream:
+            size = os.fstat(stream.fileno()).st_size  # a recording may still be growing
+            sizes = (min(_CHUNK, size - start) for start in range(0, size, _CHUNK))
+            self.put(name, size, (stream.read(count).ljust(count, b"\0") for count in sizes))
+
+    def run(self, job: str, on_event: Callable[[Any], None] | None = None, **arguments: Any) -> Any:
+        self._request(job=job, **arguments)
+        done = threading.Event()
+
+        def beat() -> None:
+            with suppress(OSError, ValueError):
+                while not done.wait(HEARTBEAT_SECONDS):
+                    self._requests.write(b"\n")
+                    self._requests.flush()
+
+        heart = threading.Thread(target=beat, daemon=True)
+        heart.start()
+        try:
+            return self._receive(on_event)
+        finally:
+            done.set()
+            heart.join(1)
+
+    @property
+    def lost(self) -> bool:
+        return self._process.poll() is not None
 
     def _request(self, **fields: Any) -> None:
         self._send([json.dumps(fields).encode() + b"\n"])
@@ -82,7 +87,7 @@ class Connection:
         except BrokenPipeError:
             raise self._failure() from None
 
-    def _receive(self, advance: Advance | None = None) -> Any:
+    def _receive(self, on_event: Callable[[Any], None] | None = None) -> Any:
         mark = REPLY_MARK.encode()
         for line in self._replies:
             if not (line.startswith(mark) and line.endswith(b"\n")):
@@ -93,8 +98,8 @@ class Connection:
             if "error" in reply:
                 kind = InputError if reply["exit_code"] == InputError.exit_code else MachineError
                 raise kind(f"{self.device.name}: {reply['error']}")
-            if advance:
-                advance(reply["progress"])
+            if on_event:
+                on_event(reply["event"])
         raise self._failure()
 
     def _failure(self) -> MachineError:
@@ -118,7 +123,7 @@ class Connection:
                 f"{name} has no {self.device.python}. Install Python 3 there, or name its "
                 "path with `edgecnn device add --python`."
             )
-        return MachineError(f"Cannot start the benchmark on {name}: {cause}.")
+        return MachineError(f"Cannot start edgecnn on {name}: {cause}.")
 
 
 @contextmanager

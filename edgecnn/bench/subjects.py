@@ -8,6 +8,7 @@ from edgecnn.runs.finding import finished_run, run_of_file
 from edgecnn.runs.folder import Run
 from edgecnn.runtime.errors import InputError
 from edgecnn.runtime.interpreter import TfliteModel
+from edgecnn.storage import file_sha256
 from edgecnn.text import shell_path
 
 
@@ -17,6 +18,13 @@ class Subject:
     model: TfliteModel  # loaded here first, so that a bad file never costs a trip to the board
     run: Run | None
     reference: bool = False  # a run brought it along, to compare its shipped file with
+    onnx_files: tuple[Path, ...] = ()  # that its run brought, for a Jetson's GPU
+
+    def best_threads(self, device: str) -> int:
+        """By p95, in the run's benchmarks of this file on that device. Without any, one."""
+        kept = self.run.benchmarks(file_sha256(self.path)) if self.run else []
+        measured = [benchmark.measurement for benchmark in kept if benchmark.device == device]
+        return min(measured, key=lambda m: m.latency_ms.p95).threads if measured else 1
 
 
 def find_subjects(targets: Sequence[Path]) -> list[Subject]:
@@ -27,8 +35,9 @@ def find_subjects(targets: Sequence[Path]) -> list[Subject]:
             subjects.append(Subject(target, TfliteModel(target), run_of_file(target)))
             continue
         run = finished_run(target)
-        paths = exported_files(run)
-        subjects += [Subject(path, TfliteModel(path), run, path != paths[-1]) for path in paths]
+        *others, shipped = exported_files(run)
+        subjects += [Subject(path, TfliteModel(path), run, reference=True) for path in others]
+        subjects.append(Subject(shipped, TfliteModel(shipped), run, False, tuple(run.onnx_files())))
     return subjects
 
 

@@ -2,7 +2,9 @@
 
 import io
 import zipfile
-from importlib.resources import files
+from pathlib import Path
+
+import edgecnn
 
 # What the device's Python runs first. It must parse on any Python 3, to refuse an old one.
 _LAUNCHER = """\
@@ -35,14 +37,12 @@ BOOTSTRAP = (
 
 
 def build_zipapp() -> bytes:
-    package = files("edgecnn")
+    package = Path(edgecnn.__file__).parent
     stream = io.BytesIO()
     with zipfile.ZipFile(stream, "w", zipfile.ZIP_DEFLATED) as archive:
-        archive.writestr("__main__.py", "from edgecnn.runtime.agent import run_job\nrun_job()\n")
-        archive.writestr("edgecnn/__init__.py", (package / "__init__.py").read_bytes())
-        for module in (package / "runtime").iterdir():
-            if module.name.endswith(".py"):
-                archive.writestr(f"edgecnn/runtime/{module.name}", module.read_bytes())
+        archive.writestr("__main__.py", "from edgecnn.runtime.main import main\nmain()\n")
+        for module in (package / "__init__.py", *sorted((package / "runtime").rglob("*.py"))):
+            archive.writestr(module.relative_to(package.parent).as_posix(), module.read_bytes())
     return stream.getvalue()
 
 

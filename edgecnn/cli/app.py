@@ -5,7 +5,20 @@ from typing import Annotated
 import typer
 
 from edgecnn import __version__
-from edgecnn.cli import audit, bench, compare, device, export, models, predict, report, run, train
+from edgecnn.cli import (
+    audit,
+    bench,
+    camera,
+    compare,
+    deploy,
+    device,
+    export,
+    models,
+    predict,
+    report,
+    run,
+    train,
+)
 
 app = typer.Typer(
     add_completion=False,
@@ -22,6 +35,8 @@ for command in (
     bench.bench,
     compare.compare,
     predict.predict,
+    camera.camera,
+    deploy.deploy,
     report.report,
     models.models,
 ):

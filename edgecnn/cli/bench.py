@@ -12,12 +12,24 @@ def bench(
         list[Path] | None,
         Argument(metavar="[RUN or FILE]...", help="Default: the newest finished run in ./runs."),
     ] = None,
-    device: options.Device = "local",
+    device: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME", help="local (the default), a saved device or USER@HOST. Repeatable."
+        ),
+    ] = None,
     data: Annotated[
         str | None,
         Option("--data", metavar="DATA", help="Photos to score on. Default: the run's test split."),
     ] = None,
-    threads: options.Threads = 1,
+    threads: Annotated[
+        list[str] | None, Option(metavar="N", help="Default: 1. 1,2,4 or 1-4 finds the best.")
+    ] = None,
+    sustain: Annotated[
+        float | None,
+        Option(metavar="MINUTES", min=0.01, max=1440, help="Then run this long without a pause."),
+    ] = None,
+    profile: Annotated[bool, Option("--profile", help="Time each op.")] = False,
     limit: options.Limit = None,
     min_accuracy: options.MinAccuracy = None,
     min_recall: options.MinRecall = None,
@@ -25,6 +37,9 @@ def bench(
     max_size: options.MaxSize = None,
     labels: options.Labels = None,
     pixel_range: options.PixelRange = None,
+    out: Annotated[
+        Path | None, Option(metavar="PAGE", help="Write these figures as a page of their own.")
+    ] = None,
     as_json: options.Json = False,
     verbose: options.Verbose = False,
 ) -> None:
@@ -37,9 +52,12 @@ def bench(
         with screen.showing_a_miss(show_bench):
             result = workflow.bench(
                 targets or (),
-                device=device,
+                device=device or "local",
                 data=data,
-                threads=threads,
+                threads=options.parse_threads(threads or ["1"]),
+                sustain_minutes=sustain,
+                profile=profile,
+                out=out,
                 limit=limit,
                 labels=labels,
                 pixel_range=options.parse_pixel_range(pixel_range),

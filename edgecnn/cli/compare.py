@@ -57,7 +57,8 @@ def compare(
 
 
 def _render(console: "Console", result: "CompareResult") -> None:
-    from edgecnn.bench.comparison import EMULATION_CAVEAT, describe_setup
+    from edgecnn.bench.comparison import describe_setup
+    from edgecnn.bench.remarks import cautions
     from edgecnn.bench.versus import change_table, cost_table
     from edgecnn.cli.display import print_table
     from edgecnn.text import counted
@@ -67,8 +68,8 @@ def _render(console: "Console", result: "CompareResult") -> None:
     for table in (change_table, cost_table):
         console.print()
         print_table(console, table(result))
-    if result.device.emulated:
-        console.print(EMULATION_CAVEAT, style="yellow")
+    for line in cautions([result.old, result.new]):
+        console.print(line, style="yellow")
     console.print(
         f"\n{counted(result.overall.newly_right, 'photo')} turned right, "
         f"and {len(result.newly_wrong):,} turned wrong{':' if result.newly_wrong else '.'}"

@@ -10,9 +10,11 @@ from edgecnn.cli.terminal import terminal
 if TYPE_CHECKING:
     from rich.console import Console
 
-    from edgecnn.workflows.devices import DeviceCheck, DeviceList
+    from edgecnn.workflows.devices import DeviceCheck, DeviceList, DeviceSetup
 
-app = typer.Typer(help="Name and check boards.", no_args_is_help=True, rich_markup_mode=None)
+app = typer.Typer(
+    help="Name, check and set up boards.", no_args_is_help=True, rich_markup_mode=None
+)
 
 Name = Annotated[str, Argument(metavar="NAME", help="What --device calls the board.")]
 
@@ -51,11 +53,30 @@ def list_(as_json: options.Json = False, verbose: options.Verbose = False) -> No
 
 @app.command()
 def check(name: Name, as_json: options.Json = False, verbose: options.Verbose = False) -> None:
-    """Connect to a board and see that it can run a model."""
+    """Report what a board has, and the fix for each problem."""
     with terminal(as_json=as_json, verbose=verbose) as screen:
         from edgecnn.workflows.devices import check_device
 
-        screen.show(check_device(name), _render_check)
+        with screen.showing_a_miss(_render_check):
+            result = check_device(name)
+        screen.show(result, _render_check)
+
+
+@app.command()
+def setup(
+    name: Name,
+    wheels: Annotated[
+        Path | None,
+        Option(metavar="DIR", exists=True, file_okay=False, help="Take the wheels from here."),
+    ] = None,
+    as_json: options.Json = False,
+    verbose: options.Verbose = False,
+) -> None:
+    """Install what a board lacks, in a venv of its own. The board needs no internet."""
+    with terminal(as_json=as_json, verbose=verbose) as screen:
+        from edgecnn.workflows.devices import setup_device
+
+        screen.show(setup_device(name, wheels=wheels), _render_setup)
 
 
 @app.command()
@@ -78,9 +99,18 @@ def _render_list(console: "Console", result: "DeviceList") -> None:
 
 
 def _render_check(console: "Console", result: "DeviceCheck") -> None:
-    machine = result.device
-    console.print(
-        f"{result.name} is ready: {machine.model}, {machine.machine}, {machine.bits}-bit Python "
-        f"{machine.python}, NumPy {result.numpy}, {result.runtime}.\n"
-        f"Next: edgecnn bench --device {result.name}"
-    )
+    width = max(len(check.subject) for check in result.checks)
+    for check in result.checks:
+        console.print(f"{check.subject:<{width}}  {check.found}")
+        if check.problem:
+            console.print(f"{'':<{width}}  {check.problem} {check.fix}", style="yellow")
+    if result.ready:
+        console.print(f"\n{result.name} is ready.", style="green")
+        console.print(f"Next: edgecnn bench --device {result.name}", style="bold")
+
+
+def _render_setup(console: "Console", result: "DeviceSetup") -> None:
+    for wheel in result.installed:
+        console.print(f"Installed {wheel}.")
+    console.print(f"{result.name} has all that it needs, in {result.python}.")
+    console.print(f"Next: edgecnn device check {result.name}", style="bold")

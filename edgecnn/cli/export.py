@@ -15,6 +15,12 @@ def export(
     ] = None,
     int8: Annotated[bool, Option("--int8", help="Write a full-int8 file.")] = False,
     float16: Annotated[bool, Option("--float16", help="Write a file with 16-bit weights.")] = False,
+    onnx: Annotated[
+        bool, Option("--onnx", help="Also write float and int8 ONNX, for a Jetson's GPU.")
+    ] = False,
+    mcu: Annotated[
+        bool, Option("--mcu", help="Also write a C array, checked in TFLite Micro.")
+    ] = False,
     max_drop: options.MaxDrop = None,
     method: options.Method = None,
     prune: options.Prune = None,
@@ -57,7 +63,9 @@ def export(
             group_by=group_by,
             out=out,
             export={
-                "int8": int8 or None,
+                "int8": int8 or onnx or mcu or None,
+                "onnx": onnx or None,
+                "mcu": mcu or None,
                 "float16": float16 or None,
                 "max_drop": max_drop,
                 "method": method,
@@ -71,7 +79,7 @@ def export(
         # Without --int8, the options that only make sense with it ask for it too.
         asked = given.export
         implied = any((asked.prune, asked.sparsity, asked.clusters, asked.method != "auto"))
-        settings = asked.over({"int8": implied and not asked.float16})
+        settings = asked.over({"int8": asked.onnx or asked.mcu or (implied and not asked.float16)})
 
         if source and (source.is_file() or source.suffix == ".keras"):
             workflow.require_packages(settings)

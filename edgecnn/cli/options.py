@@ -26,7 +26,7 @@ def _duration(text: str) -> float:
     return float(match[1])
 
 
-def _byte_count(text: str) -> int:
+def byte_count(text: str) -> int:
     if not (match := re.fullmatch(f"{_NUMBER}([kmg]i?|)b?", text.lower())):
         raise typer.BadParameter(f"{text!r} is not a size, such as 98496, 500kB, 1MB or 1MiB.")
     return round(float(match[1]) * _UNITS[match[2]])
@@ -102,7 +102,7 @@ Latency = Annotated[
 ]
 MaxSize = Annotated[
     int | None,
-    Option(metavar="BYTES", parser=_byte_count, help="Exit 1 over this, such as 500kB or 1MB."),
+    Option(metavar="BYTES", parser=byte_count, help="Exit 1 over this, such as 500kB or 1MB."),
 ]
 MinAccuracy = Annotated[
     float | None, Option(metavar="SHARE", parser=_share, help="Exit 1 under this: 0.9 or 90%.")
@@ -123,6 +123,19 @@ Prune = Annotated[
 
 Device = Annotated[str, Option(metavar="NAME", help="local, a saved device, or USER@HOST.")]
 Threads = Annotated[int, Option(metavar="N", min=1, max=256, help="The interpreter's threads.")]
+SavedThreads = Annotated[
+    int | None,
+    Option(metavar="N", min=1, max=256, help="Default: the best that bench found there, else 1."),
+]
+ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A .tflite file, or a run.")]
+Source = Annotated[
+    str,
+    Option(
+        metavar="SRC",
+        help="picamera, usb or csi, each with :N if there are several; /dev/videoN; a URL; a "
+        "video; a folder of images. auto finds a camera.",
+    ),
+]
 Limit = Annotated[int | None, Option(metavar="N", min=1, help="Score at most this many photos.")]
 Labels = Annotated[
     Path | None,
@@ -147,3 +160,16 @@ def parse_pixel_range(text: str | None) -> tuple[float, float] | None:
             param_hint="--pixel-range",
         )
     return low, high
+
+
+def parse_threads(texts: list[str]) -> list[int]:
+    counts: list[int] = []
+    for part in ",".join(texts).split(","):
+        match = re.fullmatch(r"\s*(\d{1,3})(?:-(\d{1,3}))?\s*", part)
+        if not match or not 1 <= int(match[1]) <= int(match[2] or match[1]) <= 256:
+            raise typer.BadParameter(
+                f"{part!r} is not a count from 1 to 256. Give 4, or 1,2,4, or 1-4.",
+                param_hint="--threads",
+            )
+        counts += range(int(match[1]), int(match[2] or match[1]) + 1)
+    return counts

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def predict(
-    model: Annotated[Path, Argument(metavar="MODEL", help="A .tflite file, or a run.")],
+    model: options.ModelFile,
     images: Annotated[list[Path], Argument(metavar="IMAGE...", help="Files or folders.")],
     threads: options.Threads = 1,
     labels: options.Labels = None,

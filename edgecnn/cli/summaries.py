@@ -2,9 +2,11 @@
 
 from rich.console import Console
 
-from edgecnn.bench.comparison import EMULATION_CAVEAT, describe_setup, span, table
+from edgecnn.bench.comparison import describe_setup, span, table
+from edgecnn.bench.devices import LOCAL
+from edgecnn.bench.remarks import cautions, ops_by_kind, remarks
 from edgecnn.cli.display import print_table
-from edgecnn.report.remarks import export_remarks, unsure_remarks
+from edgecnn.report.remarks import companion_remarks, export_remarks, unsure_remarks
 from edgecnn.tasks.gate import GATE_OFF
 from edgecnn.text import counted, file_size, milliseconds, percent, points, shell_path
 from edgecnn.workflows.bench import BenchResult
@@ -22,8 +24,8 @@ def show_train(console: Console, result: TrainResult) -> None:
 def show_export(console: Console, result: ExportResult) -> None:
     _verdict(console, result)
     console.print()
-    for file in result.files:
-        console.print(f"Wrote {result.run / file.name} ({file_size(file.bytes)}).")
+    for path in (result.run / name for name in result.written):
+        console.print(f"Wrote {path} ({file_size(path.stat().st_size)}).")
     following = "bench {} --device local" if len(result.files) > 1 else "export {} --int8"
     console.print(f"Next: edgecnn {following.format(shell_path(result.run))}", style="bold")
 
@@ -34,7 +36,7 @@ def show_bench(console: Console, result: BenchResult) -> None:
     for report in result.reports:
         console.print(f"Wrote {report}.")
     if result.reports and not result.misses:
-        _suggest_predict(console, result)
+        _suggest_next(console, result)
 
 
 def show_run(console: Console, result: RunResult) -> None:
@@ -42,8 +44,8 @@ def show_run(console: Console, result: RunResult) -> None:
     _baseline(console, result.train)
     _verdict(console, result.export)
     _comparison(console, result.bench)
-    console.print(f"\nWrote {result.bench.results[-1].file} and {result.train.report}.")
-    _suggest_predict(console, result.bench)
+    console.print(f"\nWrote {_shipped(result.bench)} and {result.train.report}.")
+    _suggest_next(console, result.bench)
 
 
 def _baseline(console: Console, result: TrainResult) -> None:
@@ -85,18 +87,36 @@ def _verdict(console: Console, result: ExportResult) -> None:
             f"from chance (90% interval {points(-high)} to {points(-low)}).",
             style="yellow",
         )
-    for line in unsure_remarks(result.unsure) if result.unsure else ():
+    for line in (unsure_remarks(result.unsure) if result.unsure else []) + companion_remarks(
+        result
+    ):
         console.print(line)
 
 
 def _comparison(console: Console, result: BenchResult) -> None:
     baseline = result.baseline
-    console.print(f"\n{result.device.name}: {describe_setup(result.device, result.results)}\n")
+    by_device = {d: [r for r in result.results if r.device == d.name] for d in result.devices}
+    console.print()
+    for device, own in by_device.items():
+        console.print(f"{device.name}: {describe_setup(device, own)}")
+    console.print()
     print_table(console, table(result.results, baseline.accuracy, baseline.accuracy_interval))
-    if result.device.emulated:
-        console.print(f"\n{EMULATION_CAVEAT}", style="yellow")
+    for profiled in (own for own in result.results if own.ops):
+        console.print(f"\n{profiled.name} on {profiled.place}, one thread:")
+        print_table(console, ops_by_kind(profiled))
+    for device, own in by_device.items():
+        prefix = f"{device.name}: " if len(by_device) > 1 else ""
+        lines = [(line, "") for line in remarks(own, device.board)]
+        lines += [(line, "yellow") for line in cautions(own)]
+        for number, (line, style) in enumerate(lines):
+            console.print("\n" * (not number) + prefix + line, style=style)
 
 
-def _suggest_predict(console: Console, result: BenchResult) -> None:
-    model = shell_path(result.results[-1].file)
-    console.print(f"Next: edgecnn predict {model} PHOTO", style="bold")
+def _suggest_next(console: Console, result: BenchResult) -> None:
+    model, device = shell_path(_shipped(result)), shell_path(result.device.name)
+    following = f"predict {model} PHOTO" if device == LOCAL else f"deploy {model} --device {device}"
+    console.print(f"Next: edgecnn {following}", style="bold")
+
+
+def _shipped(result: BenchResult) -> str:
+    return [own.file for own in result.results if own.processor == "CPU"][-1]

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import typer
 
 from edgecnn import progress
-from edgecnn.runtime.errors import EdgeCnnError, GateError, MachineError
+from edgecnn.runtime.errors import EdgeCnnError, MachineError
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -28,6 +28,7 @@ _INTERRUPTED = 130
 @dataclass(frozen=True)
 class Terminal:
     out: "Console"
+    status: "Console"  # for what is not the result, which --json keeps off stdout
     as_json: bool
 
     def show(self, result: Result, render: Callable[["Console", Result], None]) -> None:
@@ -41,8 +42,8 @@ class Terminal:
         """Where the figures are the point, they come before the error."""
         try:
             yield
-        except GateError as error:
-            if not self.as_json:
+        except EdgeCnnError as error:
+            if error.result and not self.as_json:
                 render(self.out, error.result)
             raise
 
@@ -62,7 +63,7 @@ def terminal(*, as_json: bool, verbose: bool) -> Iterator[Terminal]:
     logger.handlers, logger.propagate = [LogLines(status, errors)], False
     progress.display.set(progress_display(status if status.is_terminal else errors))
     try:
-        yield Terminal(out, as_json)
+        yield Terminal(out, status, as_json)
     except KeyboardInterrupt as interrupt:
         errors.print(f"Interrupted. {interrupt}".strip())
         raise typer.Exit(_INTERRUPTED) from None
@@ -71,7 +72,7 @@ def terminal(*, as_json: bool, verbose: bool) -> Iterator[Terminal]:
     except Exception as error:
         if verbose:
             traceback.print_exc()
-        if as_json and isinstance(error, GateError):
+        if as_json and isinstance(error, EdgeCnnError) and error.result:
             _print_json(error.result)
         known = error if isinstance(error, EdgeCnnError) else _explained(error)
         errors.print(f"Error: {known}", style="red")

@@ -63,6 +63,10 @@ class Converter:
             flatbuffer = finish_classifier(self.child.ask(graph, precision, photos))
         return self._with_card(flatbuffer, precision, Caution())
 
+    def to_onnx(self, graph: Graph) -> bytes:
+        with working("Converting to ONNX"):
+            return bytes(self.child.ask(graph, "onnx", None))
+
     def recalibrate(self, candidate: Candidate, temperature: float, caution: Caution) -> Candidate:
         flatbuffer = with_temperature(candidate.content, temperature)
         return self._with_card(flatbuffer, candidate.file.precision, caution)

@@ -1,17 +1,25 @@
 """The child process that runs TensorFlow's converter."""
 
+from typing import Any
+
 import numpy as np
 import tensorflow as tf
 
 from edgecnn.compress.child import serve
 from edgecnn.models.frozen import freeze
 from edgecnn.models.graph import Graph
+from edgecnn.models.names import INPUT
 from edgecnn.runtime.images import Pixels
+
+# The first with a scale for each channel, and so the one that the oldest TensorRT can take.
+_OPSET = 13
 
 
 def convert(graph: Graph, precision: str, photos: Pixels | None) -> bytes:
     """For int8, the graph's FakeQuant layers give the ranges, and `photos` any that they omit."""
     model = graph.build()
+    if precision == "onnx":
+        return _to_onnx(model, graph.input_shape)
     frozen = freeze(lambda image: model(image, training=False), graph.input_shape)
     converter = tf.lite.TFLiteConverter.from_concrete_functions([frozen])
     if precision != "float32":
@@ -28,6 +36,16 @@ def convert(graph: Graph, precision: str, photos: Pixels | None) -> bytes:
         converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS_INT8]
         converter.inference_input_type = tf.uint8
     return bytes(converter.convert())
+
+
+def _to_onnx(model: Any, image_shape: tuple[int, ...]) -> bytes:
+    import tf2onnx
+
+    signature = [tf.TensorSpec((1, *image_shape), tf.float32, name=INPUT)]
+    forward = tf.function(lambda image: model(image, training=False), signature, autograph=False)
+    converted, _ = tf2onnx.convert.from_function(forward, signature, opset=_OPSET)
+    converted.graph.doc_string = ""
+    return bytes(converted.SerializeToString())
 
 
 if __name__ == "__main__":

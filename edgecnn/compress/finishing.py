@@ -4,11 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgecnn.compress.candidates import Candidate, Converter
+from edgecnn.compress.candidates import Candidate
+from edgecnn.compress.job import Gate, Job
 from edgecnn.data.samples import Samples
 from edgecnn.runs.records import Unsure
 from edgecnn.runtime.card import Caution
-from edgecnn.runtime.decoding import is_blank, is_unsure
+from edgecnn.runtime.decoding import is_unsure
 from edgecnn.tasks import Outputs
 from edgecnn.tasks.caution import (
     Answered,
@@ -17,46 +18,36 @@ from edgecnn.tasks.caution import (
     fit_temperature,
     tempered,
 )
+from edgecnn.tasks.mistakes import Mistake, mistakes
 
 
 @dataclass(frozen=True)
 class Calibration:
+    """It changes no answer, so the file's verdict stands."""
+
     temperature: float
     caution: Caution
     confirmed: bool
 
-
-def stacked(outputs: list[Outputs]) -> Probabilities:
-    return np.stack([own[0] for own in outputs])
-
-
-def shows_blanks(*sides: Samples) -> bool:
-    """A class may be meant for black frames, and must then be allowed to claim them."""
-    return any(is_blank(pixels) for side in sides for batch in side.batches() for pixels in batch)
-
-
-def calibrated(
-    converter: Converter,
-    candidate: Candidate,
-    on_val: Probabilities,
-    val: Samples,
-    precision: float,
-    *,
-    blank_is_unsure: bool,
-) -> tuple[Candidate, Calibration]:
-    """No answer changes, so the file's verdict stands."""
-    temperature = fit_temperature(on_val, val.targets)
-    threshold, confirmed = choose_threshold(tempered(on_val, temperature), val.targets, precision)
-    calibration = Calibration(temperature, Caution(threshold, blank_is_unsure), confirmed)
-    return converter.recalibrate(candidate, temperature, calibration.caution), calibration
+    @classmethod
+    def of(cls, on_val: list[Outputs], job: Job) -> "Calibration":
+        probabilities, targets = _stacked(on_val), job.val.targets
+        temperature = fit_temperature(probabilities, targets)
+        threshold, confirmed = choose_threshold(
+            tempered(probabilities, temperature), targets, job.settings.target_precision
+        )
+        return cls(temperature, Caution(threshold, blank=not job.shows_blanks), confirmed)
 
 
-def unsure_figures(
-    calibration: Calibration,
-    precision: float,
-    test: tuple[Samples, Probabilities] | None,
-    unrelated: tuple[Samples, Probabilities] | None,
-) -> Unsure:
+def spoiled_on_val(gate: Gate, outputs: list[Outputs]) -> list[Mistake]:
+    val = gate.job.val
+    wrong_anyway = {mistake.sha256 for mistake in mistakes(_stacked(gate.original), val)}
+    return [m for m in mistakes(_stacked(outputs), val) if m.sha256 not in wrong_anyway]
+
+
+def try_out(shipped: Candidate, calibration: Calibration, job: Job) -> tuple[Unsure, list[Mistake]]:
+    """How often the finished file is unsure; and the test photos that only float gets right."""
+
     def answered(samples: Samples, probabilities: Probabilities) -> list[bool]:
         frames = (pixels for batch in samples.batches() for pixels in batch)
         return [
@@ -64,16 +55,30 @@ def unsure_figures(
             for score, pixels in zip(probabilities.max(axis=1).tolist(), frames, strict=True)
         ]
 
-    on_test = None
-    if test:
-        samples, probabilities = test
-        sure, right = answered(*test), probabilities.argmax(axis=1) == samples.targets
-        on_test = Answered(len(samples), sum(sure), int(right[sure].sum()))
-    return Unsure(
-        target_precision=precision,
+    on_test, on_unrelated, spoiled = None, None, []
+    if test := job.test:
+        probabilities = _stacked(shipped.run(test))
+        sure, right = answered(test, probabilities), probabilities.argmax(axis=1) == test.targets
+        on_test = Answered(len(test), sum(sure), int(right[sure].sum()))
+        spoiled = [
+            mistake
+            for mistake in mistakes(probabilities, test)
+            if test.classes[job.test_answers[mistake.sha256][0]] == mistake.label
+        ]
+    if others := job.unrelated:
+        on_unrelated = Answered(
+            len(others), sum(answered(others, _stacked(shipped.run(others)))), 0
+        )
+    unsure = Unsure(
+        target_precision=job.settings.target_precision,
         temperature=calibration.temperature,
         threshold=calibration.caution.threshold,
         confirmed=calibration.confirmed,
         test=on_test,
-        unrelated=Answered(len(unrelated[0]), sum(answered(*unrelated)), 0) if unrelated else None,
+        unrelated=on_unrelated,
     )
+    return unsure, spoiled
+
+
+def _stacked(outputs: list[Outputs]) -> Probabilities:
+    return np.stack([own[0] for own in outputs])

@@ -3,9 +3,11 @@
 from typing import Any
 
 import flatbuffers
+import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from edgecnn.models.build import INPUT, PROBABILITIES
+from edgecnn.compress.metadata import METADATA_NAME, classifier_metadata
+from edgecnn.models.names import INPUT, PROBABILITIES
 
 
 def unpack(content: bytes) -> Any:
@@ -48,17 +50,28 @@ def finish_classifier(content: bytes) -> bytes:
     model.signatureDefs = [
         schema.SignatureDefT([image], [probabilities], signatureKey="serving_default")
     ]
-    return _pack(model)
+    model.buffers.append(schema.BufferT(np.frombuffer(classifier_metadata(), np.uint8)))
+    model.metadata.append(schema.MetadataT(METADATA_NAME, len(model.buffers) - 1))
+    return pack(model)
+
+
+def bare(content: bytes) -> bytes:
+    """Without the zip, and without the metadata that points into it."""
+    model = unpack(content)
+    for entry in [entry for entry in model.metadata if entry.name == METADATA_NAME.encode()]:
+        model.buffers[entry.buffer].data = None
+        model.metadata.remove(entry)
+    return pack(model)
 
 
 def with_temperature(content: bytes, temperature: float) -> bytes:
     """Have the last softmax divide the logits by this, for every program that runs the file."""
     model = unpack(content)
     model.subgraphs[0].operators[-1].builtinOptions.beta = 1 / temperature
-    return _pack(model)
+    return pack(model)
 
 
-def _pack(model: Any) -> bytes:
+def pack(model: Any) -> bytes:
     builder = flatbuffers.Builder()
     builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
     return bytes(builder.Output())

@@ -8,13 +8,12 @@ import numpy as np
 
 from edgecnn.models.fold import same_padding
 from edgecnn.models.graph import Graph, Node
+from edgecnn.models.names import INPUT, PROBABILITIES
 from edgecnn.models.reading import read_graph
 from edgecnn.models.registry import ModelSpec
 
-INPUT = "image"
 NORMALISE = "normalise"
 LOGITS = "logits"
-PROBABILITIES = "probabilities"
 
 _IMAGENET_MEAN = np.array([0.485, 0.456, 0.406])
 _IMAGENET_DEVIATION = np.array([0.229, 0.224, 0.225])

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,10 +11,12 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, NullLocator, PercentFormatter
+from matplotlib.lines import Line2D
+from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator, PercentFormatter
 from numpy.typing import NDArray
 
-from edgecnn.runs.records import History, LayerError
+from edgecnn.bench.comparison import Result, names_of
+from edgecnn.runs.records import History, LayerError, Stretch
 
 _MOST_LABELS = 110
 _ACCENT, _WARM, _MUTED, _INK, _RULE = "#1f5fbf", "#f4b08a", "#98a2b3", "#475467", "#e4e7ec"
@@ -108,6 +111,67 @@ def sizes_and_histograms(
         handles, labels = channels[0].get_legend_handles_labels()
         scatter.figure.legend(handles, labels, loc="outside upper right", ncols=3)
         return _data_uri(scatter)
+
+
+def accuracy_against_latency(results: Sequence[Result], baseline: float | None) -> str:
+    """A colour for each device, and a shape for each file. Emulated devices are hollow."""
+    results = [result for result in results if result.accuracy is not None]
+    places, names = [*dict.fromkeys(r.place for r in results)], names_of(results)
+    shapes = dict(zip(dict.fromkeys(names), itertools.cycle("os^DvP"), strict=False))
+    colours = dict(zip(places, itertools.cycle(_SERIES), strict=False))
+    with matplotlib.rc_context(_STYLE):
+        axes = Figure(figsize=(10, 3.8), layout="constrained").add_subplot()
+        for name, result in zip(names, results, strict=True):
+            assert result.accuracy is not None
+            colour, point = colours[result.place], (result.latency_ms.p50, result.accuracy)
+            axes.vlines(point[0], *result.accuracy_interval or (0, 0), colour, alpha=0.3)
+            fill = "white" if result.emulated else colour
+            axes.plot(*point, shapes[name], color=colour, markerfacecolor=fill, markersize=7)
+            if result.conditions.throttled:
+                axes.annotate("throttled", point, (7, 5), textcoords="offset points", color=colour)
+        key = [Line2D([], [], color=c, linewidth=4, label=f" {p}") for p, c in colours.items()]
+        key += [
+            Line2D([], [], color=_INK, marker=s, ls="", label=f" {n}") for n, s in shapes.items()
+        ]
+        if baseline is not None:
+            key.append(axes.axhline(baseline, color=_INK, lw=0.8, ls=":", label=" host baseline"))
+        axes.set(xscale="log", xlabel="latency p50, ms", ylabel="accuracy, with its 95% interval")
+        low, high = axes.get_xlim()
+        axes.set_xlim(low / 1.5, high * 1.5)
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        axes.xaxis.set_minor_locator(NullLocator())
+        axes.xaxis.set_major_formatter(lambda value, _: f"{value:g}")
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+        axes.legend(handles=key, loc="upper left", bbox_to_anchor=(1, 1))
+        return _data_uri(axes)
+
+
+def sustained(stretches: Sequence[Stretch]) -> str:
+    """Latency and temperature over time, and the one against the other. Throttling is shaded."""
+    minutes, p50 = [s.seconds / 60 for s in stretches], [s.p50_ms for s in stretches]
+    celsius = [math.nan if s.celsius is None else s.celsius for s in stretches]
+    sensed, hot = not all(map(math.isnan, celsius)), _SERIES[1]
+    with matplotlib.rc_context(_STYLE):
+        figure = Figure(figsize=(10, 3.2), layout="constrained")
+        axes = figure.add_subplot(1, 3, (1, 2 if sensed else 3))
+        axes.plot(minutes, p50, color=_ACCENT, label="p50")
+        p95 = [stretch.p95_ms for stretch in stretches]
+        axes.fill_between(minutes, p50, p95, color=_ACCENT, alpha=0.15, lw=0, label="up to p95")
+        if any(slowed := [bool(stretch.throttled) for stretch in stretches]):
+            whole_height = axes.get_xaxis_transform()
+            shading: dict[str, Any] = {"color": hot, "alpha": 0.1, "lw": 0, "label": "throttled"}
+            axes.fill_between(minutes, 0, 1, slowed, transform=whole_height, **shading)
+        axes.set(xlabel="minutes", ylabel="latency, ms", ylim=(0, 1.1 * max(p95)))
+        if sensed:
+            heat = axes.twinx()
+            heat.plot(minutes, celsius, color=hot, label="temperature")
+            heat.set_ylabel("°C", color=hot)
+            heat.grid(visible=False)
+            against = figure.add_subplot(1, 3, 3, sharey=axes)
+            against.scatter(celsius, p50, 14, [hot if s else _ACCENT for s in slowed], linewidths=0)
+            against.set(xlabel="temperature, °C", ylabel="p50, ms")
+        figure.legend(loc="outside upper left", ncols=4)
+        return _data_uri(axes)
 
 
 def _data_uri(axes: Axes) -> str:

@@ -8,20 +8,23 @@ from pathlib import Path
 import jinja2
 
 from edgecnn import text
-from edgecnn.bench.comparison import EMULATION_CAVEAT, span
+from edgecnn.bench import remarks
+from edgecnn.bench.comparison import span
 from edgecnn.runtime.errors import InputError
 from edgecnn.storage import write_bytes
 
 
-def page_path(out: Path | None, name: str, data: Path) -> Path:
+def page_path(out: Path | None, name: str, data: Path | None) -> Path:
     """By default in the working directory, or above the photos if that is among them."""
-    data = data.resolve()
+    data = data and data.resolve()
     if out is None:
-        return (data.parent if Path.cwd().is_relative_to(data) else Path()) / f"{name}.html"
+        return (
+            data.parent if data and Path.cwd().is_relative_to(data) else Path()
+        ) / f"{name}.html"
     page = out if out.suffix.lower() in (".html", ".htm") else out / f"{name}.html"
     if page.parent.is_file():
         raise InputError(f"{out} is a file and not a page. Give --out a name that ends in .html.")
-    if page.resolve().is_relative_to(data):
+    if data and page.resolve().is_relative_to(data):
         raise InputError(
             f"{page} is inside the photo folder {data}, which edgecnn never writes to. "
             "Choose another place with --out."
@@ -41,9 +44,7 @@ def write_page(path: Path, template: str, **values: object) -> None:
     environment.filters |= {function.__name__: function for function in (*formats, text.times)}
     # A board's light install has no Matplotlib, which would replace the system's NumPy.
     charts = import_module("edgecnn.report.charts") if find_spec("matplotlib") else None
-    page = environment.get_template(template).render(
-        charts=charts, emulation_caveat=EMULATION_CAVEAT, **values
-    )
+    page = environment.get_template(template).render(charts=charts, bench_remarks=remarks, **values)
     write_bytes(path, page.encode(errors="backslashreplace"))
 
 

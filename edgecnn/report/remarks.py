@@ -2,8 +2,8 @@
 
 from edgecnn.runs.records import Export, Unsure
 from edgecnn.settings import METHODS
-from edgecnn.tasks.gate import GATE_OFF
-from edgecnn.text import counted, file_size, listed, milliseconds, percent
+from edgecnn.tasks.gate import GATE_OFF, Verdict
+from edgecnn.text import counted, file_size, listed, milliseconds, percent, points
 
 
 def export_remarks(export: Export) -> list[str]:
@@ -71,3 +71,45 @@ def unsure_remarks(unsure: Unsure) -> list[str]:
     else:
         remarks.append("`export --unrelated DATA` measures how often it accepts other things.")
     return remarks
+
+
+def companion_remarks(export: Export) -> list[str]:
+    """On the ONNX and C files."""
+    remarks = []
+    for file in (file for file in export.onnx if file.verdict.passed):
+        remark = f"In ONNX Runtime, {file.name} {_scores(file.verdict)}."
+        if total := file.int8_convolutions + file.float_convolutions:
+            remark += f" {file.int8_convolutions} of its {total} convolutions are int8."
+        remarks.append(remark)
+    if (micro := export.mcu) and micro.verdict and micro.verdict.passed:
+        remarks.append(
+            f"In TFLite Micro it {_scores(micro.verdict)}. It takes {micro.bytes:,} bytes of "
+            f"flash and an arena of {micro.arena_bytes:,}."
+        )
+        if ethos := micro.ethos_u:
+            remarks.append(
+                f"Vela estimates, for an {ethos.accelerator}: {ethos.cycles:,} cycles, "
+                f"{file_size(ethos.sram_bytes)} of SRAM and "
+                f"{file_size(ethos.flash_bytes)} of flash."
+            )
+    return remarks + companion_failures(export)
+
+
+def companion_failures(export: Export) -> list[str]:
+    failures = [
+        f"{file.name} {_scores(file.verdict)}, so it was not written: {file.verdict.failures[0]}."
+        for file in export.onnx
+        if not file.verdict.passed
+    ]
+    if (micro := export.mcu) and not (micro.verdict and micro.verdict.passed):
+        cause = f"In TFLite Micro it {_scores(micro.verdict)}" if micro.verdict else ""
+        if micro.missing_ops:
+            cause = f"TFLite Micro lacks {listed(micro.missing_ops, 20)}"
+        cause = cause or f"TFLite Micro refuses it ({micro.complaint})"
+        failures.append(f"{cause}, so no C files were written; resnet8 and mobilenetv2 run there.")
+    return failures
+
+
+def _scores(verdict: Verdict) -> str:
+    accuracy, change = percent(verdict.candidate.accuracy), points(-verdict.drop)
+    return f"scores {accuracy} ({change}) on validation photos"

@@ -5,9 +5,9 @@ from pathlib import Path, PurePath
 from edgecnn import text
 from edgecnn.data.photos import SPLITS
 from edgecnn.report.confusion import confusion_matrix
-from edgecnn.report.devices import device_tables
+from edgecnn.report.devices import device_tables, headline, together
 from edgecnn.report.pages import embedded, write_page
-from edgecnn.report.remarks import export_remarks, unsure_remarks
+from edgecnn.report.remarks import companion_remarks, export_remarks, unsure_remarks
 from edgecnn.runs.folder import GALLERY_PHOTOS, Run
 from edgecnn.settings import METHODS
 
@@ -15,17 +15,6 @@ from edgecnn.settings import METHODS
 def write_report(run: Run) -> Path:
     record, manifest, baseline = run.record(), run.manifest(), run.baseline()
     shipped, exports, devices = run.shipped_export(), run.exports(), device_tables(run)
-    of_shipped = [
-        table
-        for table in devices
-        if shipped and table.last.measurement.sha256 == shipped.files[-1].sha256
-    ]
-    # The headline comes from the fullest test, and from a real machine where there is one.
-    headline = max(
-        of_shipped,
-        key=lambda table: (table.last.whole_test_split, not table.last.machine.emulated),
-        default=None,
-    )
 
     def picture(sha256: str) -> str | None:
         path = run.thumbnail_file(sha256)
@@ -55,6 +44,8 @@ def write_report(run: Run) -> Path:
         shipped=shipped,
         rejected=exports[-1] if exports and not exports[-1].verdict.passed else None,
         devices=devices,
-        headline=headline,
+        together=together(devices),
+        headline=headline(devices, shipped.files[-1].sha256) if shipped else None,
+        remarks_on_companions=companion_remarks,
     )
     return run.report_file

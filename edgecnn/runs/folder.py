@@ -25,8 +25,11 @@ FLOAT_FILE = "model-float.tflite"
 INT8_FILE = "model-int8.tflite"
 # By precision, from the largest file to the smallest.
 MODEL_FILES = {"float32": FLOAT_FILE, "float16": "model-float16.tflite", "int8": INT8_FILE}
+ONNX_FILES = {"float32": "model-float.onnx", "int8": "model-int8.onnx"}
+C_FILE, HEADER_FILE = "edgecnn_model.c", "edgecnn_model.h"
 GALLERY_PHOTOS = 24
 
+_COMPANIONS = (*ONNX_FILES.values(), C_FILE, HEADER_FILE)
 _THUMBNAILS = "report-photos"
 _FOLDERS = ("exports", "benchmarks", _THUMBNAILS)
 
@@ -76,7 +79,7 @@ class Run:
 
     def owns(self, entry: Path) -> bool:
         """Whether edgecnn, and not the user, put this file or folder in the run."""
-        names = (*MODEL_FILES.values(), *_FOLDERS)
+        names = (*MODEL_FILES.values(), *self._companions(), *_FOLDERS)
         return entry.name in names or entry.match(".*.partial*") or entry in (
             self.record_file, self.manifest_file, self.history_file, self.baseline_file,
             self.keras_file, self.checkpoint_file, self.report_file, self.lock_file,
@@ -119,6 +122,9 @@ class Run:
     def model_files(self) -> list[Path]:
         return [path for name in MODEL_FILES.values() if (path := self.path / name).is_file()]
 
+    def onnx_files(self) -> list[Path]:
+        return [self.path / name for name in ONNX_FILES.values() if name in self._companions()]
+
     def exports(self) -> list[Export]:
         """Passed and rejected, oldest first."""
         paths = self.path.glob("exports/*/[!.]*.json")
@@ -136,6 +142,15 @@ class Run:
         if not export.verdict.passed:
             write_record(folder / "rejected.json", export)
             return
+        int8_file = self.path / INT8_FILE
+        if (
+            INT8_FILE in contents
+            and int8_file.is_file()
+            and int8_file.read_bytes() != contents[INT8_FILE]
+        ):
+            # They are of the model that is being replaced. Their own export's folder keeps them.
+            for name in self._companions():
+                (self.path / name).unlink()
         for name, content in contents.items():
             write_bytes(folder / name, content)
         write_record(folder / "export.json", export)
@@ -153,6 +168,14 @@ class Run:
         setup = (benchmark.device, benchmark.machine.model, measurement.threads, benchmark.photos)
         name = hashlib.sha256(repr(setup).encode()).hexdigest()[:12]
         write_record(self._benchmark_folder(measurement.sha256) / f"{name}.json", benchmark)
+
+    def _companions(self) -> list[str]:
+        """The ONNX and C files at the top that an export wrote. Others are the user's."""
+        return [
+            name
+            for name in _COMPANIONS
+            if (self.path / name).is_file() and any(self.path.glob(f"exports/*/{name}"))
+        ]
 
     def _benchmark_folder(self, sha256: str) -> Path:
         return self.path / "benchmarks" / sha256[:16]

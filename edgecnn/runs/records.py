@@ -150,6 +150,38 @@ class LayerError:
 
 
 @dataclass(frozen=True)
+class OnnxFile:
+    name: str
+    sha256: str
+    bytes: int
+    verdict: Verdict  # in ONNX Runtime. A file that failed was not written
+    int8_convolutions: int
+    float_convolutions: int  # in the int8 file, those that had to be spared
+
+
+@dataclass(frozen=True)
+class EthosEstimate:
+    """Vela's, and not a measurement."""
+
+    accelerator: str
+    cycles: int
+    sram_bytes: int
+    flash_bytes: int
+
+
+@dataclass(frozen=True)
+class Micro:
+    """The int8 file in TFLite Micro. The C files were written only if `verdict` passed."""
+
+    bytes: int
+    missing_ops: tuple[str, ...]
+    arena_bytes: int | None = None
+    verdict: Verdict | None = None
+    ethos_u: EthosEstimate | None = None
+    complaint: str | None = None  # why it would not load, if no op is missing
+
+
+@dataclass(frozen=True)
 class Export:
     """exports/RECIPE/export.json, or rejected.json for one that failed its gate."""
 
@@ -169,9 +201,42 @@ class Export:
     swapped: tuple[str, ...] = ()  # layers whose activation became a ReLU
     spoiled: tuple[Mistake, ...] = ()  # held-out photos that float gets right, and this file wrong
     unsure: Unsure | None = None
+    onnx: tuple[OnnxFile, ...] = ()
+    mcu: Micro | None = None
 
     def worst_layers(self, count: int) -> list[LayerError]:
         return sorted(self.layer_errors, key=lambda error: -error.shipped)[:count]
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """From the device's sensors. None is unknown, and never fine."""
+
+    throttled: bool | None = None  # or under-powered
+    flags: tuple[str, ...] = ()
+    celsius: float | None = None  # the highest
+    megahertz: float | None = None  # the lowest
+    watts: float | None = None
+    energy_mj: float | None = None  # for one inference
+    rails: str | None = None  # what the power covers
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """Of a sustained run."""
+
+    seconds: float  # from the start to its end
+    p50_ms: float
+    p95_ms: float
+    celsius: float | None
+    megahertz: float | None
+    throttled: bool | None
+
+
+@dataclass(frozen=True)
+class OpTime:
+    kind: str
+    ms: float
 
 
 @dataclass(frozen=True)
@@ -185,10 +250,16 @@ class Measurement:
     threads: int
     runtime: str
     delegate: str
-    load_ms: float
+    load_ms: float | None
     latency_ms: Latency
     peak_rss_bytes: int | None
     scores: Scores | None
+    processor: str = "CPU"
+    process_medians_ms: tuple[float, ...] = ()
+    frame_ms: Latency | None = None  # from a 640×480 frame to its label
+    conditions: Conditions = Conditions()
+    sustained: tuple[Stretch, ...] = ()
+    ops: tuple[OpTime, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -1,55 +1,68 @@
-"""The device's end of a benchmark: takes files and jobs on stdin, and answers on stdout.
+"""The device's end of a connection: takes files and jobs on stdin, and answers on stdout.
 
 A request is a line of JSON. `{"put": NAME, "bytes": N}` is followed by the file's content.
-`{"job": ...}` runs in a fresh process. Each ends with a reply that holds "result" or "error".
+`{"job": ...}` runs in a fresh process, and may send "event" replies as it goes. Each request ends
+with a reply that holds "result" or "error". An empty line says that the other end is still there.
 Uses the standard library alone, so that it can report what else is missing.
 """
 
 from __future__ import annotations
 
 import json
+import os
+import signal
 import subprocess
 import sys
+import tempfile
+import threading
+import time
+from contextlib import nullcontext, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from edgecnn.runtime.errors import EdgeCnnError, MachineError
+from edgecnn.runtime.errors import EdgeCnnError, MachineError, without_password
 from edgecnn.runtime.machine import describe_machine
+from edgecnn.runtime.sensors import monitoring
 
 # Sets replies apart from whatever a login script prints.
 REPLY_MARK = "@edgecnn "
+HEARTBEAT_SECONDS = 5
+# A pulled cable closes nothing, and TCP takes a quarter of an hour to notice.
+PATIENCE_SECONDS = 60
 
 
 def serve(zipapp: Path, requests: BinaryIO) -> None:
     """Work in the zipapp's folder until the other end closes."""
     reply(result=asdict(describe_machine()))
-    for line in requests:
-        request = json.loads(line)
-        try:
-            if "put" in request:
-                _receive(zipapp.with_name(request["put"]), request["bytes"], requests)
-            else:
-                _run_in_fresh_process(zipapp, request)
-        except EdgeCnnError as error:
-            reply(error=str(error), exit_code=error.exit_code)
-
-
-def run_job() -> None:
-    """The zipapp's entry point. The job is its one argument."""
-    request = json.loads(sys.argv[1])
+    job: _Job | None = None
     try:
-        reply(result=_JOBS[request.pop("job")](**request))
-    except EdgeCnnError as error:
-        reply(error=str(error), exit_code=error.exit_code)
+        for line in requests:
+            if job:
+                job.last_heard = time.monotonic()
+            if not line.strip():
+                continue
+            request = json.loads(line)
+            if "put" in request:
+                _receive(zipapp.parent / request["put"], request["bytes"], requests)
+            else:
+                job = _Job(zipapp, request)
+    finally:
+        if job:
+            job.stop()
 
 
 def reply(**fields: Any) -> None:
     print(f"\n{REPLY_MARK}{json.dumps(fields)}", flush=True)
 
 
+def reply_error(error: EdgeCnnError) -> None:
+    reply(error=str(error), exit_code=error.exit_code)
+
+
 def _receive(path: Path, remaining: int, requests: BinaryIO) -> None:
     try:
+        path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("wb") as stream:
             while remaining and (chunk := requests.read(min(remaining, 1 << 20))):
                 remaining -= len(chunk)
@@ -58,46 +71,82 @@ def _receive(path: Path, remaining: int, requests: BinaryIO) -> None:
         # Take the rest, or the sender would block and never read why.
         while remaining and (chunk := requests.read(min(remaining, 1 << 20))):
             remaining -= len(chunk)
-        raise MachineError(
-            f"Cannot write to {path.parent.parent}: {error.strerror}. "
-            "Free some space there, or send fewer photos with --limit."
-        ) from error
-    reply(result=None)
+        remedy = "Free some space there, or send fewer photos with --limit."
+        reply_error(MachineError(f"Cannot write to {path}: {error.strerror}. {remedy}"))
+    else:
+        reply(result=None)
 
 
-def _run_in_fresh_process(zipapp: Path, request: dict[str, Any]) -> None:
-    process = subprocess.run(
-        [sys.executable, str(zipapp), json.dumps(request)],
-        cwd=zipapp.parent,
-        stdin=subprocess.DEVNULL,
-        stderr=subprocess.PIPE,
-    )
-    if process.returncode:
-        last_line = process.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        raise MachineError(
-            f"The interpreter's process died with status {process.returncode} "
-            f"({last_line or 'no message'}). Check the free memory and the installed interpreter."
+class _Job:
+    """Its process ends, with all that it started, when its input closes."""
+
+    def __init__(self, zipapp: Path, request: dict[str, Any]) -> None:
+        self.last_heard = time.monotonic()
+        self._done = threading.Event()
+        self._zipapp, self._request = zipapp, request
+        self._log = tempfile.TemporaryFile(dir=zipapp.parent)  # noqa: SIM115 - _relay closes it
+        self._process = subprocess.Popen(
+            [sys.executable, str(zipapp), "job"],
+            cwd=zipapp.parent,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._log,
+            start_new_session=True,
+        )
+        for task in (self._relay, self._watch):
+            threading.Thread(target=task, daemon=True).start()
+
+    def stop(self) -> None:
+        assert self._process.stdin
+        with suppress(OSError):
+            self._process.stdin.close()
+        try:
+            self._process.wait(5)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+        self._done.wait(3)
+
+    def _relay(self) -> None:
+        process, outcome = self._process, None
+        assert process.stdin
+        assert process.stdout
+        # Sampled here and not in the job, whose timing loop must have its process to itself.
+        sensing = monitoring() if self._request.pop("monitor", False) else nullcontext(None)
+        try:
+            with suppress(BrokenPipeError), sensing as readings:
+                # Not an argument, where `ps` would show a stream's password.
+                process.stdin.write(json.dumps(self._request).encode() + b"\n")
+                process.stdin.flush()
+                for line in process.stdout:
+                    if line.startswith(REPLY_MARK.encode()) and line.endswith(b"\n"):
+                        fields = json.loads(line[len(REPLY_MARK) :])
+                        if "event" in fields:
+                            reply(**fields)
+                        else:
+                            outcome = fields
+            if outcome and "result" in outcome and readings is not None:
+                outcome["result"]["readings"] = [asdict(reading) for reading in readings]
+        finally:
+            self._done.set()
+        with suppress(BrokenPipeError), process.stdout, self._log:
+            if outcome:
+                process.wait()
+                reply(**outcome)
+            else:
+                reply_error(self._death())
+
+    def _death(self) -> MachineError:
+        self.stop()
+        self._log.seek(0)
+        last_line = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
+        return MachineError(
+            f"The interpreter's process died with status {self._process.returncode} "
+            f"({without_password(last_line) or 'no message'}). "
+            "Check the free memory and the installed interpreter."
         )
 
-
-def _probe() -> dict[str, str | None]:
-    try:
-        import numpy
-    except ImportError:
-        return {"numpy": None, "runtime": None, "problem": "NumPy is not installed."}
-    from edgecnn.runtime.interpreter import find_interpreter
-
-    try:
-        return {"numpy": numpy.__version__, "runtime": find_interpreter()[1], "problem": None}
-    except MachineError as error:
-        cause = str(error) if error.__cause__ else "No TFLite interpreter is installed."
-        return {"numpy": numpy.__version__, "runtime": None, "problem": cause}
-
-
-def _measure(model: str, threads: int, scoring: dict[str, Any] | None) -> dict[str, Any]:
-    from edgecnn.runtime.measure import measure
-
-    return measure(model, threads, scoring, advance=lambda: reply(progress=1))
-
-
-_JOBS: dict[str, Any] = {"probe": _probe, "measure": _measure}
+    def _watch(self) -> None:
+        while not self._done.wait(1):
+            if time.monotonic() - self.last_heard > PATIENCE_SECONDS:
+                os.kill(os.getpid(), signal.SIGTERM)
+                return

@@ -12,6 +12,7 @@ from edgecnn.runtime.errors import InputError
 
 CARD_FORMAT = 2
 CARD_NAME = "edgecnn.json"
+LABELS_NAME = "labels.txt"  # for the programs that read TFLite's standard metadata
 CLASSIFICATION = "classification"
 
 
@@ -47,13 +48,19 @@ class ModelCard:
     unsure: Caution = Caution()
 
 
-def attach_card(flatbuffer: bytes, card: ModelCard) -> bytes:
+def card_text(card: ModelCard) -> str:
     document = {"format": CARD_FORMAT, **asdict(card)}
-    text = json.dumps(document, ensure_ascii=False, separators=(",", ":"))
+    return json.dumps(document, ensure_ascii=False, separators=(",", ":"))
+
+
+def attach_card(flatbuffer: bytes, card: ModelCard) -> bytes:
+    lines = "".join(f"{' '.join(label.splitlines())}\n" for label in card.labels)
     stream = io.BytesIO(flatbuffer)
     with zipfile.ZipFile(stream, "a") as archive:
         # A bare ZipInfo is stored and undated, so equal models give equal bytes.
-        archive.writestr(zipfile.ZipInfo(CARD_NAME), text)
+        archive.writestr(zipfile.ZipInfo(CARD_NAME), card_text(card))
+        if LABELS_NAME not in archive.namelist():
+            archive.writestr(zipfile.ZipInfo(LABELS_NAME), lines)
     return stream.getvalue()
 
 

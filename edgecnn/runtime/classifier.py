@@ -10,7 +10,7 @@ import numpy as np
 
 from edgecnn.runtime.decoding import is_unsure, top_classes
 from edgecnn.runtime.foreign import describe
-from edgecnn.runtime.images import ImageSource, preprocess
+from edgecnn.runtime.images import ImageSource, Pixels, preprocess
 from edgecnn.runtime.interpreter import ImageModel, TfliteModel
 
 
@@ -41,12 +41,15 @@ class Classifier:
         model = TfliteModel(path, threads)
         self.card = describe(model, labels, pixel_range)
         self.labels = self.card.labels
-        self._model = ImageModel(model, self.card.pixel_range)
+        self.model = ImageModel(model, self.card.pixel_range)
 
     def predict(self, image: ImageSource) -> Prediction:
         """Classify a file, a Pillow image or an RGB uint8 array of any size."""
-        pixels = preprocess(image, self.card.preprocessing)
-        outputs = self._model.run(pixels)
+        return self.predict_pixels(preprocess(image, self.card.preprocessing))
+
+    def predict_pixels(self, pixels: Pixels) -> Prediction:
+        """Classify a picture that `preprocess` has already made."""
+        outputs = self.model.run(pixels)
         scores = outputs[0].ravel()
         if scores.min() < 0 or scores.max() > 1:  # other people's files may put out logits
             scores = np.exp(scores - scores.max())

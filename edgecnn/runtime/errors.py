@@ -1,18 +1,28 @@
 """Errors that users are meant to read. Each message gives the cause and the remedy."""
 
+import re
+
+
+def without_password(text: str) -> str:
+    """Text in which no URL has a password, whether before its host or in its query."""
+    text = re.sub(r"(://[^/:@\s]*):.*@", r"\1:***@", text)
+    return re.sub(
+        r"(?i)([?&_;/](?:password|passwd|pass|pwd|token|key|auth)=)[^&\s]+", r"\1***", text
+    )
+
 
 class EdgeCnnError(Exception):
     exit_code = 3
+
+    def __init__(self, message: str, result: object = None) -> None:
+        super().__init__(message)
+        self.result = result  # what was found out before the failure, if anything
 
 
 class GateError(EdgeCnnError):
     """A result missed its accuracy or budget. `result` holds what was measured."""
 
     exit_code = 1
-
-    def __init__(self, message: str, result: object) -> None:
-        super().__init__(message)
-        self.result = result
 
 
 class InputError(EdgeCnnError):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import os
 import re
+import time
 from pathlib import Path
 from typing import Any
 
@@ -42,11 +43,20 @@ class TfliteModel:
             content = Path(path).read_bytes()
         except OSError as error:
             raise InputError(f"Cannot read {self.name}: {error.strerror}.") from error
+        if self.name.endswith((".engine", ".plan", ".trt", ".onnx")):
+            raise InputError(
+                f"{self.name} is not a .tflite, and a TensorRT engine runs only where it was "
+                "built. `edgecnn bench RUN --device jetson` builds one there from the run."
+            )
         self.card: ModelCard | None = read_card(content, self.name)
         if content[4:8] != b"TFL3":
             raise InputError(f"{self.name} is not a TFLite model. Give a .tflite file.")
         try:
             self._interpreter = interpreter_class(model_content=content, num_threads=threads)
+            if self.runtime.startswith("tflite-runtime"):
+                from edgecnn.runtime.xnnpack import apply_xnnpack
+
+                apply_xnnpack(self._interpreter, threads)
             self._interpreter.allocate_tensors()
         except (ValueError, RuntimeError) as error:
             # The interpreter runs all its complaints together. The first is enough.
@@ -63,8 +73,16 @@ class TfliteModel:
     @property
     def delegate(self) -> str:
         """The kernels that really run. The log can announce a delegate that takes no op."""
-        delegated = any(op["op_name"] == "DELEGATE" for op in self._interpreter._get_ops_details())
-        return "XNNPACK" if delegated else "none"
+        ops = self._interpreter._get_ops_details()
+        delegates = [op for op in ops if op["op_name"] == "DELEGATE"]
+        # A delegate's inputs include the weights of every op that it took.
+        taken = {index for op in delegates for index in op["inputs"]}
+        widened = (op for op in ops if op["op_name"] == "DEQUANTIZE" and op["inputs"][0] in taken)
+        taken |= {op["outputs"][0] for op in widened}  # as float16 weights are
+        weighted = [op["inputs"][1] in taken for op in ops if op["op_name"] in _WEIGHTED_OPS]
+        if not delegates or (weighted and not any(weighted)):
+            return "none"
+        return "XNNPACK" if all(weighted) else "XNNPACK in part"
 
     @property
     def precision(self) -> str:
@@ -102,6 +120,7 @@ class ImageModel:
 
     def __init__(self, model: TfliteModel, pixel_range: tuple[float, float]) -> None:
         self.model = model
+        self.invoke_ms = 0.0  # of the latest run
         details = model.inputs[0]
         values = np.linspace(pixel_range[0], pixel_range[1], 256)
         if np.issubdtype(details["dtype"], np.integer):
@@ -118,5 +137,7 @@ class ImageModel:
             pixels = np.round(pixels @ np.array([[0.299], [0.587], [0.114]])).astype(np.uint8)
         values = pixels if self._table is None else self._table[pixels]
         self.model.set_input(values[np.newaxis].astype(self._dtype, copy=False))
+        start = time.perf_counter()
         self.model.invoke()
+        self.invoke_ms = 1000 * (time.perf_counter() - start)
         return self.model.read_outputs()

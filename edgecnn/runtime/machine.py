@@ -25,9 +25,9 @@ class Machine:
 
 
 def describe_machine(root: Path = Path("/")) -> Machine:
-    cpuinfo = _read(root / "proc/cpuinfo")
+    cpuinfo = read_text(root / "proc/cpuinfo")
     model = (
-        _read(root / "proc/device-tree/model").strip("\0\n ")
+        read_text(root / "proc/device-tree/model").strip("\0\n ")
         or _field(cpuinfo, "Model")
         or _field(cpuinfo, "model name")
         or _processor_name()
@@ -55,7 +55,7 @@ def peak_rss_bytes() -> int | None:
 
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     # Not getrusage: on Linux its peak carries over from the process that started this one.
-    kilobytes = _field(_read(Path("/proc/self/status")), "VmHWM")
+    kilobytes = _field(read_text(Path("/proc/self/status")), "VmHWM")
     return 1024 * int(kilobytes.split()[0]) if kilobytes else None
 
 
@@ -71,7 +71,7 @@ def _field(text: str, name: str) -> str:
     return match.group(1).strip() if match else ""
 
 
-def _read(path: Path) -> str:
+def read_text(path: Path) -> str:
     try:
         return path.read_text(encoding="utf-8", errors="replace")
     except OSError:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from dataclasses import asdict
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -13,39 +15,91 @@ from numpy.typing import NDArray
 from edgecnn.runtime.decoding import DECODERS
 from edgecnn.runtime.errors import InputError
 from edgecnn.runtime.interpreter import ImageModel, TfliteModel, find_interpreter
+from edgecnn.runtime.jobs import send_event
 from edgecnn.runtime.machine import peak_rss_bytes
-from edgecnn.runtime.timing import time_calls
+from edgecnn.runtime.timing import summarise, time_calls
+
+FRAME_SIZE = (640, 480)
+
+_SUSTAIN_POINTS = 120
 
 
 def measure(
-    model_path: str, threads: int, scoring: dict[str, Any] | None, advance: Callable[[], None]
+    model: str,
+    threads: int,
+    share: float,
+    scoring: dict[str, Any] | None,
+    frames: dict[str, Any] | None,
 ) -> dict[str, Any]:
-    """`scoring` names a file of preprocessed photos, their shape, the pixel range and the task."""
+    """One process's `share` of the timing.
+
+    `scoring` names a file of preprocessed photos, their shape, the pixel range and the task.
+    With `frames`, which are the options of a `Classifier`, whole frames are timed too.
+    """
     find_interpreter()  # its import is no part of the model's load time
     start = time.perf_counter()
-    model = TfliteModel(model_path, threads)
+    loaded = TfliteModel(model, threads)
     load_ms = 1000 * (time.perf_counter() - start)
 
-    _fill_inputs(model)
+    _fill_inputs(loaded)
     try:
-        samples_ms = time_calls(model.invoke)
+        samples_ms = time_calls(loaded.invoke, share=share)
     except RuntimeError as error:
-        raise InputError(f"{model.name} loads but does not run: {error}") from error
+        raise InputError(f"{loaded.name} loads but does not run: {error}") from error
+    end = time.time()
 
     answers = []
     if scoring:
-        runner = ImageModel(model, scoring["pixel_range"])
-        for pixels in _read_photos(Path(scoring["photos"]), scoring["shape"]):
+        runner = ImageModel(loaded, scoring["pixel_range"])
+        for pixels in read_photos(Path(scoring["photos"]), scoring["shape"]):
             answers.append(DECODERS[scoring["task"]](runner.run(pixels)))
-            advance()
+            send_event(1)
     return {
         "load_ms": load_ms,
         "samples_ms": samples_ms,
+        "timed": (end - sum(samples_ms) / 1000, end),
         "answers": answers,
         "peak_rss_bytes": peak_rss_bytes(),
-        "runtime": model.runtime,
-        "delegate": model.delegate,
+        "runtime": loaded.runtime,
+        "delegate": loaded.delegate,
+        "frames_ms": [] if frames is None else _time_frames(model, threads, share / 2, frames),
     }
+
+
+def sustain(model: str, threads: int, seconds: float) -> dict[str, Any]:
+    """Run without a pause, and summarise each stretch of the time."""
+    loaded = TfliteModel(model, threads)
+    _fill_inputs(loaded)
+    loaded.invoke()
+    stretches, end = [], time.monotonic() + seconds
+    while time.monotonic() < end:
+        began, samples_ms = time.time(), []
+        until = min(end, time.monotonic() + max(0.5, seconds / _SUSTAIN_POINTS))
+        while not samples_ms or time.monotonic() < until:
+            start = time.perf_counter()
+            loaded.invoke()
+            samples_ms.append(1000 * (time.perf_counter() - start))
+        stretches.append({"timed": (began, time.time()), **asdict(summarise(samples_ms))})
+        send_event(time.time() - began)
+    return {"stretches": stretches}
+
+
+def read_photos(path: Path, shape: list[int]) -> Iterator[NDArray[np.uint8]]:
+    """One at a time, so that the peak memory is the model's and not the data's."""
+    with path.open("rb") as stream:
+        while content := stream.read(int(np.prod(shape))):
+            yield np.frombuffer(content, np.uint8).reshape(shape)
+
+
+def _time_frames(model: str, threads: int, share: float, options: dict[str, Any]) -> list[float]:
+    """From a camera's frame to its label: the resize, the inference and the decoding."""
+    if not find_spec("PIL"):
+        return []
+    from edgecnn.runtime.classifier import Classifier
+
+    classifier = Classifier(model, threads=threads, **options)
+    frame = np.resize(np.arange(251, dtype=np.uint8), (*FRAME_SIZE[::-1], 3))
+    return time_calls(lambda: classifier.predict(frame), share=share)
 
 
 def _fill_inputs(model: TfliteModel) -> None:
@@ -55,10 +109,3 @@ def _fill_inputs(model: TfliteModel) -> None:
         if values.dtype.kind == "f" or values.itemsize == 1:
             values[...] = np.resize(np.arange(127, dtype=np.uint8), values.shape)
         model.set_input(values, position)
-
-
-def _read_photos(path: Path, shape: list[int]) -> Iterator[NDArray[np.uint8]]:
-    """One at a time, so that the peak memory is the model's and not the data's."""
-    with path.open("rb") as stream:
-        while content := stream.read(int(np.prod(shape))):
-            yield np.frombuffer(content, np.uint8).reshape(shape)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -23,11 +24,15 @@ class Latency:
 
 
 def time_calls(
-    call: Callable[[], object], clock: Callable[[], float] = time.perf_counter
+    call: Callable[[], object], clock: Callable[[], float] = time.perf_counter, share: float = 1
 ) -> list[float]:
-    """Milliseconds for each call after a warm-up: for two seconds, and longer for a slow call."""
-    _repeat(call, clock, fewest=2, wanted=10, most=10, seconds=2)
-    return _repeat(call, clock, fewest=10, wanted=SAMPLES_FOR_P99, most=5000, seconds=20)
+    """Milliseconds for each call after a warm-up: for two seconds, and longer for a slow call.
+
+    A measurement in several parts gives each its `share` of the time and of the samples.
+    """
+    _repeat(call, clock, fewest=math.ceil(2 * share), wanted=10, most=10, seconds=2 * share)
+    fewest, wanted, most = (math.ceil(count * share) for count in (10, SAMPLES_FOR_P99, 5000))
+    return _repeat(call, clock, fewest=fewest, wanted=wanted, most=most, seconds=20 * share)
 
 
 def summarise(samples_ms: Sequence[float]) -> Latency:

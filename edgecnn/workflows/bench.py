@@ -1,31 +1,28 @@
 """edgecnn bench"""
 
-import hashlib
 import logging
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
-from datetime import UTC, datetime
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from edgecnn.bench.baselines import HostBaseline, baseline_scores, benchmark_of, host_baseline
 from edgecnn.bench.comparison import Result, compare
 from edgecnn.bench.connection import connect
-from edgecnn.bench.devices import LOCAL, find_device
+from edgecnn.bench.devices import LOCAL, Device, find_device
 from edgecnn.bench.exams import Exam, set_exams
 from edgecnn.bench.held_out import held_out_photos
 from edgecnn.bench.labels import card_for_scoring, read_labels_file
 from edgecnn.bench.limits import Limits
-from edgecnn.bench.measuring import Measurer
+from edgecnn.bench.measuring import Measured, Measurer, Plan
+from edgecnn.bench.software import require_software
 from edgecnn.bench.subjects import Subject, find_subjects
-from edgecnn.data.samples import Samples
-from edgecnn.progress import working
+from edgecnn.report.devices import write_benchmark_page
+from edgecnn.report.pages import page_path
 from edgecnn.report.run import write_report
-from edgecnn.runs.folder import FLOAT_FILE, Run
-from edgecnn.runs.records import Benchmark
+from edgecnn.runs.folder import Run
 from edgecnn.runtime.card import CLASSIFICATION
 from edgecnn.runtime.errors import GateError, InputError, MachineError
-from edgecnn.runtime.interpreter import ImageModel, TfliteModel
 from edgecnn.runtime.machine import Machine
-from edgecnn.runtime.timing import Latency
 from edgecnn.tasks import TASKS
 from edgecnn.tasks.scores import Scores
 
@@ -38,99 +35,114 @@ class BenchedDevice(Machine):
 
 
 @dataclass(frozen=True)
-class HostBaseline:
-    """The first run's full-precision model on the same photos. Empty for files without a run."""
-
-    accuracy: float | None = None
-    accuracy_interval: tuple[float, float] | None = None
-    latency_ms: Latency | None = None
-    hardware: str | None = None
-
-
-@dataclass(frozen=True)
 class BenchResult:
-    device: BenchedDevice
+    device: BenchedDevice  # the first
     baseline: HostBaseline
     results: tuple[Result, ...]
     reports: tuple[Path, ...]
     misses: tuple[str, ...]  # of the limits
+    devices: tuple[BenchedDevice, ...]
 
 
 def bench(
     targets: Sequence[Path] = (),
     *,
-    device: str = LOCAL,
+    device: str | Sequence[str] = LOCAL,
     data: str | Path | None = None,
-    threads: int = 1,
+    threads: int | Sequence[int] = 1,
     limit: int | None = None,
     labels: Path | None = None,
     pixel_range: tuple[float, float] | None = None,
     limits: Limits = Limits(),
+    sustain_minutes: float | None = None,
+    profile: bool = False,
+    out: Path | None = None,
 ) -> BenchResult:
-    """Measure runs or .tflite files on a device. All are scored on the same photos.
+    """Measure runs or .tflite files on devices. All are scored on the same photos.
 
     Raise `GateError` if a file that was named, or that a run ships, misses `limits`.
     """
-    where = find_device(device)
+    places = [
+        find_device(name) for name in dict.fromkeys([device] if isinstance(device, str) else device)
+    ]
+    plan = Plan(
+        sorted({threads} if isinstance(threads, int) else {*threads}), sustain_minutes, profile
+    )
     subjects = find_subjects(targets)
     exams = _exams(subjects, data, limit, labels, pixel_range)
     if limits.need_scores and not all(exams):
         raise InputError("--min-accuracy and --min-recall need photos to score on. Give --data.")
-    with connect(where) as connection:
-        connection.software()
-        measured = Measurer(connection, threads).measure(subjects, exams)
+    # One run's report shows it all. Files from several places need a page of their own.
+    has_charts = len(places) > 1 or len(plan.threads) > 1 or sustain_minutes or profile
+    one_run = len({subject.run for subject in subjects}) == 1 and subjects[0].run
+    page = (
+        page_path(out, "bench", Path(data) if data else None)
+        if out or (has_charts and not one_run)
+        else None
+    )
 
-    baselines: dict[Run, Scores] = {}
-    benchmarks: list[tuple[Run, Benchmark]] = []
-    for subject, exam, own in zip(subjects, exams, measured, strict=True):
-        if subject.run and exam:
-            run, hashes = subject.run, sorted(photo.sha256 for photo in exam.samples.photos)
-            baselines[run] = baselines.get(run) or _baseline_scores(run, exam.samples)
-            benchmark = Benchmark(
-                created=datetime.now(UTC),
-                device=where.name,
-                machine=connection.machine,
-                photos=hashlib.sha256("".join(hashes).encode()).hexdigest(),
-                whole_test_split=hashes == sorted(e.sha256 for e in run.manifest().side("test")),
-                baseline=baselines[run],
-                measurement=replace(own.measurement, file=subject.path.name),
-                samples_ms=tuple(round(sample, 4) for sample in own.samples_ms),
-            )
-            benchmarks.append((run, benchmark))
-
-    baseline = HostBaseline()
-    for run, scores in list(baselines.items())[:1]:
-        trained = run.baseline()
-        baseline = HostBaseline(
-            scores.accuracy, scores.accuracy_interval, trained.latency_ms, trained.hardware
-        )
-    misses = [
-        f"{subject.path}: {miss}"
-        for subject, own in zip(subjects, measured, strict=True)
-        for miss in limits.missed_by(own.measurement)
-        if not subject.reference
-    ]
+    pairs = zip(subjects, exams, strict=True)
+    samples = {subject.run: exam.samples for subject, exam in pairs if subject.run and exam}
+    baselines = {run: baseline_scores(run, own) for run, own in samples.items()}
+    baseline = host_baseline(baselines)
+    devices, results, misses, reports = [], [], [], {}
+    for place in places:
+        machine, measured = _measure_on(place, subjects, exams, plan)
+        own = compare([m.measurement for m in measured], baseline.accuracy, place.name, machine)
+        devices.append(BenchedDevice(**asdict(machine), name=place.name))
+        results += own
+        # Kept at once, so that a later device's failure does not cost these figures.
+        reports |= dict.fromkeys(_keep(measured, baselines, place.name, machine))
+        misses += [
+            f"{m.measurement.file} on {result.place}: {miss}"
+            for m, result in zip(measured, own, strict=True)
+            if not m.subject.reference and result.threads == result.best_threads
+            if result.processor == "CPU"
+            for miss in limits.missed_by(m.measurement)
+        ]
+    if page:
+        write_benchmark_page(page, {d.name: d for d in devices}, results, baseline)
+        reports[page] = None
     result = BenchResult(
-        device=BenchedDevice(**asdict(connection.machine), name=where.name),
-        baseline=baseline,
-        results=tuple(compare([own.measurement for own in measured], baseline.accuracy)),
-        reports=_keep(benchmarks),
-        misses=tuple(misses),
+        devices[0], baseline, tuple(results), tuple(reports), tuple(misses), tuple(devices)
     )
     if misses:
         raise GateError(f"{'. '.join(misses)}.", result)
     return result
 
 
-def _keep(benchmarks: Sequence[tuple[Run, Benchmark]]) -> tuple[Path, ...]:
+def _measure_on(
+    place: Device, subjects: Sequence[Subject], exams: Sequence[Exam | None], plan: Plan
+) -> tuple[Machine, list[Measured]]:
+    with connect(place) as connection:
+        require_software(connection)
+        measurer = Measurer(connection)
+        measured = measurer.measure(subjects, exams, plan)
+        for subject, exam in zip(subjects, exams, strict=True):
+            for onnx in subject.onnx_files if connection.machine.board == "jetson" else ():
+                assert exam
+                try:
+                    measured.append(measurer.measure_engine(subject, exam, onnx))
+                except MachineError as error:
+                    if connection.lost:
+                        raise
+                    logger.warning(f"{onnx.name} was not measured. {error}")
+        return connection.machine, measured
+
+
+def _keep(
+    measured: Sequence[Measured], baselines: dict[Run, Scores], device: str, machine: Machine
+) -> list[Path]:
     """A run that cannot be written to must not cost the figures that were just measured."""
+    of_runs = [(own.subject.run, own) for own in measured if own.subject.run in baselines]
     try:
-        for run, benchmark in benchmarks:
-            run.save_benchmark(benchmark)
-        return tuple(write_report(run) for run in dict(benchmarks))
+        for run, own in of_runs:
+            assert run
+            run.save_benchmark(benchmark_of(own, run, baselines[run], device, machine))
+        return [write_report(run) for run in baselines]
     except MachineError as error:
         logger.warning(f"These figures are not saved in the run. {error}")
-        return ()
+        return []
 
 
 def _exams(
@@ -154,16 +166,3 @@ def _exams(
         for subject in subjects
     ]
     return set_exams(cards, dataset, limit)
-
-
-def _baseline_scores(run: Run, samples: Samples) -> Scores:
-    """From the answers stored at training; for other photos, from the float file on this host."""
-    task, answers = TASKS[run.record().task], dict(run.baseline().answers)
-    new = replace(samples, photos=[p for p in samples.photos if p.sha256 not in answers])
-    if new:
-        model = ImageModel(TfliteModel(run.path / FLOAT_FILE), (0, 255))
-        with working("Scoring the baseline", len(new)) as advance:
-            for index, photo in enumerate(new.photos):
-                answers[photo.sha256] = task.decode(model.run(new.pixels([index])[0]))
-                advance(1)
-    return task.score([answers[photo.sha256] for photo in samples.photos], samples)

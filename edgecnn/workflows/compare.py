@@ -11,7 +11,8 @@ from edgecnn.bench.devices import LOCAL, find_device
 from edgecnn.bench.exams import set_exams
 from edgecnn.bench.held_out import held_out_photos, photos_held_out_by, unseen_by_all
 from edgecnn.bench.labels import card_for_scoring, read_labels_file
-from edgecnn.bench.measuring import Measurer
+from edgecnn.bench.measuring import Measurer, Plan
+from edgecnn.bench.software import require_software
 from edgecnn.bench.subjects import Subject, find_subjects
 from edgecnn.bench.versus import NewlyWrong, Versus
 from edgecnn.data.photos import Dataset
@@ -55,8 +56,8 @@ def compare(
     dataset = _of_known_classes(dataset, old_classes, new_classes)
     exams = [exam for exam in set_exams(cards, dataset, limit) if exam]
     with connect(where) as connection:
-        connection.software()
-        measured = Measurer(connection, threads).measure(pair, exams)
+        require_software(connection)
+        measured = Measurer(connection).measure(pair, exams, Plan([threads]))
 
     before, after = (
         [exam.card.labels[answer[0]] for answer in own.answers]
@@ -74,7 +75,9 @@ def compare(
     }
     wrong = [(photo, now) for photo, was, now in rows if was == photo.label != now]
     wrong.sort(key=lambda pair: (pair[0].label, pair[0].path))
-    old_result, new_result = comparison.compare([own.measurement for own in measured], None)
+    old_result, new_result = comparison.compare(
+        [own.measurement for own in measured], None, where.name, connection.machine
+    )
     result = CompareResult(
         device=connection.machine,
         old=old_result,

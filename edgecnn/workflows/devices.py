@@ -1,10 +1,24 @@
 """edgecnn device"""
 
-from dataclasses import dataclass
+import tempfile
+from dataclasses import dataclass, replace
 from pathlib import Path
+
+from pydantic import TypeAdapter
 
 from edgecnn.bench.connection import connect
 from edgecnn.bench.devices import Device, find_device, forget_device, save_device, saved_devices
+from edgecnn.bench.health import Check, Inspection, checks
+from edgecnn.bench.software import (
+    beyond_setup,
+    find_software,
+    missing_requirements,
+    require_software,
+    software_problems,
+)
+from edgecnn.bench.wheels import download_wheels
+from edgecnn.progress import working
+from edgecnn.runtime.errors import InputError, MachineError
 from edgecnn.runtime.machine import Machine
 
 
@@ -19,6 +33,15 @@ class DeviceCheck:
     device: Machine
     numpy: str | None
     runtime: str | None
+    ready: bool  # to run a model
+    checks: tuple[Check, ...]
+
+
+@dataclass(frozen=True)
+class DeviceSetup:
+    name: str
+    python: str
+    installed: tuple[str, ...]  # the wheels' names
 
 
 def add_device(
@@ -40,7 +63,56 @@ def list_devices() -> DeviceList:
 
 
 def check_device(name: str) -> DeviceCheck:
-    """Connect, and raise `MachineError` with the fix unless the device can run a benchmark."""
+    """Raise `MachineError`, with the fix and this result, unless the device can run a model."""
+    with connect(find_device(name)) as connection, working(f"Checking {name}"):
+        device, machine, software = connection.device, connection.machine, find_software(connection)
+        seen = TypeAdapter(Inspection).validate_python(connection.run("inspect"))
+    problems = software_problems(device, machine, software)
+    problems.pop("pillow", None)  # a benchmark does without it
+    found = tuple(checks(device, machine, software, seen))
+    versions = software.numpy.version, software.interpreter.version
+    result = DeviceCheck(name, machine, *versions, not problems, found)
+    for problem, fix in problems.values():
+        raise MachineError(f"{name}: {problem} {fix}", result)
+    return result
+
+
+def require_device(name: str) -> None:
     with connect(find_device(name)) as connection:
-        software = connection.software()
-        return DeviceCheck(name, connection.machine, software.numpy, software.runtime)
+        require_software(connection)
+
+
+def setup_device(name: str, *, wheels: Path | None = None) -> DeviceSetup:
+    """Install what a saved board lacks into edgecnn's own venv there, and use that from now on.
+
+    The wheels are fetched here, or taken from the folder `wheels`, and sent over SSH.
+    """
+    device = find_device(name)
+    if name not in saved_devices():
+        raise InputError(
+            f"setup is for a saved board, and {name!r} is not one. "
+            "Save it with `edgecnn device add NAME USER@HOST`."
+        )
+    with connect(device) as connection:
+        if find_software(connection).complete:
+            return DeviceSetup(name, device.python, ())
+        with working(f"Making a venv on {name}"):
+            device = replace(device, python=connection.run("make_environment"))
+
+    with connect(device) as connection, tempfile.TemporaryDirectory() as scratch:
+        machine, software = connection.machine, find_software(connection)
+        for package, (problem, _) in software_problems(device, machine, software).items():
+            if fix := beyond_setup(package, machine):
+                raise MachineError(f"{name}: {problem} {fix}")
+        if requirements := missing_requirements(machine, software):
+            download_wheels(requirements, machine, software.libc, Path(scratch), wheels)
+        paths = sorted(Path(scratch).glob("*.whl"))
+        if paths:
+            with working(f"Installing on {name}"):
+                for path in paths:
+                    connection.put_bytes(f"wheels/{path.name}", path.read_bytes())
+                connection.run("install_wheels", folder="wheels")
+        require_software(connection, pillow=True)
+    save_device(device)
+    installed = tuple(path.name for path in paths if not path.name.startswith("pip-"))
+    return DeviceSetup(name, device.python, installed)

@@ -10,6 +10,7 @@ from edgecnn.compress.child import converter_child
 from edgecnn.data.photos import SPLITS
 from edgecnn.extras import require
 from edgecnn.models.registry import MODELS
+from edgecnn.report.remarks import companion_failures
 from edgecnn.report.run import write_report
 from edgecnn.runs.finding import finished_run
 from edgecnn.runs.folder import Run
@@ -28,6 +29,7 @@ class ExportResult(Export):
     run: Path  # holds the files, if the export passed
     report: Path
     passed: bool
+    written: tuple[str, ...]  # the files' names
 
 
 def export(
@@ -52,14 +54,15 @@ def export(
     with converter_child() as child:
         from edgecnn.compress.adopting import load_keras, logits_graph
         from edgecnn.compress.candidates import Converter
-        from edgecnn.compress.exporting import Job, export_files
+        from edgecnn.compress.exporting import export_files
+        from edgecnn.compress.job import Job
 
         graph = logits_graph(load_keras(run.keras_file))
         task, seed, answers = TASKS[record.task], record.settings.seed, run.baseline().answers
         job = Job(graph, task, training, val, settings, seed, test, strangers, answers)
-        outcome, candidates = export_files(job, Converter(child, _card(run)))
+        outcome, contents = export_files(job, Converter(child, _card(run)))
     run.save_thumbnails(outcome.spoiled, [*val.photos, *test.photos])
-    run.save_export(outcome, {candidate.file.name: candidate.content for candidate in candidates})
+    run.save_export(outcome, contents)
     if outcome.verdict.passed:
         run = settle(run)
     result = ExportResult(
@@ -67,9 +70,12 @@ def export(
         run=run.path,
         report=write_report(run),
         passed=outcome.verdict.passed,
+        written=tuple(contents),
     )
     if not result.passed:
         raise GateError(_why_rejected(outcome, record.settings.model), result)
+    if failures := companion_failures(outcome):
+        raise GateError(f"{' '.join(failures)} The .tflite files were written.", result)
     return result
 
 
@@ -78,6 +84,10 @@ def require_packages(settings: ExportSettings) -> None:
     if settings.sparsity or settings.clusters:
         option = "--sparsity" if settings.sparsity else "--clusters"
         require(option, "shrink", "tensorflow_model_optimization", "tf_keras")
+    if settings.onnx:
+        require("--onnx", "onnx", "onnx", "onnxruntime", "tf2onnx")
+    if settings.mcu:
+        require("--mcu", "mcu", "tflite_micro")
 
 
 def _why_rejected(export: Export, model: str) -> str:

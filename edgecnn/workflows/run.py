@@ -12,7 +12,7 @@ from edgecnn.runtime.errors import EdgeCnnError, GateError
 from edgecnn.settings import ExportSettings, TrainSettings
 from edgecnn.text import shell_path
 from edgecnn.workflows.bench import BenchResult, bench
-from edgecnn.workflows.devices import check_device
+from edgecnn.workflows.devices import require_device
 from edgecnn.workflows.export import ExportResult, export, require_packages
 from edgecnn.workflows.train import TrainResult, train_result, trained_run
 
@@ -39,7 +39,7 @@ def run(
     """Train, export to int8 and benchmark."""
     # These fail now, and not after minutes of training.
     require_packages(export_settings or ExportSettings())
-    check_device(device)
+    require_device(device)
     settings = train_settings or TrainSettings()
     new = trained_run(data, settings, out=out, resume=resume, force=force)
     try:

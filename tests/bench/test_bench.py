@@ -2,15 +2,20 @@ import platform
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
+from edgecnn.bench.comparison import compare
 from edgecnn.bench.labels import read_labels_file
+from edgecnn.bench.remarks import cautions
 from edgecnn.runs.folder import INT8_FILE
 from edgecnn.runtime.errors import InputError
+from edgecnn.runtime.timing import Latency
 from edgecnn.storage import file_sha256
 from edgecnn.workflows.bench import bench
+from edgecnn.workflows.camera import camera
 from tests.support import edgecnn, edgecnn_json, error_of, write_corner_photos, write_noise
 
 
@@ -39,6 +44,34 @@ def test_a_run_is_measured_beside_its_baseline(run):
     [stored] = run.benchmarks(file_sha256(run.path / INT8_FILE))
     assert stored.whole_test_split
     assert len(stored.samples_ms) == int8_file["latency_ms"]["samples"]
+
+
+def test_a_sweep_names_the_best_count_and_the_camera_takes_it(run, photos):
+    found = edgecnn_json("bench", run.path / INT8_FILE, "--threads", "1-2", "--profile")
+    best = min(found["results"], key=lambda result: result["latency_ms"]["p95"])
+    assert [r["threads"] for r in found["results"]] == [1, 2]
+    for result in found["results"]:
+        assert (result["best_threads"], result["accuracy"]) == (best["threads"], best["accuracy"])
+        assert len(result["process_medians_ms"]) == 3
+        assert result["frame_ms"]["samples"] >= 10
+        assert result["conditions"]["throttled"] is None
+    assert sum("Convolution" in op["kind"] for op in best["ops"]) == 9
+    assert f"is best with {best['threads']} thread" in run.report_file.read_text()
+
+    [stored, *_] = run.benchmarks(best["sha256"])
+    fastest = replace(stored.measurement, threads=3, latency_ms=Latency(1e-9, 1e-9, None, 1))
+    run.save_benchmark(replace(stored, measurement=fastest))
+    assert camera(run.path, source=str(photos / "2"), frames=1).threads == 3
+
+
+def test_processes_that_disagree_are_called_unstable(run):
+    [result] = bench([run.path / INT8_FILE], limit=1).results
+    [stored] = run.benchmarks(result.sha256)
+    for medians, unstable in (((1, 1.02, 1.05), False), ((1, 1.3, 1), True)):
+        steady_tail = Latency(1, 1.1, None, 99)
+        changed = replace(stored.measurement, process_medians_ms=medians, latency_ms=steady_tail)
+        lines = cautions(compare([changed], None, "local", stored.machine))
+        assert ["unstable" in line for line in lines] == [True] * unstable
 
 
 def test_peak_memory_is_the_models_and_not_the_callers(run):

@@ -1,8 +1,8 @@
 import dataclasses
+import re
 import shlex
 import shutil
 import subprocess
-import time
 from pathlib import Path
 
 import psutil
@@ -10,20 +10,19 @@ import pytest
 
 from edgecnn.bench import devices
 from edgecnn.bench.devices import find_device
+from edgecnn.bench.software import Package, Software, missing_requirements, software_problems
+from edgecnn.bench.wheels import platform_tags
 from edgecnn.runs.folder import INT8_FILE
 from edgecnn.runtime.errors import InputError, MachineError
+from edgecnn.runtime.machine import Machine
 from edgecnn.workflows.bench import bench
-from edgecnn.workflows.devices import add_device, check_device
-from tests.support import EDGECNN, edgecnn, edgecnn_json, error_of
+from edgecnn.workflows.devices import add_device, check_device, setup_device
+from tests.support import EDGECNN, edgecnn, edgecnn_json, error_of, eventually, script
 
 
 def board_python(tmp_path, commands):
     """A Python for --python, in a folder whose name a careless shell line would break on."""
-    path = tmp_path / "it's a $(venv)" / "python"
-    path.parent.mkdir(exist_ok=True)
-    path.write_text(f"#!/bin/sh\n{commands}\n")
-    path.chmod(0o755)
-    return str(path)
+    return str(script(tmp_path / "it's a $(venv)" / "python", commands))
 
 
 @pytest.fixture
@@ -39,13 +38,6 @@ def board_tmp(emulated_pi, tmp_path):
     return scratch
 
 
-def eventually(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-
-
 def test_the_board_gives_the_hosts_answers_and_keeps_no_files(run, board_tmp):
     found = edgecnn_json("bench", "--device", "pi")
     assert (found["device"]["machine"], found["device"]["emulated"]) == ("aarch64", True)
@@ -58,7 +50,7 @@ def test_the_board_gives_the_hosts_answers_and_keeps_no_files(run, board_tmp):
 def test_a_lost_connection_exits_3_and_leaves_nothing_on_the_board(run, board_tmp):
     command = [*EDGECNN, "bench", "--device", "pi"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
-        eventually(lambda: list(board_tmp.glob("*/photos.rgb")))
+        eventually(lambda: list(board_tmp.glob("*/1.tflite")))
         [ssh] = psutil.Process(process.pid).children()
         ssh.kill()
         [message] = process.stderr.read().splitlines()
@@ -71,7 +63,7 @@ def test_a_lost_connection_exits_3_and_leaves_nothing_on_the_board(run, board_tm
 @pytest.mark.parametrize(
     ("commands", "message"),
     [
-        ('exec bare/bin/python "$@"', "NumPy is not installed.*pip install ai-edge-litert"),
+        ('exec bare/bin/python "$@"', "NumPy is not installed.*edgecnn device setup pi"),
         ("exec nothing-by-this-name", "has no .*python"),
     ],
 )
@@ -100,7 +92,7 @@ def test_a_board_with_numpy_and_no_interpreter(run, emulated_pi, tmp_path):
 
 
 def test_a_full_disk_on_the_board(run, emulated_pi, tmp_path):
-    python = board_python(tmp_path, 'ulimit -f 100; exec python3 "$@"')
+    python = board_python(tmp_path, 'ulimit -f 150; exec python3 "$@"')
     add_device("pi", "emulated-pi", ssh_config=emulated_pi / "ssh/config", python=python)
     with pytest.raises(MachineError, match=r"pi: Cannot write.*--limit"):
         bench([run.path / INT8_FILE], device="pi")
@@ -149,3 +141,75 @@ def test_devices_are_saved_listed_and_removed():
     assert [d["host"] for d in edgecnn_json("device", "list")["devices"]] == ["me@shed.invalid"]
     assert "Did you mean 'shed'" in error_of("device", "remove", "shad", code=2)
     assert edgecnn_json("device", "remove", "shed") == {"devices": []}
+
+
+def test_setup_completes_a_board_from_here_and_leaves_its_numpy(emulated_pi, tmp_path):
+    """The board's Python is a copy that has lost all but NumPy."""
+    packages = "sysroot/usr/local/lib/python3.11/dist-packages"
+    home, only_numpy = tmp_path / "home", tmp_path / "root" / packages
+    shutil.copytree(
+        emulated_pi / "sysroot",
+        tmp_path / "root" / "sysroot",
+        symlinks=True,
+        ignore=shutil.ignore_patterns("ai_edge_litert*", "PIL", "pillow*", "doc", "tests"),
+    )
+    python = tmp_path / "root/sysroot/usr/bin/python3"
+    python.write_text(re.sub(r"\S+/sysroot", str(tmp_path / "root/sysroot"), python.read_text()))
+    before = sorted(only_numpy.iterdir())
+    wrapper = board_python(tmp_path, f'HOME={home} exec {python} "$@"')
+    add_device("pi", "emulated-pi", ssh_config=emulated_pi / "ssh/config", python=wrapper)
+
+    (tmp_path / "empty").mkdir()
+    with pytest.raises(MachineError, match=r"no wheel for 64-bit Python 3\.11 on aarch64"):
+        setup_device("pi", wheels=tmp_path / "empty")
+    assert find_device("pi").python == wrapper
+    installed = setup_device("pi").installed
+    assert [wheel.split("-")[0] for wheel in installed] == ["ai_edge_litert", "pillow"]
+    assert find_device("pi").python == str(home / ".local/share/edgecnn/venv/bin/python")
+    found = check_device("pi")
+    assert (found.ready, found.numpy) == (True, "1.26.4")
+    assert sorted(only_numpy.iterdir()) == before
+
+
+def test_check_on_32_bit_names_the_slow_kernels_and_the_way_out(emulated_pi_32):
+    add_device("pi", "emulated-pi", ssh_config=emulated_pi_32 / "ssh/config")
+    found = {check["subject"]: check for check in edgecnn_json("device", "check", "pi")["checks"]}
+    assert found["Userland"]["found"].startswith("32-bit")
+    assert found["Interpreter"]["found"] == "tflite-runtime 2.14.0"
+    assert found["NumPy"]["found"] == "1.24.2"
+    assert "64-bit Pi OS" in found["int8 kernels"]["fix"]
+    assert (found["Governor"]["found"], found["Power"]["found"]) == (
+        "unknown",
+        "throttling unknown",
+    )
+
+
+def test_check_gives_a_fix_for_a_weak_supply_and_a_broken_picamera2(fake_board, tmp_path):
+    (tmp_path / "picamera2.py").write_text("raise ValueError('numpy.dtype size changed')")
+    fake_board(tools={"vcgencmd": "echo throttled=0x50000"}, before=f"export PYTHONPATH={tmp_path}")
+    printed = edgecnn("device", "check", "pi").stdout
+    assert "under-voltage since boot" in printed
+    assert "official supply" in printed
+    assert "pip uninstall numpy" in printed
+
+
+@pytest.mark.parametrize(
+    ("bits", "python", "wanted", "tag"),
+    [
+        (64, "3.13.5", ["ai-edge-litert", "numpy", "pillow"], "manylinux_2_36_aarch64"),
+        (64, "3.8.10", ["tflite-runtime", "numpy<2", "pillow"], "manylinux_2_36_aarch64"),
+        (32, "3.11.2", ["tflite-runtime", "numpy<2", "pillow"], "manylinux_2_36_armv7l"),
+    ],
+)
+def test_each_system_gets_its_own_wheels(bits, python, wanted, tag):
+    machine = Machine("Raspberry Pi 4", "aarch64", bits, 4, "Linux", python, "pi", False)
+    bare = Software(*3 * [Package(None, None)], None, "2.36")
+    assert missing_requirements(machine, bare) == wanted
+    assert platform_tags(machine, "2.36")[0] == tag
+
+
+def test_32_bit_trixie_is_told_that_there_is_no_interpreter():
+    machine = Machine("Raspberry Pi 4", "aarch64", 32, 4, "Linux", "3.13.5", "pi", False)
+    software = Software(*2 * [Package("2.2", None)], Package(None, None), None, "2.41")
+    [(_, fix)] = software_problems(devices.Device("pi", "pi"), machine, software).values()
+    assert "Install 64-bit Pi OS" in fix

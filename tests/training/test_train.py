@@ -24,7 +24,15 @@ from edgecnn.training.head import Probe
 from edgecnn.training.inference import predict
 from edgecnn.training.validation import validation_metrics
 from edgecnn.workflows.train import train
-from tests.support import CORNERS, EDGECNN, edgecnn, error_of, snapshot, write_corner_photos
+from tests.support import (
+    CORNERS,
+    EDGECNN,
+    edgecnn,
+    error_of,
+    interruptible,
+    snapshot,
+    write_corner_photos,
+)
 
 QUICK = TrainSettings(model="lenet5", epochs=1)
 
@@ -61,8 +69,7 @@ def test_a_run_stopped_twice_ends_as_an_unbroken_one_does(photos):
             [*EDGECNN, *arguments, *extra],
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
-            # A shell's background job starts with Ctrl-C ignored.
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+            preexec_fn=interruptible,
             text=True,
         ) as process:
             next(line for line in process.stdout if line.startswith(f"Epoch {epoch}/"))

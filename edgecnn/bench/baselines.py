@@ -1,0 +1,67 @@
+"""A run's full-precision figures on a benchmark's photos, and the record that the run keeps."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+from edgecnn.bench.measuring import Measured
+from edgecnn.data.samples import Samples
+from edgecnn.progress import working
+from edgecnn.runs.folder import FLOAT_FILE, Run
+from edgecnn.runs.records import Benchmark
+from edgecnn.runtime.interpreter import ImageModel, TfliteModel
+from edgecnn.runtime.machine import Machine
+from edgecnn.runtime.timing import Latency
+from edgecnn.tasks import TASKS
+from edgecnn.tasks.scores import Scores
+
+
+@dataclass(frozen=True)
+class HostBaseline:
+    """The first run's full-precision model on the same photos. Empty for files without a run."""
+
+    accuracy: float | None = None
+    accuracy_interval: tuple[float, float] | None = None
+    latency_ms: Latency | None = None
+    hardware: str | None = None
+
+
+def host_baseline(scores_by_run: Mapping[Run, Scores]) -> HostBaseline:
+    for run, scores in scores_by_run.items():
+        trained = run.baseline()
+        return HostBaseline(
+            scores.accuracy, scores.accuracy_interval, trained.latency_ms, trained.hardware
+        )
+    return HostBaseline()
+
+
+def benchmark_of(
+    measured: Measured, run: Run, baseline: Scores, device: str, machine: Machine
+) -> Benchmark:
+    assert measured.exam
+    hashes = sorted(photo.sha256 for photo in measured.exam.samples.photos)
+    return Benchmark(
+        created=datetime.now(UTC),
+        device=device,
+        machine=machine,
+        photos=hashlib.sha256("".join(hashes).encode()).hexdigest(),
+        whole_test_split=hashes == sorted(e.sha256 for e in run.manifest().side("test")),
+        baseline=baseline,
+        measurement=replace(measured.measurement, file=Path(measured.measurement.file).name),
+        samples_ms=tuple(round(sample, 4) for sample in measured.samples_ms),
+    )
+
+
+def baseline_scores(run: Run, samples: Samples) -> Scores:
+    """From the answers stored at training; for other photos, from the float file on this host."""
+    task, answers = TASKS[run.record().task], dict(run.baseline().answers)
+    new = replace(samples, photos=[p for p in samples.photos if p.sha256 not in answers])
+    if new:
+        model = ImageModel(TfliteModel(run.path / FLOAT_FILE), (0, 255))
+        with working("Scoring the baseline", len(new)) as advance:
+            for index, photo in enumerate(new.photos):
+                answers[photo.sha256] = task.decode(model.run(new.pixels([index])[0]))
+                advance(1)
+    return task.score([answers[photo.sha256] for photo in samples.photos], samples)

@@ -1,0 +1,86 @@
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from edgecnn.cli import options
+from edgecnn.cli.terminal import terminal
+from edgecnn.runtime.errors import InputError
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+    from edgecnn.workflows.deploy import DeployResult
+
+
+def deploy(
+    device: options.Device,
+    model: Annotated[
+        Path | None, Argument(metavar="[MODEL]", help="A .tflite file, or a run.")
+    ] = None,
+    rollback: Annotated[
+        bool, Option("--rollback", help="Return to the model that was deployed before.")
+    ] = False,
+    service: Annotated[
+        bool, Option("--service", help="Install a systemd unit that runs it on the camera.")
+    ] = False,
+    source: options.Source = "auto",
+    threads: options.SavedThreads = None,
+    labels: options.Labels = None,
+    pixel_range: options.PixelRange = None,
+    as_json: options.Json = False,
+    verbose: options.Verbose = False,
+) -> None:
+    """Put a model on a board, test it there, and switch to it."""
+    with terminal(as_json=as_json, verbose=verbose) as screen:
+        from edgecnn.workflows import deploy as workflow
+
+        if rollback:
+            if service or threads or source != "auto":
+                raise InputError("--rollback changes only the model. Leave out the other options.")
+            result = workflow.rollback(device)
+        elif model is None:
+            raise InputError("Name the MODEL to deploy, a .tflite file or a run; or --rollback.")
+        else:
+            result = workflow.deploy(
+                model,
+                device,
+                threads=threads,
+                service=service,
+                source=source,
+                labels=labels,
+                pixel_range=options.parse_pixel_range(pixel_range),
+            )
+        screen.show(result, _render)
+
+
+def _render(console: "Console", result: "DeployResult") -> None:
+    from edgecnn.runtime.service import UNIT
+    from edgecnn.text import counted, shell_path
+
+    test, service = result.self_test, result.service
+    console.print(
+        f"The self-test passed in {test.runtime}: on {counted(test.pictures, 'picture')}, the "
+        f"scores differ from this machine's by {test.difference:.3f}."
+    )
+    console.print(
+        f"{result.device} now runs {result.name}, with {counted(result.threads, 'thread')}, "
+        f"from {result.folder}.",
+        style="green",
+    )
+    if result.previous:
+        console.print(f"`--rollback` returns to {result.previous}.")
+    if service and service.problem:
+        console.print(
+            f"{service.unit} is installed, but was not started ({service.problem}). "
+            f"On the board, run `systemctl --user restart {UNIT}`.",
+            style="yellow",
+        )
+    elif service:
+        console.print(f"{UNIT} is {'running' if service.running else 'stopped'}.")
+    if service and not service.starts_at_boot:
+        fix = "`sudo loginctl enable-linger $USER`"
+        console.print(f"It runs only during a login until you run {fix} there.", style="yellow")
+    runtime = " ".join(map(shell_path, (result.python, f"{result.folder}/edgecnn.pyz")))
+    following = f"journalctl --user-unit {UNIT} -f" if service else f"{runtime} camera"
+    console.print(f"Next, on the board: {following}", style="bold")

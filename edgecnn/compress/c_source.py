@@ -1,0 +1,82 @@
+"""A model as a C array and its header."""
+
+from collections.abc import Sequence
+
+from edgecnn.runs.folder import C_FILE, HEADER_FILE
+from edgecnn.runtime.card import ModelCard
+
+_BYTES_PER_LINE = 16
+_PLAIN = frozenset(b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789 _-.,:()")
+
+_HEADER = """\
+/* An int8 classifier for TFLite Micro, written by edgecnn.
+ * In: one picture of uint8 RGB, row by row, resized by "{resize}". Out: float probabilities.
+ * Ops: {ops}. */
+#ifndef EDGECNN_MODEL_H
+#define EDGECNN_MODEL_H
+
+#define EDGECNN_MODEL_BYTES {size}
+/* As measured in a 64-bit build with reference kernels. Check it on the target. */
+#define EDGECNN_ARENA_BYTES {arena}
+#define EDGECNN_INPUT_WIDTH {width}
+#define EDGECNN_INPUT_HEIGHT {height}
+#define EDGECNN_CLASS_COUNT {classes}
+/* An answer with a lower score is unsure. */
+#define EDGECNN_UNSURE_BELOW {threshold:.6f}f
+
+#ifdef __cplusplus
+extern "C" {{
+#endif
+
+extern const unsigned char edgecnn_model[EDGECNN_MODEL_BYTES];
+extern const char *const edgecnn_labels[EDGECNN_CLASS_COUNT]; /* UTF-8 */
+
+#ifdef __cplusplus
+}}
+#endif
+#endif
+"""
+
+_SOURCE = """\
+#include "{header}"
+
+const char *const edgecnn_labels[EDGECNN_CLASS_COUNT] = {{
+{labels}
+}};
+
+#ifdef __cplusplus
+alignas(16)
+#else
+_Alignas(16)
+#endif
+const unsigned char edgecnn_model[EDGECNN_MODEL_BYTES] = {{
+{rows}
+}};
+"""
+
+
+def c_files(flatbuffer: bytes, card: ModelCard, arena: int, ops: Sequence[str]) -> dict[str, bytes]:
+    rule = card.preprocessing
+    header = _HEADER.format(
+        resize=rule.resize,
+        ops=", ".join(ops),
+        size=len(flatbuffer),
+        arena=arena,
+        width=rule.width,
+        height=rule.height,
+        classes=len(card.labels),
+        threshold=card.unsure.threshold,
+    )
+    starts = range(0, len(flatbuffer), _BYTES_PER_LINE)
+    rows = (flatbuffer[start : start + _BYTES_PER_LINE].hex(",") for start in starts)
+    source = _SOURCE.format(
+        header=HEADER_FILE,
+        labels="\n".join(f"    {c_string(label)}," for label in card.labels),
+        rows="\n".join(f"    0x{row.replace(',', ', 0x')}," for row in rows),
+    )
+    return {HEADER_FILE: header.encode(), C_FILE: source.encode()}
+
+
+def c_string(text: str) -> str:
+    """Octal, since a hex escape would swallow the digits after it."""
+    return '"{}"'.format("".join(chr(b) if b in _PLAIN else f"\\{b:03o}" for b in text.encode()))

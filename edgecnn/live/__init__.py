@@ -1,0 +1,1 @@
+"""The calling machine's end of `edgecnn camera`: the log, the unsure photos and the web page."""

@@ -1,0 +1,1 @@
+"""Frames from cameras, streams and files, and a model watching them."""

@@ -1,0 +1,96 @@
+"""Each kind of camera, as a generator of RGB frames that releases it on closing."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable, Generator
+from importlib import import_module
+from typing import Any
+
+from edgecnn.runtime.errors import MachineError
+from edgecnn.runtime.images import Pixels
+
+_WIDTH, _HEIGHT = 640, 480
+_INSTALL = {
+    "cv2": "`sudo apt install python3-opencv` on a board, or `pip install opencv-python-headless`",
+    "picamera2": "`sudo apt install python3-picamera2`, and use a venv that sees system packages",
+}
+_CSI_PIPELINE = (
+    "nvarguscamerasrc sensor-id={sensor} ! video/x-raw(memory:NVMM) ! nvvidconv ! "
+    "video/x-raw, width=(int){width}, height=(int){height}, format=(string)BGRx ! "
+    "videoconvert ! video/x-raw, format=(string)BGR ! appsink drop=true max-buffers=1"
+)
+
+
+def library(name: str) -> Any:
+    try:
+        return import_module(name)
+    except Exception as error:  # beside the wrong NumPy, picamera2 raises ValueError
+        if isinstance(error, ModuleNotFoundError) and error.name == name:
+            raise MachineError(f"This source needs {name}. Run {_INSTALL[name]}.") from error
+        raise MachineError(
+            f"{name} does not load ({error}). `edgecnn device check` gives the fix."
+        ) from error
+
+
+def widest_mode(modes: list[dict[str, Any]]) -> dict[str, Any]:
+    """The smallest mode that sees the whole field. Asked for 640x480, a sensor would crop."""
+
+    def field(mode: dict[str, Any]) -> float:
+        return float(mode["crop_limits"][2] * mode["crop_limits"][3])
+
+    whole = [mode for mode in modes if field(mode) >= 0.95 * max(map(field, modes))]
+    return min(whole, key=lambda mode: (mode["size"][0] < _WIDTH, mode["size"][0]))
+
+
+def pi_frames(number: int, note: Callable[[str], None]) -> Generator[Pixels, None, None]:
+    camera = library("picamera2").Picamera2(number)
+    try:
+        mode = widest_mode(camera.sensor_modes)
+        width, height = mode["size"]
+        # With another shape, the picture would be cropped to it after all.
+        size = (_WIDTH, 2 * round(_WIDTH * height / width / 2))
+        note(f"Using the sensor's full view, {width}×{height}, scaled to {size[0]}×{size[1]}.")
+        # libcamera names a format by the order in a little-endian word: these bytes are R, G, B.
+        main = {"size": size, "format": "BGR888"}
+        camera.configure(camera.create_video_configuration(main=main, raw={"size": mode["size"]}))
+        camera.start()
+        while True:
+            yield camera.capture_array()
+    finally:
+        camera.close()
+
+
+def usb_frames(device: int | str) -> Generator[Pixels, None, None]:
+    cv2 = library("cv2")
+    capture = cv2.VideoCapture(device, cv2.CAP_V4L2 if sys.platform == "linux" else cv2.CAP_ANY)
+    capture.set(cv2.CAP_PROP_FRAME_WIDTH, _WIDTH)
+    capture.set(cv2.CAP_PROP_FRAME_HEIGHT, _HEIGHT)
+    return _read(capture)
+
+
+def csi_frames(sensor: int) -> Generator[Pixels, None, None]:
+    cv2 = library("cv2")
+    pipeline = _CSI_PIPELINE.format(sensor=sensor, width=_WIDTH, height=_HEIGHT)
+    return _read(cv2.VideoCapture(pipeline, cv2.CAP_GSTREAMER))
+
+
+def video_frames(address: str) -> Generator[Pixels, None, None]:
+    """A file or a stream."""
+    # Their complaints quote the URL, with its password.
+    os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
+    os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
+    return _read(library("cv2").VideoCapture(address))
+
+
+def _read(capture: Any) -> Generator[Pixels, None, None]:
+    cv2 = library("cv2")
+    try:
+        while True:
+            arrived, frame_bgr = capture.read()
+            if not arrived:
+                return
+            yield cv2.cvtColor(frame_bgr, cv2.COLOR_BGR2RGB)
+    finally:
+        capture.release()

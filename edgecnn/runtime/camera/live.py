@@ -1,0 +1,89 @@
+"""Keep only the newest frame of a live source, and reopen a source that stalls."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from edgecnn.runtime.errors import EdgeCnnError, MachineError
+from edgecnn.runtime.images import Pixels
+
+STALL_SECONDS = 5.0
+_REOPENINGS = 2
+# After this many frames a source counts as well again, and may stall anew.
+_FRAMES_TO_RECOVER = 30
+
+
+@dataclass(frozen=True)
+class Frame:
+    image: Pixels | Path
+    captured: float  # by time.perf_counter
+    name: str | None = None  # of its file
+
+
+def newest_frames(
+    name: str, start: Callable[[], Generator[Pixels, None, None]], note: Callable[[str], None]
+) -> Iterator[Frame]:
+    """No frame is given twice, so a frozen camera can never pass for a still scene."""
+    failures = 0
+    while True:
+        reader, count = _Reader(start), 0
+        try:
+            # Opening and setting the exposure take a while.
+            while frame := reader.take(STALL_SECONDS * (1 if count else 2)):
+                count += 1
+                yield frame
+        finally:
+            reader.stop()
+        if isinstance(reader.error, EdgeCnnError):
+            raise reader.error
+        failures = 1 if count >= _FRAMES_TO_RECOVER else failures + 1
+        cause = f" ({reader.error})" if reader.error else ""
+        if failures > _REOPENINGS:
+            raise MachineError(
+                f"{name} gives no frames{cause}, though it was reopened {_REOPENINGS} times. "
+                "Check its cable or address, and that no other program is using it."
+            )
+        note(f"{name} {'stalled' if count else 'gives no frames'}{cause}. Reopening it.")
+        time.sleep(STALL_SECONDS / 5)
+
+
+class _Reader:
+    """Reads as fast as the source gives, in a thread that can be abandoned if a read hangs."""
+
+    def __init__(self, start: Callable[[], Generator[Pixels, None, None]]) -> None:
+        self.error: Exception | None = None
+        self._newest: Frame | None = None
+        self._ended = False
+        self._changed = threading.Condition()
+        self._thread = threading.Thread(target=self._read, args=(start,), daemon=True)
+        self._thread.start()
+
+    def take(self, timeout: float) -> Frame | None:
+        with self._changed:
+            self._changed.wait_for(lambda: self._newest or self._ended, timeout)
+            frame, self._newest = self._newest, None
+            return frame
+
+    def stop(self) -> None:
+        self._ended = True
+        self._thread.join(STALL_SECONDS / 5)
+
+    def _read(self, start: Callable[[], Generator[Pixels, None, None]]) -> None:
+        try:
+            with closing(start()) as frames:
+                for pixels in frames:
+                    if self._ended:
+                        break
+                    with self._changed:
+                        self._newest = Frame(pixels, time.perf_counter())
+                        self._changed.notify()
+        except Exception as error:  # each camera library has its own kinds
+            self.error = error
+        with self._changed:
+            self._ended = True
+            self._changed.notify()

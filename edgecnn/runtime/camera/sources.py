@@ -1,0 +1,89 @@
+"""From what the user typed as --source to its frames."""
+
+from __future__ import annotations
+
+import re
+import sys
+import time
+from collections.abc import Callable, Iterator
+from importlib.util import find_spec
+from pathlib import Path
+
+from edgecnn.runtime.camera import backends, finding
+from edgecnn.runtime.camera.live import Frame, newest_frames
+from edgecnn.runtime.errors import InputError, MachineError, without_password
+
+AUTO = "auto"
+
+_CAMERA = re.compile(r"(picamera2?|pi|usb|csi)(?::(\d+))?|(\d+)")
+
+
+def is_live(source: str) -> bool:
+    return source == AUTO or bool(_CAMERA.fullmatch(source) or re.match(r"\w+://|/dev/", source))
+
+
+def open_source(source: str, note: Callable[[str], None]) -> Iterator[Frame]:
+    """A live source gives its newest frame each time. A file or folder gives them all."""
+    if not is_live(source):
+        return _recorded(Path(source).expanduser())
+    if source == AUTO:
+        source = _first_camera()
+        note(f"Found the camera {source}.")
+    name, match = without_password(source), _CAMERA.fullmatch(source)
+    if "://" in source:
+        return newest_frames(name, lambda: backends.video_frames(source), note)
+    if not match:
+        return newest_frames(name, lambda: backends.usb_frames(source), note)
+    kind, number = match[1] or "usb", int(match[2] or match[3] or 0)
+    if kind == "csi":
+        return newest_frames(name, lambda: backends.csi_frames(number), note)
+    if kind != "usb":
+        return newest_frames(name, lambda: backends.pi_frames(number, note), note)
+    attached = finding.usb_cameras() if match[1] else []
+    device: int | str = attached[number] if number < len(attached) else number
+    return newest_frames(name, lambda: backends.usb_frames(device), note)
+
+
+def frame_files(folder: Path) -> list[Path]:
+    """In the order that a person would put them: frame2 before frame10."""
+
+    def order(path: Path) -> list[tuple[str, int]]:
+        pairs = re.findall(r"(\D*)(\d*)", path.relative_to(folder).as_posix())
+        return [(text, int(number or -1)) for text, number in pairs]
+
+    visible = (p for p in folder.rglob("*") if "/." not in f"/{p.relative_to(folder).as_posix()}")
+    return sorted((path for path in visible if path.is_file()), key=lambda p: (order(p), p))
+
+
+def _first_camera() -> str:
+    if find_spec("picamera2") and backends.library("picamera2"):
+        for number in finding.pi_cameras():
+            return f"picamera:{number}"
+    if finding.csi_cameras():
+        return "csi"
+    if finding.usb_cameras() or sys.platform != "linux":
+        return "usb"
+    raise MachineError(
+        "No camera was found. `edgecnn device check` says what one needs; or give a stream, a "
+        "video or a folder of images as --source."
+    )
+
+
+def _recorded(path: Path) -> Iterator[Frame]:
+    if not path.exists():
+        raise InputError(
+            f"{path} does not exist. As --source, give picamera, usb, csi, /dev/videoN, a URL, a "
+            "video or a folder of images."
+        )
+    return _images(path) if path.is_dir() else _video(path)
+
+
+def _images(folder: Path) -> Iterator[Frame]:
+    # Left undecoded, so that the model gets the very pixels that `predict` would give it.
+    for path in frame_files(folder):
+        yield Frame(path, time.perf_counter(), path.relative_to(folder).as_posix())
+
+
+def _video(path: Path) -> Iterator[Frame]:
+    for pixels in backends.video_frames(str(path)):
+        yield Frame(pixels, time.perf_counter())

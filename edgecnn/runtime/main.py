@@ -1,0 +1,57 @@
+"""The zipapp's commands, for a board that has no edgecnn install."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import sys
+from dataclasses import asdict
+from pathlib import Path
+
+from edgecnn.runtime.errors import EdgeCnnError
+
+
+def main() -> None:
+    if sys.argv[1:] == ["job"]:
+        from edgecnn.runtime.jobs import run_job
+
+        run_job()
+    parser = argparse.ArgumentParser(
+        description="Run the model that was deployed beside this file."
+    )
+    commands = parser.add_subparsers(dest="command", required=True)
+    commands.add_parser("selftest", help="check its answers against the stored ones")
+    commands.add_parser("predict", help="classify photos").add_argument("images", nargs="+")
+    camera = commands.add_parser("camera", help="print a JSON line each time the label changes")
+    camera.add_argument("--source", default=os.environ.get("EDGECNN_SOURCE", "auto"))
+    arguments = parser.parse_args()
+    try:
+        # Resolved once, so that a deploy meanwhile cannot mix two releases.
+        _run(arguments, Path(sys.argv[0]).resolve().parent)
+    except EdgeCnnError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(error.exit_code)
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+def _run(arguments: argparse.Namespace, folder: Path) -> None:
+    from edgecnn.runtime.classifier import Classifier
+    from edgecnn.runtime.selftest import MODEL_FILE, read_release, self_test
+
+    if arguments.command == "selftest":
+        print(json.dumps(self_test(folder)))
+        return
+    classifier = Classifier(folder / MODEL_FILE, threads=read_release(folder)["threads"])
+    if arguments.command == "predict":
+        for image in arguments.images:
+            print(json.dumps({"path": image, **asdict(classifier.predict(image))}))
+        return
+    from edgecnn.runtime.camera.sources import open_source
+    from edgecnn.runtime.camera.watching import watch
+
+    source = open_source(arguments.source, lambda note: print(note, file=sys.stderr, flush=True))
+    for sighting, _ in watch(classifier, source):
+        if "event" in sighting:
+            print(json.dumps(sighting), flush=True)

@@ -1,0 +1,79 @@
+"""Find out what works on this device, by trying it. Uses the standard library alone."""
+
+from __future__ import annotations
+
+import os
+import platform
+import re
+from dataclasses import asdict
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from edgecnn.runtime.errors import EdgeCnnError
+from edgecnn.runtime.machine import read_text
+from edgecnn.runtime.readings import jetson_power_mode
+from edgecnn.runtime.sensors import monitoring, tool_output
+from edgecnn.runtime.tensorrt import find_trtexec
+
+
+def probe(model: str) -> dict[str, Any]:
+    """`model` is a tiny int8 file. An interpreter can import, and still fail on its first model."""
+    found = {"numpy": _package("numpy"), "pillow": _package("PIL"), "libc": platform.libc_ver()[1]}
+    interpreter: dict[str, Any] = {"version": None, "error": None}
+    delegate = None
+    if found["numpy"]["version"]:
+        from edgecnn.runtime.interpreter import TfliteModel, find_interpreter
+
+        try:
+            interpreter["version"] = find_interpreter()[1]
+            loaded = TfliteModel(model)
+            loaded.invoke()
+            delegate = loaded.delegate
+        except Exception as error:
+            if error.__cause__ or not isinstance(error, EdgeCnnError):
+                interpreter["error"] = _first_line(error.__cause__ or error)
+    return {**found, "interpreter": interpreter, "delegate": delegate}
+
+
+def inspect() -> dict[str, Any]:
+    """What only `device check` needs to know."""
+    from edgecnn.runtime.camera.finding import csi_cameras, usb_cameras
+
+    picamera2, opencv = _package("picamera2"), _package("cv2")
+    pi_cameras, gstreamer = [], False
+    if picamera2["version"]:
+        from edgecnn.runtime.camera.finding import pi_cameras as find_pi_cameras
+
+        pi_cameras = list(find_pi_cameras().values())
+    if opencv["version"]:
+        gstreamer = bool(re.search(r"GStreamer:\s+YES", import_module("cv2").getBuildInformation()))
+    with monitoring() as readings:
+        pass
+    governor = read_text(Path("/sys/devices/system/cpu/cpu0/cpufreq/scaling_governor")).strip()
+    trtexec = find_trtexec()
+    return {
+        "picamera2": picamera2,
+        "opencv": opencv,
+        "gstreamer": gstreamer,
+        "pi_cameras": pi_cameras,
+        "csi_cameras": csi_cameras(),
+        "usb_cameras": {path: os.access(path, os.R_OK | os.W_OK) for path in usb_cameras()},
+        "governor": governor or None,
+        "reading": asdict(readings[-1]),
+        "vcgencmd": tool_output("vcgencmd", "get_throttled"),
+        "power_mode": jetson_power_mode(tool_output("nvpmodel", "-q")),
+        "tensorrt": trtexec and trtexec[1],
+    }
+
+
+def _package(name: str) -> dict[str, Any]:
+    try:
+        return {"version": getattr(import_module(name), "__version__", "installed"), "error": None}
+    except Exception as error:  # beside the wrong NumPy, picamera2 raises ValueError
+        absent = isinstance(error, ModuleNotFoundError) and error.name == name
+        return {"version": None, "error": None if absent else _first_line(error)}
+
+
+def _first_line(error: BaseException) -> str:
+    return str(error).strip().partition("\n")[0][:200].rstrip(".") or type(error).__name__

@@ -1,0 +1,82 @@
+"""Understand what the boards' own tools print about temperature, clock, throttling and power."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+UNDER_VOLTAGE, THROTTLED = "under-voltage", "throttled"
+# Bits 0 to 3 of `vcgencmd get_throttled`. Bits 16 to 19 say that each has happened since boot.
+_PI_FLAGS = (UNDER_VOLTAGE, "frequency capped", THROTTLED, "soft temperature limit")
+_TOTAL_RAILS = ("VDD_IN", "POM_5V_IN")
+
+
+@dataclass(frozen=True)
+class Reading:
+    """None is "no sensor", and never "fine"."""
+
+    time: float  # seconds since the epoch
+    celsius: float | None = None
+    megahertz: float | None = None
+    watts: float | None = None
+    rails: str | None = None  # what `watts` covers
+    flags: tuple[str, ...] | None = None  # that hold now
+    past: dict[str, int] | None = None  # how often each has held since boot, or at least once
+
+
+def pi_celsius(text: str) -> float | None:
+    match = re.search(r"temp=(-?[\d.]+)'C", text)
+    return float(match[1]) if match else None
+
+
+def pi_megahertz(text: str) -> float | None:
+    match = re.search(r"frequency\(\d+\)=(\d+)", text)
+    return int(match[1]) / 1e6 if match and int(match[1]) else None
+
+
+def pi_flags(text: str) -> tuple[tuple[str, ...] | None, dict[str, int] | None]:
+    """Those that hold now, and those that have since boot."""
+    match = re.search(r"throttled=(0x[0-9a-fA-F]+)", text)
+    if not match:
+        return None, None
+    bits = int(match[1], 16)
+    now = tuple(name for place, name in enumerate(_PI_FLAGS) if bits >> place & 1)
+    return now, {name: bits >> (16 + place) & 1 for place, name in enumerate(_PI_FLAGS)}
+
+
+def pi_power(text: str) -> tuple[float | None, str | None]:
+    """From `pmic_read_adc`. Rails are paired by name, since their numbers and names vary."""
+    amperes = dict(re.findall(r"(\S+)_A current\(\d+\)=([\d.]+)A", text))
+    volts = dict(re.findall(r"(\S+)_V volt\(\d+\)=([\d.]+)V", text))
+    rails = amperes.keys() & volts.keys()
+    if not rails:
+        return None, None
+    covers = (
+        f"the PMIC's {len(rails)} rails, which leave out the regulators' losses and all that runs "
+        "from 5 V: USB, HATs, NVMe and the fan"
+    )
+    return sum(float(amperes[rail]) * float(volts[rail]) for rail in rails), covers
+
+
+def tegra_reading(line: str, time: float) -> Reading:
+    """One line of `tegrastats`. Of several values, the first is the current one."""
+    sensors = re.findall(r"(\w+)@(-?[\d.]+)C", line)
+    # An absent sensor reads -256, and the PMIC's is a constant.
+    celsius = [float(x) for name, x in sensors if name.upper() != "PMIC" and float(x) > -100]
+    cores = re.search(r"CPU \[(.*?)\]", line)
+    clocks = [float(x) for x in re.findall(r"%@(\d+)", cores[1])] if cores else []
+    found = re.findall(r"(\w+) (\d+)(?:mW)?(?:/\d+(?:mW)?){1,2}(?!\S)", line)
+    rails = {name: int(x) / 1000 for name, x in found if name != "NC"}
+    watts, covers = None, None
+    if total := next((name for name in _TOTAL_RAILS if name in rails), None):
+        watts, covers = rails[total], f"{total}, the module's input, without the carrier board"
+    elif rails:
+        watts = sum(rails.values())
+        covers = f"the sum of {', '.join(rails)}, as this board reports no total"
+    return Reading(time, max(celsius, default=None), max(clocks, default=None), watts, covers)
+
+
+def jetson_power_mode(text: str) -> str | None:
+    """From `nvpmodel -q`."""
+    match = re.search(r"NV Power Mode: *(\S+)", text)
+    return match[1] if match else None

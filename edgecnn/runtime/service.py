@@ -1,0 +1,101 @@
+"""The systemd unit that runs the deployed model on the camera. It needs no root."""
+
+from __future__ import annotations
+
+import getpass
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+from edgecnn.runtime.environment import HOME
+from edgecnn.runtime.selftest import RUNTIME_FILE
+from edgecnn.runtime.sensors import tool_output
+
+UNIT = "edgecnn-camera.service"
+
+_UNITS = Path(".config/systemd/user")
+_SECONDS_TO_SETTLE = 3
+_TEMPLATE = """\
+[Unit]
+Description=edgecnn camera
+# A camera that was unplugged may be back in an hour.
+StartLimitIntervalSec=0
+
+[Service]
+Environment={source}
+# To keep a stream's password out of this file, set EDGECNN_SOURCE in that one.
+EnvironmentFile=-%h/{home}/camera.env
+ExecStart={python} {runtime} camera
+WorkingDirectory=%h
+Restart=on-failure
+RestartSec=5
+
+[Install]
+WantedBy=default.target
+"""
+
+
+def unit_text(python: str, runtime: str, source: str) -> str:
+    return _TEMPLATE.format(
+        source=_quoted(f"EDGECNN_SOURCE={source}"),
+        home=HOME,
+        python=_quoted(python),
+        runtime=_quoted(runtime.replace("$", "$$")),
+    )
+
+
+def install(source: str) -> None:
+    """Written and enabled, as `systemctl --user enable` would."""
+    unit, runtime = Path.home() / _UNITS / UNIT, Path.home() / HOME / "current" / RUNTIME_FILE
+    wanted = unit.parent / "default.target.wants" / UNIT
+    wanted.parent.mkdir(parents=True, exist_ok=True)
+    scratch = unit.with_name(f".{UNIT}")
+    with scratch.open("w", encoding="utf-8") as stream:
+        stream.write(unit_text(sys.executable, str(runtime), source))
+        stream.flush()
+        os.fsync(stream.fileno())
+    scratch.replace(unit)
+    if not wanted.is_symlink():
+        wanted.symlink_to(unit)
+    # Or it would stop at logout, and not start at boot.
+    tool_output("loginctl", "--no-ask-password", "enable-linger")
+
+
+def restart(*, even_if_stopped: bool) -> dict[str, Any] | None:
+    """How the unit is afterwards, or None if there is none."""
+    unit = Path.home() / _UNITS / UNIT
+    if not unit.exists():
+        return None
+    problem = _systemctl("daemon-reload") or _systemctl(
+        "restart" if even_if_stopped else "try-restart", UNIT
+    )
+    if not problem:
+        time.sleep(_SECONDS_TO_SETTLE)
+    user = getpass.getuser()
+    return {
+        "unit": str(unit),
+        "running": not (problem or _systemctl("is-active", UNIT)),
+        "starts_at_boot": "Linger=yes" in tool_output("loginctl", "show-user", user),
+        "problem": problem,
+    }
+
+
+def _systemctl(*arguments: str) -> str | None:
+    """Why it failed, if it did."""
+    try:
+        done = subprocess.run(
+            ["systemctl", "--user", *arguments], stdin=subprocess.DEVNULL, capture_output=True
+        )
+    except FileNotFoundError:
+        return "systemd is not installed"
+    complaint = done.stderr.decode(errors="replace").strip().partition("\n")[0]
+    return (complaint or f"status {done.returncode}") if done.returncode else None
+
+
+def _quoted(text: str) -> str:
+    """One word of a unit file, whatever it holds."""
+    escaped = "".join(f"\\x{ord(c):02x}" if c < " " or c in '\\"' else c for c in text)
+    return f'"{escaped.replace("%", "%%")}"'

@@ -1,0 +1,107 @@
+"""Build a TensorRT engine on this Jetson, time it and score it, all through `trtexec`.
+
+An engine is tied to its GPU and its TensorRT version, so none is ever kept or copied.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import time
+from pathlib import Path
+from typing import Any
+
+from edgecnn.runtime.errors import MachineError
+from edgecnn.runtime.sensors import tool_output
+
+_ENGINE, _INPUT, _OUTPUT, _TIMES = "model.engine", "input.bin", "output.json", "times.json"
+_TIMING_SECONDS = 3
+
+
+def find_trtexec() -> tuple[str, str] | None:
+    """Its path, and TensorRT's version."""
+    places = os.pathsep.join([os.environ.get("PATH", ""), "/usr/src/tensorrt/bin"])
+    path = shutil.which("trtexec", path=places)
+    version = tensorrt_version(tool_output(path, "--help")) if path else None
+    return (path, version) if path and version else None
+
+
+def tensorrt_version(log: str) -> str | None:
+    """v8201 is 8.2.1, and v100300 is 10.3.0."""
+    match = re.search(r"\[TensorRT v(?:(\d)(\d)(\d\d)|(\d\d)(\d\d)(\d\d))\]", log)
+    return ".".join(str(int(part)) for part in match.groups() if part) if match else None
+
+
+def precision_flags(version: str, *, int8: bool) -> tuple[list[str], list[str], str]:
+    """The flags to build with and to run with, and the precision that results."""
+    if int(version.split(".")[0]) >= 11:
+        # From 11 the file's own types decide, and transfers are left out unless asked for.
+        return [], ["--includeDataTransfers"], "int8" if int8 else "float32"
+    # --int8 is safe only because the file has Q/DQ nodes. Without them the ranges are made up.
+    return (["--int8", "--fp16"], [], "int8") if int8 else (["--fp16"], [], "float16")
+
+
+def measure_engine(model: str, int8: bool, rounds: int, scoring: dict[str, Any]) -> dict[str, Any]:
+    import numpy as np
+
+    from edgecnn.runtime.decoding import DECODERS
+    from edgecnn.runtime.jobs import send_event
+    from edgecnn.runtime.measure import read_photos
+
+    found = find_trtexec()
+    if not found:
+        raise MachineError("trtexec is missing. Run `sudo apt install nvidia-jetpack` there.")
+    trtexec, version = found
+    building, running, precision = precision_flags(version, int8=int8)
+    _run(trtexec, f"--onnx={model}", f"--saveEngine={_ENGINE}", *building, "--duration=0")
+    engine = [trtexec, f"--loadEngine={_ENGINE}", *running]
+
+    timings = []
+    for _ in range(rounds):
+        _run(*engine, f"--duration={_TIMING_SECONDS}", f"--exportTimes={_TIMES}")
+        end = time.time()
+        samples_ms = [entry["latencyMs"] for entry in _read_json(_TIMES)]
+        # It takes a moment to shut down after its loop.
+        timings.append({"samples_ms": samples_ms, "timed": (end - _TIMING_SECONDS, end - 0.5)})
+
+    answers = []
+    once = ["--warmUp=0", "--duration=0", "--iterations=1", f"--exportOutput={_OUTPUT}"]
+    for pixels in read_photos(Path(scoring["photos"]), scoring["shape"]):
+        Path(_INPUT).write_bytes(pixels.astype(np.float32).tobytes())
+        _run(*engine, f"--loadInputs={scoring['input']}:{_INPUT}", *once)
+        outputs = [np.array(tensor["values"], np.float32) for tensor in _read_json(_OUTPUT)]
+        answers.append(DECODERS[scoring["task"]](outputs))
+        send_event(1)
+    return {
+        "rounds": timings,
+        "answers": answers,
+        "runtime": f"TensorRT {version}",
+        "precision": precision,
+    }
+
+
+def _run(*command: str) -> None:
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
+    if done.returncode:
+        log = (done.stdout + done.stderr).decode(errors="replace")
+        cause = re.search(r"\[E\] (.*)", log)
+        raise MachineError(
+            f"trtexec failed ({cause[1][:300] if cause else f'status {done.returncode}'}). "
+            "Check the free memory, and that this user is in the video group."
+        )
+
+
+def _read_json(name: str) -> Any:
+    """And remove it, so that no later run can be credited with it."""
+    path = Path(name)
+    try:
+        return json.loads(path.read_text(encoding="utf-8"))
+    except (OSError, ValueError) as error:
+        raise MachineError(
+            f"trtexec wrote no readable {name}; the engine may put out NaN."
+        ) from error
+    finally:
+        path.unlink(missing_ok=True)

@@ -1,0 +1,178 @@
+"""edgecnn camera"""
+
+import base64
+import logging
+import time
+from collections import Counter, deque
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from edgecnn.bench.connection import Connection, connect
+from edgecnn.bench.devices import LOCAL, find_device
+from edgecnn.bench.labels import read_labels_file
+from edgecnn.bench.software import require_software
+from edgecnn.bench.subjects import find_subjects
+from edgecnn.live.keeping import Sighting, UnsurePhotos, log_to
+from edgecnn.live.web import LOOPBACK, serving
+from edgecnn.progress import working
+from edgecnn.runtime.camera.sources import AUTO, frame_files, is_live
+from edgecnn.runtime.errors import InputError, without_password
+from edgecnn.runtime.foreign import describe
+from edgecnn.text import counted, printable
+
+logger = logging.getLogger(__name__)
+
+SAVE_LIMIT = 200 * 10**6
+
+# A recording would be over before anyone could watch it, so the page slows it to these rates.
+_VIDEO_FPS, _FOLDER_FPS = 25, 5
+
+
+@dataclass(frozen=True)
+class Web:
+    listen: str = LOOPBACK  # any other address needs the token that is printed
+    port: int | None = None
+
+
+@dataclass(frozen=True)
+class CameraResult:
+    source: str
+    device: str
+    emulated: bool
+    threads: int
+    frames: int
+    fps: float | None
+    labels: dict[str, int]  # of the frames that were not unsure
+    unsure: int
+    saved: int
+    log: Path | None
+
+
+class _EnoughError(Exception):
+    pass
+
+
+def camera(
+    model: Path,
+    *,
+    source: str = AUTO,
+    device: str = LOCAL,
+    threads: int | None = None,
+    frames: int | None = None,
+    log: Path | None = None,
+    save_unsure: Path | None = None,
+    save_limit: int = SAVE_LIMIT,
+    web: Web | None = None,
+    labels: Path | None = None,
+    pixel_range: tuple[float, float] | None = None,
+    on_frame: Callable[[Sighting, float | None], None] = lambda sighting, fps: None,
+) -> CameraResult:
+    """Classify frames until the source ends, `frames` are done, or Ctrl-C."""
+    where, subject = find_device(device), find_subjects([model])[-1]
+    names = read_labels_file(labels) if labels else None
+    describe(subject.model, names, pixel_range)
+    threads, shown = (
+        threads or subject.best_threads(where.name),
+        printable(without_password(source)),
+    )
+    tally = _Tally()
+    with ExitStack() as stack:
+        write = stack.enter_context(log_to(log)) if log else None
+        photos = UnsurePhotos(save_unsure, save_limit) if save_unsure else None
+        page = stack.enter_context(serving(web.listen, web.port)) if web else None
+        connection = stack.enter_context(connect(where))
+        require_software(connection, pillow=True)
+        connection.put_bytes("model.tflite", subject.path.read_bytes())
+        place = f"{where.name}{' (emulated)' * connection.machine.emulated}"
+        setup = f"{subject.path.name} on {place}, {counted(threads, 'thread')}, source {shown}"
+        logger.info(f"Running {setup}.{f' Watch it at {page.url}' if page else ''}")
+
+        def handle(event: dict[str, Any]) -> None:
+            if "note" in event:
+                logger.info(event["note"])
+                return
+            sighting = event["sighting"]
+            if page and not is_live(source):
+                tally.hold_to(_FOLDER_FPS if "file" in sighting else _VIDEO_FPS)
+            tally.add(sighting)
+            if write:
+                write(sighting)
+            if photos and "photo" in event:
+                photos.save(base64.b64decode(event["photo"]), sighting)
+            if page and "preview" in event:
+                page.show(
+                    {**sighting, "preview": event["preview"], "fps": tally.fps, "setup": setup}
+                )
+            on_frame(sighting, tally.fps)
+            if tally.frames == frames:
+                raise _EnoughError
+
+        with suppress(_EnoughError):
+            connection.run(
+                "camera",
+                handle,
+                model="model.tflite",
+                source=_reachable(source, connection),
+                options={"threads": threads, "labels": names, "pixel_range": pixel_range},
+                previews=bool(page),
+                unsure_photos=bool(photos),
+            )
+    return CameraResult(
+        source=shown,
+        device=where.name,
+        emulated=connection.machine.emulated,
+        threads=threads,
+        frames=tally.frames,
+        fps=tally.fps,
+        labels=dict(tally.labels.most_common()),
+        unsure=tally.frames - tally.labels.total(),
+        saved=photos.saved if photos else 0,
+        log=log,
+    )
+
+
+def _reachable(source: str, connection: Connection) -> str:
+    """A recording that is on this machine is sent to the board. Any other path is the board's."""
+    path = Path(source).expanduser()
+    if is_live(source):
+        return source
+    if connection.device.host is None:
+        return str(path.absolute())
+    if not path.exists():
+        return source if source.startswith(("/", "~")) else f"~/{source}"
+    if path.is_file():
+        connection.put_file(f"source/{path.name}", path)
+        return f"source/{path.name}"
+    if not (paths := frame_files(path)):
+        raise InputError(f"{path} is empty. Give a folder of images.")
+    with working(f"Sending {counted(len(paths), 'file')}", len(paths)) as advance:
+        for frame in paths:
+            connection.put_file(f"source/{frame.relative_to(path).as_posix()}", frame)
+            advance(1)
+    return "source"
+
+
+class _Tally:
+    def __init__(self) -> None:
+        self.frames = 0
+        self.labels: Counter[str] = Counter()
+        self._arrivals: deque[float] = deque(maxlen=60)
+
+    @property
+    def fps(self) -> float | None:
+        """Lately: the intervals between frames, over the time that they took."""
+        seconds = self._arrivals[-1] - self._arrivals[0] if self._arrivals else 0
+        return (len(self._arrivals) - 1) / seconds if seconds else None
+
+    def add(self, sighting: Sighting) -> None:
+        self.frames += 1
+        self._arrivals.append(time.perf_counter())
+        if not sighting["unsure"]:
+            self.labels[sighting["label"]] += 1
+
+    def hold_to(self, fps: float) -> None:
+        if self._arrivals:
+            time.sleep(max(0, self._arrivals[-1] + 1 / fps - time.perf_counter()))

@@ -1,0 +1,136 @@
+"""edgecnn deploy"""
+
+import hashlib
+import json
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+from pydantic import TypeAdapter
+
+from edgecnn.bench.connection import connect
+from edgecnn.bench.devices import find_device
+from edgecnn.bench.labels import read_labels_file
+from edgecnn.bench.software import require_software
+from edgecnn.bench.subjects import Subject, find_subjects
+from edgecnn.progress import working
+from edgecnn.runs.photos import find_photos
+from edgecnn.runtime.camera.sources import AUTO
+from edgecnn.runtime.card import ModelCard, attach_card
+from edgecnn.runtime.errors import InputError, MachineError, without_password
+from edgecnn.runtime.foreign import describe
+from edgecnn.runtime.images import Pixels, preprocess
+from edgecnn.runtime.interpreter import ImageModel
+from edgecnn.runtime.selftest import MODEL_FILE, PICTURES_FILE, RELEASE_FILE
+from edgecnn.runtime.service import UNIT
+from edgecnn.text import printable
+
+_PICTURES = 12
+
+
+@dataclass(frozen=True)
+class SelfTest:
+    pictures: int
+    difference: float  # of probability, on the average picture
+    runtime: str
+    delegate: str
+
+
+@dataclass(frozen=True)
+class Service:
+    unit: str
+    running: bool
+    starts_at_boot: bool
+    problem: str | None  # systemd's own
+
+
+@dataclass(frozen=True)
+class DeployResult:
+    device: str
+    folder: str  # on the device
+    python: str
+    name: str
+    sha256: str
+    threads: int
+    previous: str | None  # what a rollback would return to
+    self_test: SelfTest
+    service: Service | None
+
+
+def deploy(
+    model: Path,
+    device: str,
+    *,
+    threads: int | None = None,
+    service: bool = False,
+    source: str = AUTO,
+    labels: Path | None = None,
+    pixel_range: tuple[float, float] | None = None,
+) -> DeployResult:
+    """Copy a model and the runtime to a board, test them there, and only then switch to them."""
+    where, subject = find_device(device), find_subjects([model])[-1]
+    _check_source(source, service)
+    card = describe(subject.model, read_labels_file(labels) if labels else None, pixel_range)
+    content = subject.path.read_bytes()
+    content = content if subject.model.card else attach_card(content, card)
+    pictures, runner = _pictures(subject, card), ImageModel(subject.model, card.pixel_range)
+    release = {
+        "name": printable((subject.run.path if subject.run else subject.path).resolve().name),
+        "sha256": hashlib.sha256(content).hexdigest(),
+        "threads": threads or subject.best_threads(where.name),
+        "expected": [runner.run(pixels)[0].tolist() for pixels in pictures],
+    }
+    files = {
+        MODEL_FILE: content,
+        PICTURES_FILE: pictures.tobytes(),
+        RELEASE_FILE: json.dumps(release).encode(),
+    }
+    with connect(where) as connection, working(f"Deploying to {where.name}"):
+        require_software(connection, pillow=True)
+        for name, own in files.items():
+            connection.put_bytes(name, own)
+        reply = connection.run("deploy", service_source=source if service else None)
+    return _result(where.name, reply, service)
+
+
+def rollback(device: str) -> DeployResult:
+    """Return to the model before the current one, if that still passes its self-test."""
+    with connect(find_device(device)) as connection, working(f"Rolling back {device}"):
+        return _result(device, connection.run("rollback"), service=False)
+
+
+def _result(device: str, reply: dict[str, Any], service: bool) -> DeployResult:
+    result = TypeAdapter(DeployResult).validate_python({"device": device, **reply})
+    # With no systemd session to ask, the unit is installed all the same, and the result says so.
+    if service and result.service and not (result.service.running or result.service.problem):
+        raise MachineError(
+            f"The model is deployed, but {UNIT} did not stay up. On the board, "
+            f"`journalctl --user-unit {UNIT}` says why.",
+            result,
+        )
+    return result
+
+
+def _check_source(source: str, service: bool) -> None:
+    if source != AUTO and not service:
+        raise InputError("--source is for the service. Add --service.")
+    if without_password(source) != source:
+        raise InputError(
+            "edgecnn does not store passwords. Deploy without --source, and on the board put "
+            "EDGECNN_SOURCE=URL in ~/.local/share/edgecnn/camera.env."
+        )
+
+
+def _pictures(subject: Subject, card: ModelCard) -> Pixels:
+    """Validation photos where there are any. On noise, kernels disagree far more than in use."""
+    if subject.run:
+        try:
+            [val] = find_photos(subject.run, None, "val")
+        except InputError:
+            pass
+        else:
+            return next(replace(val, photos=val.photos[:_PICTURES]).batches(_PICTURES))
+    patches = np.random.default_rng(0).integers(0, 256, (_PICTURES, 4, 4, 3), np.uint8)
+    return np.stack([preprocess(Image.fromarray(patch), card.preprocessing) for patch in patches])

@@ -1,0 +1,34 @@
+"""Takes the options of TensorRT 10's trtexec that edgecnn uses, and runs ONNX Runtime."""
+
+import argparse
+import json
+import shutil
+import sys
+from pathlib import Path
+
+print("&&&& RUNNING TensorRT.trtexec [TensorRT v100300] # trtexec")
+parser = argparse.ArgumentParser(allow_abbrev=False)
+for name in ("onnx", "saveEngine", "loadEngine", "loadInputs", "exportOutput", "exportTimes"):
+    parser.add_argument(f"--{name}")
+for name in ("warmUp", "duration", "iterations"):
+    parser.add_argument(f"--{name}", type=int)
+for name in ("int8", "fp16"):
+    parser.add_argument(f"--{name}", action="store_true")
+given = parser.parse_args()
+
+if given.onnx:
+    if given.int8 != (b"QuantizeLinear" in Path(given.onnx).read_bytes()):
+        sys.exit("[E] --int8 goes with Q/DQ nodes, and only with them")
+    shutil.copy(given.onnx, given.saveEngine)
+if given.exportTimes:
+    Path(given.exportTimes).write_text(json.dumps(50 * [{"computeMs": 1, "latencyMs": 1.25}]))
+if given.exportOutput:
+    import numpy as np
+    import onnxruntime
+
+    name, path = given.loadInputs.split(":")
+    session = onnxruntime.InferenceSession(given.loadEngine)
+    image = np.fromfile(path, np.float32).reshape(session.get_inputs()[0].shape)
+    values = session.run(None, {name: image})[0].ravel().tolist()
+    tensor = {"name": "probabilities", "dimensions": f"1x{len(values)}", "values": values}
+    Path(given.exportOutput).write_text(json.dumps([tensor]))
