@@ -59,10 +59,8 @@ class Connection:
         done = threading.Event()
 
         def beat() -> None:
-            with suppress(OSError, ValueError):
-                while not done.wait(HEARTBEAT_SECONDS):
-                    self._requests.write(b"\n")
-                    self._requests.flush()
+            while not done.wait(HEARTBEAT_SECONDS):
+                self.nod()
 
         heart = threading.Thread(target=beat, daemon=True)
         heart.start()
@@ -71,6 +69,12 @@ class Connection:
         finally:
             done.set()
             heart.join(1)
+
+    def nod(self) -> None:
+        """Tell the running job that this end is still here, and has caught up."""
+        with suppress(OSError, ValueError):
+            self._requests.write(b"\n")
+            self._requests.flush()
 
     @property
     def lost(self) -> bool:

@@ -24,6 +24,7 @@ _SSH_OPTIONS = (
     "ServerAliveInterval=10",
     "ServerAliveCountMax=3",
     "ClearAllForwardings=yes",
+    "ForwardX11=no",  # with a forwarded display, a Jetson's camera does not start
     "RemoteCommand=none",
 )
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from edgecnn.bench.devices import Device
 from edgecnn.bench.software import Package, Software, software_problems
 from edgecnn.runtime.machine import Machine
-from edgecnn.runtime.readings import UNDER_VOLTAGE, Reading
+from edgecnn.runtime.readings import POWER_LIMIT, UNDER_VOLTAGE, Reading
 
 UNKNOWN = "unknown"
 
@@ -25,6 +25,7 @@ class Inspection:
     reading: Reading
     vcgencmd: str
     power_mode: str | None
+    has_maxn: bool
     tensorrt: str | None
 
 
@@ -122,9 +123,12 @@ def _power(machine: Machine, seen: Inspection) -> Check:
     if not (now or earlier):
         facts.append("throttling unknown" if reading.flags is None else "not throttled")
     found, flags = ", ".join(facts), {*now, *earlier}
-    if flags & {UNDER_VOLTAGE, "over-current"}:
+    if UNDER_VOLTAGE in flags:
         fix = "Use the official supply with a short cable, and unplug what else draws on it."
         return Check("Power", found, "The supply is too weak, which slows the clock.", fix)
+    if flags == {POWER_LIMIT}:
+        problem = "The module has reached its own limit on current, which slows the clock."
+        return Check("Power", found, problem, "For steady timings, choose a lower nvpmodel mode.")
     if flags:
         return Check("Power", found, "It gets too hot, which slows the clock.", "Fit a fan.")
     if seen.vcgencmd and "throttled=" not in seen.vcgencmd:
@@ -133,7 +137,7 @@ def _power(machine: Machine, seen: Inspection) -> Check:
     if machine.board == "pi" and not seen.vcgencmd:
         fix = "Run `sudo apt install raspi-utils`, or libraspberrypi-bin on Ubuntu."
         return Check("Power", found, "Without vcgencmd, under-voltage goes unnoticed.", fix)
-    if seen.power_mode and not seen.power_mode.startswith("MAXN"):
-        fix = "For full speed, find the top mode's ID in /etc/nvpmodel.conf: `sudo nvpmodel -m ID`."
+    if seen.power_mode and seen.has_maxn and not seen.power_mode.startswith("MAXN"):
+        fix = "For full speed, find MAXN's ID in /etc/nvpmodel.conf: `sudo nvpmodel -m ID`."
         return Check("Power", found, "This mode limits the clocks.", fix)
     return Check("Power", found)

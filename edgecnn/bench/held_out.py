@@ -9,6 +9,7 @@ from typing import Any
 
 from edgecnn.bench.subjects import Subject
 from edgecnn.data.copies import near_copy_sets
+from edgecnn.data.groups import with_groups
 from edgecnn.data.looks import Looks
 from edgecnn.data.photos import Dataset, Photo
 from edgecnn.data.sides import Shares
@@ -18,7 +19,7 @@ from edgecnn.runs.photos import find_photos
 from edgecnn.runs.records import Manifest
 from edgecnn.runtime.errors import InputError
 from edgecnn.tasks import TASKS, Task
-from edgecnn.text import counted
+from edgecnn.text import counted, listed
 
 logger = logging.getLogger(__name__)
 
@@ -64,9 +65,16 @@ def photos_held_out_by(run: Run) -> Dataset:
 
 
 def unseen_by_all(subjects: Sequence[Subject], dataset: Dataset) -> Dataset:
+    if unchecked := [str(s.path) for s in subjects if not (s.knows_its_photos or s.reference)]:
+        logger.warning(
+            f"Overlap with the training photos is unchecked for {listed(unchecked)}: only a run "
+            "that edgecnn trained knows them all. If it has seen these, its score is too high."
+        )
     unseen = list(dataset.photos)
     for run in dict.fromkeys(subject.run for subject in subjects if subject.run):
-        unseen = _unseen_by_run(run, unseen)
+        unseen = _unseen_by_run(
+            run, _outside_its_groups(run, replace(dataset, photos=tuple(unseen)))
+        )
     for subject in subjects:
         if subject.model.card and not subject.run:
             unseen = _unseen_by_file(subject.model.card.provenance, unseen, dataset.photos)
@@ -78,6 +86,16 @@ def unseen_by_all(subjects: Sequence[Subject], dataset: Dataset) -> Dataset:
     if left_out := len(dataset.photos) - len(unseen):
         logger.info(f"Leaving out {counted(left_out, 'photo')} from the training side.")
     return replace(dataset, photos=tuple(unseen))
+
+
+def _outside_its_groups(run: Run, dataset: Dataset) -> list[Photo]:
+    """A new frame from a site that it trained on is no more held out than an old one."""
+    manifest = run.manifest()
+    seen = {entry.group for entry in manifest.photos if entry.split != "test"} - {None}
+    if seen and dataset.columns:
+        with suppress(InputError):  # other data need not have such groups
+            dataset = with_groups(dataset, manifest.grouped_by)[0]
+    return [photo for photo in dataset.photos if photo.group not in seen]
 
 
 def _unseen_by_run(run: Run, photos: list[Photo]) -> list[Photo]:

@@ -1,6 +1,7 @@
 """Send models, and the photos that they need, to a device and measure them there."""
 
 import hashlib
+import logging
 import statistics
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -11,6 +12,7 @@ from typing import Any
 from edgecnn.bench.conditions import conditions, readings_of, stretches
 from edgecnn.bench.connection import Connection
 from edgecnn.bench.exams import Exam
+from edgecnn.bench.software import require_software
 from edgecnn.bench.subjects import Subject
 from edgecnn.models.names import INPUT
 from edgecnn.progress import working
@@ -21,6 +23,8 @@ from edgecnn.runtime.errors import InputError, MachineError
 from edgecnn.runtime.timing import summarise
 from edgecnn.tasks import TASKS, Answer
 from edgecnn.text import counted, printable
+
+logger = logging.getLogger(__name__)
 
 # Fresh processes differ by more than one process's own samples do.
 ROUNDS = 3
@@ -48,7 +52,7 @@ class Measured:
 
 class Measurer:
     def __init__(self, connection: Connection) -> None:
-        self._connection = connection
+        self._connection, self._software = connection, require_software(connection)
         self._photos_sent: Preprocessing | None = None
 
     def measure(
@@ -80,23 +84,28 @@ class Measurer:
 
     def measure_engine(self, subject: Subject, exam: Exam, onnx: Path) -> Measured:
         self._connection.put_bytes("model.onnx", onnx.read_bytes())
+        run, int8 = self._connection.run, onnx.name == ONNX_FILES["int8"]
+        with working(f"Building an engine from {onnx.name}"):
+            built = run("build_engine", model="model.onnx", int8=int8)
+        with working("Timing the engine"):
+            shared = {"runtime": built["runtime"], "delegate": "TensorRT"}
+            rounds = [shared | run("time_engine", monitor=True) for _ in range(ROUNDS)]
         scoring = self._send_photos(exam) | {"input": INPUT}
-        with working(f"Building and scoring an engine from {onnx.name}", len(exam.samples)) as step:
-            reply = self._connection.run(
-                "engine",
-                step,
-                monitor=True,
-                model="model.onnx",
-                int8=onnx.name == ONNX_FILES["int8"],
-                rounds=ROUNDS,
-                scoring=scoring,
-            )
-        shared = {"runtime": reply["runtime"], "delegate": "TensorRT", "readings": []}
-        rounds = [shared | timing for timing in reply["rounds"]]
-        rounds[0]["readings"] = reply["readings"]
-        found = _summary(subject, exam, onnx, 1, rounds, reply["answers"])
-        on_gpu = replace(found.measurement, precision=reply["precision"], processor="GPU")
+        with working("Scoring the engine", len(exam.samples)) as advance:
+            answers = run("score_engine", advance, scoring=scoring)
+        found = _summary(subject, exam, onnx, 1, rounds, answers)
+        on_gpu = replace(found.measurement, precision=built["precision"], processor="GPU")
         return replace(found, measurement=on_gpu)
+
+    @contextmanager
+    def optional(self, warning: str) -> Iterator[None]:
+        """What a device cannot do must not cost the figures that it has given."""
+        try:
+            yield
+        except MachineError as error:
+            if self._connection.lost:
+                raise
+            logger.warning(f"{warning} {error}")
 
     def _round(
         self, number: int, subject: Subject, exam: Exam | None, threads: int, scored: bool
@@ -117,16 +126,16 @@ class Measurer:
                 threads=threads,
                 share=share,
                 scoring=scoring,
-                frames=frames,
+                frames=frames if self._software.pillow.works else None,
             )
         return reply
 
     def _deeper(self, number: int, best: Measured, rounds: list[Reply], plan: Plan) -> Measured:
         model, found = f"{number}.tflite", best.measurement
         if plan.profile:
-            with working(f"Profiling {best.subject.path.name}"):
+            with working(f"Profiling {best.subject.path.name}"), self.optional("Not profiled."):
                 ops = self._connection.run("profile", model=model)
-            found = replace(found, ops=tuple(OpTime(*op) for op in ops))
+                found = replace(found, ops=tuple(OpTime(*op) for op in ops))
         if plan.sustain_minutes and not best.subject.reference:
             seconds = 60 * plan.sustain_minutes
             with working(f"Sustaining {best.subject.path.name}", round(1000 * seconds)) as advance:

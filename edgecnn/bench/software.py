@@ -1,5 +1,6 @@
 """What a device has installed, and which wheels would complete it."""
 
+import logging
 from dataclasses import dataclass
 
 from pydantic import TypeAdapter
@@ -9,6 +10,9 @@ from edgecnn.bench.devices import Device
 from edgecnn.bench.sample_model import sample_model
 from edgecnn.runtime.errors import MachineError
 from edgecnn.runtime.machine import Machine
+from edgecnn.runtime.service import UNIT
+
+logger = logging.getLogger(__name__)
 
 _LITERT, _TFLITE = "ai-edge-litert", "tflite-runtime"
 _APT = {"numpy": "python3-numpy", "pillow": "python3-pil"}
@@ -31,6 +35,7 @@ class Software:
     interpreter: Package
     delegate: str | None  # that took an int8 model
     libc: str
+    busy: bool = False  # the deployed camera service is running
 
     @property
     def complete(self) -> bool:
@@ -42,13 +47,21 @@ def find_software(connection: Connection) -> Software:
     return TypeAdapter(Software).validate_python(connection.run("probe", model="sample.tflite"))
 
 
-def require_software(connection: Connection, *, pillow: bool = False) -> None:
+def require_software(
+    connection: Connection, *, pillow: bool = False, alone: bool = True
+) -> Software:
     software = find_software(connection)
     for name, (problem, fix) in software_problems(
         connection.device, connection.machine, software
     ).items():
         if pillow or name != "pillow":
             raise MachineError(f"{connection.device.name}: {problem} {fix}")
+    if alone and software.busy:
+        logger.warning(
+            f"{UNIT} is running on {connection.device.name}. It holds the camera, and skews any "
+            f"timing. To stop it there: `systemctl --user stop {UNIT}`."
+        )
+    return software
 
 
 def software_problems(

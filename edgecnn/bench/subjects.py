@@ -20,6 +20,10 @@ class Subject:
     reference: bool = False  # a run brought it along, to compare its shipped file with
     onnx_files: tuple[Path, ...] = ()  # that its run brought, for a Jetson's GPU
 
+    @property
+    def knows_its_photos(self) -> bool:
+        return bool(self.run and not self.run.record().imported_from)
+
     def best_threads(self, device: str) -> int:
         """By p95, in the run's benchmarks of this file on that device. Without any, one."""
         kept = self.run.benchmarks(file_sha256(self.path)) if self.run else []

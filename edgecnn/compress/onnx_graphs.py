@@ -85,6 +85,8 @@ def quantized(model: onnx.ModelProto, convolutions: Sequence[Convolution]) -> on
     graph, nodes = result.graph, []
     weights = {tensor.name: tensor for tensor in model.graph.initializer}
 
+    in_int8: dict[str, str] = {}
+
     def rounded(tensor: str, name: str, step: Array) -> str:
         parameters = [f"{name}/step", f"{name}/zero"]
         values = np.asarray(step, np.float32), np.zeros(np.shape(step), np.int8)
@@ -104,8 +106,14 @@ def quantized(model: onnx.ModelProto, convolutions: Sequence[Convolution]) -> on
             # Weights stay float in the file: TensorRT 8 takes no int8 constants.
             kernel = numpy_helper.to_array(weights[node.input[1]])
             peaks = np.abs(kernel).reshape(len(kernel), -1).max(axis=1)
-            node.input[0] = rounded(node.input[0], f"{name}/input", np.array(steps[name]))
+            source = node.input[0]
+            node.input[0] = in_int8[source] = rounded(
+                source, f"{name}/input", np.array(steps[name])
+            )
             node.input[1] = rounded(node.input[1], f"{name}/weights", peaks.clip(1e-9) / 127)
+        elif node.op_type == "Add" and steps.keys() & {*node.input}:
+            # TensorRT fuses a residual sum into its convolution only if the skip is int8 too.
+            node.input[:] = [in_int8.get(tensor, tensor) for tensor in node.input]
         nodes.append(node)
     del graph.node[:]
     graph.node.extend(nodes)

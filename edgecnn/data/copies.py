@@ -33,19 +33,25 @@ def near_copy_sets(
     content = b"".join(known[sha256].signature for sha256 in hashes)
     signatures = np.frombuffer(content, np.float32).reshape(len(hashes), FREQUENCIES**2)
     sets, judge = _Sets(len(hashes)), _Judge(looks)
-    rng = np.random.default_rng(0)
+    kinds = np.unique([min(labels[sha256]) for sha256 in hashes], return_inverse=True)[1]
     either_way = np.where(_MIRRORED, np.abs(signatures), signatures)
+    rng = np.random.default_rng(0)
+    refused: dict[int, list[int]] = defaultdict(list)
     with working("Looking for near copies", _TREES * len(hashes)) as advance:
         for _ in range(_TREES):
             for leaf in _leaves(either_way, np.arange(len(hashes)), rng):
-                # Each photo tries its likeliest partner in another set, so that the work stays
-                # in proportion to the photos even when they all look alike.
-                for i, j, mirrored in _likeliest_pairs(signatures[leaf], sets.roots(leaf)):
+                # Each photo tries only its likeliest untried partner in another set, so that the
+                # work stays in proportion to the photos even when they all look alike.
+                roots = sets.roots(leaf)
+                closed = (roots[:, np.newaxis] == roots) | _pairs_within(leaf, refused)
+                for i, j, mirrored in _likeliest_pairs(signatures[leaf], kinds[leaf], closed):
                     a, b = sorted((int(leaf[i]), int(leaf[j])))
-                    if mirrored and not labels[hashes[a]] & labels[hashes[b]]:
+                    if sets.root(a) == sets.root(b):
                         continue
-                    if sets.root(a) != sets.root(b) and judge(hashes[a], hashes[b], mirrored):
+                    if judge(hashes[a], hashes[b], mirrored):
                         sets.join(a, b)
+                    else:
+                        refused[a].append(b)
                 advance(len(leaf))
             judge.remember()
     members = defaultdict(list)
@@ -68,17 +74,27 @@ def _leaves(
         yield from _leaves(points, half, rng)
 
 
+def _pairs_within(leaf: NDArray[np.intp], pairs: Mapping[int, list[int]]) -> NDArray[np.bool_]:
+    places = {member: place for place, member in enumerate(leaf.tolist())}
+    marked = np.zeros((len(leaf), len(leaf)), bool)
+    for member in places.keys() & pairs.keys():
+        others = [places[other] for other in pairs[member] if other in places]
+        marked[places[member], others] = marked[others, places[member]] = True
+    return marked
+
+
 def _likeliest_pairs(
-    signatures: NDArray[np.float32], roots: NDArray[np.intp]
+    signatures: NDArray[np.float32], classes: NDArray[np.intp], closed: NDArray[np.bool_]
 ) -> Iterator[tuple[int, int, bool]]:
+    """With whether one is the other's mirror image."""
     if len(signatures) < 2:
         return
     even, odd = (part @ part.T for part in (signatures[:, ~_MIRRORED], signatures[:, _MIRRORED]))
-    similarity = even + np.abs(odd)
-    similarity[roots[:, np.newaxis] == roots] = 0
+    mirrored = (odd < 0) & (classes[:, np.newaxis] == classes)
+    similarity = (even + odd - 2 * odd * mirrored) * ~closed
     partners = similarity.argmax(axis=1)
-    for i in np.flatnonzero(similarity[np.arange(len(roots)), partners] >= _LEAST_SIMILARITY):
-        yield int(i), int(partners[i]), bool(odd[i, partners[i]] < 0)
+    for i in np.flatnonzero(similarity[np.arange(len(partners)), partners] >= _LEAST_SIMILARITY):
+        yield int(i), int(partners[i]), bool(mirrored[i, partners[i]])
 
 
 class _Judge:
@@ -89,7 +105,7 @@ class _Judge:
         self._new: dict[str, bool] = {}
 
     def __call__(self, first: str, second: str, mirrored: bool) -> bool:
-        key = first[:24] + second[:24]
+        key = first[:24] + second[:24] + "m" * mirrored
         if key not in self._new:
             [row] = self._table.get([key], "same")
             if row:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -44,6 +45,11 @@ def read_class_folders(given: Path) -> Dataset:
                 files.append(Listed(path, label, split))
                 if len(path.parts) > depth + 1:
                     subfolders[path] = as_label(path.parts[depth])
+    if not classes:
+        raise InputError(
+            f"The split folders in {root} hold no class folders. Put the photos of each class in "
+            "a folder of its own, or give a CSV of path and label."
+        )
     return identify(root, classes, files, {SUBFOLDER: subfolders})
 
 
@@ -96,11 +102,12 @@ def _split_folders(root: Path) -> dict[Split, Path]:
                 f"The split folders in {root} hold no class folders. Put the photos of each "
                 f"class in a folder of its own, such as {root / others[0] / 'cat'}."
             )
-        inside = {tuple(path.name for path in _subfolders(root / name)) for name in others}
-        if len(inside) == 1 and any(inside) and any("train" in name.lower() for name in others):
+        # Such as seg_train and seg_test, but not trainers.
+        words = {SPLIT_NAMES.get(word) for name in others for word in _words(name)}
+        if {"train"} < words - {None} and all(_subfolders(root / name) for name in others):
             raise InputError(
-                f"{listed(others)} in {root} look like splits and not classes, since each holds "
-                "the same folders. Rename them to train, val and test."
+                f"{listed(others)} in {root} look like splits and not classes. "
+                "Rename them to train, val and test."
             )
         return {}
     if len(found) == 1 and any(name.lower() not in SPLIT_NAMES for name in others):
@@ -112,6 +119,10 @@ def _split_folders(root: Path) -> dict[Split, Path]:
     if others:
         logger.warning(f"Ignoring {listed(others)} in {root}: not a split with class folders.")
     return found
+
+
+def _words(name: str) -> list[str]:
+    return [word.lower().removesuffix("set") for word in re.findall("[A-Z]?[a-z]+|[A-Z]+", name)]
 
 
 def _subfolders(folder: Path) -> list[Path]:

@@ -31,6 +31,11 @@ def most_held_out(sides: Iterable[Split]) -> Split:
     return max(sides, key=SPLITS.index, default="train")
 
 
+def commonest(sides: Iterable[Split]) -> Split:
+    counts = Counter(sides)
+    return max(counts, key=lambda side: (counts[side], SPLITS.index(side)))
+
+
 def choose_sides(
     photos: Sequence[Photo],
     copies: Iterable[Sequence[Photo]],
@@ -47,7 +52,7 @@ def choose_sides(
     new_groups = []
     for digest, members in sorted(groups.items()):
         if known := [old[photo] for photo in members if photo in old]:
-            sides |= dict.fromkeys((p for p in members if p not in old), most_held_out(known))
+            sides |= dict.fromkeys((p for p in members if p not in old), commonest(known))
         else:
             sides |= dict.fromkeys(members, shares.side_of(digest))
             new_groups.append(members)

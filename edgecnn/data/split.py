@@ -1,13 +1,13 @@
 """Divide photos into training, validation and test, so that nothing held out was trained on."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
 from edgecnn.data.classes import check_classes, unmeasured_classes
 from edgecnn.data.photos import Dataset, Photo, Split
-from edgecnn.data.sides import Shares, choose_sides, most_held_out
+from edgecnn.data.sides import Shares, choose_sides, commonest, most_held_out
 from edgecnn.data.survey import Survey
 
 Why: TypeAlias = Literal["leak", "bridge", "conflict", "repeat", "mask", "blank"]
@@ -40,7 +40,7 @@ def divide(survey: Survey, shares: Shares, earlier: Mapping[str, Split]) -> Divi
     left_out: dict[Photo, Why] = {}
     for photos in together:
         left_out |= _leaks({photo: photo.split or "train" for photo in photos})
-    left_out |= _unusable(survey, left_out)
+    left_out |= _unusable(survey, left_out, earlier)
 
     free = [p for p in dataset.photos if p.split in (None, "train") and p not in left_out]
     old = {p: side for p in free if (side := earlier.get(p.sha256)) and shares.allow(side)}
@@ -66,12 +66,17 @@ def _leaks(sides: Mapping[Photo, Split]) -> dict[Photo, Why]:
     return {photo: "leak" for photo, side in sides.items() if side != top}
 
 
-def _unusable(survey: Survey, gone: Mapping[Photo, Why]) -> dict[Photo, Why]:
+def _unusable(
+    survey: Survey, gone: Mapping[Photo, Why], earlier: Mapping[str, Split]
+) -> dict[Photo, Why]:
+    company = Counter((p.group, earlier.get(p.sha256)) for p in survey.dataset.photos)
     found: dict[Photo, Why] = {}
     for files in survey.files_by_hash.values():
         if len({photo.label for photo in files}) > 1:
             found |= dict.fromkeys(files, "conflict")
         elif files[1:]:
+            # The one to keep is in the group that it was in before, and not a later stray.
+            files = sorted(files, key=lambda p: -company[p.group, earlier.get(p.sha256)])
             found |= dict.fromkeys([photo for photo in files if photo not in gone][1:], "repeat")
     for photo, kind in survey.oddities.items():
         if kind == "mask" or kind == "blank":
@@ -95,10 +100,9 @@ def _crossings(
         if len(old_sides) > 1:
             in_doubt |= {photo.sha256: photo for photo in placed if photo in old}
     # Old photos that only a new one links stay. Those that are copies by themselves cannot.
-    linked: Sequence[list[Photo]] = [
-        *([in_doubt[sha256] for sha256 in hashes] for hashes in survey.near_copies_among(in_doubt)),
-        *_groups(old),
-    ]
-    for photos in linked:
-        found |= _leaks({photo: old[photo] for photo in photos})
+    for hashes in survey.near_copies_among(in_doubt):
+        found |= _leaks({photo: old[photo] for photo in map(in_doubt.__getitem__, hashes)})
+    for members in _groups(old):  # an old photo may have been moved into another group
+        side = commonest(old[photo] for photo in members)
+        found |= {photo: "bridge" for photo in members if old[photo] != side}
     return found

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import logging
 import os
 import re
 import unicodedata
@@ -14,6 +15,8 @@ from edgecnn.data.hashing import Listed, identify
 from edgecnn.data.photos import SPLIT_NAMES, Dataset, Split, as_label
 from edgecnn.runtime.errors import InputError
 from edgecnn.text import listed
+
+logger = logging.getLogger(__name__)
 
 GROUP = "group"
 
@@ -59,7 +62,8 @@ def read_table(table: Path) -> Dataset:
         cells += [""] * (len(layout.titles) - len(cells))
         name, label, split = ("" if place is None else cells[place] for place in places.values())
         if not name:
-            raise InputError(f"{table}, line {line} has no path. Fill it in, or remove the row.")
+            logger.warning(f"Skipping line {line} of {table}: it has no path.")
+            continue
         if "\n" in name + label:
             raise InputError(f"{table}: a quote above line {line} is not closed. Mend that row.")
         path = _resolved(table.parent, name)
@@ -77,7 +81,7 @@ def read_table(table: Path) -> Dataset:
             f"No file that {table} lists exists; the first would be {files[0].path}. "
             "Give paths that are absolute, or relative to the CSV."
         )
-    found = identify(table.parent, (), files, columns)
+    found = identify(table.parent, (), list(dict.fromkeys(files)), columns)
     # A row of totals, or a note, names no file and so makes no class.
     classes = tuple(sorted({photo.label for photo in found.photos}))
     labelled = {file.path for file in files}

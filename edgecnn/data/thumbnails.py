@@ -14,7 +14,6 @@ def thumbnail(path: Path) -> bytes | None:
     except UnreadableImageError:
         return None
     picture.thumbnail((_SIDE, _SIDE))
-    picture.info.clear()  # a page gets shared, and must not carry a photo's comments
     stream = io.BytesIO()
     picture.save(stream, "JPEG", quality=80 if max(picture.size) == _SIDE else 95)
     return stream.getvalue()

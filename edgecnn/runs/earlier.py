@@ -4,7 +4,7 @@ from collections.abc import Set
 from contextlib import suppress
 from pathlib import Path
 
-from edgecnn.data.photos import Split
+from edgecnn.data.photos import Dataset, Split
 from edgecnn.runs.finding import RUNS, finished_run
 from edgecnn.runs.folder import Run
 from edgecnn.runs.records import Manifest, RunRecord
@@ -13,13 +13,12 @@ from edgecnn.settings import TrainSettings
 
 FRESH_SPLIT = "none"
 
-_MOST_RUNS = 20
-
 
 def earlier_sides(
-    hashes: Set[str], settings: TrainSettings, grouped_by: str | None, beside: Path
+    dataset: Dataset, settings: TrainSettings, grouped_by: str | None, beside: Path
 ) -> tuple[dict[str, Split], list[Path]]:
     """By hash, from the newest run in ./runs or in `beside` that has the photo; and those runs."""
+    hashes = {photo.sha256 for photo in dataset.photos}
     if settings.split_from == FRESH_SPLIT:
         return {}, []
     if settings.split_from:
@@ -36,11 +35,13 @@ def earlier_sides(
         return sides, [run.path]
 
     sides, used = {}, []
-    for run, record in _finished_runs(beside)[:_MOST_RUNS]:
+    for run, record in _finished_runs(beside):
         if len(sides) == len(hashes):
             break
         manifest = run.manifest()
         alike = _splits_alike(record, manifest, settings, grouped_by)
+        # With a test split of the user's own, the other photos had no chance of being in it.
+        alike &= manifest.own_test_split == dataset.has_own_test_split
         if alike and (found := _sides(manifest, hashes - sides.keys())):
             sides |= found
             used.append(run.path)

@@ -39,7 +39,7 @@ def serve(zipapp: Path, requests: BinaryIO) -> None:
     try:
         for line in requests:
             if job:
-                job.last_heard = time.monotonic()
+                job.hear()
             if not line.strip():
                 continue
             request = json.loads(line)
@@ -81,9 +81,9 @@ class _Job:
     """Its process ends, with all that it started, when its input closes."""
 
     def __init__(self, zipapp: Path, request: dict[str, Any]) -> None:
-        self.last_heard = time.monotonic()
+        self._last_heard = time.monotonic()
         self._done = threading.Event()
-        self._zipapp, self._request = zipapp, request
+        self._monitored = request.pop("monitor", False)
         self._log = tempfile.TemporaryFile(dir=zipapp.parent)  # noqa: SIM115 - _relay closes it
         self._process = subprocess.Popen(
             [sys.executable, str(zipapp), "job"],
@@ -93,8 +93,14 @@ class _Job:
             stderr=self._log,
             start_new_session=True,
         )
+        # Not an argument, where `ps` would show a stream's password.
+        self._send(json.dumps(request).encode() + b"\n")
         for task in (self._relay, self._watch):
             threading.Thread(target=task, daemon=True).start()
+
+    def hear(self) -> None:
+        self._last_heard = time.monotonic()
+        self._send(b"\n")
 
     def stop(self) -> None:
         assert self._process.stdin
@@ -106,37 +112,48 @@ class _Job:
             self._process.kill()
         self._done.wait(3)
 
+    def _send(self, content: bytes) -> None:
+        assert self._process.stdin
+        with suppress(OSError, ValueError):  # it has ended
+            self._process.stdin.write(content)
+            self._process.stdin.flush()
+
     def _relay(self) -> None:
-        process, outcome = self._process, None
-        assert process.stdin
-        assert process.stdout
-        # Sampled here and not in the job, whose timing loop must have its process to itself.
-        sensing = monitoring() if self._request.pop("monitor", False) else nullcontext(None)
         try:
-            with suppress(BrokenPipeError), sensing as readings:
-                # Not an argument, where `ps` would show a stream's password.
-                process.stdin.write(json.dumps(self._request).encode() + b"\n")
-                process.stdin.flush()
-                for line in process.stdout:
-                    if line.startswith(REPLY_MARK.encode()) and line.endswith(b"\n"):
-                        fields = json.loads(line[len(REPLY_MARK) :])
-                        if "event" in fields:
-                            reply(**fields)
-                        else:
-                            outcome = fields
-            if outcome and "result" in outcome and readings is not None:
-                outcome["result"]["readings"] = [asdict(reading) for reading in readings]
-        finally:
-            self._done.set()
-        with suppress(BrokenPipeError), process.stdout, self._log:
+            outcome = self._outcome()
+        except Exception as error:  # the caller must hear something, or it would wait for ever
+            outcome = {
+                "error": f"The agent failed: {error!r}.",
+                "exit_code": MachineError.exit_code,
+            }
+        self._done.set()
+        if outcome and "result" in outcome:
+            self._process.wait()
+        self.stop()
+        with suppress(BrokenPipeError), self._log:
             if outcome:
-                process.wait()
                 reply(**outcome)
             else:
                 reply_error(self._death())
 
+    def _outcome(self) -> dict[str, Any] | None:
+        """Passes the events on meanwhile."""
+        assert self._process.stdout
+        outcome = None
+        # Sampled here and not in the job, whose timing loop must have its process to itself.
+        with self._process.stdout, monitoring() if self._monitored else nullcontext() as readings:
+            for line in self._process.stdout:
+                if line.startswith(REPLY_MARK.encode()) and line.endswith(b"\n"):
+                    fields = json.loads(line[len(REPLY_MARK) :])
+                    if "event" in fields:
+                        reply(**fields)
+                    else:
+                        outcome = fields
+        if outcome and "result" in outcome and readings is not None:
+            outcome["result"]["readings"] = [asdict(reading) for reading in readings]
+        return outcome
+
     def _death(self) -> MachineError:
-        self.stop()
         self._log.seek(0)
         last_line = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
         return MachineError(
@@ -147,6 +164,6 @@ class _Job:
 
     def _watch(self) -> None:
         while not self._done.wait(1):
-            if time.monotonic() - self.last_heard > PATIENCE_SECONDS:
+            if time.monotonic() - self._last_heard > PATIENCE_SECONDS:
                 os.kill(os.getpid(), signal.SIGTERM)
                 return

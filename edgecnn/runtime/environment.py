@@ -16,7 +16,7 @@ def make_environment() -> str:
     """Its Python. It has no pip, which Debian keeps in a package that may be absent."""
     folder = Path.home() / HOME / "venv"
     if Path(sys.prefix).resolve() != folder.resolve():
-        venv.create(folder, system_site_packages=True, symlinks=True, clear=True)
+        venv.create(folder, system_site_packages=True, symlinks=True)
     return str(folder / "bin" / "python")
 
 

@@ -5,10 +5,8 @@ import re
 
 def without_password(text: str) -> str:
     """Text in which no URL has a password, whether before its host or in its query."""
-    text = re.sub(r"(://[^/:@\s]*):.*@", r"\1:***@", text)
-    return re.sub(
-        r"(?i)([?&_;/](?:password|passwd|pass|pwd|token|key|auth)=)[^&\s]+", r"\1***", text
-    )
+    text = re.sub(r"(://?[^/:\s]*):.*@", r"\1:***@", text)
+    return re.sub(r"(?i)((?:pas|pw|token|key|auth|secret)\w*=)[^&\s]+", r"\1***", text)
 
 
 class EdgeCnnError(Exception):

@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 import threading
+import time
 from importlib import import_module
 from typing import Any
 
@@ -22,11 +23,17 @@ _JOBS = {
     "measure": "measure:measure",
     "sustain": "measure:sustain",
     "profile": "profiling:profile",
-    "engine": "tensorrt:measure_engine",
+    "build_engine": "tensorrt:build_engine",
+    "time_engine": "tensorrt:time_engine",
+    "score_engine": "tensorrt:score_engine",
     "camera": "camera.watching:report_frames",
     "deploy": "releases:deploy",
     "rollback": "releases:rollback",
 }
+
+
+# Set each time that the caller shows that it is there, and has caught up.
+heard = threading.Event()
 
 
 def send_event(event: Any) -> None:
@@ -35,6 +42,10 @@ def send_event(event: Any) -> None:
 
 def run_job() -> None:
     request = json.loads(sys.stdin.readline())
+    # Camera libraries print from their own threads, and would cut into the replies.
+    sys.stdout = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     threading.Thread(target=_end_with_the_agent, daemon=True).start()
     module, function = _JOBS[request.pop("job")].split(":")
     try:
@@ -44,11 +55,17 @@ def run_job() -> None:
     except OSError as error:
         where = f": {error.filename}" if error.filename else ""
         reply_error(MachineError(f"{error.strerror or error}{where}. Check the disk there."))
+    except SystemExit:
+        pass
     os._exit(0)  # a stalled camera's thread would never be done
 
 
 def _end_with_the_agent() -> None:
-    os.read(0, 1)
+    while os.read(0, 1024):
+        heard.set()
     if hasattr(os, "killpg"):
+        # Gently first: a Jetson's camera daemon can hang on a client that never let go.
+        os.killpg(0, signal.SIGTERM)
+        time.sleep(3)
         os.killpg(0, signal.SIGKILL)
     os._exit(1)

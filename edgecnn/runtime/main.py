@@ -5,7 +5,9 @@ from __future__ import annotations
 import argparse
 import json
 import os
+import signal
 import sys
+from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
 
@@ -50,8 +52,15 @@ def _run(arguments: argparse.Namespace, folder: Path) -> None:
         return
     from edgecnn.runtime.camera.sources import open_source
     from edgecnn.runtime.camera.watching import watch
+    from edgecnn.runtime.service import announce_ready
 
-    source = open_source(arguments.source, lambda note: print(note, file=sys.stderr, flush=True))
-    for sighting, _ in watch(classifier, source):
-        if "event" in sighting:
-            print(json.dumps(sighting), flush=True)
+    def note(text: str) -> None:
+        print(text, file=sys.stderr, flush=True)
+
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # so that the camera is released
+    with closing(open_source(arguments.source, note)) as frames:
+        for sighting, _ in watch(classifier, frames, note):
+            if not sighting["frame"]:
+                announce_ready()
+            if "event" in sighting:
+                print(json.dumps(sighting), flush=True)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator
 from dataclasses import asdict
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -93,8 +92,6 @@ def read_photos(path: Path, shape: list[int]) -> Iterator[NDArray[np.uint8]]:
 
 def _time_frames(model: str, threads: int, share: float, options: dict[str, Any]) -> list[float]:
     """From a camera's frame to its label: the resize, the inference and the decoding."""
-    if not find_spec("PIL"):
-        return []
     from edgecnn.runtime.classifier import Classifier
 
     classifier = Classifier(model, threads=threads, **options)

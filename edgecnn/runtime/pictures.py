@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
 
 from edgecnn.runtime.errors import InputError
 
@@ -19,6 +19,8 @@ MOST_PIXELS = 150_000_000
 _FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "BMP", "TIFF", "GIF", "PPM", "JPEG2000", "TGA")
 _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 _ORIENTATION_TAG = 0x0112
+_TURNS = "FLIP_LEFT_RIGHT ROTATE_180 FLIP_TOP_BOTTOM TRANSPOSE ROTATE_270 TRANSVERSE ROTATE_90"
+_TO_UPRIGHT = {value: Image.Transpose[name] for value, name in enumerate(_TURNS.split(), 2)}
 _TOO_LARGE = f"it has more than {MOST_PIXELS // 10**6} megapixels"
 
 
@@ -59,7 +61,7 @@ def read_picture(
             picture = as_shown(image, colour_managed=colour_managed)
         except Exception as error:
             raise UnreadableImageError(path, _reason(error)) from error
-        picture.info["stored_size"] = stored_size
+        picture.info = {"stored_size": stored_size}  # its tags and profile have been applied
         return picture
 
 
@@ -67,8 +69,9 @@ def as_shown(image: Image.Image, *, colour_managed: bool) -> Image.Image:
     """Upright RGB, with white behind what is transparent."""
     image.load()
     profile = image.info.get("icc_profile") if colour_managed else None
-    if image.getexif().get(_ORIENTATION_TAG, 1) != 1:
-        image = ImageOps.exif_transpose(image)
+    # Not Pillow's exif_transpose, which also rewrites the other tags and fails on a mistyped one.
+    if (turn := _TO_UPRIGHT.get(image.getexif().get(_ORIENTATION_TAG, 1))) is not None:
+        image = image.transpose(turn)
     if image.mode.startswith("I"):
         # Pillow's own conversion clips 16-bit grey at 255.
         values = np.asarray(image).clip(0, 65535)

@@ -10,19 +10,23 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from edgecnn.runtime import service
 from edgecnn.runtime.errors import EdgeCnnError
 from edgecnn.runtime.machine import read_text
 from edgecnn.runtime.readings import jetson_power_mode
 from edgecnn.runtime.sensors import monitoring, tool_output
 from edgecnn.runtime.tensorrt import find_trtexec
 
+# JetPack's Ubuntu has older ones of both.
+_OLDEST = {"numpy": (1, 23, 2), "PIL": (9, 4)}
+
 
 def probe(model: str) -> dict[str, Any]:
     """`model` is a tiny int8 file. An interpreter can import, and still fail on its first model."""
-    found = {"numpy": _package("numpy"), "pillow": _package("PIL"), "libc": platform.libc_ver()[1]}
+    found = {"numpy": package("numpy"), "pillow": package("PIL"), "libc": platform.libc_ver()[1]}
     interpreter: dict[str, Any] = {"version": None, "error": None}
     delegate = None
-    if found["numpy"]["version"]:
+    if found["numpy"]["version"] and not found["numpy"]["error"]:
         from edgecnn.runtime.interpreter import TfliteModel, find_interpreter
 
         try:
@@ -33,14 +37,14 @@ def probe(model: str) -> dict[str, Any]:
         except Exception as error:
             if error.__cause__ or not isinstance(error, EdgeCnnError):
                 interpreter["error"] = _first_line(error.__cause__ or error)
-    return {**found, "interpreter": interpreter, "delegate": delegate}
+    return {**found, "interpreter": interpreter, "delegate": delegate, "busy": service.is_running()}
 
 
 def inspect() -> dict[str, Any]:
     """What only `device check` needs to know."""
     from edgecnn.runtime.camera.finding import csi_cameras, usb_cameras
 
-    picamera2, opencv = _package("picamera2"), _package("cv2")
+    picamera2, opencv = package("picamera2"), package("cv2")
     pi_cameras, gstreamer = [], False
     if picamera2["version"]:
         from edgecnn.runtime.camera.finding import pi_cameras as find_pi_cameras
@@ -63,16 +67,23 @@ def inspect() -> dict[str, Any]:
         "reading": asdict(readings[-1]),
         "vcgencmd": tool_output("vcgencmd", "get_throttled"),
         "power_mode": jetson_power_mode(tool_output("nvpmodel", "-q")),
+        "has_maxn": bool(re.search(r"NAME=MAXN", read_text(Path("/etc/nvpmodel.conf")))),
         "tensorrt": trtexec and trtexec[1],
     }
 
 
-def _package(name: str) -> dict[str, Any]:
+def package(name: str) -> dict[str, Any]:
     try:
-        return {"version": getattr(import_module(name), "__version__", "installed"), "error": None}
+        version = getattr(import_module(name), "__version__", "installed")
     except Exception as error:  # beside the wrong NumPy, picamera2 raises ValueError
         absent = isinstance(error, ModuleNotFoundError) and error.name == name
         return {"version": None, "error": None if absent else _first_line(error)}
+    oldest = _OLDEST.get(name, ())
+    too_old = tuple(map(int, re.findall(r"\d+", version))) < oldest
+    return {
+        "version": version,
+        "error": f"{version} is older than {'.'.join(map(str, oldest))}" if too_old else None,
+    }
 
 
 def _first_line(error: BaseException) -> str:

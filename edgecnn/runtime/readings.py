@@ -5,10 +5,13 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
-UNDER_VOLTAGE, THROTTLED = "under-voltage", "throttled"
+UNDER_VOLTAGE, THROTTLED, POWER_LIMIT = "under-voltage", "throttled", "power limit"
 # Bits 0 to 3 of `vcgencmd get_throttled`. Bits 16 to 19 say that each has happened since boot.
 _PI_FLAGS = (UNDER_VOLTAGE, "frequency capped", THROTTLED, "soft temperature limit")
-_TOTAL_RAILS = ("VDD_IN", "POM_5V_IN")
+_MODULE = "the module's input, without the carrier board"
+_TOTAL_RAILS = {"VDD_IN": _MODULE, "POM_5V_IN": _MODULE, "VIN": "the whole board's input"}
+# The second is part of VIN_SYS_5V0.
+_NO_RAILS = ("NC", "VDDQ_VDD2_1V8AO")
 
 
 @dataclass(frozen=True)
@@ -66,10 +69,10 @@ def tegra_reading(line: str, time: float) -> Reading:
     cores = re.search(r"CPU \[(.*?)\]", line)
     clocks = [float(x) for x in re.findall(r"%@(\d+)", cores[1])] if cores else []
     found = re.findall(r"(\w+) (\d+)(?:mW)?(?:/\d+(?:mW)?){1,2}(?!\S)", line)
-    rails = {name: int(x) / 1000 for name, x in found if name != "NC"}
+    rails = {name: int(x) / 1000 for name, x in found if name not in _NO_RAILS}
     watts, covers = None, None
     if total := next((name for name in _TOTAL_RAILS if name in rails), None):
-        watts, covers = rails[total], f"{total}, the module's input, without the carrier board"
+        watts, covers = rails[total], f"{total}, {_TOTAL_RAILS[total]}"
     elif rails:
         watts = sum(rails.values())
         covers = f"the sum of {', '.join(rails)}, as this board reports no total"

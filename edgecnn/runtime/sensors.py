@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -15,7 +16,7 @@ from edgecnn.runtime import readings
 from edgecnn.runtime.machine import describe_machine, read_text
 from edgecnn.runtime.readings import Reading
 
-_INTERVAL_SECONDS = 0.25
+_INTERVAL_SECONDS = 0.5
 _MOST_READINGS = 4000
 
 
@@ -58,11 +59,14 @@ def with_linux_sensors(reading: Reading, root: Path = Path("/sys")) -> Reading:
         for device in root.glob("class/thermal/cooling_device*")
         if any(word in read_text(device / "type") for word in ("cpufreq", "devfreq", "balanced"))
     ]
-    counts = [number(path) or 0 for path in root.glob("class/hwmon/*/oc*_event_cnt")]
+    past: Counter[str] = Counter()
+    for path in root.glob("class/hwmon/*/oc*_event_cnt"):
+        kind = readings.UNDER_VOLTAGE if path.name.startswith("oc1") else readings.POWER_LIMIT
+        past[kind] += number(path) or 0
     return replace(
         reading,
         flags=((readings.THROTTLED,) if any(brakes) else ()) if brakes else None,
-        past={"over-current": sum(counts)} if counts else None,
+        past=dict(past) or None,
     )
 
 

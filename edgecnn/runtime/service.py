@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import getpass
 import os
+import re
+import socket
 import subprocess
 import sys
-import time
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,6 @@ from edgecnn.runtime.sensors import tool_output
 UNIT = "edgecnn-camera.service"
 
 _UNITS = Path(".config/systemd/user")
-_SECONDS_TO_SETTLE = 3
 _TEMPLATE = """\
 [Unit]
 Description=edgecnn camera
@@ -25,6 +25,8 @@ Description=edgecnn camera
 StartLimitIntervalSec=0
 
 [Service]
+# It counts as started at its first classified frame.
+Type=notify
 Environment={source}
 # To keep a stream's password out of this file, set EDGECNN_SOURCE in that one.
 EnvironmentFile=-%h/{home}/camera.env
@@ -69,18 +71,27 @@ def restart(*, even_if_stopped: bool) -> dict[str, Any] | None:
     unit = Path.home() / _UNITS / UNIT
     if not unit.exists():
         return None
-    problem = _systemctl("daemon-reload") or _systemctl(
-        "restart" if even_if_stopped else "try-restart", UNIT
-    )
-    if not problem:
-        time.sleep(_SECONDS_TO_SETTLE)
+    problem = _systemctl("daemon-reload")
+    failure = problem or _systemctl("restart" if even_if_stopped else "try-restart", UNIT)
     user = getpass.getuser()
     return {
         "unit": str(unit),
-        "running": not (problem or _systemctl("is-active", UNIT)),
+        "running": not failure and is_running(),
+        "failed": bool(failure) and not problem,
         "starts_at_boot": "Linger=yes" in tool_output("loginctl", "show-user", user),
         "problem": problem,
     }
+
+
+def is_running() -> bool:
+    return (Path.home() / _UNITS / UNIT).exists() and not _systemctl("is-active", UNIT)
+
+
+def announce_ready() -> None:
+    """To systemd, if that started this process."""
+    if address := os.environ.get("NOTIFY_SOCKET"):
+        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel:
+            channel.sendto(b"READY=1", re.sub("^@", "\0", address))
 
 
 def _systemctl(*arguments: str) -> str | None:

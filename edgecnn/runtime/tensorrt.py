@@ -18,7 +18,7 @@ from edgecnn.runtime.errors import MachineError
 from edgecnn.runtime.sensors import tool_output
 
 _ENGINE, _INPUT, _OUTPUT, _TIMES = "model.engine", "input.bin", "output.json", "times.json"
-_TIMING_SECONDS = 3
+_WARM_UP_MS, _TIMING_SECONDS = 200, 3
 
 
 def find_trtexec() -> tuple[str, str] | None:
@@ -44,43 +44,52 @@ def precision_flags(version: str, *, int8: bool) -> tuple[list[str], list[str], 
     return (["--int8", "--fp16"], [], "int8") if int8 else (["--fp16"], [], "float16")
 
 
-def measure_engine(model: str, int8: bool, rounds: int, scoring: dict[str, Any]) -> dict[str, Any]:
+def build_engine(model: str, int8: bool) -> dict[str, str]:
+    trtexec, version = _trtexec()
+    flags, _, precision = precision_flags(version, int8=int8)
+    _run(trtexec, f"--onnx={model}", f"--saveEngine={_ENGINE}", *flags, "--duration=0")
+    return {"runtime": f"TensorRT {version}", "precision": precision}
+
+
+def time_engine() -> dict[str, Any]:
+    timing = f"--warmUp={_WARM_UP_MS}", f"--duration={_TIMING_SECONDS}", f"--exportTimes={_TIMES}"
+    _run(*_engine_command(), *timing)
+    end = time.time()
+    # Older versions export the warm-up too.
+    entries = [entry for entry in _read_json(_TIMES) if entry["startComputeMs"] >= _WARM_UP_MS]
+    # It takes a moment to shut down after its loop.
+    timed = end - _TIMING_SECONDS, end - 0.5
+    return {"samples_ms": [entry["latencyMs"] for entry in entries], "timed": timed}
+
+
+def score_engine(scoring: dict[str, Any]) -> list[Any]:
     import numpy as np
 
     from edgecnn.runtime.decoding import DECODERS
     from edgecnn.runtime.jobs import send_event
     from edgecnn.runtime.measure import read_photos
 
-    found = find_trtexec()
-    if not found:
-        raise MachineError("trtexec is missing. Run `sudo apt install nvidia-jetpack` there.")
-    trtexec, version = found
-    building, running, precision = precision_flags(version, int8=int8)
-    _run(trtexec, f"--onnx={model}", f"--saveEngine={_ENGINE}", *building, "--duration=0")
-    engine = [trtexec, f"--loadEngine={_ENGINE}", *running]
-
-    timings = []
-    for _ in range(rounds):
-        _run(*engine, f"--duration={_TIMING_SECONDS}", f"--exportTimes={_TIMES}")
-        end = time.time()
-        samples_ms = [entry["latencyMs"] for entry in _read_json(_TIMES)]
-        # It takes a moment to shut down after its loop.
-        timings.append({"samples_ms": samples_ms, "timed": (end - _TIMING_SECONDS, end - 0.5)})
-
+    command = [*_engine_command(), f"--loadInputs={scoring['input']}:{_INPUT}"]
+    command += ["--warmUp=0", "--duration=0", "--iterations=1", f"--exportOutput={_OUTPUT}"]
     answers = []
-    once = ["--warmUp=0", "--duration=0", "--iterations=1", f"--exportOutput={_OUTPUT}"]
     for pixels in read_photos(Path(scoring["photos"]), scoring["shape"]):
         Path(_INPUT).write_bytes(pixels.astype(np.float32).tobytes())
-        _run(*engine, f"--loadInputs={scoring['input']}:{_INPUT}", *once)
+        _run(*command)
         outputs = [np.array(tensor["values"], np.float32) for tensor in _read_json(_OUTPUT)]
         answers.append(DECODERS[scoring["task"]](outputs))
         send_event(1)
-    return {
-        "rounds": timings,
-        "answers": answers,
-        "runtime": f"TensorRT {version}",
-        "precision": precision,
-    }
+    return answers
+
+
+def _trtexec() -> tuple[str, str]:
+    if not (found := find_trtexec()):
+        raise MachineError("trtexec is missing. Run `sudo apt install nvidia-jetpack` there.")
+    return found
+
+
+def _engine_command() -> list[str]:
+    trtexec, version = _trtexec()
+    return [trtexec, f"--loadEngine={_ENGINE}", *precision_flags(version, int8=False)[1]]
 
 
 def _run(*command: str) -> None:

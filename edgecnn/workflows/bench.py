@@ -14,7 +14,6 @@ from edgecnn.bench.held_out import held_out_photos
 from edgecnn.bench.labels import card_for_scoring, read_labels_file
 from edgecnn.bench.limits import Limits
 from edgecnn.bench.measuring import Measured, Measurer, Plan
-from edgecnn.bench.software import require_software
 from edgecnn.bench.subjects import Subject, find_subjects
 from edgecnn.report.devices import write_benchmark_page
 from edgecnn.report.pages import page_path
@@ -115,18 +114,13 @@ def _measure_on(
     place: Device, subjects: Sequence[Subject], exams: Sequence[Exam | None], plan: Plan
 ) -> tuple[Machine, list[Measured]]:
     with connect(place) as connection:
-        require_software(connection)
         measurer = Measurer(connection)
         measured = measurer.measure(subjects, exams, plan)
         for subject, exam in zip(subjects, exams, strict=True):
             for onnx in subject.onnx_files if connection.machine.board == "jetson" else ():
                 assert exam
-                try:
+                with measurer.optional(f"{onnx.name} was not measured."):
                     measured.append(measurer.measure_engine(subject, exam, onnx))
-                except MachineError as error:
-                    if connection.lost:
-                        raise
-                    logger.warning(f"{onnx.name} was not measured. {error}")
         return connection.machine, measured
 
 

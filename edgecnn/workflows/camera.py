@@ -106,6 +106,7 @@ def camera(
                 page.show(
                     {**sighting, "preview": event["preview"], "fps": tally.fps, "setup": setup}
                 )
+                connection.nod()
             on_frame(sighting, tally.fps)
             if tally.frames == frames:
                 raise _EnoughError

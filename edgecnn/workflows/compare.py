@@ -12,15 +12,16 @@ from edgecnn.bench.exams import set_exams
 from edgecnn.bench.held_out import held_out_photos, photos_held_out_by, unseen_by_all
 from edgecnn.bench.labels import card_for_scoring, read_labels_file
 from edgecnn.bench.measuring import Measurer, Plan
-from edgecnn.bench.software import require_software
 from edgecnn.bench.subjects import Subject, find_subjects
 from edgecnn.bench.versus import NewlyWrong, Versus
 from edgecnn.data.photos import Dataset
+from edgecnn.data.sources import locate
 from edgecnn.report.pages import page_path
 from edgecnn.report.versus import write_comparison
 from edgecnn.runtime.card import CLASSIFICATION
 from edgecnn.runtime.errors import GateError, InputError
 from edgecnn.tasks import TASKS
+from edgecnn.tasks.gate import GATE_OFF
 from edgecnn.tasks.regression import changes
 from edgecnn.text import listed, printable
 
@@ -49,14 +50,13 @@ def compare(
     where = find_device(device)
     pair = [find_subjects([target])[-1] for target in (old, new)]
     dataset = _photos(pair, data)
-    page = page_path(out, "compare", dataset.root)
+    page = page_path(out, "compare", locate(data or _data_of(pair[1])))
     names = read_labels_file(labels) if labels else None
     cards = [s.model.card or card_for_scoring(s, dataset, names, pixel_range) for s in pair]
     old_classes, new_classes = ({*card.labels} for card in cards)
     dataset = _of_known_classes(dataset, old_classes, new_classes)
     exams = [exam for exam in set_exams(cards, dataset, limit) if exam]
     with connect(where) as connection:
-        require_software(connection)
         measured = Measurer(connection).measure(pair, exams, Plan([threads]))
 
     before, after = (
@@ -78,6 +78,9 @@ def compare(
     old_result, new_result = comparison.compare(
         [own.measurement for own in measured], None, where.name, connection.machine
     )
+    regressions = [str(row) for row in (overall, *classes) if row.regressed]
+    if (lost := sorted(old_classes - new_classes)) and max_drop < GATE_OFF:
+        regressions.insert(0, f"it no longer has {listed(lost)}")
     result = CompareResult(
         device=connection.machine,
         old=old_result,
@@ -86,8 +89,8 @@ def compare(
         classes=tuple(classes),
         added_classes=added,
         newly_wrong=tuple(NewlyWrong(printable(str(p.path)), p.label, now) for p, now in wrong),
-        overlap_checked=all(subject.run for subject in pair),
-        regressions=tuple(str(row) for row in (overall, *classes) if row.regressed),
+        overlap_checked=all(subject.knows_its_photos for subject in pair),
+        regressions=tuple(regressions),
         page=page,
     )
     write_comparison(page, result, [photo.path for photo, _ in wrong])
@@ -96,17 +99,17 @@ def compare(
     return result
 
 
+def _data_of(subject: Subject) -> str:
+    assert subject.run
+    return subject.run.record().data
+
+
 def _photos(pair: list[Subject], data: str | Path | None) -> Dataset:
     lone = [str(subject.path) for subject in pair if not subject.run]
     if lone and data is None:
         raise InputError(
             f"{lone[0]} is outside its run, so its test photos are not known. "
             "Give --data photos that neither model was trained on."
-        )
-    if lone:
-        logger.warning(
-            f"Overlap with the training photos is unchecked for {listed(lone)}: only a run "
-            "knows them all. If it has seen these photos, its score is too high."
         )
     if data is not None:
         dataset = held_out_photos(pair, TASKS[CLASSIFICATION], data)

@@ -42,8 +42,9 @@ class SelfTest:
 class Service:
     unit: str
     running: bool
+    failed: bool  # it was started, and gave no frame
     starts_at_boot: bool
-    problem: str | None  # systemd's own
+    problem: str | None  # why systemd could not be asked
 
 
 @dataclass(frozen=True)
@@ -88,25 +89,25 @@ def deploy(
         RELEASE_FILE: json.dumps(release).encode(),
     }
     with connect(where) as connection, working(f"Deploying to {where.name}"):
-        require_software(connection, pillow=True)
+        require_software(connection, pillow=True, alone=False)
         for name, own in files.items():
             connection.put_bytes(name, own)
         reply = connection.run("deploy", service_source=source if service else None)
-    return _result(where.name, reply, service)
+    return _result(where.name, reply)
 
 
 def rollback(device: str) -> DeployResult:
     """Return to the model before the current one, if that still passes its self-test."""
     with connect(find_device(device)) as connection, working(f"Rolling back {device}"):
-        return _result(device, connection.run("rollback"), service=False)
+        return _result(device, connection.run("rollback"))
 
 
-def _result(device: str, reply: dict[str, Any], service: bool) -> DeployResult:
+def _result(device: str, reply: dict[str, Any]) -> DeployResult:
     result = TypeAdapter(DeployResult).validate_python({"device": device, **reply})
     # With no systemd session to ask, the unit is installed all the same, and the result says so.
-    if service and result.service and not (result.service.running or result.service.problem):
+    if result.service and result.service.failed:
         raise MachineError(
-            f"The model is deployed, but {UNIT} did not stay up. On the board, "
+            f"The model is deployed, but {UNIT} did not start. On the board, "
             f"`journalctl --user-unit {UNIT}` says why.",
             result,
         )

@@ -112,7 +112,7 @@ def setup_device(name: str, *, wheels: Path | None = None) -> DeviceSetup:
                 for path in paths:
                     connection.put_bytes(f"wheels/{path.name}", path.read_bytes())
                 connection.run("install_wheels", folder="wheels")
-        require_software(connection, pillow=True)
+        require_software(connection, pillow=True, alone=False)
     save_device(device)
     installed = tuple(path.name for path in paths if not path.name.startswith("pip-"))
     return DeviceSetup(name, device.python, installed)

@@ -31,11 +31,11 @@ def surveyed(found: Dataset, settings: TrainSettings) -> tuple[Survey, str | Non
 def divided(
     survey: Survey, grouped_by: str | None, settings: TrainSettings, runs_folder: Path
 ) -> Division:
-    earlier, runs = earlier_sides(survey.known.keys(), settings, grouped_by, runs_folder)
+    earlier, runs = earlier_sides(survey.dataset, settings, grouped_by, runs_folder)
     if runs:
         logger.info(
             f"Keeping the sides that {listed([str(run) for run in runs], 3)} gave "
-            f"{counted(len(earlier), 'photo')}."
+            f"{counted(len(earlier), 'photo')}. `--split-from none` would start afresh."
         )
     return divide(survey, Shares(settings.val_fraction, settings.test_fraction), earlier)
 

@@ -16,7 +16,7 @@ from edgecnn.runtime.timing import Latency
 from edgecnn.storage import file_sha256
 from edgecnn.workflows.bench import bench
 from edgecnn.workflows.camera import camera
-from tests.support import edgecnn, edgecnn_json, error_of, write_corner_photos, write_noise
+from tests.support import edgecnn, edgecnn_json, write_corner_photos, write_noise
 
 
 @pytest.fixture(scope="module")
@@ -151,7 +151,8 @@ def test_without_data_anything_is_only_timed(shared_data):
 )
 def test_what_cannot_be_scored_is_refused(model, data, options, message, shared_data):
     path = shared_data / "models" / f"{model}.tflite"
-    assert message in error_of("bench", path, "--data", shared_data / data, *options, code=2)
+    done = edgecnn("bench", path, "--data", shared_data / data, *options, code=2)
+    assert message in done.stderr.splitlines()[-1]
 
 
 def test_a_backward_pixel_range_is_refused():

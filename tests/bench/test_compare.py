@@ -56,6 +56,11 @@ def test_a_one_class_regression_fails_on_photos_that_neither_trained_on(exported
     assert dom.count('src="data:image/jpeg') == len(found["newly_wrong"])
 
 
+def test_a_lost_class_is_a_regression(exported, successor, photos):
+    with pytest.raises(GateError, match="no longer has 'empty'"):
+        compare(successor.path, exported.path, data=photos)
+
+
 def test_a_lone_file_needs_data_and_is_said_to_be_unchecked(exported, tmp_path):
     alone = Path(shutil.copy(exported.path / INT8_FILE, tmp_path))
     with pytest.raises(InputError, match="Give --data"):

@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -40,7 +41,7 @@ def on_board(home, *arguments):
     return [json.loads(line) for line in subprocess.check_output(command).splitlines()]
 
 
-def test_deploy_switches_and_rollback_returns(exported, photos, fake_board):
+def test_deploy_switches_and_rollback_returns(exported, photos, fake_board, monkeypatch):
     home, old, new = fake_board(), exported.path / FLOAT_FILE, exported.path / INT8_FILE
     deploy(old, "pi")
     with pytest.raises(InputError, match="no earlier model"):
@@ -52,7 +53,12 @@ def test_deploy_switches_and_rollback_returns(exported, photos, fake_board):
     assert current(home) == file_sha256(new)
     assert len(list((home / HOME / "releases").iterdir())) == 2
     assert on_board(home, "predict", photos / "2" / "0-0.bmp")[0]["label"] == "2"
-    assert on_board(home, "camera", "--source", photos / "10")[0]["event"]["to"] == "10"
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
+        systemd.bind("notify")
+        systemd.settimeout(10)
+        monkeypatch.setenv("NOTIFY_SOCKET", "notify")
+        assert on_board(home, "camera", "--source", photos / "10")[0]["event"]["to"] == "10"
+        assert systemd.recv(99) == b"READY=1"
     edgecnn("deploy", "--rollback", "--device", "pi")
     assert current(home) == file_sha256(old)
     assert not list((home / "tmp").iterdir())
@@ -102,8 +108,8 @@ def test_the_service_is_a_valid_unit_whatever_its_source_is_called(exported, fak
     assert done.returncode == 0
     assert UNIT.encode() not in done.stderr
 
-    script(home / "bin" / "systemctl", '[ "$2" != is-active ]')
-    with pytest.raises(MachineError, match="did not stay up"):
+    script(home / "bin" / "systemctl", '[ "$2" != restart ]')
+    with pytest.raises(MachineError, match="did not start"):
         deploy(exported.path, "pi", service=True)
     with pytest.raises(InputError, match="does not store passwords"):
         deploy(exported.path, "pi", service=True, source="rtsp://me:secret@camera/")

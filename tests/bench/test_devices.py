@@ -184,6 +184,16 @@ def test_check_on_32_bit_names_the_slow_kernels_and_the_way_out(emulated_pi_32):
     )
 
 
+def test_a_pillow_that_is_too_old_is_a_problem_and_costs_bench_only_the_frames(
+    run, fake_board, tmp_path
+):
+    (tmp_path / "PIL.py").write_text("__version__ = '9.0.1'")
+    fake_board(before=f"export PYTHONPATH={tmp_path}")
+    [pillow] = [check for check in check_device("pi").checks if check.subject == "Pillow"]
+    assert "9.0.1 is older than 9.4" in pillow.problem
+    assert bench([run.path / INT8_FILE], device="pi", limit=1).results[0].frame_ms is None
+
+
 def test_check_gives_a_fix_for_a_weak_supply_and_a_broken_picamera2(fake_board, tmp_path):
     (tmp_path / "picamera2.py").write_text("raise ValueError('numpy.dtype size changed')")
     fake_board(tools={"vcgencmd": "echo throttled=0x50000"}, before=f"export PYTHONPATH={tmp_path}")

@@ -21,7 +21,8 @@ if given.onnx:
         sys.exit("[E] --int8 goes with Q/DQ nodes, and only with them")
     shutil.copy(given.onnx, given.saveEngine)
 if given.exportTimes:
-    Path(given.exportTimes).write_text(json.dumps(50 * [{"computeMs": 1, "latencyMs": 1.25}]))
+    trace = [{"startComputeMs": ms, "latencyMs": 9 if ms < 200 else 1.25} for ms in range(250)]
+    Path(given.exportTimes).write_text(json.dumps(trace))
 if given.exportOutput:
     import numpy as np
     import onnxruntime

@@ -121,7 +121,8 @@ def test_parts_on_one_background_differ_and_a_second_shot_of_one_does_not(backgr
 def test_a_mirror_image_in_another_class_is_no_copy(tmp_path):
     save(tmp_path / "data/left/l.png", np.asarray(scene(0)))
     save(tmp_path / "data/right/r.png", np.asarray(ImageOps.mirror(scene(0))))
-    assert not copy_sets(tmp_path / "data")
+    scene(0).save(tmp_path / "data/left/again.jpg")
+    assert copy_sets(tmp_path / "data") == {frozenset({"l", "again"})}
 
 
 def test_a_class_of_blanks_or_drawings_is_not_odd(tmp_path):

@@ -100,6 +100,7 @@ CLEAN = "path,label,split,group\nin/0-0.bmp,big cat,train,s1\nin/0-1.bmp,żółw
         CLEAN.partition("\n")[2],
         ',Class,notes,File Name,Group,Split\n0,"big cat","a, b",in/0-0.bmp,S1,train\n'
         "1,żółw,,./in/0-1.bmp,s2,Valid\n",
+        CLEAN + CLEAN + ",dog\n",
         CLEAN + "in/gone.bmp,dog,train,s1\nTotal,2\n",
     ],
 )
@@ -110,7 +111,8 @@ def test_a_csv_as_people_save_it(text):
         ("in/0-0.bmp", "big cat", "train", "s1"),
         ("in/0-1.bmp", "żółw", "test", "s2"),
     }
-    assert read_classes(Path("data/labels.CSV")).classes == ("big cat", "żółw")
+    dataset = read_classes(Path("data/labels.CSV"))
+    assert (dataset.classes, len(dataset.photos)) == (("big cat", "żółw"), 2)
 
 
 @pytest.mark.parametrize(

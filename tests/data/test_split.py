@@ -174,6 +174,23 @@ def test_an_official_test_split_is_kept_whole_and_its_training_copies_go(tmp_pat
     assert not {"train/a/exact.png", "train/a/near.jpg"} & found.keys()
 
 
+def test_a_stray_copy_of_a_test_photo_costs_no_old_photo(tmp_path):
+    root = tmp_path / "data"
+    for site in range(6):
+        write_noise(root, {f"boots/{site}": 4, f"trainers/{site}": 4}, seed=site)
+    before = division_of(root, "subfolder").dataset
+    earlier = {photo.sha256: photo.split for photo in before.photos}
+    for photo in before.side("train")[:8]:
+        shutil.copy(
+            before.side("test")[0].path,
+            root / before.side("test")[0].label / photo.group / "stray.bmp",
+        )
+    after = divide(
+        Survey.of(with_groups(read_class_folders(root), "subfolder")[0]), SHARES, earlier
+    )
+    assert after.dataset.photos == before.photos
+
+
 def test_train_can_be_a_class(tmp_path):
     root = write_noise(tmp_path / "data", {"bus": 2, "train": 2})
     assert read_class_folders(root).classes == ("bus", "train")
@@ -201,6 +218,8 @@ def test_hidden_files_and_link_loops_are_passed_over(tmp_path):
         ({"train": 30, "test": 30}, "hold no class folders"),
         ({"train/a": 30, "holdout/a": 30}, "a split or a class"),
         ({"training_set/a": 9, "test_set/a": 9}, "look like splits"),
+        ({"segTrain/segTrain/a": 9, "TestSet/TestSet/a": 9}, "look like splits"),
+        ({"train/train": 9, "test/test": 9}, "hold no class folders"),
         ({"train/a": 9, "val/a": 9, "valid/a": 9}, "both the val split"),
     ],
 )

@@ -202,9 +202,18 @@ def test_a_streams_password_is_never_shown(exported, tmp_path):
     assert "hunter2" not in done.stdout + done.stderr + Path("log").read_text()
 
 
-@pytest.mark.parametrize("url", ["rtsp://me:p@ss/w:rd@cam/1", "http://cam/v?user=me&password=p@ss"])
+@pytest.mark.parametrize(
+    "url",
+    [
+        "rtsp://me:p@ss/w:secret@cam/1",
+        "rtsp://me@example.com:secret@cam/1",
+        "http://cam/v?user=me&loginpas=secret",
+        "srt://cam:9000?passphrase=secret&mode=caller",
+    ],
+)
 def test_passwords_of_any_spelling_are_hidden(url):
-    assert re.fullmatch(r"rtsp://me:\*+@cam/1|.*user=me&password=\*+", without_password(url))
+    assert "secret" not in without_password(url)
+    assert "cam" in without_password(url)
 
 
 @pytest.mark.parametrize("how", ["Ctrl-C", "dropped", "agent killed"])

@@ -5,19 +5,24 @@ import shutil
 import signal
 import subprocess
 from pathlib import Path
+from types import SimpleNamespace
 
 import keras
 import numpy as np
 import pytest
 from PIL import Image
 
+from edgecnn.bench.held_out import held_out_photos
+from edgecnn.bench.subjects import Subject
 from edgecnn.models.build import build_backbone, with_head
 from edgecnn.models.fold import fold_batch_norm
 from edgecnn.models.registry import MODELS
+from edgecnn.runs.finding import finished_run
 from edgecnn.runs.folder import Run
 from edgecnn.runs.photos import find_photos
 from edgecnn.runtime.errors import InputError
 from edgecnn.settings import TrainSettings
+from edgecnn.tasks import TASKS
 from edgecnn.training import hardware
 from edgecnn.training.classifier import train_classifier
 from edgecnn.training.head import Probe
@@ -230,3 +235,11 @@ def test_a_csv_with_groups_trains_and_a_later_run_keeps_its_sides(tmp_path, capl
     assert set(first.photos) < set(second.photos)
     assert [Path(photo.path).stem for photo in second.left_out] == [f"{trained_lot}-bridge"]
     assert "bridge.bmp" in caplog.text
+
+    write_corner_photos(Path("new"), per_class=9, seed=int(trained_lot))
+    for path in Path("new").glob("*/*-8.bmp"):
+        path.rename(Path("data", *path.parts[1:]))
+    write_table()
+    subject = Subject(Path(), SimpleNamespace(card=None), finished_run(None))
+    scored = held_out_photos([subject], TASKS["classification"], "labels.csv")
+    assert len(scored.photos) == len(second.side("test"))

@@ -12,12 +12,13 @@ from edgecnn.runtime.errors import MachineError
 from edgecnn.runtime.images import Pixels
 
 _WIDTH, _HEIGHT = 640, 480
+_READ_SECONDS = 4
 _INSTALL = {
     "cv2": "`sudo apt install python3-opencv` on a board, or `pip install opencv-python-headless`",
     "picamera2": "`sudo apt install python3-picamera2`, and use a venv that sees system packages",
 }
 _CSI_PIPELINE = (
-    "nvarguscamerasrc sensor-id={sensor} ! video/x-raw(memory:NVMM) ! nvvidconv ! "
+    "nvarguscamerasrc sensor-id={sensor} ! video/x-raw(memory:NVMM){mode} ! nvvidconv ! "
     "video/x-raw, width=(int){width}, height=(int){height}, format=(string)BGRx ! "
     "videoconvert ! video/x-raw, format=(string)BGR ! appsink drop=true max-buffers=1"
 )
@@ -46,6 +47,9 @@ def widest_mode(modes: list[dict[str, Any]]) -> dict[str, Any]:
 
 def pi_frames(number: int, note: Callable[[str], None]) -> Generator[Pixels, None, None]:
     camera = library("picamera2").Picamera2(number)
+    # A read that waited for ever would keep the camera from being reopened. Early versions of
+    # picamera2 have no other kind.
+    patience = {"wait": _READ_SECONDS} if hasattr(camera, "cancel_all_and_flush") else {}
     try:
         mode = widest_mode(camera.sensor_modes)
         width, height = mode["size"]
@@ -57,12 +61,15 @@ def pi_frames(number: int, note: Callable[[str], None]) -> Generator[Pixels, Non
         camera.configure(camera.create_video_configuration(main=main, raw={"size": mode["size"]}))
         camera.start()
         while True:
-            yield camera.capture_array()
+            yield camera.capture_array(**patience)
     finally:
+        if patience:
+            camera.cancel_all_and_flush()
         camera.close()
 
 
 def usb_frames(device: int | str) -> Generator[Pixels, None, None]:
+    os.environ.setdefault("OPENCV_VIDEOIO_V4L_SELECT_TIMEOUT", str(_READ_SECONDS))
     cv2 = library("cv2")
     capture = cv2.VideoCapture(device, cv2.CAP_V4L2 if sys.platform == "linux" else cv2.CAP_ANY)
     capture.set(cv2.CAP_PROP_FRAME_WIDTH, _WIDTH)
@@ -70,9 +77,12 @@ def usb_frames(device: int | str) -> Generator[Pixels, None, None]:
     return _read(capture)
 
 
-def csi_frames(sensor: int) -> Generator[Pixels, None, None]:
+def csi_frames(sensor: int, names: list[str]) -> Generator[Pixels, None, None]:
     cv2 = library("cv2")
-    pipeline = _CSI_PIPELINE.format(sensor=sensor, width=_WIDTH, height=_HEIGHT)
+    # Left to itself it takes 1920×1080, which on an IMX219 is a crop of the middle.
+    binned = any("imx219" in name for name in names[sensor : sensor + 1])
+    mode, height = (", width=(int)1640, height=(int)1232", _HEIGHT) if binned else ("", 360)
+    pipeline = _CSI_PIPELINE.format(sensor=sensor, mode=mode, width=_WIDTH, height=height)
     return _read(cv2.VideoCapture(pipeline, cv2.CAP_GSTREAMER))
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,7 +27,7 @@ class Frame:
 
 def newest_frames(
     name: str, start: Callable[[], Generator[Pixels, None, None]], note: Callable[[str], None]
-) -> Iterator[Frame]:
+) -> Generator[Frame, None, None]:
     """No frame is given twice, so a frozen camera can never pass for a still scene."""
     failures = 0
     while True:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -22,7 +22,7 @@ def is_live(source: str) -> bool:
     return source == AUTO or bool(_CAMERA.fullmatch(source) or re.match(r"\w+://|/dev/", source))
 
 
-def open_source(source: str, note: Callable[[str], None]) -> Iterator[Frame]:
+def open_source(source: str, note: Callable[[str], None]) -> Generator[Frame, None, None]:
     """A live source gives its newest frame each time. A file or folder gives them all."""
     if not is_live(source):
         return _recorded(Path(source).expanduser())
@@ -36,7 +36,7 @@ def open_source(source: str, note: Callable[[str], None]) -> Iterator[Frame]:
         return newest_frames(name, lambda: backends.usb_frames(source), note)
     kind, number = match[1] or "usb", int(match[2] or match[3] or 0)
     if kind == "csi":
-        return newest_frames(name, lambda: backends.csi_frames(number), note)
+        return newest_frames(name, lambda: backends.csi_frames(number, finding.csi_cameras()), note)
     if kind != "usb":
         return newest_frames(name, lambda: backends.pi_frames(number, note), note)
     attached = finding.usb_cameras() if match[1] else []
@@ -69,21 +69,21 @@ def _first_camera() -> str:
     )
 
 
-def _recorded(path: Path) -> Iterator[Frame]:
+def _recorded(path: Path) -> Generator[Frame, None, None]:
     if not path.exists():
         raise InputError(
-            f"{path} does not exist. As --source, give picamera, usb, csi, /dev/videoN, a URL, a "
-            "video or a folder of images."
+            f"{without_password(str(path))} does not exist. As --source, give picamera, usb, csi, "
+            "/dev/videoN, a URL, a video or a folder of images."
         )
     return _images(path) if path.is_dir() else _video(path)
 
 
-def _images(folder: Path) -> Iterator[Frame]:
+def _images(folder: Path) -> Generator[Frame, None, None]:
     # Left undecoded, so that the model gets the very pixels that `predict` would give it.
     for path in frame_files(folder):
         yield Frame(path, time.perf_counter(), path.relative_to(folder).as_posix())
 
 
-def _video(path: Path) -> Iterator[Frame]:
+def _video(path: Path) -> Generator[Frame, None, None]:
     for pixels in backends.video_frames(str(path)):
         yield Frame(pixels, time.perf_counter())

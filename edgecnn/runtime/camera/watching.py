@@ -7,6 +7,7 @@ import io
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from edgecnn.runtime.camera.sources import is_live, open_source
 from edgecnn.runtime.classifier import Classifier
 from edgecnn.runtime.errors import InputError
 from edgecnn.runtime.images import Pixels, preprocess
-from edgecnn.runtime.jobs import send_event
+from edgecnn.runtime.jobs import heard, send_event
 from edgecnn.runtime.pictures import UnreadableImageError, read_picture
 
 _WINDOW = 5
@@ -94,15 +95,19 @@ def report_frames(
         send_event({"note": text})
 
     next_preview = next_unsure = 0.0
-    for sighting, frame in watch(Classifier(model, **options), open_source(source, note), note):
-        pictures, now = {}, time.monotonic()
-        if previews and (now >= next_preview or not is_live(source)):
-            pictures["preview"] = _jpeg(frame.image, _PREVIEW_SIDE, quality=70)
-            next_preview = now + _PREVIEW_SECONDS
-        if unsure_photos and sighting["unsure"] and (frame.name or now >= next_unsure):
-            pictures["photo"] = _jpeg(frame.image, 4096, quality=95)
-            next_unsure = now + _UNSURE_SECONDS
-        send_event({"sighting": sighting, **pictures})
+    heard.set()
+    with closing(open_source(source, note)) as frames:
+        for sighting, frame in watch(Classifier(model, **options), frames, note):
+            pictures, now = {}, time.monotonic()
+            # One at a time, or on a slow link they would queue and the page would trail the scene.
+            if previews and (not is_live(source) or (now >= next_preview and heard.is_set())):
+                heard.clear()
+                pictures["preview"] = _jpeg(frame.image, _PREVIEW_SIDE, quality=70)
+                next_preview = now + _PREVIEW_SECONDS
+            if unsure_photos and sighting["unsure"] and (frame.name or now >= next_unsure):
+                pictures["photo"] = _jpeg(frame.image, 4096, quality=95)
+                next_unsure = now + _UNSURE_SECONDS
+            send_event({"sighting": sighting, **pictures})
 
 
 def _jpeg(image: Pixels | Path, most_side: int, quality: int) -> str:
