@@ -27,7 +27,7 @@ from quantize.tables import markdown, publish
 BACKBONES = [name for name, spec in MODELS.items() if spec.checkpoint]
 SIZE = 160
 # About as fast as half the multiply-accumulates at SIZE.
-SMALLER_SIZE = 128
+SMALLER_SIZE = 120
 
 Row = dict[str, Any]
 

@@ -28,7 +28,7 @@ _TAIL = 0.001
 _LEAST_OF_A_PEAK = 0.3
 _SHARES_BELOW_ZERO = (0.001, 0.03, 0.1, 0.2, 0.35, 0.5, 0.7)
 # The most that separate gates may add to the values that one inference computes.
-_EXTRA_WORK = 0.12
+_EXTRA_WORK = 0.2
 
 
 def equalize(graph: Graph, evidence: dict[str, Evidence], worth_an_op: float) -> None:

@@ -32,7 +32,7 @@ logger = logging.getLogger(__name__)
 _QAT_EFFORT = 1.5
 _QAT_RATE = 1.5e-3
 # An extra op is worth an error of this share of the logits' variance.
-_WORTH_AN_OP = 0.001
+_WORTH_AN_OP = 0.0002
 # Below this share, a ReLU in its place would do more harm than the rounding does.
 _WORTH_A_SWAP = 0.01
 # Only the insides of unusual layers still get their ranges from the converter.

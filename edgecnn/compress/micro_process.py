@@ -70,4 +70,4 @@ def _stderr_of(action: Callable[[], object]) -> str:
 
 
 if __name__ == "__main__":
-    serve(lambda name, argument: {"load": load, "run": run}[name](argument))
+    serve(lambda name, argument: load(argument) if name == "load" else run(argument))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import onnx
@@ -32,7 +33,6 @@ def run_graph(
     options = onnxruntime.SessionOptions()
     # Fused into integer kernels, Q/DQ would be judged by this CPU's arithmetic and not the file's.
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    onnxruntime.disable_telemetry_events()
     session = onnxruntime.InferenceSession(
         model.SerializeToString(), options, ["CPUExecutionProvider"]
     )
@@ -89,9 +89,9 @@ def quantized(model: onnx.ModelProto, convolutions: Sequence[Convolution]) -> on
 
     def rounded(tensor: str, name: str, step: Array) -> str:
         parameters = [f"{name}/step", f"{name}/zero"]
-        values = np.asarray(step, np.float32), np.zeros(np.shape(step), np.int8)
+        values: list[Any] = [np.asarray(step, np.float32), np.zeros(np.shape(step), np.int8)]
         graph.initializer.extend(map(numpy_helper.from_array, values, parameters))
-        axis = {"axis": 0} if np.ndim(step) else {}
+        axis: dict[str, Any] = {"axis": 0} if np.ndim(step) else {}
         for kind, source, target in (
             ("QuantizeLinear", tensor, "q"),
             ("DequantizeLinear", f"{name}/q", "dq"),

@@ -41,8 +41,10 @@ def same_picture(first: Pixels, second: Pixels) -> bool:
     if moved is None:
         return False
     # Two resamplings never agree on the finest detail, nor on what is next to the frame.
-    moved, target = (_blurred(picture)[2:-2, 2:-2] for picture in (moved, brighter))
-    return _is_noise(_difference(moved, target), target)
+    still, moved, target = (_blurred(x)[2:-2, 2:-2] for x in (darker, moved, brighter))
+    before, after = _difference(still, target), _difference(moved, target)
+    # A move that lines up the part, and not its background, explains nothing.
+    return bool(np.median(after) < 0.8 * np.median(before)) and _is_noise(after, target)
 
 
 def _prepared(miniature: Pixels, side: int) -> _Picture:

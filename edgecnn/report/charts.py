@@ -124,7 +124,7 @@ def accuracy_against_latency(results: Sequence[Result], baseline: float | None) 
         for name, result in zip(names, results, strict=True):
             assert result.accuracy is not None
             colour, point = colours[result.place], (result.latency_ms.p50, result.accuracy)
-            axes.vlines(point[0], *result.accuracy_interval or (0, 0), colour, alpha=0.3)
+            axes.plot(2 * point[:1], result.accuracy_interval or (), color=colour, alpha=0.3)
             fill = "white" if result.emulated else colour
             axes.plot(*point, shapes[name], color=colour, markerfacecolor=fill, markersize=7)
             if result.conditions.throttled:

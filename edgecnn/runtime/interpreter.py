@@ -79,7 +79,10 @@ class TfliteModel:
         taken = {index for op in delegates for index in op["inputs"]}
         widened = (op for op in ops if op["op_name"] == "DEQUANTIZE" and op["inputs"][0] in taken)
         taken |= {op["outputs"][0] for op in widened}  # as float16 weights are
-        weighted = [op["inputs"][1] in taken for op in ops if op["op_name"] in _WEIGHTED_OPS]
+        # Older versions leave a dense layer with a scale for each output, which costs little.
+        convolutions = [op for op in ops if op["op_name"] in _WEIGHTED_OPS[:2]]
+        layers = convolutions or [op for op in ops if op["op_name"] in _WEIGHTED_OPS]
+        weighted = [op["inputs"][1] in taken for op in layers]
         if not delegates or (weighted and not any(weighted)):
             return "none"
         return "XNNPACK" if all(weighted) else "XNNPACK in part"

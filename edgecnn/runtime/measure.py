@@ -72,7 +72,8 @@ def sustain(model: str, threads: int, seconds: float) -> dict[str, Any]:
     loaded.invoke()
     stretches, end = [], time.monotonic() + seconds
     while time.monotonic() < end:
-        began, samples_ms = time.time(), []
+        began = time.time()
+        samples_ms: list[float] = []
         until = min(end, time.monotonic() + max(0.5, seconds / _SUSTAIN_POINTS))
         while not samples_ms or time.monotonic() < until:
             start = time.perf_counter()

@@ -23,7 +23,7 @@ _OLDEST = {"numpy": (1, 23, 2), "PIL": (9, 4)}
 
 def probe(model: str) -> dict[str, Any]:
     """`model` is a tiny int8 file. An interpreter can import, and still fail on its first model."""
-    found = {"numpy": package("numpy"), "pillow": package("PIL"), "libc": platform.libc_ver()[1]}
+    found = {"numpy": package("numpy"), "pillow": package("PIL")}
     interpreter: dict[str, Any] = {"version": None, "error": None}
     delegate = None
     if found["numpy"]["version"] and not found["numpy"]["error"]:
@@ -37,7 +37,13 @@ def probe(model: str) -> dict[str, Any]:
         except Exception as error:
             if error.__cause__ or not isinstance(error, EdgeCnnError):
                 interpreter["error"] = _first_line(error.__cause__ or error)
-    return {**found, "interpreter": interpreter, "delegate": delegate, "busy": service.is_running()}
+    return {
+        **found,
+        "interpreter": interpreter,
+        "delegate": delegate,
+        "libc": platform.libc_ver()[1],
+        "busy": service.is_running(),
+    }
 
 
 def inspect() -> dict[str, Any]:

@@ -84,7 +84,8 @@ def bench(
     samples = {subject.run: exam.samples for subject, exam in pairs if subject.run and exam}
     baselines = {run: baseline_scores(run, own) for run, own in samples.items()}
     baseline = host_baseline(baselines)
-    devices, results, misses, reports = [], [], [], {}
+    devices, results, misses = [], [], []
+    reports: dict[Path, None] = {}
     for place in places:
         machine, measured = _measure_on(place, subjects, exams, plan)
         own = compare([m.measurement for m in measured], baseline.accuracy, place.name, machine)

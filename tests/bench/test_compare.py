@@ -17,10 +17,8 @@ from edgecnn.workflows.export import export
 from edgecnn.workflows.predict import predict
 from edgecnn.workflows.train import train
 from tests.support import (
-    corner_picture,
     edgecnn,
     in_chromium,
-    save,
     write_corner_photos,
     write_noise,
 )
@@ -28,16 +26,15 @@ from tests.support import (
 
 @pytest.fixture(scope="module")
 def successor(photos, tmp_path_factory):
-    """Next month's run: more photos, a new class, and a training folder for "2" that is wrong."""
+    """Next month's run: more photos, a new class, and two training folders mixed up."""
     folder = tmp_path_factory.mktemp("later")
     data = write_corner_photos(folder / "data" / "train", per_class=40, seed=1).parent
     write_corner_photos(data / "test", per_class=15, seed=2)
     write_noise(data, {"train/empty": 40, "test/empty": 15}, side=24)
-    rng = np.random.default_rng(3)
-    for number, path in enumerate(sorted((data / "train" / "2").iterdir())):
-        save(path, corner_picture("10" if number < 2 else "2", rng)[::-1, ::-1] // 3)
+    for old, new in (("2", "swapping"), ("empty", "2"), ("swapping", "empty")):
+        (data / "train" / old).rename(data / "train" / new)
     shutil.copytree(photos / "10", data / "test" / "10" / "last month")
-    out = train(data, TrainSettings(model="lenet5", epochs=20), out=folder / "run").run
+    out = train(data, TrainSettings(model="lenet5", epochs=10), out=folder / "run").run
     export(out)
     return Run(out)
 
@@ -71,12 +68,12 @@ def test_a_lone_file_needs_data_and_is_said_to_be_unchecked(exported, tmp_path):
     assert "No regression" in done.stdout
 
 
-def test_a_near_copy_of_a_training_photo_is_not_scored(exported, photos, tmp_path):
+def test_a_near_copy_of_a_training_photo_is_not_scored(run, photos, tmp_path):
     fresh = write_corner_photos(tmp_path / "fresh", per_class=5, seed=7)
-    entry = exported.manifest().side("train")[0]
+    entry = run.manifest().side("train")[0]
     with Image.open(photos / entry.path) as photo:
         photo.save(fresh / entry.label / "again.png")
-    assert bench([exported.path / INT8_FILE], data=fresh).results[0].images == 20
+    assert bench([run.path / INT8_FILE], data=fresh).results[0].images == 20
 
 
 def test_limits_gate_the_shipped_file_and_still_show_the_table(run):

@@ -1,6 +1,7 @@
 """ONNX, TensorRT, TFLite Micro and MediaPipe."""
 
 import json
+import os
 import shlex
 import shutil
 import subprocess
@@ -34,7 +35,10 @@ from tests.support import CORNERS, absent, corner_picture, edgecnn, outside
 @pytest.fixture(scope="module")
 def everything(exported, tmp_path_factory):
     run = Run(shutil.copytree(exported.path, tmp_path_factory.mktemp("companions") / "run"))
-    edgecnn("export", run.path, "--onnx", "--mcu")
+    home = tmp_path_factory.mktemp("home")
+    env = {key: x for key, x in os.environ.items() if not key.startswith(("ORT_", "XDG_"))}
+    edgecnn("export", run.path, "--onnx", "--mcu", env=env | {"HOME": str(home)})
+    assert not list(home.rglob("Microsoft"))  # where ONNX Runtime's telemetry keeps its identity
     return run
 
 

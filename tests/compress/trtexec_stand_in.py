@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import shutil
 import sys
 from pathlib import Path
@@ -24,6 +25,7 @@ if given.exportTimes:
     trace = [{"startComputeMs": ms, "latencyMs": 9 if ms < 200 else 1.25} for ms in range(250)]
     Path(given.exportTimes).write_text(json.dumps(trace))
 if given.exportOutput:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import numpy as np
     import onnxruntime
 
