@@ -85,7 +85,9 @@ class TrainSettings(_Table):
 
     @property
     def preprocessing(self) -> Preprocessing:
-        return Preprocessing(self.size, self.size, self.resize, self.roi, colour_managed=True)
+        return Preprocessing(
+            self.size, self.size, self.resize, self.roi, colour_managed=True, block_means=True
+        )
 
 
 class ExportSettings(_Table):

@@ -25,8 +25,9 @@ class Preprocessing:
     resize: str = "stretch"
     # Left, top, right and bottom, as fractions of the upright photo.
     roi: tuple[float, float, float, float] | None = None
-    # Whether a file's ICC profile is applied. Models from edgecnn 0.1 were trained without.
-    colour_managed: bool = False
+    # Models from edgecnn 0.1 were trained without these two.
+    colour_managed: bool = False  # a file's ICC profile is applied
+    block_means: bool = False  # a picture of twice the size or more is shrunk the quick way
 
 
 @dataclass(frozen=True)

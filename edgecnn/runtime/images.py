@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 import os
+from functools import lru_cache
 from typing import Union
 
 import numpy as np
@@ -20,7 +21,11 @@ from edgecnn.runtime.pictures import as_shown, read_picture
 Pixels = NDArray[np.uint8]
 ImageSource = Union[str, "os.PathLike[str]", Image.Image, Pixels]
 
-_PAD_COLOUR = (128, 128, 128)
+_PAD_GREY = 128
+# Under this, whole pixels are too coarse a grid.
+_LEAST_BLOCK = 2
+# Larger scratch arrays get fresh pages from the system each time, which costs more than the sums.
+_VALUES_AT_ONCE = 55_000
 # JPEGs decode at 1/2 to 1/8 scale as long as this many pixels remain for each one kept.
 _DRAFT_OVERSAMPLING = 2
 
@@ -33,12 +38,10 @@ def preprocess(source: ImageSource, rule: Preprocessing) -> Pixels:
                 f"A frame must be RGB uint8 of shape (height, width, 3), "
                 f"not {source.dtype} of shape {source.shape}."
             )
-        image = Image.fromarray(source)
-    elif isinstance(source, Image.Image):
-        image = as_shown(source, colour_managed=rule.colour_managed)
-    else:
-        image = _decode(source, rule)
-    return np.asarray(_resize(image, rule))
+        return _resize(source, rule)
+    if isinstance(source, Image.Image):
+        return _resize(np.asarray(as_shown(source, colour_managed=rule.colour_managed)), rule)
+    return _resize(np.asarray(_decode(source, rule)), rule)
 
 
 def _decode(path: str | os.PathLike[str], rule: Preprocessing) -> Image.Image:
@@ -49,10 +52,11 @@ def _decode(path: str | os.PathLike[str], rule: Preprocessing) -> Image.Image:
     return read_picture(path, side, colour_managed=rule.colour_managed)
 
 
-def _resize(image: Image.Image, rule: Preprocessing) -> Image.Image:
+def _resize(pixels: Pixels, rule: Preprocessing) -> Pixels:
     left, top, right, bottom = rule.roi or (0, 0, 1, 1)
-    x, y = left * image.width, top * image.height
-    width, height = (right - left) * image.width, (bottom - top) * image.height
+    rows, columns, _ = pixels.shape
+    x, y = left * columns, top * rows
+    width, height = (right - left) * columns, (bottom - top) * rows
     size = (rule.width, rule.height)
     if rule.resize == "crop":
         scale = max(rule.width / width, rule.height / height)
@@ -62,11 +66,51 @@ def _resize(image: Image.Image, rule: Preprocessing) -> Image.Image:
     elif rule.resize == "pad":
         scale = min(rule.width / width, rule.height / height)
         size = (max(1, round(width * scale)), max(1, round(height * scale)))
-    box = (x, y, min(x + width, image.width), min(y + height, image.height))
-    # reducing_gap averages whole blocks first, which is about three times faster on a frame.
-    resized = image.resize(size, Image.Resampling.BILINEAR, box, reducing_gap=1.0)
+    box = (x, y, min(x + width, columns), min(y + height, rows))
+    if rule.block_means and min(width / size[0], height / size[1]) >= _LEAST_BLOCK:
+        resized = _block_means(pixels, size, box)
+    else:
+        # reducing_gap averages whole blocks first, which is about three times faster on a frame.
+        image = Image.fromarray(pixels)
+        resized = np.asarray(image.resize(size, Image.Resampling.BILINEAR, box, reducing_gap=1.0))
     if rule.resize != "pad":
         return resized
-    canvas = Image.new("RGB", (rule.width, rule.height), _PAD_COLOUR)
-    canvas.paste(resized, ((rule.width - size[0]) // 2, (rule.height - size[1]) // 2))
+    canvas = np.full((rule.height, rule.width, 3), _PAD_GREY, np.uint8)
+    x, y = (rule.width - size[0]) // 2, (rule.height - size[1]) // 2
+    canvas[y : y + size[1], x : x + size[0]] = resized
     return canvas
+
+
+def _block_means(pixels: Pixels, size: tuple[int, int], box: tuple[float, ...]) -> Pixels:
+    """Each pixel is the mean of the block of whole pixels that best covers it.
+
+    On a camera's frame this is four times faster than Pillow, and as it is all in integers,
+    every machine gets the same result.
+    """
+    rows, tall = _blocks(box[1], box[3], size[1], pixels.shape[0])
+    columns, wide = _blocks(box[0], box[2], size[0], pixels.shape[1])
+    count, lines = tall * wide, pixels.reshape(len(pixels), -1)
+    starts = (3 * columns[:, np.newaxis] + (0, 1, 2)).ravel()
+    length = lines.shape[1] - 3 * (wide - 1)
+    means = np.empty((len(rows), len(starts)), np.uint8)
+    step = max(1, _VALUES_AT_ONCE // lines.shape[1])
+    for first in range(0, len(rows), step):
+        tops = rows[first : first + step]
+        strips = lines[tops].astype(np.uint16 if count < 256 else np.uint32)
+        for offset in range(1, tall):
+            strips += lines[tops + offset]
+        # Whole rows are added to themselves, shifted: NumPy is quicker at that than at picking.
+        sums = strips[:, :length] + strips[:, 3 : 3 + length]
+        for offset in range(6, 3 * wide, 3):
+            sums += strips[:, offset : offset + length]
+        means[first : first + step] = (sums.take(starts, axis=1) + count // 2) // count
+    return means.reshape(size[1], size[0], 3)
+
+
+@lru_cache(maxsize=16)
+def _blocks(start: float, end: float, count: int, limit: int) -> tuple[NDArray[np.intp], int]:
+    """Where each of `count` blocks begins along one side, and their one length."""
+    step = (end - start) / count
+    length = math.floor(step + 0.5)
+    begins = np.floor(start + (np.arange(count) + 0.5) * step - length / 2 + 0.5)
+    return begins.clip(0, limit - length).astype(np.intp), length

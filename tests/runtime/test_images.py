@@ -70,10 +70,11 @@ def test_resize_rules(rule, left_middle, top_middle):
     st.integers(1, 300),
     st.sampled_from(["stretch", "pad", "crop"]),
     st.sampled_from([None, (0.1, 0.2, 0.3, 1.0)]),
+    st.booleans(),
 )
-def test_any_shape_gives_the_models_shape_and_keeps_its_colour(width, height, resize, roi):
+def test_any_shape_gives_the_models_shape_and_keeps_its_colour(width, height, resize, roi, blocks):
     frame = np.full((height, width, 3), (10, 200, 90), np.uint8)
-    pixels = preprocess(frame, Preprocessing(17, 13, resize, roi))
+    pixels = preprocess(frame, Preprocessing(17, 13, resize, roi, block_means=blocks))
     assert pixels.shape == (13, 17, 3)
     assert pixels[6, 8].tolist() == [10, 200, 90]
 
@@ -90,6 +91,22 @@ def test_colour_modes(image, name, expected, tmp_path):
     image.save(tmp_path / name)
     misnamed = (tmp_path / name).rename(tmp_path / "photo.jpg")
     assert preprocess(misnamed, Preprocessing(2, 2))[0, 0].tolist() == expected
+
+
+@given(st.integers(2, 20), st.integers(2, 20))
+def test_block_means_are_the_exact_means_of_whole_blocks(tall, wide):
+    frame = np.random.default_rng(0).integers(128, 256, (5 * tall, 7 * wide, 3), np.uint8)
+    means = np.floor(frame.reshape(5, tall, 7, wide, 3).mean(axis=(1, 3)) + 0.5)
+    assert np.array_equal(preprocess(frame, Preprocessing(7, 5, block_means=True)), means)
+
+
+@pytest.mark.parametrize("resize", ["stretch", "pad", "crop"])
+def test_block_means_stay_close_to_pillows_filter(resize):
+    frame = np.asarray(scene(0, (640, 480)))
+    quick, slow = (
+        preprocess(frame, Preprocessing(224, 224, resize, block_means=b)) for b in (1, 0)
+    )
+    assert 0 < np.abs(quick.astype(int) - slow).mean() < 1
 
 
 def test_a_truncated_photo_is_refused_and_not_half_decoded(tmp_path):
