@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 import os
 from functools import lru_cache
-from typing import Union
+from typing import Any, Union
 
 import numpy as np
 from numpy.typing import NDArray
@@ -96,7 +96,7 @@ def _block_means(pixels: Pixels, size: tuple[int, int], box: tuple[float, ...]) 
     step = max(1, _VALUES_AT_ONCE // lines.shape[1])
     for first in range(0, len(rows), step):
         tops = rows[first : first + step]
-        strips = lines[tops].astype(np.uint16 if count < 256 else np.uint32)
+        strips: NDArray[Any] = lines[tops].astype(np.uint16 if count < 256 else np.uint32)
         for offset in range(1, tall):
             strips += lines[tops + offset]
         # Whole rows are added to themselves, shifted: NumPy is quicker at that than at picking.
