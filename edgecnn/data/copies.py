@@ -18,6 +18,7 @@ from edgecnn.progress import working
 _TREES = 8
 _LEAF_SIZE = 500
 _LEAST_SIMILARITY = 0.85  # a cosine
+_ALWAYS_TRIED = 0.98
 # A mirror changes the sign of these frequencies, and leaves the others.
 _MIRRORED = np.tile(np.arange(FREQUENCIES) % 2 == 1, FREQUENCIES)
 
@@ -37,6 +38,8 @@ def near_copy_sets(
     either_way = np.where(_MIRRORED, np.abs(signatures), signatures)
     rng = np.random.default_rng(0)
     refused: dict[int, list[int]] = defaultdict(list)
+    # The two greatest similarities at which each photo was refused. Less is then seldom a copy.
+    letdowns = np.zeros((len(hashes), 2))
     with working("Looking for near copies", _TREES * len(hashes)) as advance:
         for _ in range(_TREES):
             for leaf in _leaves(either_way, np.arange(len(hashes)), rng):
@@ -44,14 +47,21 @@ def near_copy_sets(
                 # work stays in proportion to the photos even when they all look alike.
                 roots = sets.roots(leaf)
                 closed = (roots[:, np.newaxis] == roots) | _pairs_within(leaf, refused)
-                for i, j, mirrored in _likeliest_pairs(signatures[leaf], kinds[leaf], closed):
+                for i, j, mirrored, similarity in _likeliest_pairs(
+                    signatures[leaf], kinds[leaf], closed
+                ):
                     a, b = sorted((int(leaf[i]), int(leaf[j])))
-                    if sets.root(a) == sets.root(b):
+                    if sets.root(a) == sets.root(b) or b in refused.get(a, ()):
+                        continue
+                    if similarity < min(_ALWAYS_TRIED, letdowns[leaf[i]][0]):
                         continue
                     if judge(hashes[a], hashes[b], mirrored):
                         sets.join(a, b)
                     else:
                         refused[a].append(b)
+                        for own in letdowns[a], letdowns[b]:
+                            own[0] = max(own[0], similarity)
+                            own.sort()
                 advance(len(leaf))
             judge.remember()
     members = defaultdict(list)
@@ -85,16 +95,17 @@ def _pairs_within(leaf: NDArray[np.intp], pairs: Mapping[int, list[int]]) -> NDA
 
 def _likeliest_pairs(
     signatures: NDArray[np.float32], classes: NDArray[np.intp], closed: NDArray[np.bool_]
-) -> Iterator[tuple[int, int, bool]]:
-    """With whether one is the other's mirror image."""
+) -> Iterator[tuple[int, int, bool, float]]:
+    """With whether one is the other's mirror image, and their similarity."""
     if len(signatures) < 2:
         return
     even, odd = (part @ part.T for part in (signatures[:, ~_MIRRORED], signatures[:, _MIRRORED]))
     mirrored = (odd < 0) & (classes[:, np.newaxis] == classes)
     similarity = (even + odd - 2 * odd * mirrored) * ~closed
     partners = similarity.argmax(axis=1)
-    for i in np.flatnonzero(similarity[np.arange(len(partners)), partners] >= _LEAST_SIMILARITY):
-        yield int(i), int(partners[i]), bool(mirrored[i, partners[i]])
+    best = similarity[np.arange(len(partners)), partners]
+    for i in np.flatnonzero(best >= _LEAST_SIMILARITY):
+        yield int(i), int(partners[i]), bool(mirrored[i, partners[i]]), float(best[i])
 
 
 class _Judge:

@@ -21,6 +21,7 @@ from edgecnn.text import counted
 Row = tuple[Any, ...]
 
 _PHOTOS_PER_COMMIT = 512
+_KEYS_PER_QUERY = 900
 # Each thread may hold a full-size photo, so memory bounds their number.
 _DECODE_THREADS = min(8, os.cpu_count() or 1)
 # A smaller file's time goes on Python, where threads only get in each other's way.
@@ -53,10 +54,14 @@ class Table:
             self._database.close()
 
     def get(self, keys: Iterable[object], *columns: str) -> list[Row | None]:
-        query = f"SELECT {', '.join(columns)} FROM entries WHERE key = ?"
-        with self._transaction(), self._database:
-            self._database.execute("BEGIN")  # or each row would take the file's lock anew
-            return [self._database.execute(query, (key,)).fetchone() for key in keys]
+        keys, found = list(keys), {}
+        with self._transaction():
+            for start in range(0, len(keys), _KEYS_PER_QUERY):
+                some = keys[start : start + _KEYS_PER_QUERY]
+                marks = ",".join("?" * len(some))
+                query = f"SELECT key, {', '.join(columns)} FROM entries WHERE key IN ({marks})"
+                found |= {row[0]: row[1:] for row in self._database.execute(query, some)}
+        return [found.get(key) for key in keys]
 
     def put(self, rows: Iterable[Row]) -> None:
         """Each row starts with its key."""

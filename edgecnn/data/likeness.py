@@ -25,17 +25,18 @@ _STRAY_SHARE = 0.005
 _MOST_GAIN, _MOST_OFFSET = 1.6, 60
 _MOST_MOVE = 0.12  # of any corner, as a share of the side
 _ALIGNMENT_STEPS = 8
+_MOST_UNEXPLAINED = 0.15  # of the picture's own spread
 
 
 def same_picture(first: Pixels, second: Pixels) -> bool:
     """They may differ in exposure, and by a slight shift, turn or crop."""
     side = min(len(first), len(second))
-    darker, brighter = sorted((_prepared(x, side) for x in (first, second)), key=np.mean)
+    darker, brighter = sorted((_prepared(x, side) for x in (first, second)), key=np.sum)
     difference = _difference(darker, brighter)
     if _is_noise(difference, brighter):
         return True
     # On a plain background, moving the frame could turn one part into another.
-    if np.mean(_slope(_blurred(brighter)) > 0.7) < 0.35 or np.percentile(difference, 90) < 1:
+    if _quantile(difference, 0.9) < 1 or np.mean(_slope(_blurred(_grey(brighter))) > 0.7) < 0.35:
         return False
     moved = _aligned(darker, brighter)
     if moved is None:
@@ -83,16 +84,23 @@ def _brightest(picture: _Picture) -> _Picture:
 
 
 def _is_noise(difference: _Picture, picture: _Picture) -> bool:
-    noise = float(np.percentile(difference, 75))
-    allowed = _ALWAYS_ALLOWED + _PEAK_OVER_NOISE * noise + _SLOPE_ALLOWED * _slope(picture)
-    quiet = noise <= min(_MOST_NOISE, 1 + 0.1 * float(picture.std()))
+    noise = _quantile(difference, 0.75)
+    if noise > _MOST_NOISE or noise > 1 + 0.1 * picture.std():
+        return False
+    allowed = _ALWAYS_ALLOWED + _PEAK_OVER_NOISE * noise + _SLOPE_ALLOWED * _slope(_grey(picture))
     # Aliasing and clipped highlights put a few places a little past that.
     few = np.mean(difference > allowed) <= _STRAY_SHARE * min(1, noise / 2) ** 2
-    return bool(quiet and few and (difference <= 2.5 * allowed).all())
+    return bool(few and (difference <= 2.5 * allowed).all())
 
 
-def _slope(picture: _Picture) -> _Picture:
-    return np.asarray(np.hypot(*np.gradient(_grey(picture))))
+def _quantile(values: _Picture, share: float) -> float:
+    """NumPy's own spends most of its time on checks, at this size."""
+    place = int(share * values.size)
+    return float(np.partition(values.ravel(), place)[place])
+
+
+def _slope(grey: _Picture) -> _Picture:
+    return np.asarray(np.hypot(*np.gradient(grey)))
 
 
 def _grey(picture: _Picture) -> _Picture:
@@ -108,12 +116,16 @@ def _aligned(picture: _Picture, target: _Picture) -> _Picture | None:
     motions = [slope * place for slope in (across, down) for place in (columns, rows, 1)]
     basis = np.stack([*motions, wanted, np.ones_like(wanted)]).reshape(8, -1).astype(np.float64)
     corners = np.array([[0, 0, side, side], [0, side, 0, side], [1, 1, 1, 1]])
-    affine = np.eye(2, 3)
-    for _ in range(_ALIGNMENT_STEPS):
-        error = (wanted - _warped(source, affine)).ravel()
+    affine, unexplained = np.eye(2, 3), np.inf
+    for number in range(_ALIGNMENT_STEPS):
+        error = (wanted - (_warped(source, affine) if number else source)).ravel()
         known = ~np.isnan(error)
-        seen = basis * known
-        step = np.linalg.solve(seen @ seen.T + 1e-3 * np.eye(8), seen @ np.nan_to_num(error))
+        seen, error = basis * known, np.where(known, error, 0)
+        step = np.linalg.solve(seen @ seen.T + 1e-3 * np.eye(8), seen @ error)
+        # What neither a move nor the exposure explains. In a copy it soon falls.
+        before, unexplained = unexplained, np.sqrt(np.mean((error - step @ seen) ** 2))
+        if unexplained > max(0.93 * before, _MOST_UNEXPLAINED * (wanted.std() + 3)):
+            return None
         change = step[:6].reshape(2, 3)
         affine += change
         if np.abs((affine - np.eye(2, 3)) @ corners).max() > _MOST_MOVE * side:

@@ -16,6 +16,7 @@ from edgecnn.runtime.errors import InputError
 from edgecnn.runtime.interpreter import ImageModel, TfliteModel, find_interpreter
 from edgecnn.runtime.jobs import send_event
 from edgecnn.runtime.machine import peak_rss_bytes
+from edgecnn.runtime.sensors import seconds_to_sense
 from edgecnn.runtime.timing import summarise, time_calls
 
 FRAME_SIZE = (640, 480)
@@ -45,6 +46,11 @@ def measure(
         samples_ms = time_calls(loaded.invoke, share=share)
     except RuntimeError as error:
         raise InputError(f"{loaded.name} loads but does not run: {error}") from error
+    began = time.time() - sum(samples_ms) / 1000
+    # A tiny model is done before the sensors have been read once.
+    until = began + seconds_to_sense()
+    while time.time() < until:
+        loaded.invoke()
     end = time.time()
 
     answers = []
@@ -56,7 +62,7 @@ def measure(
     return {
         "load_ms": load_ms,
         "samples_ms": samples_ms,
-        "timed": (end - sum(samples_ms) / 1000, end),
+        "timed": (began, end),
         "answers": answers,
         "peak_rss_bytes": peak_rss_bytes(),
         "runtime": loaded.runtime,

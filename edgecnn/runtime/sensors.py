@@ -29,6 +29,11 @@ def tool_output(*command: str) -> str:
     return (done.stdout + done.stderr).decode(errors="replace").strip()
 
 
+def seconds_to_sense() -> float:
+    """How long work must last for a reading of the power to fall within it."""
+    return 2 * _INTERVAL_SECONDS if shutil.which("vcgencmd") or shutil.which("tegrastats") else 0
+
+
 def read_pi() -> Reading:
     now = time.time()
     watts, rails = readings.pi_power(tool_output("vcgencmd", "pmic_read_adc"))
