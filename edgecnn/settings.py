@@ -59,10 +59,13 @@ class TrainSettings(_Table):
     roi: _Region | None = None
     pretrained: bool = True
     weights: _Path | None = None
+    depth: float = Field(default=1.0, gt=0, le=1)
+    width: float = Field(default=1.0, gt=0, le=1)
+    teacher: _Path | None = None
     unfreeze: _Fraction = 1.0
     epochs: int = Field(default=10, ge=0)
     batch_size: int = Field(default=32, ge=2)
-    optimizer: Literal["adamw", "sgd"] = "adamw"
+    optimizer: Literal["adamw", "muon", "sgd"] = "adamw"
     learning_rate: float = Field(default=3e-3, gt=0)
     weight_decay: float = Field(default=0.0, ge=0)
     label_smoothing: float = Field(default=0.1, ge=0, lt=1)
@@ -146,7 +149,7 @@ def load_recipe(path: Path | None, **options: Any) -> Recipe:
     """The recipe in `path`, if any, under the options that are not None."""
     from_file = _validated(_read_toml(path), f"{path}: ").given() if path else {}
     if path:
-        for key in {"weights", "out"} & from_file.keys():
+        for key in {"weights", "teacher", "out"} & from_file.keys():
             from_file[key] = path.parent / from_file[key].expanduser()
         for key in {"data", "split_from"} & from_file.keys():
             beside = path.parent / Path(from_file[key]).expanduser()

@@ -66,6 +66,13 @@ def default_row(data: Path, run: Run) -> Row:
     }
 
 
+def baseline_rows(data: Path, work: Path) -> tuple[Run, Row, Row]:
+    """The default run, its figures, and the textbook model's."""
+    run = Run(work / f"{data.name}-default")
+    ours = kept(Path(f"{run.path}.json"), partial(default_row, data, run))
+    return run, ours, kept(work / f"{data.name}-textbook.json", partial(textbook_row, run))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", nargs="+", type=Path, help="folders of three or more class folders")
@@ -74,9 +81,7 @@ def main() -> None:
     arguments.work.mkdir(parents=True, exist_ok=True)
     lines = []
     for data in arguments.data:
-        run = Run(arguments.work / f"{data.name}-default")
-        ours = kept(Path(f"{run.path}.json"), partial(default_row, data, run))
-        textbook = kept(arguments.work / f"{data.name}-textbook.json", partial(textbook_row, run))
+        run, ours, textbook = baseline_rows(data, arguments.work)
         [speed] = speed_ratios(textbook["file"], str(run.path / INT8_FILE))
         scores = map(percent, (textbook["int8"], ours["float"], ours["int8"]))
         cost = f"{ours['seconds'] / 60:.1f} min, {ours['peak_bytes'] / 1e9:.1f} GB"

@@ -32,12 +32,12 @@ def split_sketch(manifest: Manifest, test_fraction: float) -> dict[str, Any]:
     """Lets a model file that was copied alone recognise its own training folder."""
     seen = [
         sha256[:_SKETCH_DIGITS]
-        for split in ("train", "val")
-        for sha256 in sorted({entry.sha256 for entry in manifest.side(split)})[:_SKETCH_PHOTOS]
+        for entries in (manifest.side("train"), manifest.side("val"), manifest.inherited)
+        for sha256 in sorted({entry.sha256 for entry in entries})[:_SKETCH_PHOTOS]
     ]
     # Copies, and earlier runs, can put a photo on another side than its hash alone would.
     shares, tested = Shares(0, test_fraction), {entry.sha256 for entry in manifest.side("test")}
-    others = {entry.sha256 for entry in manifest.photos} | {e.sha256 for e in manifest.left_out}
+    others = {entry.sha256 for entry in manifest.seen} | {e.sha256 for e in manifest.left_out}
     moved = sorted(h[:_SKETCH_DIGITS] for h in others - tested if shares.side_of(h) == "test")
     if manifest.own_test_split or manifest.grouped_by or len(moved) > _MOST_EXCEPTIONS:
         return {"trained_on": seen, "test_fraction": 0}
@@ -72,9 +72,7 @@ def unseen_by_all(subjects: Sequence[Subject], dataset: Dataset) -> Dataset:
         )
     unseen = list(dataset.photos)
     for run in dict.fromkeys(subject.run for subject in subjects if subject.run):
-        unseen = _unseen_by_run(
-            run, _outside_its_groups(run, replace(dataset, photos=tuple(unseen)))
-        )
+        unseen = unseen_by_run(run, replace(dataset, photos=tuple(unseen)))
     for subject in subjects:
         if subject.model.card and not subject.run:
             unseen = _unseen_by_file(subject.model.card.provenance, unseen, dataset.photos)
@@ -91,17 +89,17 @@ def unseen_by_all(subjects: Sequence[Subject], dataset: Dataset) -> Dataset:
 def _outside_its_groups(run: Run, dataset: Dataset) -> list[Photo]:
     """A new frame from a site that it trained on is no more held out than an old one."""
     manifest = run.manifest()
-    seen = {entry.group for entry in manifest.photos if entry.split != "test"} - {None}
+    seen = {entry.group for entry in manifest.seen} - {None}
     if seen and dataset.columns:
         with suppress(InputError):  # other data need not have such groups
             dataset = with_groups(dataset, manifest.grouped_by)[0]
     return [photo for photo in dataset.photos if photo.group not in seen]
 
 
-def _unseen_by_run(run: Run, photos: list[Photo]) -> list[Photo]:
+def unseen_by_run(run: Run, dataset: Dataset) -> list[Photo]:
     """Not trained or validated on, nor left out by it, nor a near copy of one that was used."""
-    manifest = run.manifest()
-    seen = {entry.sha256: {entry.label} for entry in manifest.photos if entry.split != "test"}
+    manifest, photos = run.manifest(), _outside_its_groups(run, dataset)
+    seen = {entry.sha256: {entry.label} for entry in manifest.seen}
     tested = {entry.sha256 for entry in manifest.side("test")}
     barred = seen.keys() | {entry.sha256 for entry in manifest.left_out} - tested
     photos = [photo for photo in photos if photo.sha256 not in barred]

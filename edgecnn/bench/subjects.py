@@ -22,7 +22,7 @@ class Subject:
 
     @property
     def knows_its_photos(self) -> bool:
-        return bool(self.run and not self.run.record().imported_from)
+        return bool(self.run and self.run.knows_its_photos)
 
     def best_threads(self, device: str) -> int:
         """By p95, in the run's benchmarks of this file on that device. Without any, one."""

@@ -26,6 +26,12 @@ def _duration(text: str) -> float:
     return float(match[1])
 
 
+def _minutes(text: str) -> float:
+    if not (match := re.fullmatch(f"{_NUMBER}(m|min)?", text)) or not float(match[1]):
+        raise typer.BadParameter(f"{text!r} is not a number of minutes, such as 20.")
+    return float(match[1])
+
+
 def byte_count(text: str) -> int:
     if not (match := re.fullmatch(f"{_NUMBER}([kmg]i?|)b?", text.lower())):
         raise typer.BadParameter(f"{text!r} is not a size, such as 98496, 500kB, 1MB or 1MiB.")
@@ -76,6 +82,9 @@ Pretrained = Annotated[
     bool | None,
     Option("--pretrained/--no-pretrained", help="Start from ImageNet weights, or from scratch."),
 ]
+Teacher = Annotated[
+    Path | None, Option(metavar="RUN", help="Also learn from this run, which has the same classes.")
+]
 Out = Annotated[Path | None, Option(metavar="RUN", help="Default: a new folder in ./runs.")]
 Resume = Annotated[bool, Option("--resume", help="Continue --out, or the newest unfinished run.")]
 Force = Annotated[bool, Option("--force", help="Replace the run in --out once this one finishes.")]
@@ -103,6 +112,18 @@ Latency = Annotated[
 MaxSize = Annotated[
     int | None,
     Option(metavar="BYTES", parser=byte_count, help="Exit 1 over this, such as 500kB or 1MB."),
+]
+LatencyBudget = Annotated[
+    float | None,
+    Option(metavar="MS", parser=_duration, help="Search for the best model with a p95 under this."),
+]
+SizeBudget = Annotated[
+    int | None,
+    Option(metavar="BYTES", parser=byte_count, help="Search for the best model under this: 1MB."),
+]
+Minutes = Annotated[
+    float | None,
+    Option("--time", metavar="MINUTES", parser=_minutes, help="For the search. Default: 30."),
 ]
 MinAccuracy = Annotated[
     float | None, Option(metavar="SHARE", parser=_share, help="Exit 1 under this: 0.9 or 90%.")

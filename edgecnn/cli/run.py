@@ -6,6 +6,9 @@ def run(
     data: options.Data = None,
     device: options.Device = "local",
     threads: options.Threads = 1,
+    latency: options.LatencyBudget = None,
+    max_size: options.SizeBudget = None,
+    minutes: options.Minutes = None,
     limit: options.Limit = None,
     max_drop: options.MaxDrop = None,
     prune: options.Prune = None,
@@ -15,6 +18,7 @@ def run(
     seed: options.Seed = None,
     weights: options.Weights = None,
     pretrained: options.Pretrained = None,
+    teacher: options.Teacher = None,
     group_by: options.GroupBy = None,
     split_from: options.SplitFrom = None,
     recipe: options.Recipe = None,
@@ -24,9 +28,10 @@ def run(
     as_json: options.Json = False,
     verbose: options.Verbose = False,
 ) -> None:
-    """Train, export to int8 and benchmark, in one go."""
+    """Train, export to int8 and benchmark, in one go. With a budget, find the best that fits."""
     with terminal(as_json=as_json, verbose=verbose) as screen:
         from edgecnn.cli.summaries import show_run
+        from edgecnn.runs.searches import Budget
         from edgecnn.settings import load_recipe
         from edgecnn.workflows import run as workflow
 
@@ -39,6 +44,7 @@ def run(
             seed=seed,
             weights=weights,
             pretrained=pretrained,
+            teacher=teacher,
             group_by=group_by,
             split_from=split_from,
             out=out,
@@ -48,6 +54,7 @@ def run(
             given.data,
             given.train,
             given.export,
+            budget=Budget(latency, max_size, minutes),
             device=device,
             threads=threads,
             limit=limit,

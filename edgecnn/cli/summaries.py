@@ -7,6 +7,7 @@ from edgecnn.bench.devices import LOCAL
 from edgecnn.bench.remarks import cautions, ops_by_kind, remarks
 from edgecnn.cli.display import print_table
 from edgecnn.report.remarks import companion_remarks, export_remarks, unsure_remarks
+from edgecnn.report.search import search_summary, search_table
 from edgecnn.tasks.gate import GATE_OFF
 from edgecnn.text import counted, file_size, milliseconds, percent, points, shell_path
 from edgecnn.workflows.bench import BenchResult
@@ -41,6 +42,10 @@ def show_bench(console: Console, result: BenchResult) -> None:
 
 def show_run(console: Console, result: RunResult) -> None:
     assert result.bench
+    if search := result.search:
+        console.print()
+        print_table(console, search_table(search), left=(0, 6))
+        console.print(f"\n{search_summary(search)}", style="green")
     _baseline(console, result.train)
     _verdict(console, result.export)
     _comparison(console, result.bench)

@@ -8,7 +8,8 @@ import numpy as np
 
 from edgecnn.data.samples import Samples
 from edgecnn.models.fold import make_rescaling
-from edgecnn.models.graph import DERIVED, Array, Graph
+from edgecnn.models.graph import Array, Graph
+from edgecnn.models.names import DERIVED
 from edgecnn.models.reading import read_graph
 from edgecnn.models.simplify import simplify
 from edgecnn.runtime.errors import InputError

@@ -1,10 +1,7 @@
 """Make a model file, then read it back and run it as a board would."""
 
 import os
-import statistics
 import tempfile
-import time
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -75,17 +72,3 @@ class Converter:
         provenance = {**self.card.provenance, "precision": precision}
         content = attach_card(flatbuffer, replace(self.card, provenance=provenance, unsure=caution))
         return Candidate(inspect_file(MODEL_FILES[precision], content, precision), content)
-
-
-def median_latencies_ms(models: Sequence[TfliteModel], seconds: float) -> list[float]:
-    """The models take turns, so that a busy moment slows them all alike."""
-    samples: list[list[float]] = [[] for _ in models]
-    deadline = time.perf_counter() + seconds
-    while time.perf_counter() < deadline or len(samples[0]) < 6:
-        for model, own in zip(models, samples, strict=True):
-            model.invoke()  # brings its weights back into the cache
-            for _ in range(3):
-                start = time.perf_counter()
-                model.invoke()
-                own.append(1000 * (time.perf_counter() - start))
-    return [statistics.median(own) for own in samples]

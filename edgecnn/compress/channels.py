@@ -46,6 +46,8 @@ def map_channels(graph: Graph) -> ChannelMap:
                 same.add(id_)
         elif node.kind == "DepthwiseConv2D":
             ids[node.name] = np.repeat(inputs[0], node.weights["kernel"].shape[-1]).tolist()
+        elif node.kind == "BatchNormalization" and node.config["axis"] == -1:
+            ids[node.name] = inputs[0]
         elif node.kind == "Concatenate" and node.config["axis"] in (-1, len(node.spatial) + 1):
             ids[node.name] = list(itertools.chain(*inputs))
         elif node.kind in (*_ELEMENTWISE, "Concatenate"):
@@ -84,8 +86,8 @@ def remove_channels(graph: Graph, channels: ChannelMap, removed: Collection[int]
         weights = node.weights
         if "kernel" in weights:
             weights["kernel"] = weights["kernel"][..., inputs, :]
-        if "bias" in weights:
-            weights["bias"] = weights["bias"][outputs]
+        for name in weights.keys() - {"kernel"}:
+            weights[name] = weights[name][outputs]
         if _makes_channels(node):
             weights["kernel"] = np.ascontiguousarray(weights["kernel"][..., outputs])
             node.config["units" if node.kind == "Dense" else "filters"] = len(outputs)

@@ -15,8 +15,9 @@ from scipy.cluster.hierarchy import DisjointSet
 from edgecnn.compress.lowering import POOLING_AND_PADDING, SIGMOID_RANGE, make_depthwise
 from edgecnn.compress.ranges import Evidence
 from edgecnn.compress.tensors import fixed_ranges
-from edgecnn.models.graph import CONVOLUTIONS, DERIVED, LINEAR_KINDS, Array, Graph, Node
+from edgecnn.models.graph import CONVOLUTIONS, LINEAR_KINDS, Array, Graph, Node
 from edgecnn.models.kernels import scale_inputs, scale_outputs
+from edgecnn.models.names import DERIVED
 
 # A channel that is nearly silent on the calibration photos may not be on others.
 _MOST_GAIN = 256

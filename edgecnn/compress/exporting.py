@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 import numpy as np
 from scipy.special import softmax
 
-from edgecnn.compress.candidates import Candidate, Converter, median_latencies_ms
+from edgecnn.compress.candidates import Candidate, Converter
 from edgecnn.compress.finishing import Calibration, spoiled_on_val, try_out
 from edgecnn.compress.job import Gate, Job
 from edgecnn.compress.ladder import Ladder
@@ -19,6 +19,7 @@ from edgecnn.models.graph import Array, Graph
 from edgecnn.runs.records import Export
 from edgecnn.runtime.errors import InputError, MachineError
 from edgecnn.runtime.machine import describe_machine
+from edgecnn.runtime.timing import medians_in_turns
 from edgecnn.tasks import Outputs
 from edgecnn.training.distillation import Teacher
 from edgecnn.training.hardware import make_repeatable
@@ -109,7 +110,7 @@ def _finished(
         for candidate, own in zip(judged, calibrations, strict=True)
     ]
     unsure, spoiled = try_out(files[-1], calibrations[-1], job)
-    latencies = median_latencies_ms([file.load().model for file in files], seconds=1)
+    latencies = medians_in_turns([file.load().model.invoke for file in files], seconds=1)
     timed = tuple(replace(c.file, host_ms=ms) for c, ms in zip(files, latencies, strict=True))
     record = replace(record, files=timed, unsure=unsure, spoiled=(*spoiled, *record.spoiled))
     contents = {candidate.file.name: candidate.content for candidate in files}

@@ -7,7 +7,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from edgecnn.compress.metadata import METADATA_NAME, classifier_metadata
-from edgecnn.models.names import INPUT, PROBABILITIES
+from edgecnn.models.names import DERIVED, INPUT, PROBABILITIES
 
 
 def unpack(content: bytes) -> Any:
@@ -43,6 +43,7 @@ def finish_classifier(content: bytes) -> bytes:
             builtinOptions=schema.SoftmaxOptionsT(beta=1.0),
         )
     )
+    _shorten_names(graph)
     ends = {INPUT: graph.inputs[0], PROBABILITIES: graph.outputs[0]}
     for name, index in ends.items():
         graph.tensors[index].name = name
@@ -72,6 +73,30 @@ def with_temperature(content: bytes, temperature: float) -> bytes:
 
 
 def pack(model: Any) -> bytes:
-    builder = flatbuffers.Builder()
+    builder = _Builder()
     builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
     return bytes(builder.Output())
+
+
+class _Builder(flatbuffers.Builder):
+    """Stores equal zero points once. They take 16 bytes a channel, and are all zero."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._zero_points: dict[bytes, int] = {}
+
+    def CreateNumpyVector(self, x: Any) -> int:
+        if x.dtype != np.int64:
+            return int(super().CreateNumpyVector(x))
+        if (key := x.tobytes()) not in self._zero_points:
+            self._zero_points[key] = super().CreateNumpyVector(x)
+        return self._zero_points[key]
+
+
+def _shorten_names(graph: Any) -> None:
+    """The converter lists every op that went into a tensor: "model/stem_1/Relu;model/..."."""
+    computed = {index for op in graph.operators for index in op.outputs}
+    for index, tensor in enumerate(graph.tensors):
+        scopes = (tensor.name or b"").decode().partition(";")[0].split("/")
+        layer = scopes[1].removesuffix("_1") if index in computed and scopes[2:] else ""
+        tensor.name = f"{layer.partition(DERIVED)[0]}:{index}"

@@ -5,8 +5,9 @@ import math
 import numpy as np
 
 from edgecnn.models.fold import fold_rescaling, make_rescaling, rescaling_of
-from edgecnn.models.graph import DERIVED, LINEAR_KINDS, Array, Graph, Node
+from edgecnn.models.graph import LINEAR_KINDS, Array, Graph, Node
 from edgecnn.models.kernels import scale_inputs
+from edgecnn.models.names import DERIVED
 
 Range = tuple[float, float]
 

@@ -21,12 +21,15 @@ _ROUNDS = 3
 _PHOTOS_FOR_IMPORTANCE = 320
 
 
-def check_prunable(graph: Graph, fraction: float) -> None:
-    """Refuse now what would be refused after minutes of work."""
+def most_prunable(graph: Graph) -> float:
     channels = map_channels(graph)
     everything = {id_ for group in channels.groups for id_ in group[CHANNEL_MULTIPLE:]}
-    most = 1 - remove_channels(graph, channels, everything).macs / graph.macs
-    if fraction > most:
+    return 1 - remove_channels(graph, channels, everything).macs / graph.macs
+
+
+def check_prunable(graph: Graph, fraction: float) -> None:
+    """Refuse now what would be refused after minutes of work."""
+    if fraction > (most := most_prunable(graph)):
         raise InputError(
             f"--prune {fraction:g} is more than this model can lose. With every layer at "
             f"{CHANNEL_MULTIPLE} channels, it would be {math.floor(100 * most) / 100:g}."

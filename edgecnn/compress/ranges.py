@@ -11,7 +11,8 @@ from edgecnn.compress.observing import Observation, observe
 from edgecnn.compress.sensitivity import noise_sensitivity
 from edgecnn.compress.tensors import computed_tensors, fixed_ranges, range_groups, stored_tensors
 from edgecnn.data.samples import Samples
-from edgecnn.models.graph import DERIVED, Array, Graph
+from edgecnn.models.graph import Array, Graph
+from edgecnn.models.names import DERIVED
 
 # A clipped value is wrong in one direction, and is usually a feature that matters, so it does
 # more harm than rounding noise of the same size.

@@ -5,7 +5,8 @@ from scipy.cluster.hierarchy import DisjointSet
 
 from edgecnn.compress.lowering import POOLING_AND_PADDING, RESHAPING, Range
 from edgecnn.models.fold import rescaling_of
-from edgecnn.models.graph import DERIVED, LINEAR_KINDS, Graph, Node
+from edgecnn.models.graph import LINEAR_KINDS, Graph, Node
+from edgecnn.models.names import DERIVED
 
 _TAKE_A_FUSED_RELU = (*LINEAR_KINDS, "Add", "Multiply", "Rescaling")
 # TFLite runs these only if inputs and output have the same scale and zero point.

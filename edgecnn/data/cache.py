@@ -31,3 +31,13 @@ class PixelCache:
         content = b"".join(row[0] for row in self._table.get(hashes, "rgb") if row)
         shape = (len(hashes), self.rule.height, self.rule.width, 3)
         return np.frombuffer(content, np.uint8).reshape(shape)
+
+
+class Shrunk(PixelCache):
+    """Another cache's pictures, made smaller as they are read. Only for a rough comparison."""
+
+    def __init__(self, source: PixelCache, size: int) -> None:
+        self._source, self.rule = source, Preprocessing(size, size)
+
+    def read(self, hashes: Sequence[str]) -> Pixels:
+        return np.stack([preprocess(pixels, self.rule) for pixels in self._source.read(hashes)])

@@ -54,7 +54,7 @@ class Table:
             self._database.close()
 
     def get(self, keys: Iterable[object], *columns: str) -> list[Row | None]:
-        keys, found = list(keys), {}
+        keys, found = list(keys), dict[object, Row]()
         with self._transaction():
             for start in range(0, len(keys), _KEYS_PER_QUERY):
                 some = keys[start : start + _KEYS_PER_QUERY]

@@ -10,7 +10,7 @@ from edgecnn.data.photos import Dataset, Photo, Split
 from edgecnn.data.sides import Shares, choose_sides, commonest, most_held_out
 from edgecnn.data.survey import Survey
 
-Why: TypeAlias = Literal["leak", "bridge", "conflict", "repeat", "mask", "blank"]
+Why: TypeAlias = Literal["leak", "bridge", "conflict", "repeat", "mask", "blank", "taught"]
 
 REASONS: dict[Why, str] = {
     "leak": "a copy, or its group, is in a held-out split",
@@ -19,6 +19,7 @@ REASONS: dict[Why, str] = {
     "repeat": "an exact copy is kept",
     "mask": "it looks like a mask or a graphic, among photos",
     "blank": "it is blank",
+    "taught": "the teacher has seen it, a copy of it or its group, so it cannot be a test photo",
 }
 
 

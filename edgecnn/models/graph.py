@@ -11,13 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgecnn.models.layers import OWN_LAYERS
+from edgecnn.models.names import DERIVED
 
 Array: TypeAlias = NDArray[np.float32]
 
 CONVOLUTIONS = ("Conv2D", "DepthwiseConv2D")
 LINEAR_KINDS = (*CONVOLUTIONS, "Dense")
-# A layer that an edit adds is named after the user's layer: "stem--gate".
-DERIVED = "--"
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,12 @@ from typing import Any
 
 import keras
 from keras import ops
+from keras.src.backend.common import variables
+from keras.src.backend.common.name_scope import current_path
+
+if keras.backend.backend() == "torch":
+    # Layers have timm's dotted names, and PyTorch refuses a dot in the path of a weight.
+    variables.current_path = lambda: current_path().replace(".", "_")
 
 
 class FakeQuant(keras.layers.Layer):

@@ -1,4 +1,4 @@
-"""MobileNetV2, V3 and V4 and EfficientNet: normalised pixels in, a feature vector out."""
+"""MobileNetV2, V3 and V4, and their kin: normalised pixels in, a feature vector out."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeVar
@@ -73,6 +73,19 @@ def mobilenetv4_small(x: Tensor) -> Tensor:
     x = layers.GlobalAveragePooling2D(keepdims=True, name="pool")(x)
     x = conv_norm(x, "conv_head", "norm_head", filters=1280, activation="relu")
     return layers.Flatten(name="features")(x)
+
+
+def tinyconv(x: Tensor) -> Tensor:
+    """For 32 px in under 100 kB: full convolutions while they are cheap, then separable ones."""
+    for number, (filters, stride) in enumerate([(16, 1), (32, 2), (32, 1), (32, 1), (48, 2)]):
+        name = f"blocks.0.{number}"
+        names = f"{name}.conv", f"{name}.bn1"
+        y = conv_norm(x, *names, filters=filters, kernel=3, stride=stride, activation="relu")
+        x = add_shortcut(x, y, name, stride)
+    for name, block in _named([2 * [_Block(3, 1, 128, 48, "relu")]], first_stage=1):
+        x = _inverted_residual(x, name, block, squeeze_activation="relu", gate="sigmoid")
+    x = conv_norm(x, "conv_head", "bn2", filters=160, activation="relu")
+    return layers.GlobalAveragePooling2D(name="features")(x)
 
 
 def _named(stages: Sequence[Sequence[Row]], first_stage: int = 0) -> Iterator[tuple[str, Row]]:

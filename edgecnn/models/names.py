@@ -1,4 +1,6 @@
-"""The names of a model's ends, which files and boards share with the Keras graph."""
+"""The names in a model that files and boards share with the Keras graph."""
 
 INPUT = "image"
 PROBABILITIES = "probabilities"
+# A layer that an edit adds is named after the user's layer: "stem--gate".
+DERIVED = "--"

@@ -6,7 +6,8 @@ from typing import Any
 
 import keras
 
-from edgecnn.models.graph import DERIVED, Call, Graph, Node, Slot
+from edgecnn.models.graph import Call, Graph, Node, Slot
+from edgecnn.models.names import DERIVED
 from edgecnn.runtime.errors import InputError
 
 _PLAIN_CALL_OPTIONS = {"training", "mask"}

@@ -33,6 +33,7 @@ MODELS = {
     for spec in (
         ModelSpec("lenet5", "classics:lenet5", 32, 16, parameters=61_709, macs=419_592),
         ModelSpec("resnet8", "resnets:resnet8", 32, 8, parameters=78_714, macs=12_501_632),
+        ModelSpec("tinyconv", "mobilenets:tinyconv", 32, 8, parameters=77_178, macs=9_438_784),
         ModelSpec(
             "mobilenetv2",
             "mobilenets:mobilenetv2",

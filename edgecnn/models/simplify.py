@@ -12,7 +12,8 @@ from edgecnn.models.fold import (
     make_rescaling,
     rescaling_of,
 )
-from edgecnn.models.graph import DERIVED, LINEAR_KINDS, Graph, Node, Slot
+from edgecnn.models.graph import LINEAR_KINDS, Graph, Node, Slot
+from edgecnn.models.names import DERIVED
 
 _TRAINING_ONLY = (
     "ActivityRegularization", "AlphaDropout", "AugMix", "CutMix", "Dropout", "GaussianDropout",

@@ -17,11 +17,12 @@ from numpy.typing import NDArray
 
 from edgecnn.bench.comparison import Result, names_of
 from edgecnn.runs.records import History, LayerError, Stretch
+from edgecnn.runs.searches import Candidate, Search
 
 _MOST_LABELS = 110
 _ACCENT, _WARM, _MUTED, _INK, _RULE = "#1f5fbf", "#f4b08a", "#98a2b3", "#475467", "#e4e7ec"
 _SERIES = (_ACCENT, "#d9480f", "#067647", "#7a5af8", "#b54708", _INK)
-_STYLE: dict[Any, Any] = {
+STYLE: dict[Any, Any] = {
     "axes.edgecolor": _RULE,
     "axes.grid": True,
     "axes.grid.axis": "y",
@@ -43,7 +44,7 @@ _STYLE: dict[Any, Any] = {
 
 
 def training_curve(history: History, metric: str) -> str:
-    with matplotlib.rc_context(_STYLE):
+    with matplotlib.rc_context(STYLE):
         axes = Figure(figsize=(4.8, 2.9), layout="constrained").add_subplot()
         for key, label, colour in (
             (metric, "training", _MUTED),
@@ -67,7 +68,7 @@ def training_curve(history: History, metric: str) -> str:
 
 def layer_errors(errors: Sequence[LayerError], *, repaired: bool) -> str:
     """One bar for each layer, in the order that they run."""
-    with matplotlib.rc_context(_STYLE):
+    with matplotlib.rc_context(STYLE):
         axes = Figure(figsize=(10, 3.9), layout="constrained").add_subplot()
         places = range(len(errors))
         if repaired:
@@ -93,7 +94,7 @@ def sizes_and_histograms(
     sizes: Mapping[tuple[int, int], int], histograms: Mapping[str, NDArray[np.float32]]
 ) -> str:
     """`histograms` has, for each split, the share of each channel's values in each bin."""
-    with matplotlib.rc_context(_STYLE):
+    with matplotlib.rc_context(STYLE):
         scatter, *channels = Figure(figsize=(10, 2.7), layout="constrained").subplots(1, 4)
         common = sorted(sizes, key=sizes.__getitem__, reverse=True)[:1500]
         areas = [5 + 150 * math.sqrt(sizes[size] / sum(sizes.values())) for size in common]
@@ -119,7 +120,7 @@ def accuracy_against_latency(results: Sequence[Result], baseline: float | None) 
     places, names = [*dict.fromkeys(r.place for r in results)], names_of(results)
     shapes = dict(zip(dict.fromkeys(names), itertools.cycle("os^DvP"), strict=False))
     colours = dict(zip(places, itertools.cycle(_SERIES), strict=False))
-    with matplotlib.rc_context(_STYLE):
+    with matplotlib.rc_context(STYLE):
         axes = Figure(figsize=(10, 3.8), layout="constrained").add_subplot()
         for name, result in zip(names, results, strict=True):
             assert result.accuracy is not None
@@ -146,12 +147,60 @@ def accuracy_against_latency(results: Sequence[Result], baseline: float | None) 
         return _data_uri(axes)
 
 
+def candidates(search: Search) -> str:
+    """Accuracy against latency, or against size if that alone is limited."""
+    by_time = search.budget.latency_ms is not None
+    limit = search.budget.latency_ms if by_time else (search.budget.max_bytes or 0) / 1e3
+
+    def cost(candidate: Candidate) -> float:
+        return candidate.p95_ms or math.nan if by_time else candidate.bytes / 1e3
+
+    models = dict.fromkeys(c.shape.model for c in (*search.ranked, *search.candidates))
+    colours = dict(zip(models, itertools.cycle(_SERIES), strict=False))
+    with matplotlib.rc_context(STYLE):
+        axes = Figure(figsize=(10, 4.2), layout="constrained").add_subplot()
+        for candidate in search.candidates:
+            x, colour = cost(candidate), colours[candidate.shape.model]
+            scores = [own.accuracy for own in (candidate.head, candidate.tuned) if own]
+            if not scores:
+                axes.plot(x, 0.025, "|", color=colour, transform=axes.get_xaxis_transform())
+            axes.plot(len(scores) * [x], scores, color=colour, alpha=0.3)
+            if candidate.head:
+                axes.plot(x, scores[0], "o", color=colour, markerfacecolor="white")
+            if candidate.tuned:
+                won = candidate.shape == search.winner
+                axes.plot(x, scores[-1], "*" if won else "o", color=colour, ms=17 if won else 7)
+        key = [Line2D([], [], color=c, linewidth=4, label=name) for name, c in colours.items()]
+        marks = {"not scored": "|", "head only": "o", "fine-tuned": "o", "chosen": "*"}
+        for label, mark in marks.items():
+            fill, size = "white" if label == "head only" else _INK, 12 if mark == "*" else 6
+            key.append(
+                Line2D([], [], ls="", color=_INK, marker=mark, mfc=fill, ms=size, label=label)
+            )
+        key.append(axes.axvline(limit or 0, color=_INK, lw=1, ls="--", label="budget"))
+        if taught := search.teacher_standing:
+            key.append(axes.axhline(taught.accuracy, color=_INK, lw=0.8, ls=":", label="teacher"))
+        label = f"latency p95 on {search.device}, ms" if by_time else "file size, kB"
+        axes.set(xscale="log", xlabel=label, ylabel="validation accuracy")
+        axes.margins(y=0.12)
+        low, high = axes.get_xlim()
+        axes.xaxis.set_major_locator(
+            LogLocator(subs=(1, 2, 5) if high > 10 * low else range(1, 10))
+        )
+        axes.xaxis.set_minor_locator(NullLocator())
+        axes.xaxis.set_major_formatter(lambda value, _: f"{value:g}")
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+        axes.set_ylim(top=min(axes.get_ylim()[1], 1.01))
+        axes.legend(handles=key, loc="upper left", bbox_to_anchor=(1, 1))
+        return _data_uri(axes)
+
+
 def sustained(stretches: Sequence[Stretch]) -> str:
     """Latency and temperature over time, and the one against the other. Throttling is shaded."""
     minutes, p50 = [s.seconds / 60 for s in stretches], [s.p50_ms for s in stretches]
     celsius = [math.nan if s.celsius is None else s.celsius for s in stretches]
     sensed, hot = not all(map(math.isnan, celsius)), _SERIES[1]
-    with matplotlib.rc_context(_STYLE):
+    with matplotlib.rc_context(STYLE):
         figure = Figure(figsize=(10, 3.2), layout="constrained")
         axes = figure.add_subplot(1, 3, (1, 2 if sensed else 3))
         axes.plot(minutes, p50, color=_ACCENT, label="p50")

@@ -8,6 +8,7 @@ from edgecnn.report.confusion import confusion_matrix
 from edgecnn.report.devices import device_tables, headline, together
 from edgecnn.report.pages import embedded, write_page
 from edgecnn.report.remarks import companion_remarks, export_remarks, unsure_remarks
+from edgecnn.report.search import search_summary, search_table
 from edgecnn.runs.folder import GALLERY_PHOTOS, Run
 from edgecnn.settings import METHODS
 
@@ -26,8 +27,13 @@ def write_report(run: Run) -> Path:
         name=text.printable(run.path.resolve().name),
         data_name=PurePath(record.data).name,
         record=record,
-        settings=record.settings.model_dump(mode="json", exclude={"weights", "split_from"}),
+        settings=record.settings.model_dump(
+            mode="json", exclude={"weights", "teacher", "split_from"}
+        ),
         photos={split: len(manifest.side(split)) for split in SPLITS},
+        search=run.search(),
+        search_table=search_table,
+        search_summary=search_summary,
         skipped=manifest.skipped,
         history=run.history(),
         left_out=manifest.left_out,

@@ -45,7 +45,7 @@ def run_of_file(path: Path) -> Run | None:
 
 
 def resume_line(run: Run) -> str:
-    return f"edgecnn train --resume --out {shell_path(run.path)}"
+    return f"edgecnn {'run' if run.search() else 'train'} --resume --out {shell_path(run.path)}"
 
 
 def _all_runs() -> list[Run]:

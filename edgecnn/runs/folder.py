@@ -18,6 +18,7 @@ from edgecnn.runs.records import (
     Review,
     RunRecord,
 )
+from edgecnn.runs.searches import SEARCH_FORMAT, Search
 from edgecnn.storage import file_sha256, read_record, write_bytes, write_record
 from edgecnn.tasks.mistakes import Mistake
 
@@ -71,6 +72,28 @@ class Run:
         return self.path / "report.html"
 
     @property
+    def start_file(self) -> Path:
+        """Only a search's finalist has one."""
+        return self.path / "start.keras"
+
+    @property
+    def knows_its_photos(self) -> bool:
+        return not (self.record().imported_from or self.manifest().inherited_unknown)
+
+    @property
+    def search_file(self) -> Path:
+        return self.path / "search.json"
+
+    @property
+    def search_folder(self) -> Path:
+        """Holds a run for the teacher and, while the search lasts, one for each finalist."""
+        return self.path / "search"
+
+    @property
+    def teacher(self) -> "Run":
+        return Run(self.search_folder / "teacher")
+
+    @property
     def lock_file(self) -> Path:
         return self.path / ".lock"
 
@@ -79,6 +102,8 @@ class Run:
 
     def owns(self, entry: Path) -> bool:
         """Whether edgecnn, and not the user, put this file or folder in the run."""
+        if entry in (self.search_file, self.search_folder):
+            return self.search() is not None
         names = (*MODEL_FILES.values(), *self._companions(), *_FOLDERS)
         return entry.name in names or entry.match(".*.partial*") or entry in (
             self.record_file, self.manifest_file, self.history_file, self.baseline_file,
@@ -86,12 +111,17 @@ class Run:
             self.review_file,
         )  # fmt: skip
 
-    def begin(self, record: RunRecord, manifest: Manifest) -> None:
+    def begin(self, record: RunRecord, manifest: Manifest, search: Search | None = None) -> None:
         """Start afresh, without what an abandoned attempt left here."""
         self.checkpoint_file.unlink(missing_ok=True)
+        if self.search():
+            shutil.rmtree(self.search_folder, ignore_errors=True)
+            self.search_file.unlink()
         for folder in _FOLDERS:
             shutil.rmtree(self.path / folder, ignore_errors=True)
         write_record(self.manifest_file, manifest)
+        if search:
+            write_record(self.search_file, search)
         write_record(self.record_file, record)
 
     def record(self) -> RunRecord:
@@ -108,6 +138,11 @@ class Run:
 
     def review(self) -> Review | None:
         return read_record(self.review_file, Review) if self.review_file.exists() else None
+
+    def search(self) -> Search | None:
+        if not (self.search_file.exists() and self.exists() and self.record().searched):
+            return None
+        return read_record(self.search_file, Search, newest_format=SEARCH_FORMAT)
 
     def thumbnail_file(self, sha256: str) -> Path:
         return self.path / _THUMBNAILS / f"{sha256[:16]}.jpg"

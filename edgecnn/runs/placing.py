@@ -92,6 +92,16 @@ def settle(run: Run) -> Run:
     return old
 
 
+def promote(winner: Run, run: Run) -> None:
+    """Make a search's run its winner's. The record goes last, as it marks the run finished."""
+    with writing(run.path):
+        ignored = shutil.ignore_patterns(run.record_file.name, run.start_file.name)
+        shutil.copytree(winner.path, run.path, ignore=ignored, dirs_exist_ok=True)
+        winner.record_file.replace(run.record_file)
+        for finalist in set(run.search_folder.iterdir()) - {run.teacher.path}:
+            shutil.rmtree(finalist)
+
+
 def _successor(run: Run) -> Run:
     path = run.path.resolve() if run.path.is_symlink() or run.path.name in ("", "..") else run.path
     return Run(path.with_name(path.name + _SUCCESSOR_SUFFIX))
@@ -100,7 +110,8 @@ def _successor(run: Run) -> Run:
 def _holds_no_results(run: Run) -> bool:
     """Empty, but for what a start that was cut short, or a file browser, leaves."""
     return all(
-        entry.is_file() and (entry.name.startswith(".") or entry == run.manifest_file)
+        entry.is_file()
+        and (entry.name.startswith(".") or entry in (run.manifest_file, run.search_file))
         for entry in run.path.iterdir()
     )
 

@@ -31,6 +31,7 @@ class RunRecord:
     started: datetime
     finished: datetime | None = None
     imported_from: str | None = None  # the name of a Keras file that was trained elsewhere
+    searched: bool = False  # a budget search chose the settings, or has yet to
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,14 @@ class Manifest:
     own_test_split: bool  # the user's folders, not the hashes, chose the test photos
     left_out: tuple[LeftOut, ...] = ()
     grouped_by: str | None = None
+    # Photos that a teacher, or its teacher, trained or validated on, and this run did not.
+    inherited: tuple[ManifestEntry, ...] = ()
+    inherited_unknown: bool = False  # one of those teachers was trained elsewhere
+
+    @property
+    def seen(self) -> list[ManifestEntry]:
+        """All that can have shaped the model."""
+        return [*(entry for entry in self.photos if entry.split != "test"), *self.inherited]
 
     def side(self, split: Split) -> list[ManifestEntry]:
         return [entry for entry in self.photos if entry.split == split]

@@ -21,6 +21,7 @@ _JOBS = {
     "make_environment": "environment:make_environment",
     "install_wheels": "environment:install_wheels",
     "measure": "measure:measure",
+    "race": "measure:race",
     "sustain": "measure:sustain",
     "profile": "profiling:profile",
     "build_engine": "tensorrt:build_engine",

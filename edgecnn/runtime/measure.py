@@ -17,7 +17,7 @@ from edgecnn.runtime.interpreter import ImageModel, TfliteModel, find_interprete
 from edgecnn.runtime.jobs import send_event
 from edgecnn.runtime.machine import peak_rss_bytes
 from edgecnn.runtime.sensors import seconds_to_sense
-from edgecnn.runtime.timing import summarise, time_calls
+from edgecnn.runtime.timing import medians_in_turns, summarise, time_calls
 
 FRAME_SIZE = (640, 480)
 
@@ -69,6 +69,12 @@ def measure(
         "delegate": loaded.delegate,
         "frames_ms": [] if frames is None else _time_frames(model, threads, share / 2, frames),
     }
+
+
+def race(models: list[str], threads: int, seconds: float) -> list[float]:
+    """The median of each, in milliseconds."""
+    loaded = [TfliteModel(model, threads) for model in models]
+    return medians_in_turns([model.invoke for model in loaded], seconds)
 
 
 def sustain(model: str, threads: int, seconds: float) -> dict[str, Any]:

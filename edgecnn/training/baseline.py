@@ -34,6 +34,7 @@ def finish_run(
     history: History,
     sides: Sequence[Samples],
     hardware: Hardware,
+    policy: str = "float32",
     probe: Probe | None = None,
 ) -> None:
     """Save the model and its baseline, and only then mark the run finished."""
@@ -41,7 +42,6 @@ def finish_run(
     with replacing(run.keras_file) as scratch:
         model.save(scratch)
     write_record(run.history_file, history)
-    policy = "float32" if record.imported_from else hardware.dtype_policy(record.settings.precision)
     training, val, test = sides
     # A model has learned its training photos' labels, so a probe's second opinion is worth more.
     opinions = (probe.photos, probe.second_opinions()) if probe else _scored(model, training)

@@ -1,6 +1,6 @@
 """Training batches. Each depends only on the seed, the epoch and the step, so a run can resume."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 
 from edgecnn.data.samples import Indices, Samples
 from edgecnn.settings import TrainSettings
-from edgecnn.training.augment import augment
+from edgecnn.training.augment import Views
 
 Batch = tuple[Any, ...]  # inputs, targets, and perhaps a weight for each photo
+Targets = Callable[[Indices], NDArray[np.float32]]
 
 
 @dataclass(frozen=True)
@@ -24,16 +25,27 @@ class LabelledBatches:
         return max(1, len(self.samples) // self.settings.batch_size)
 
     def epoch(self, number: int) -> Iterator[Batch]:
-        rng = np.random.default_rng([self.settings.seed, number])
-        order = rng.permutation(len(self.samples))
-        classes = np.arange(len(self.samples.classes))
+        order = np.random.default_rng([self.settings.seed, number]).permutation(len(self.samples))
+        views, targets = self.views(self.view_number(number)), self.targets(number)
         weights = photo_weights(self.samples.targets, balance=self.settings.balance)
         size = self.settings.batch_size
         for step in range(len(self)):
             chosen = order[step * size : (step + 1) * size]
-            pixels = augment(self.samples.pixels(chosen), self.settings.augment, rng)
-            one_hot = self.samples.targets[chosen, np.newaxis] == classes
-            yield pixels.astype(np.float32), one_hot.astype(np.float32), weights[chosen]
+            pixels = views.show(chosen, self.samples.pixels(chosen))
+            yield pixels.astype(np.float32), targets(chosen), weights[chosen]
+
+    def view_number(self, epoch: int) -> int:
+        return epoch
+
+    def targets(self, epoch: int) -> Targets:
+        classes = np.arange(len(self.samples.classes))
+        return lambda chosen: (self.samples.targets[chosen, None] == classes).astype(np.float32)
+
+    def views(self, number: int) -> Views:
+        seed = self.settings.seed
+        # Each photo is mirrored every other epoch, which repeats itself less than chance would.
+        mirrored = np.random.default_rng(seed).integers(2, size=len(self.samples)) == number % 2
+        return Views.draw(self.settings.augment, np.random.default_rng([seed, number, 1]), mirrored)
 
 
 def photo_weights(targets: Indices, *, balance: bool) -> NDArray[np.float32]:

@@ -1,6 +1,7 @@
 """Train a classifier, from scratch or by transfer."""
 
 import itertools
+from collections.abc import Callable
 from pathlib import Path
 
 import keras
@@ -9,8 +10,8 @@ from edgecnn.data.samples import Samples
 from edgecnn.models.build import LOGITS, build_backbone, with_head
 from edgecnn.models.fold import fold_batch_norm
 from edgecnn.models.graph import LINEAR_KINDS, Graph
-from edgecnn.models.reading import read_graph
 from edgecnn.models.registry import find_model
+from edgecnn.models.shaping import cut_short
 from edgecnn.models.weights import download_weights, load_weights
 from edgecnn.runs.records import Epoch, History
 from edgecnn.settings import TrainSettings
@@ -20,7 +21,9 @@ from edgecnn.training.head import Probe
 from edgecnn.training.inference import predict
 from edgecnn.training.loop import Lesson, fit
 from edgecnn.training.optimizers import make_optimizer
+from edgecnn.training.scratch import learned_graph, scratch_model
 from edgecnn.training.tunable import set_units, tunable_model, tuned_graph
+from edgecnn.training.tutoring import Pupil, Tutor, TutoredBatches
 from edgecnn.training.validation import merit, validation_metrics
 
 
@@ -30,13 +33,13 @@ def starting_graph(settings: TrainSettings, class_count: int) -> Graph:
     spec = find_model(settings.model)
     backbone = build_backbone(spec, settings.size)
     if not settings.pretrained:
-        return with_head(backbone, class_count)
+        return cut_short(with_head(backbone, class_count), settings.depth)
     if settings.weights:
         load_weights(backbone, settings.weights)
     else:
         assert spec.checkpoint
         load_weights(backbone, download_weights(spec.checkpoint))
-    graph = with_head(backbone, class_count)
+    graph = cut_short(with_head(backbone, class_count), settings.depth)
     # Folded, the statistics cannot drift on small batches, and each step is faster.
     fold_batch_norm(graph)
     return graph
@@ -50,28 +53,34 @@ def train_classifier(
     probe: Probe | None = None,
     dtype_policy: str = "float32",
     checkpoint: Path | None = None,
+    tutor: Tutor | None = None,
+    carry_on: Callable[[int], bool] | None = None,
 ) -> tuple[Graph, History]:
     """With a `probe` this is transfer learning, and without one it is from scratch."""
     if probe:
         model = tunable_model(graph, _top_layers(graph, settings.unfreeze), dtype_policy)
     else:
-        model = graph.build(dtype_policy)
+        model = scratch_model(graph, dtype_policy)
+    pupil = Pupil(model, tutor, settings) if tutor else None
+    learner = pupil.model if pupil else model
 
     def head_phase() -> Epoch:
         assert probe
         kernel, bias, epoch = probe.fit_head()
         model.get_layer(LOGITS).start_kernel.assign(kernel)
         model.get_layer(LOGITS).start_bias.assign(bias)
-        set_units(model, train, settings.seed)
+        if pupil:
+            pupil.fit_map(train)
+        set_units(learner, train, settings.seed)
         return epoch
 
-    batches = LabelledBatches(train, settings)
-    model.compile(
+    batches = TutoredBatches(train, settings, tutor) if tutor else LabelledBatches(train, settings)
+    loss = keras.losses.CategoricalCrossentropy(True, settings.label_smoothing)
+    accuracy = pupil.accuracy if pupil else keras.metrics.categorical_accuracy
+    learner.compile(
         optimizer=make_optimizer(settings, settings.epochs * len(batches)),
-        loss=keras.losses.CategoricalCrossentropy(
-            from_logits=True, label_smoothing=settings.label_smoothing
-        ),
-        metrics=[keras.metrics.CategoricalAccuracy("accuracy")],
+        loss=pupil.loss if pupil else loss,
+        metrics=[keras.metrics.MeanMetricWrapper(accuracy, name="accuracy")],
     )
     lesson = Lesson(
         phase="fine-tune" if probe else "scratch",
@@ -81,8 +90,8 @@ def train_classifier(
         merit=merit,
         prepare=head_phase if probe else None,
     )
-    history = fit(model, lesson, checkpoint)
-    return tuned_graph(graph, model) if probe else read_graph(model), history
+    history = fit(learner, lesson, checkpoint, carry_on)
+    return (tuned_graph if probe else learned_graph)(graph, model), history
 
 
 def _top_layers(graph: Graph, share: float) -> list[str]:

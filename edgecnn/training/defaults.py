@@ -15,7 +15,7 @@ from edgecnn.settings import TrainSettings
 _PHOTO_MODEL = "mobilenetv4-small"
 _TINY_MODEL = "resnet8"
 # Up to this side, in pixels, a picture is tiny.
-_TINY_SIDE = 64
+TINY_SIDE = 64
 # How many pictures a default run shows the model, over all its epochs.
 _FINE_TUNE_VIEWS = 11_000
 _SCRATCH_VIEWS = 600_000
@@ -24,8 +24,8 @@ _SCRATCH_VIEWS = 600_000
 def choose_model(settings: TrainSettings, dataset: Dataset) -> TrainSettings:
     """Fill in the model, its size and whether it starts pretrained."""
     given = settings.given()
-    side = _typical_side(dataset, settings)
-    tiny = side <= _TINY_SIDE and not given.get("pretrained") and not settings.weights
+    side = typical_side(dataset, settings)
+    tiny = side <= TINY_SIDE and not given.get("pretrained") and not settings.weights
     spec = find_model(given.get("model", _TINY_MODEL if tiny else _PHOTO_MODEL))
     pretrained = given.get("pretrained", bool(spec.checkpoint or settings.weights))
     if settings.weights and not pretrained:
@@ -36,7 +36,7 @@ def choose_model(settings: TrainSettings, dataset: Dataset) -> TrainSettings:
             "or choose a model that `edgecnn models` lists with weights."
         )
     size = spec.size
-    if spec.name == _TINY_MODEL and side <= _TINY_SIDE:
+    if spec.name == _TINY_MODEL and side <= TINY_SIDE:
         size = max(16, 4 * math.ceil(side / 4))
     chosen = settings.over({"model": spec.name, "size": size, "pretrained": pretrained})
     if chosen.size < spec.min_size:
@@ -44,6 +44,10 @@ def choose_model(settings: TrainSettings, dataset: Dataset) -> TrainSettings:
     if chosen.epochs == 0 and not pretrained:
         raise InputError("With 0 epochs this model would learn nothing. Give --epochs 1 or more.")
     return chosen
+
+
+def choose_teacher(largest_size: int) -> dict[str, Any]:
+    return {"model": _PHOTO_MODEL, "size": largest_size}
 
 
 def choose_schedule(settings: TrainSettings, training_photos: int) -> TrainSettings:
@@ -55,6 +59,10 @@ def choose_schedule(settings: TrainSettings, training_photos: int) -> TrainSetti
             "learning_rate": 4e-3,
             "unfreeze": 0.65,
         }
+        if settings.width < 1:  # every layer has lost something, and must move far to win it back
+            schedule |= {"epochs": 2 * schedule["epochs"], "learning_rate": 1.2e-2, "unfreeze": 1.0}
+        elif settings.teacher or settings.depth < 1:
+            schedule["epochs"] += schedule["epochs"] // 2
     else:
         batch_size = 128 if training_photos > 20_000 else 32 if training_photos > 500 else 16
         steps = max(1, training_photos // batch_size)
@@ -71,7 +79,7 @@ def choose_schedule(settings: TrainSettings, training_photos: int) -> TrainSetti
     return settings.over(schedule)
 
 
-def _typical_side(dataset: Dataset, settings: TrainSettings) -> float:
+def typical_side(dataset: Dataset, settings: TrainSettings) -> float:
     """The median longer side, from the headers of a sample of training photos."""
     sides = []
     for photo in dataset.photos:

@@ -12,8 +12,9 @@ from keras import ops
 from scipy.special import log_softmax
 
 from edgecnn.data.samples import Indices, Samples
-from edgecnn.models.graph import DERIVED, LINEAR_KINDS, Array, Graph
+from edgecnn.models.graph import LINEAR_KINDS, Array, Graph
 from edgecnn.models.kernels import output_count
+from edgecnn.models.names import DERIVED
 from edgecnn.settings import Augmentation, TrainSettings
 from edgecnn.training.augment import augment
 from edgecnn.training.batches import Batch

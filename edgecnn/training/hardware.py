@@ -1,13 +1,16 @@
 """Choose and name the hardware that trains."""
 
 import logging
+import os
 from dataclasses import dataclass
+from pathlib import Path
 
 import keras
 import pynvml
 
 from edgecnn.extras import install_line
-from edgecnn.runtime.machine import describe_machine
+from edgecnn.models.graph import Graph
+from edgecnn.runtime.machine import describe_machine, read_text
 
 logger = logging.getLogger(__name__)
 
@@ -16,16 +19,19 @@ logger = logging.getLogger(__name__)
 class Hardware:
     name: str
     gpu: bool
+    bfloat16: bool = False  # the CPU multiplies in it
 
-    def dtype_policy(self, precision: str) -> str:
+    def dtype_policy(self, precision: str, graph: Graph) -> str:
         if precision != "auto":
             return precision
-        return "mixed_float16" if self.gpu else "float32"
+        if self.gpu:
+            return "mixed_float16"
+        return "mixed_bfloat16" if self.bfloat16 and _gains_from_bfloat16(graph) else "float32"
 
 
 def find_hardware() -> Hardware:
     in_driver = _driver_gpus()
-    if keras.distribution.list_devices("gpu"):
+    if any(device.startswith("gpu") for device in keras.distribution.list_devices()):
         return Hardware(f"{in_driver[0]} (GPU)" if in_driver else "GPU", gpu=True)
     if in_driver:
         backend = keras.backend.backend()
@@ -37,7 +43,7 @@ def find_hardware() -> Hardware:
             f"the CPU. To use the GPU, {remedy}, and check CUDA_VISIBLE_DEVICES."
         )
     machine = describe_machine()
-    return Hardware(f"{machine.model} (CPU, {machine.cores} cores)", gpu=False)
+    return Hardware(f"{machine.model} (CPU, {machine.cores} cores)", False, _has_bfloat16())
 
 
 def make_repeatable(seed: int) -> None:
@@ -46,6 +52,21 @@ def make_repeatable(seed: int) -> None:
         import tensorflow
 
         tensorflow.config.experimental.enable_op_determinism()
+
+
+def _has_bfloat16() -> bool:
+    uses_onednn = (
+        keras.backend.backend() == "tensorflow" and os.getenv("TF_ENABLE_ONEDNN_OPTS") == "1"
+    )
+    return uses_onednn and "avx512_bf16" in read_text(Path("/proc/cpuinfo"))
+
+
+def _gains_from_bfloat16(graph: Graph) -> bool:
+    """Fine-tuning's steps are too small for it, and most depthwise gradients are far slower."""
+    return bool(graph.of_kind("BatchNormalization")) and all(
+        (*node.config["kernel_size"], *node.config["strides"]) == (3, 3, 1, 1)
+        for node in graph.of_kind("DepthwiseConv2D")
+    )
 
 
 def _driver_gpus() -> list[str]:

@@ -10,16 +10,21 @@ from keras import ops
 from edgecnn.data.samples import Samples
 from edgecnn.models.graph import Array
 from edgecnn.progress import Advance
+from edgecnn.training.augment import Views
 
 # Pixels in one batch: large enough to keep a CPU busy, and small enough to stay in its cache.
 _BATCH_PIXELS = 16 * 160 * 160
 
 
-def predict(model: keras.Model, samples: Samples, advance: Advance | None = None) -> Array:
+def predict(
+    model: keras.Model, samples: Samples, advance: Advance | None = None, views: Views | None = None
+) -> Array:
     rule = samples.cache.rule
     size = min(256, max(4, _BATCH_PIXELS // (rule.width * rule.height)))
     outputs = []
-    for batch in samples.batches(size):
+    for number, batch in enumerate(samples.batches(size)):
+        if views:
+            batch = views.show(number * size + np.arange(len(batch)), batch)
         # One shape throughout: a second costs a new trace, and oneDNN crawls on a batch of one.
         full = np.resize(batch, (size, *batch.shape[1:])).astype(np.float32)
         outputs.append(np.asarray(model.predict_on_batch(full), np.float32)[: len(batch)])

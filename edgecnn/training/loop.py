@@ -41,8 +41,16 @@ class Lesson:
     prepare: Callable[[], Epoch] | None = None
 
 
-def fit(model: keras.Model, lesson: Lesson, checkpoint: Path | None = None) -> History:
-    """Train a compiled model, from `checkpoint` if that exists, and leave it at its best epoch."""
+def fit(
+    model: keras.Model,
+    lesson: Lesson,
+    checkpoint: Path | None = None,
+    carry_on: Callable[[int], bool] | None = None,
+) -> History:
+    """Train a compiled model, from `checkpoint` if that exists, and leave it at its best epoch.
+
+    It pauses before an epoch whose number `carry_on` refuses, once it has one to show.
+    """
     model.optimizer.build(model.trainable_variables)
     progress = None
     if checkpoint and checkpoint.exists():
@@ -51,6 +59,8 @@ def fit(model: keras.Model, lesson: Lesson, checkpoint: Path | None = None) -> H
 
     first = progress.history.epochs[-1].number + 1 if progress else 0 if lesson.prepare else 1
     for number in range(first, lesson.epochs + 1):
+        if progress and carry_on and not carry_on(number):
+            break
         epoch = lesson.prepare() if lesson.prepare and not number else _train(model, lesson, number)
         progress = _advanced(progress, epoch, model, lesson)
         if checkpoint:
@@ -103,6 +113,6 @@ def _describe(epoch: Epoch, lesson: Lesson, *, best: bool) -> str:
     figures = "  ".join(
         f"{key.replace('_', ' ')} {value:{'.1%' if key.endswith('accuracy') else '.3f'}}"
         for key, value in epoch.metrics.items()
-        if key != "val_balanced_accuracy"
+        if key not in ("val_balanced_accuracy", "val_brier")
     )
     return f"{name:<12} {figures}  {epoch.seconds:.0f} s{'  best' if best else ''}"

@@ -2,25 +2,32 @@
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import log_softmax
+from scipy.special import log_softmax, softmax
 
 from edgecnn.data.samples import Indices
+from edgecnn.tasks.caution import fit_temperature, tempered
 from edgecnn.training.batches import photo_weights
 from edgecnn.training.loop import Metrics
 
 
 def validation_metrics(logits: NDArray[np.float32], targets: Indices) -> Metrics:
-    """The loss and the balanced accuracy weigh every class the same."""
+    """All but the plain accuracy weigh every class the same."""
     weights = photo_weights(targets, balance=True)
     losses = -log_softmax(logits, axis=1)[np.arange(len(targets)), targets]
     right = logits.argmax(axis=1) == targets
+    # Calibrated first, as an export is, so that mere confidence counts for nothing.
+    scores = softmax(logits, axis=1)
+    errors = tempered(scores, fit_temperature(scores, targets))
+    errors[np.arange(len(targets)), targets] -= 1
     return {
         "val_loss": float(np.average(losses, weights=weights)),
         "val_accuracy": float(right.mean()),
         "val_balanced_accuracy": float(np.average(right, weights=weights)),
+        "val_brier": float(np.average((errors**2).sum(axis=1), weights=weights)),
     }
 
 
-def merit(metrics: Metrics) -> tuple[float, float]:
-    """Mean recall, so that a rare class counts. The loss breaks ties."""
-    return round(metrics["val_balanced_accuracy"], 6), -metrics["val_loss"]
+def merit(metrics: Metrics) -> tuple[float]:
+    """A few hundred photos rank models more steadily by Brier score than by accuracy."""
+    # A checkpoint of 0.1 has epochs without one. They lose to any that comes after them.
+    return (-metrics.get("val_brier", 2 + metrics["val_loss"]),)

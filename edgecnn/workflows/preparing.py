@@ -2,24 +2,70 @@
 
 import logging
 from collections import defaultdict
+from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 
+from edgecnn import __version__
 from edgecnn.data.cache import PixelCache
+from edgecnn.data.classes import check_classes
 from edgecnn.data.groups import with_groups
-from edgecnn.data.photos import Dataset
-from edgecnn.data.samples import keep_readable
+from edgecnn.data.named import DIGITS
+from edgecnn.data.photos import SPLITS, Dataset
+from edgecnn.data.samples import Samples, keep_readable
 from edgecnn.data.sides import Shares
+from edgecnn.data.sources import locate, remembered, short_name
 from edgecnn.data.split import REASONS, Division, divide
 from edgecnn.data.survey import Survey
 from edgecnn.runs.earlier import earlier_sides
+from edgecnn.runs.folder import Run
 from edgecnn.runs.photos import manifest_of
-from edgecnn.runs.records import Manifest
+from edgecnn.runs.placing import place_run
+from edgecnn.runs.records import RUN_FORMAT, Manifest, RunRecord
+from edgecnn.runtime.card import CLASSIFICATION
 from edgecnn.settings import TrainSettings
+from edgecnn.tasks import TASKS
 from edgecnn.text import counted, listed
+from edgecnn.workflows.teachers import with_inheritance, without_taught_tests
 
 logger = logging.getLogger(__name__)
 
 _MOST_NAMES = 10
+
+
+@dataclass(frozen=True)
+class Start:
+    """A new run's place and its photos. Nothing has been written, nor any photo decoded."""
+
+    run: Run
+    data: str | Path
+    found: Dataset
+
+    @classmethod
+    def of(cls, data: str | Path | None, out: Path | None, force: bool) -> "Start":
+        if data is None:
+            logger.info(f"No DATA was given, so this trains on the built-in {DIGITS!r}.")
+            data = DIGITS
+        root = locate(data)
+        run = place_run(out, root, short_name(data), force=force)
+        found = TASKS[CLASSIFICATION].read_labels(root)
+        check_classes(found)
+        return cls(run, data, found)
+
+    def prepared(self, settings: TrainSettings) -> tuple[RunRecord, Manifest, list[Samples]]:
+        cache = PixelCache(settings.preprocessing)
+        dataset, manifest = prepared(self.found, settings, cache, self.run.path)
+        record = RunRecord(
+            format=RUN_FORMAT,
+            task=CLASSIFICATION,
+            data=remembered(self.data),
+            classes=dataset.classes,
+            preprocessing=settings.preprocessing,
+            settings=settings,
+            versions={"edgecnn": __version__},
+            started=datetime.now(UTC),
+        )
+        return record, manifest, [Samples(dataset.side(s), dataset.classes, cache) for s in SPLITS]
 
 
 def surveyed(found: Dataset, settings: TrainSettings) -> tuple[Survey, str | None]:
@@ -32,6 +78,9 @@ def divided(
     survey: Survey, grouped_by: str | None, settings: TrainSettings, runs_folder: Path
 ) -> Division:
     earlier, runs = earlier_sides(survey.dataset, settings, grouped_by, runs_folder)
+    if settings.teacher:
+        manifest = Run(settings.teacher).manifest()
+        earlier |= {entry.sha256: entry.split for entry in (*manifest.photos, *manifest.inherited)}
     if runs:
         logger.info(
             f"Keeping the sides that {listed([str(run) for run in runs], 3)} gave "
@@ -46,9 +95,14 @@ def prepared(
     """Checked, split and cached. What was left out, or needs a look, is named."""
     survey, grouped_by = surveyed(found, settings)
     division = divided(survey, grouped_by, settings, run_path.parent)
+    if settings.teacher:
+        division = without_taught_tests(division, survey, Run(settings.teacher))
     _tell(survey, division)
     dataset = keep_readable(division.dataset, cache)
-    return dataset, manifest_of(dataset, division.left_out, found.has_own_test_split, grouped_by)
+    manifest = manifest_of(dataset, division.left_out, found.has_own_test_split, grouped_by)
+    return dataset, with_inheritance(
+        manifest, Run(settings.teacher)
+    ) if settings.teacher else manifest
 
 
 def _tell(survey: Survey, division: Division) -> None:

@@ -8,12 +8,17 @@ from typing import cast
 
 from edgecnn.bench.devices import LOCAL
 from edgecnn.runs.folder import Run
-from edgecnn.runtime.errors import EdgeCnnError, GateError
+from edgecnn.runs.placing import run_to_resume
+from edgecnn.runs.searches import Budget, Search
+from edgecnn.runtime.errors import EdgeCnnError, GateError, InputError
 from edgecnn.settings import ExportSettings, TrainSettings
 from edgecnn.text import shell_path
 from edgecnn.workflows.bench import BenchResult, bench
 from edgecnn.workflows.devices import require_device
 from edgecnn.workflows.export import ExportResult, export, require_packages
+from edgecnn.workflows.preparing import Start
+from edgecnn.workflows.proving import Outcome
+from edgecnn.workflows.search import Target, resume_search, start_search
 from edgecnn.workflows.train import TrainResult, train_result, trained_run
 
 
@@ -22,6 +27,7 @@ class RunResult:
     train: TrainResult
     export: ExportResult
     bench: BenchResult | None  # None if the export missed its gate
+    search: Search | None = None
 
 
 def run(
@@ -29,6 +35,7 @@ def run(
     train_settings: TrainSettings | None = None,
     export_settings: ExportSettings | None = None,
     *,
+    budget: Budget = Budget(),
     device: str = LOCAL,
     threads: int = 1,
     limit: int | None = None,
@@ -36,21 +43,56 @@ def run(
     force: bool = False,
     resume: bool = False,
 ) -> RunResult:
-    """Train, export to int8 and benchmark."""
+    """Train, export to int8 and benchmark. With a `budget`, search for the best model that fits.
+
+    A search that is resumed keeps its own budget, device, threads and export settings.
+    """
+    settings, exporting = train_settings or TrainSettings(), export_settings or ExportSettings()
+    if resume and (search := (stopped := run_to_resume(out)).search()):
+        _check_resumable(stopped, search, device, threads)
+        device, threads, exporting = search.device, search.threads, search.export
+    elif resume and budget != Budget():
+        raise InputError("That run was started without a budget. Drop --resume, or the budget.")
+    elif budget.minutes and not str(budget):
+        raise InputError("--time bounds a search. Give it a budget: --latency, --max-size or both.")
     # These fail now, and not after minutes of training.
-    require_packages(export_settings or ExportSettings())
+    require_packages(exporting)
     require_device(device)
-    settings = train_settings or TrainSettings()
+    if resume and search and not stopped.record().finished:
+        return _searched(resume_search(stopped, data, settings, budget, limit))
+    if str(budget) and not resume:
+        start, target = Start.of(data, out, force), Target(budget, device, threads)
+        return _searched(start_search(start, settings, exporting, target, limit))
+
     new = trained_run(data, settings, out=out, resume=resume, force=force)
     try:
         with _going_on_with(f"edgecnn export {shell_path(new.path)} --int8"):
-            exported = export(new.path, export_settings)
+            exported = export(new.path, exporting)
     except GateError as error:
         error.result = RunResult(train_result(new), cast(ExportResult, error.result), None)
         raise
     with _going_on_with(f"edgecnn bench {shell_path(exported.run)} --device {device}"):
         benched = bench([exported.run], device=device, threads=threads, limit=limit)
     return RunResult(train_result(Run(exported.run)), exported, benched)
+
+
+def _check_resumable(run: Run, search: Search, device: str, threads: int) -> None:
+    if device not in (LOCAL, search.device) or threads not in (1, search.threads):
+        raise InputError(
+            f"{run.path} is a search for {search.device} with --threads {search.threads}. "
+            "Resume without those options, or start a new run."
+        )
+    if run.record().finished and search.ranked[0].dropped:
+        raise InputError(f"The search in {run.path} has ended with no model that fits. Start anew.")
+
+
+def _searched(outcome: Outcome) -> RunResult:
+    result = RunResult(
+        train_result(outcome.run), outcome.export, outcome.bench, outcome.run.search()
+    )
+    if outcome.miss:
+        raise GateError(f"{outcome.miss} It is in {outcome.run.path}.", result)
+    return result
 
 
 @contextmanager

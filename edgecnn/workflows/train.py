@@ -2,32 +2,26 @@
 
 import logging
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
 from pathlib import Path
 
-from edgecnn import __version__
-from edgecnn.data.cache import PixelCache
-from edgecnn.data.classes import check_classes
-from edgecnn.data.named import DIGITS
 from edgecnn.data.photos import SPLITS, Split
 from edgecnn.data.samples import Samples
-from edgecnn.data.sources import locate, remembered, short_name
+from edgecnn.data.sources import remembered
 from edgecnn.extras import require_training
 from edgecnn.report.run import write_report
-from edgecnn.runs.finding import resume_line
+from edgecnn.runs.finding import finished_run, resume_line
 from edgecnn.runs.folder import Run
 from edgecnn.runs.photos import find_photos
-from edgecnn.runs.placing import place_run, run_to_resume, settle, training_in
-from edgecnn.runs.records import RUN_FORMAT, History, Manifest, RunRecord
-from edgecnn.runtime.card import CLASSIFICATION
+from edgecnn.runs.placing import run_to_resume, settle, training_in
+from edgecnn.runs.records import History, Manifest, RunRecord
 from edgecnn.runtime.errors import InputError
 from edgecnn.runtime.timing import Latency
 from edgecnn.settings import TrainSettings
-from edgecnn.tasks import TASKS
 from edgecnn.tasks.scores import Scores
 from edgecnn.text import counted, listed
 from edgecnn.training.defaults import choose_model, choose_schedule
-from edgecnn.workflows.preparing import prepared
+from edgecnn.workflows.preparing import Start
+from edgecnn.workflows.teachers import check_same_teacher, with_teacher_found
 
 logger = logging.getLogger(__name__)
 
@@ -70,28 +64,11 @@ def trained_run(
 
 
 def _start(data: str | Path | None, settings: TrainSettings, out: Path | None, force: bool) -> Run:
-    if data is None:
-        logger.info(f"No DATA was given, so this trains on the built-in {DIGITS!r}.")
-        data = DIGITS
-    root = locate(data)
-    run = place_run(out, root, short_name(data), force=force)
-    found = TASKS[CLASSIFICATION].read_labels(root)
-    check_classes(found)
-    settings = choose_model(settings, found)
-    cache = PixelCache(settings.preprocessing)
-    dataset, manifest = prepared(found, settings, cache, run.path)
-    record = RunRecord(
-        format=RUN_FORMAT,
-        task=CLASSIFICATION,
-        data=remembered(data),
-        classes=dataset.classes,
-        preprocessing=settings.preprocessing,
-        settings=choose_schedule(settings, len(dataset.side("train"))),
-        versions={"edgecnn": __version__},
-        started=datetime.now(UTC),
-    )
-    sides = [Samples(dataset.side(split), dataset.classes, cache) for split in SPLITS]
-    return _train_in(run, record, sides, manifest)
+    start = Start.of(data, out, force)
+    settings = choose_model(with_teacher_found(settings, start.found), start.found)
+    record, manifest, sides = start.prepared(settings)
+    record = replace(record, settings=choose_schedule(settings, len(sides[0])))
+    return _train_in(start.run, record, sides, manifest)
 
 
 def _resume(data: str | Path | None, settings: TrainSettings, out: Path | None) -> Run:
@@ -99,17 +76,20 @@ def _resume(data: str | Path | None, settings: TrainSettings, out: Path | None) 
     record = run.record()
     if record.finished:  # it was stopped between finishing and taking its predecessor's place
         return run
+    if record.searched:
+        raise InputError(f"{run.path} is a budget search. Continue it with `{resume_line(run)}`.")
     if record.imported_from:
         raise InputError(f"{run.path} is an import that was cut short. Repeat it with --force.")
     stored = record.settings.model_dump()
     for key, value in settings.over(stored).model_dump().items():
-        if value != stored[key] and key != "weights":
+        if value != stored[key] and key not in ("weights", "teacher"):
             raise InputError(
                 f"{run.path} was started with {key} = {stored[key]!r}, not {value!r}. "
                 "Resume without that setting, or start a new run."
             )
-    if settings.weights:
+    if settings.weights or settings.teacher:  # they may have moved
         record = replace(record, settings=settings.over(stored))
+    check_same_teacher(record.settings, run)
     sides = find_photos(run, data, *SPLITS)
     if data is not None:
         record = replace(record, data=remembered(data))
@@ -119,35 +99,28 @@ def _resume(data: str | Path | None, settings: TrainSettings, out: Path | None) 
 def _train_in(run: Run, record: RunRecord, sides: list[Samples], manifest: Manifest | None) -> Run:
     """With a `manifest` the run is new. Nothing is written until the model has been built."""
     # Imported late: the framework takes seconds, and bad input should not wait for it.
-    from edgecnn.training.baseline import finish_run
-    from edgecnn.training.classifier import starting_graph, train_classifier
     from edgecnn.training.hardware import find_hardware
-    from edgecnn.training.head import Probe
+    from edgecnn.workflows.students import Student, shaped_graph, tutor_from
 
     settings, (training, val, test) = record.settings, sides
-    hardware = find_hardware()
-    policy = hardware.dtype_policy(settings.precision)
-    graph = starting_graph(settings, len(record.classes))
+    hardware, graph = find_hardware(), shaped_graph(settings, training, val)
+    tutor = tutor_from(finished_run(settings.teacher), training) if settings.teacher else None
+    student = Student(run, record, sides, graph, hardware, tutor)
     logger.info(
         f"{counted(len(record.classes), 'class')}: {listed(record.classes, 10)}.\n"
         f"{len(training):,} training, {len(val):,} "
         f"validation and {len(test):,} test photos.\n"
         f"Training {settings.model} at {settings.size} px "
-        f"{'by transfer' if settings.pretrained else 'from scratch'}, in {policy}, "
-        f"on {hardware.name}."
+        f"{'by transfer' if settings.pretrained else 'from scratch'}"
+        f"{', with a teacher' if tutor else ''}, in {student.dtype_policy}, on {hardware.name}."
     )
     with training_in(run):
         if manifest:
             run.begin(record, manifest)
         try:
-            probe = Probe(graph, training, val, settings) if settings.pretrained else None
-            graph, history = train_classifier(
-                graph, training, val, settings, probe, policy, run.checkpoint_file
-            )
-            finish_run(run, record, graph, history, sides, hardware, probe)
+            student.finish(*student.train())
         except KeyboardInterrupt:
             raise KeyboardInterrupt(f"Continue with `{resume_line(run)}`.") from None
-        run.checkpoint_file.unlink()
     return run
 
 

@@ -2,6 +2,8 @@ import json
 import shutil
 import subprocess
 import sys
+from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import keras
@@ -10,12 +12,13 @@ import pytest
 
 from edgecnn.compress import child
 from edgecnn.compress.adopting import load_keras, logits_graph
-from edgecnn.compress.candidates import Converter
+from edgecnn.compress.candidates import Candidate, Converter
 from edgecnn.compress.child import converter_child
 from edgecnn.compress.inspection import inspect_file, op_names
 from edgecnn.compress.lowering import lowered
 from edgecnn.compress.observing import observe
 from edgecnn.compress.ranges import Evidence, choose_ranges, simulated
+from edgecnn.compress.stand_in import StandIn
 from edgecnn.compress.tensors import computed_tensors
 from edgecnn.data.cache import PixelCache
 from edgecnn.data.folders import read_class_folders
@@ -24,7 +27,7 @@ from edgecnn.models.build import build_backbone, with_head, with_softmax
 from edgecnn.models.registry import MODELS
 from edgecnn.models.weights import load_weights
 from edgecnn.runs.folder import FLOAT_FILE, INT8_FILE
-from edgecnn.runtime.card import ModelCard, Preprocessing
+from edgecnn.runtime.card import ModelCard, Preprocessing, attach_card
 from edgecnn.runtime.errors import InputError, MachineError
 from edgecnn.runtime.interpreter import TfliteModel
 from edgecnn.workflows.export import export
@@ -103,7 +106,15 @@ def test_every_model_converts_and_runs_on_the_oldest_runtime(spec, converter, we
     ops = op_names(int8.content)
     assert ops.count("QUANTIZE") == 1
     assert ops[1] in ("PAD", "CONV_2D")  # no op is spent on scaling the input
-    run_on_the_oldest_runtime(float_file, int8)
+
+    # What a budget search times in its place.
+    content = attach_card(StandIn(graph).flatbuffer(48), converter.card)
+    own, real = Counter(op_names(content)), Counter(ops)
+    assert {*(own - real), *(real - own)} <= {"PAD", "RESHAPE"}  # neither takes time in XNNPACK
+    assert 0.998 < len(content) / len(int8.content) < 1.02
+    stand_in = Candidate(replace(int8.file, name="stand-in.tflite"), content)
+    assert stand_in.load().model.delegate == int8.load().model.delegate
+    run_on_the_oldest_runtime(float_file, int8, stand_in)
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -58,13 +58,13 @@ def test_defaults_learn_classes_that_differ_only_in_a_corner(exported):
 def test_the_kept_model_is_the_best_epochs(exported):
     history = exported.history()
     [best] = [epoch for epoch in history.epochs if epoch.number == history.best]
-    key = "val_balanced_accuracy"
-    assert best.metrics[key] == pytest.approx(max(epoch.metrics[key] for epoch in history.epochs))
+    assert best.metrics["val_brier"] == min(epoch.metrics["val_brier"] for epoch in history.epochs)
     [val] = find_photos(exported, None, "val")
     probabilities = predict(keras.saving.load_model(exported.keras_file), val)
     losses = -np.log(probabilities[np.arange(len(val)), val.targets])
     mean_of_classes = np.mean([losses[val.targets == target].mean() for target in range(4)])
-    assert mean_of_classes == pytest.approx(best.metrics["val_loss"], rel=1e-3)
+    exact = exported.baseline().trained_in == "float32"
+    assert mean_of_classes == pytest.approx(best.metrics["val_loss"], rel=1e-3 if exact else 0.05)
 
 
 def test_a_run_stopped_twice_ends_as_an_unbroken_one_does(photos):
@@ -154,14 +154,26 @@ def test_mixed_precision_trains_and_leaves_a_float32_model(photos):
 
 def test_a_gpu_that_cannot_be_used_is_reported(monkeypatch, caplog):
     monkeypatch.setattr(hardware, "_driver_gpus", lambda: ["NVIDIA T4"])
-    monkeypatch.setattr(keras.distribution, "list_devices", lambda kind: [])
-    assert hardware.find_hardware().dtype_policy("auto") == "float32"
+    monkeypatch.setattr(keras.distribution, "list_devices", lambda: ["cpu:0"])
+    graph = with_head(build_backbone(MODELS["lenet5"], 32), 2)
+    assert hardware.find_hardware().dtype_policy("auto", graph) == "float32"
     assert "NVIDIA T4" in caplog.text
     assert "pip install '.[gpu]'" in caplog.text
 
-    monkeypatch.setattr(keras.distribution, "list_devices", lambda kind: ["gpu:0"])
+    monkeypatch.setattr(keras.distribution, "list_devices", lambda: ["gpu:0"])
     found = hardware.find_hardware()
-    assert (found.name, found.dtype_policy("auto")) == ("NVIDIA T4 (GPU)", "mixed_float16")
+    assert (found.name, found.dtype_policy("auto", graph)) == ("NVIDIA T4 (GPU)", "mixed_float16")
+
+
+def test_a_cpu_uses_bfloat16_only_where_it_gains():
+    cpu = hardware.Hardware("CPU", gpu=False, bfloat16=True)
+    plain, strided = (
+        with_head(build_backbone(MODELS[n], 32), 2) for n in ("tinyconv", "mobilenetv2")
+    )
+    assert cpu.dtype_policy("auto", plain) == "mixed_bfloat16"
+    assert cpu.dtype_policy("float32", plain) == cpu.dtype_policy("auto", strided) == "float32"
+    fold_batch_norm(plain)
+    assert cpu.dtype_policy("auto", plain) == "float32"
 
 
 def test_weights_that_cannot_be_had_are_an_error(photos, tmp_path):

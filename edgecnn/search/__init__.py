@@ -1,0 +1,1 @@
+"""Find the best model that fits a budget."""

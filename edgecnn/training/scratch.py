@@ -1,0 +1,47 @@
+"""A graph as a model in which every weight learns, and back."""
+
+from typing import Any
+
+import keras
+
+from edgecnn.models.graph import Graph, Node
+
+
+class _FusedBatchNorm(keras.layers.BatchNormalization):
+    """TensorFlow's one kernel for a training step. Keras's own takes a dozen passes over memory."""
+
+    def call(self, inputs: Any, training: bool | None = None) -> Any:
+        if not training:
+            return super().call(inputs, training=False)
+        import tensorflow as tf
+
+        outputs, mean, variance = tf.compat.v1.nn.fused_batch_norm(
+            inputs, self.gamma.value, self.beta.value, epsilon=self.epsilon
+        )
+        for moving, new in ((self.moving_mean, mean), (self.moving_variance, variance)):
+            moving.assign(self.momentum * moving.value + (1 - self.momentum) * new)
+        return outputs
+
+
+def scratch_model(graph: Graph, dtype_policy: str) -> keras.Model:
+    return graph.build(dtype_policy, _fused)
+
+
+def learned_graph(graph: Graph, model: keras.Model) -> Graph:
+    """A copy of `graph`, with the weights that `model` has learned."""
+    learned = graph.copy()
+    for node in learned.nodes:
+        if node.weights:
+            node.weights = {w.name: w.numpy() for w in model.get_layer(node.name).weights}
+    return learned
+
+
+def _fused(node: Node, dtype: str) -> keras.Layer | None:
+    is_spatial_norm = node.kind == "BatchNormalization" and len(node.spatial) == 2
+    if not (is_spatial_norm and keras.backend.backend() == "tensorflow"):
+        return None
+    layer = _FusedBatchNorm.from_config({**node.config, "name": node.name, "dtype": dtype})
+    layer.build((None, *node.spatial, len(node.weights["gamma"])))
+    for weight in layer.weights:
+        weight.assign(node.weights[weight.name])
+    return layer

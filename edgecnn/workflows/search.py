@@ -1,0 +1,167 @@
+"""edgecnn run, with a budget"""
+
+import json
+import logging
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from edgecnn.bench.devices import find_device
+from edgecnn.bench.stopwatch import Stopwatch
+from edgecnn.data.photos import SPLITS
+from edgecnn.data.samples import Samples
+from edgecnn.data.sources import remembered
+from edgecnn.progress import working
+from edgecnn.runs.finding import resume_line
+from edgecnn.runs.folder import Run
+from edgecnn.runs.photos import find_photos
+from edgecnn.runs.placing import promote, settle, training_in
+from edgecnn.runs.searches import DEFAULT_MINUTES, SEARCH_FORMAT, Budget, Search
+from edgecnn.runtime.card import ModelCard
+from edgecnn.runtime.errors import GateError, InputError, MachineError
+from edgecnn.search.pacing import Clock
+from edgecnn.settings import ExportSettings, TrainSettings
+from edgecnn.storage import write_record
+from edgecnn.text import counted, milliseconds
+from edgecnn.training.defaults import choose_model, typical_side
+from edgecnn.workflows.preparing import Start
+from edgecnn.workflows.proving import Outcome, proven
+from edgecnn.workflows.teachers import check_same_teacher, with_teacher_found
+
+if TYPE_CHECKING:
+    from edgecnn.search.space import Space
+
+logger = logging.getLogger(__name__)
+
+_TIMED_BY = 0.15  # of the search's time
+_MOVABLE = ("teacher", "weights")
+
+
+@dataclass(frozen=True)
+class Target:
+    budget: Budget
+    device: str
+    threads: int
+
+
+def start_search(
+    start: Start, given: TrainSettings, exporting: ExportSettings, target: Target, limit: int | None
+) -> Outcome:
+    """Nothing is decoded or written until some candidate has been found to fit."""
+    if exporting.prune:
+        raise InputError("With a budget, the search decides what to prune. Drop --prune.")
+    if "model" in given.given():
+        choose_model(given, start.found)  # it refuses impossible settings
+    elif given.weights:
+        raise InputError("With a budget, --weights needs the --model that they are of.")
+    clock = Clock(60 * (target.budget.minutes or DEFAULT_MINUTES))
+    given = with_teacher_found(given, start.found)
+    side = typical_side(start.found, given)
+    space, stopwatch = _space(target, given, start.found.classes, side)
+    with stopwatch.connected() as connection, working("Timing untrained candidates"):
+        fitting, machine = space.fitting(lambda: clock.past(_TIMED_BY)), connection.machine
+    search = Search(
+        SEARCH_FORMAT,
+        **vars(target),
+        machine=machine,
+        given=_stored(given),
+        export=exporting,
+        candidates=tuple(space.tried.values()),
+    )
+    if not fitting:
+        raise _nothing_fits(search)
+    if machine.emulated and target.budget.latency_ms:
+        logger.warning(f"{target.device} is emulated, so what fits there says nothing of a board.")
+    logger.info(f"Weighed up {counted(len(space.tried), 'candidate')} for {target.budget}.")
+
+    # Every candidate is ranked on these pictures, made smaller.
+    record, manifest, sides = start.prepared(given.over({"size": space.largest_size(fitting)}))
+    with training_in(start.run):
+        search = replace(search, seconds=clock.spent)
+        start.run.begin(replace(record, searched=True), manifest, search)
+        outcome = _carry_out(start.run, search, space, sides, clock, limit)
+    return _settled(outcome, start.run)
+
+
+def resume_search(
+    run: Run, data: str | Path | None, given: TrainSettings, budget: Budget, limit: int | None
+) -> Outcome:
+    """Only the minutes, and where things are, may differ from what it was started with."""
+    search, record = run.search(), run.record()
+    assert search
+    asked, before = _stored(given), search.given | vars(search.budget)
+    for key, value in (asked | vars(replace(budget, minutes=None))).items():
+        has_moved = key in _MOVABLE and key in before
+        if value not in (None, {}, before.get(key)) and not has_moved:
+            raise InputError(
+                f"{run.path} was started with {key} = {before.get(key)!r}, not {value!r}. "
+                "Resume without that setting, or start a new run."
+            )
+    budget = replace(search.budget, minutes=budget.minutes or search.budget.minutes)
+    search = replace(search, budget=budget, given=search.given | asked)
+    clock = Clock(60 * (budget.minutes or DEFAULT_MINUTES), search.seconds)
+    given = TrainSettings.model_validate_json(json.dumps(search.given))
+    check_same_teacher(given, run)
+    sides = find_photos(run, data, *SPLITS)
+    logger.info(f"Resuming the search for {budget}, {search.seconds / 60:.1f} minutes in.")
+    target = Target(budget, search.device, search.threads)
+    space, _ = _space(target, given, record.classes, record.preprocessing.width)
+    with training_in(run):
+        if data is not None:
+            write_record(run.record_file, replace(record, data=remembered(data)))
+        outcome = _carry_out(run, search, space, sides, clock, limit)
+    return _settled(outcome, run)
+
+
+def _carry_out(
+    run: Run, search: Search, space: "Space", sides: list[Samples], clock: Clock, limit: int | None
+) -> Outcome:
+    from edgecnn.workflows.finals import Finals
+
+    finals = Finals(run, search, space, sides, clock)
+    try:
+        finals.choose_finalists()
+        finals.halve()
+        outcome = proven(finals, limit)
+    except (MachineError, KeyboardInterrupt) as error:
+        error.args = (f"{error} Continue with `{resume_line(run)}`.".strip(),)
+        raise
+    promote(outcome.run, run)
+    return outcome
+
+
+def _settled(outcome: Outcome, run: Run) -> Outcome:
+    return outcome.moved_to(run if outcome.miss else settle(run))
+
+
+def _space(
+    target: Target, given: TrainSettings, classes: tuple[str, ...], side: float
+) -> tuple["Space", Stopwatch]:
+    # Imported late: the framework takes seconds, and bad input should not wait for it.
+    from edgecnn.search.space import Space, reference_file
+
+    stopwatch = Stopwatch(find_device(target.device), target.threads, reference_file())
+    card = ModelCard(classes, given.preprocessing)
+    return Space(target.budget, given, card, side, stopwatch.p95_ms), stopwatch
+
+
+def _stored(given: TrainSettings) -> dict[str, object]:
+    paths = {key: path.resolve() for key in _MOVABLE if (path := getattr(given, key))}
+    return given.model_copy(update=paths).model_dump(mode="json", exclude_unset=True)
+
+
+def _nothing_fits(search: Search) -> GateError | InputError:
+    start = f"No model fits {search.budget}"
+    if timed := [(c.p95_ms, str(c.shape)) for c in search.candidates if c.p95_ms]:
+        p95, name = min(timed)
+        return GateError(
+            f"{start} on {search.device}. The fastest candidate ({name}) took {milliseconds(p95)} "
+            f"ms at p95 with {counted(search.threads, 'thread')}; raise --latency."
+        )
+    if not search.candidates:
+        return InputError("No model can be trained with that --size and --epochs. Drop them.")
+    smallest = min(search.candidates, key=lambda candidate: candidate.bytes)
+    return GateError(
+        f"{start}. The smallest candidate ({smallest.shape}) has {smallest.bytes:,} bytes; "
+        "raise --max-size."
+    )

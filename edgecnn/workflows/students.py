@@ -1,0 +1,74 @@
+"""One model in training, in its run folder. Importing this loads the framework."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from edgecnn.compress.adopting import load_keras, logits_graph
+from edgecnn.compress.narrowing import narrowed, pruned_to_width
+from edgecnn.data.cache import PixelCache
+from edgecnn.data.samples import Samples
+from edgecnn.models.graph import Graph
+from edgecnn.runs.folder import Run
+from edgecnn.runs.records import History, RunRecord
+from edgecnn.settings import TrainSettings
+from edgecnn.training.baseline import finish_run
+from edgecnn.training.classifier import starting_graph, train_classifier
+from edgecnn.training.hardware import Hardware
+from edgecnn.training.head import Probe
+from edgecnn.training.tutoring import Tutor
+
+
+@dataclass(frozen=True)
+class Student:
+    run: Run
+    record: RunRecord
+    sides: Sequence[Samples]  # training, validation and test
+    graph: Graph  # as it starts
+    hardware: Hardware
+    tutor: Tutor | None = None
+
+    @cached_property
+    def dtype_policy(self) -> str:
+        return self.hardware.dtype_policy(self.record.settings.precision, self.graph)
+
+    def train(self, carry_on: Callable[[int], bool] | None = None) -> tuple[Graph, History]:
+        """From its checkpoint, if it has one."""
+        training, val, _ = self.sides
+        return train_classifier(
+            self.graph,
+            training,
+            val,
+            self.record.settings,
+            self._probe,
+            self.dtype_policy,
+            self.run.checkpoint_file,
+            self.tutor,
+            carry_on,
+        )
+
+    def finish(self, graph: Graph, history: History) -> None:
+        run, record, policy = self.run, self.record, self.dtype_policy
+        finish_run(run, record, graph, history, self.sides, self.hardware, policy, self._probe)
+        run.checkpoint_file.unlink()
+
+    @cached_property
+    def _probe(self) -> Probe | None:
+        (training, val, _), settings = self.sides, self.record.settings
+        return Probe(self.graph, training, val, settings) if settings.pretrained else None
+
+
+def shaped_graph(settings: TrainSettings, training: Samples, val: Samples) -> Graph:
+    """The network that the settings describe, before it is trained."""
+    graph = starting_graph(settings, len(training.classes))
+    if settings.pretrained and settings.width < 1:
+        return pruned_to_width(Probe(graph, training, val, settings), settings.width)
+    return narrowed(graph, settings.width)
+
+
+def tutor_from(teacher: Run, training: Samples) -> Tutor:
+    record = teacher.record()
+    cache = PixelCache(record.preprocessing)
+    cache.add(training.photos)
+    graph = logits_graph(load_keras(teacher.keras_file))
+    return Tutor(graph, record.classes, replace(training, cache=cache))

@@ -1,0 +1,94 @@
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from edgecnn.compress.flatbuffer import unpack
+from edgecnn.compress.narrowing import narrowed
+from edgecnn.models.build import build_backbone, with_head
+from edgecnn.models.registry import MODELS
+from edgecnn.models.shaping import cut_short, resized
+from edgecnn.runs.searches import Budget, Candidate, Shape, Standing
+from edgecnn.runtime.card import ModelCard, Preprocessing
+from edgecnn.search.pacing import affordable
+from edgecnn.search.ranking import finalists
+from edgecnn.search.space import SIZES, Space
+from edgecnn.settings import TrainSettings
+
+CARD = ModelCard(("a", "b"), Preprocessing(1, 1))
+
+
+def values_ms(content):
+    """A device whose time is in proportion to the values that it computes."""
+    [graph] = unpack(content).subgraphs
+    return sum(np.prod(graph.tensors[op.outputs[0]].shape) for op in graph.operators) / 1e6
+
+
+def space(budget, side=300, **fixed):
+    return Space(budget, TrainSettings(**fixed), CARD, side, values_ms)
+
+
+def test_each_variant_gets_its_largest_size_from_a_few_timings():
+    searched = space(Budget(latency_ms=0.6), model="mobilenetv4-small")
+    found = searched.fitting(hurried=lambda: False)
+    assert {(c.shape.depth < 1, c.shape.width < 1) for c in found} >= {(0, 0), (1, 0), (0, 1)}
+    for shape in (candidate.shape for candidate in found):
+        stand_in, larger = searched.stand_in(shape), SIZES[SIZES.index(shape.size) + 1]
+        assert values_ms(stand_in.flatbuffer(shape.size)) <= 0.6
+        assert values_ms(stand_in.flatbuffer(larger)) > 0.6 / 1.03
+    assert max(Counter(replace(shape, size=0) for shape in searched.tried).values()) <= 4
+
+
+def test_a_size_alone_is_met_by_cutting_and_needs_no_timing():
+    searched = replace(space(Budget(max_bytes=500_000), model="mobilenetv2"), p95_ms=None)
+    found = searched.fitting(hurried=lambda: False)
+    assert all(c.bytes <= 500_000 and c.shape.depth < 1 and c.shape.size == 256 for c in found)
+    assert max(c.bytes for c in found) > 350_000
+
+
+def test_a_generous_budget_leaves_one_candidate_and_what_the_user_fixed_stays():
+    [only] = space(Budget(latency_ms=1e3), model="mobilenetv2", size=100).fitting(lambda: False)
+    assert only.shape == Shape("mobilenetv2", pretrained=True, size=100)
+    tiny = space(Budget(latency_ms=1e3), side=28, pretrained=False).fitting(lambda: False)
+    assert {(c.shape.pretrained, c.shape.size) for c in tiny} == {(False, 32)}
+
+
+@pytest.mark.parametrize("name", ["mobilenetv3-small", "resnet8"])
+def test_a_network_cut_short_computes_what_its_first_layers_did(name):
+    whole = with_head(build_backbone(MODELS[name], 32), 3)
+    for depth in (0.01, 0.5, 0.7):
+        short = cut_short(whole, depth)
+        assert short.macs < whole.macs
+        assert all(
+            np.array_equal(node.weights["kernel"], whole[node.name].weights["kernel"])
+            for node in short.of_kind("Conv2D")
+        )
+        assert min(short[short.nodes[-2].inputs[0]].spatial) >= 1
+    model = resized(narrowed(short, 0.5), 48).build()
+    assert model.output_shape == (None, 3)
+    assert model.count_params() < 0.45 * short.build().count_params()
+
+
+def candidate(brier, **shape):
+    head = Standing(1 - brier, brier) if brier else None
+    shape = Shape(**{"model": "m", "pretrained": bool(brier), "size": 96} | shape)
+    return Candidate(shape, 1000, 1, fits=True, head=head, seconds_per_photo=0.003)
+
+
+def test_kinds_that_a_head_cannot_judge_reach_the_finals():
+    whole = [candidate(0.1 + n / 100, size=100 + n) for n in range(5)]
+    others = [candidate(0.5, depth=0.6), candidate(0.4, width=0.7), candidate(0)]
+    assert set(finalists(whole + others, whole + others)) == {whole[0], *others}
+    assert finalists(whole[::-1], whole) == whole[:4]
+
+
+@given(st.floats(0, 3000), st.floats(0, 3000))
+def test_more_time_never_buys_fewer_finalists(seconds, more):
+    entrants, wanted = [candidate(0.1, size=size) for size in range(4)], [16] * 4
+    short, long = (affordable(entrants, wanted, 2000, s) for s in (seconds, seconds + more))
+    assert 1 <= len(short) <= len(long)
+    assert all(0 <= epochs <= 16 for epochs in short)
+    assert affordable(entrants, wanted, 2000, 1e5) == wanted

@@ -1,0 +1,96 @@
+"""One ResNet-8 in edgecnn, in plain Keras and in plain PyTorch. Writes docs/results.md's table.
+
+    python -m train.speed_benchmark CIFAR10
+
+It needs PyTorch. edgecnn reads its photo cache and augments; the others get ready arrays. The
+contenders take turns, and the second epoch of each turn is timed. Run it on an idle machine.
+"""
+
+import argparse
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import keras
+import numpy as np
+
+from edgecnn.data.cache import PixelCache
+from edgecnn.data.samples import Samples
+from edgecnn.data.sources import read_classes
+from edgecnn.settings import Augmentation, TrainSettings
+from edgecnn.training.classifier import starting_graph, train_classifier
+from edgecnn.training.hardware import find_hardware
+from quantize.tables import markdown, publish
+
+_PHOTOS, _ROUNDS = 3840, 3
+_SETTINGS = TrainSettings(
+    model="resnet8",
+    size=32,
+    pretrained=False,
+    epochs=2,
+    batch_size=128,
+    augment=Augmentation(shift=0.1, flip=True),
+)
+
+
+def in_edgecnn(photos: Samples, policy: str) -> float:
+    val = replace(photos, photos=photos.photos[:100])
+    graph = starting_graph(_SETTINGS, len(photos.classes))
+    _, history = train_classifier(graph, photos, val, _SETTINGS, dtype_policy=policy)
+    return len(photos) / history.epochs[-1].seconds
+
+
+def in_keras(photos: Samples) -> float:
+    model = starting_graph(_SETTINGS, len(photos.classes)).build()
+    model.compile("adamw", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
+    pixels = photos.pixels(range(len(photos))).astype(np.float32)
+    for _ in range(2):
+        start = time.perf_counter()
+        model.fit(pixels, photos.targets, _SETTINGS.batch_size, verbose=0)
+    return len(photos) / (time.perf_counter() - start)
+
+
+def in_torch(photos: Samples, precision: str) -> float:
+    with tempfile.NamedTemporaryFile(suffix=".npz") as arrays:
+        np.savez(arrays.name, pixels=photos.pixels(range(len(photos))), targets=photos.targets)
+        arguments = "train.torch_resnet8", arrays.name, str(_SETTINGS.batch_size), precision
+        return float(subprocess.check_output([sys.executable, "-m", *arguments]))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cifar10", type=Path)
+    dataset = read_classes(parser.parse_args().cifar10)
+    photos = Samples(dataset.photos[:_PHOTOS], dataset.classes, PixelCache(_SETTINGS.preprocessing))
+    photos.cache.add(photos.photos)
+    contenders: dict[str, Callable[[], float]] = {
+        "Keras `fit`, float32": partial(in_keras, photos),
+        "PyTorch, float32": partial(in_torch, photos, "float32"),
+        "edgecnn, float32": partial(in_edgecnn, photos, "float32"),
+    }
+    if find_hardware().bfloat16:
+        contenders["PyTorch, bfloat16"] = partial(in_torch, photos, "bfloat16")
+        contenders["edgecnn, bfloat16 (its default here)"] = partial(
+            in_edgecnn, photos, "mixed_bfloat16"
+        )
+    rounds = np.array([[run() for run in contenders.values()] for _ in range(_ROUNDS)])
+    rows = [
+        [
+            name,
+            f"{statistics.median(own):,.0f}",
+            *(f"{statistics.median(own / rounds[:, rival]):.2f}×" for rival in (0, 1)),
+        ]
+        for name, own in zip(contenders, rounds.T, strict=True)
+    ]
+    header = ["Trainer", "Images a second", "Against Keras", "Against float32 PyTorch"]
+    publish("speed", markdown(header, rows))
+
+
+if __name__ == "__main__":
+    main()
