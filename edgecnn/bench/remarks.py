@@ -18,7 +18,7 @@ def cautions(results: Sequence[Result]) -> list[str]:
     unstable = [result for result in results if result.unstable and not result.emulated]
     for result in unstable[:1]:
         medians = ", ".join(map(milliseconds, result.process_medians_ms))
-        others = f", as are {len(unstable) - 1} more" if unstable[1:] else ""
+        others = f", like {counted(len(unstable) - 1, 'other')}" if unstable[1:] else ""
         lines.append(
             f"The timing of {result.name} is unstable{others}: its processes' medians were "
             f"{medians} ms, and its p95 {milliseconds(result.latency_ms.p95)}. Stop other work on "

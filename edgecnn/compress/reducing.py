@@ -13,7 +13,7 @@ from edgecnn.training.tunable import KernelRules
 
 logger = logging.getLogger(__name__)
 
-_RECOVERY_EFFORT = 4
+_RECOVERY_EFFORT = 7
 _RECOVERY_EPOCHS = 4
 _RECOVERY_RATE = 1.5e-2
 _PHOTOS_FOR_SHRINKING = 200

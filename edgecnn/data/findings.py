@@ -23,7 +23,7 @@ KINDS: dict[Kind, tuple[str, str]] = {
         "Copies that cross your splits",
         "The test split is kept whole, and the copies that leak into it are left out.",
     ),
-    "exact_copies": ("Exact copies", "One of each is kept."),
+    "exact_copies": ("Exact copies", "One of each is kept, unless their labels conflict."),
     "near_copies": ("Near copies", "Each set stays on one side of the split."),
     "not_photos": (
         "Probably not photos of the class",

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import os
 import re
-import statistics
 import time
 from importlib import import_module
 from pathlib import Path
@@ -27,7 +26,7 @@ _PAYLOAD = ctypes.create_string_buffer(b"enable_profiling = true\n")
 
 
 def profile(model: str) -> list[tuple[str, float]]:
-    """Each kernel and its median milliseconds on one thread, in the order that they run."""
+    """Each kernel and its mean milliseconds on one thread, in the order that they run."""
     loaded = TfliteModel(model)
     package, version = loaded.runtime.split()
     if package != "ai-edge-litert" or tuple(map(int, version.split(".")[:2])) < _OLDEST_LITERT:
@@ -58,23 +57,24 @@ def profile(model: str) -> list[tuple[str, float]]:
     tensors = *buffers("Input", len(loaded.inputs)), *buffers("Output", len(loaded.outputs))
     profiler = litert.make("CompiledModelGetProfiler", compiled)
     litert.call("RunCompiledModel", compiled, _size(0), *tensors)
-    runs: list[list[tuple[str, float]]] = []
+    summaries: list[str] = []
     deadline = time.monotonic() + _SECONDS
-    while len(runs) < 3 or (len(runs) < _MOST_RUNS and time.monotonic() < deadline):
+    while len(summaries) < 3 or (len(summaries) < _MOST_RUNS and time.monotonic() < deadline):
         litert.call("ResetProfiler", profiler)
         litert.call("StartProfiler", profiler)
         litert.call("RunCompiledModel", compiled, _size(0), *tensors)
         litert.call("StopProfiler", profiler)
         summary = ctypes.string_at(litert.make("GetProfileSummary", profiler, compiled))
-        runs.append(_run_order(summary.decode(errors="replace")))
-    return [(op[0][0], statistics.median(ms for _, ms in op)) for op in zip(*runs)]
+        summaries.append(summary.decode(errors="replace"))
+    return op_times(summaries[0], summaries[-1])
 
 
-def _run_order(summary: str) -> list[tuple[str, float]]:
-    table = summary.partition("Run Order")[2].partition("Top by")[0]
+def op_times(first: str, last: str) -> list[tuple[str, float]]:
+    """Each summary covers every run so far, so only the first counts the calls of one run."""
+    tables = [text.partition("Run Order")[2].partition("Top by")[0] for text in (first, last)]
     return [
         (kind.replace("Delegate/", "XNNPACK "), float(mean_ms) * int(calls))
-        for kind, mean_ms, calls in _ROW.findall(table)
+        for (kind, _, calls), (_, mean_ms, _) in zip(*map(_ROW.findall, tables))
     ]
 
 

@@ -3,6 +3,7 @@ import itertools
 import pytest
 
 from edgecnn.runtime.machine import describe_machine
+from edgecnn.runtime.profiling import op_times
 from edgecnn.runtime.timing import summarise, time_calls
 
 
@@ -47,3 +48,11 @@ def test_boards_are_recognised(files, model, board, tmp_path):
         (tmp_path / name).write_text(text)
     machine = describe_machine(tmp_path)
     assert (machine.model, machine.board, machine.emulated) == (model, board, False)
+
+
+def test_op_times_are_for_one_run_however_many_were_profiled():
+    def summary(mean_ms, calls):
+        row = f"  Delegate/Add (ND)  0.000  0.300  {mean_ms}  50.0%  50.0%  0.000  {calls}  add"
+        return f"=== Run Order ===\n{row}\n=== Top by Computation Time ===\n{row}\n"
+
+    assert op_times(summary(0.3, 2), summary(0.25, 100)) == [("XNNPACK Add (ND)", 0.5)]
