@@ -12,7 +12,6 @@ from contextlib import contextmanager
 from edgecnn.bench.conditions import conditions, readings_of
 from edgecnn.bench.connection import Connection, connect
 from edgecnn.bench.devices import Device
-from edgecnn.bench.measuring import ROUNDS
 from edgecnn.data.database import Table
 from edgecnn.runtime.timing import summarise
 
@@ -20,6 +19,7 @@ logger = logging.getLogger(__name__)
 
 _REFERENCE, _FILE = "reference.tflite", "candidate.tflite"
 _SECONDS = 0.15
+_ROUNDS = 8
 
 
 class Stopwatch:
@@ -63,8 +63,8 @@ class Stopwatch:
         machine = connection.machine
         job = {"model": _REFERENCE, "threads": self._threads, "scoring": None, "frames": None}
         replies = [
-            connection.run("measure", None, monitor=True, share=1 / ROUNDS, **job)
-            for _ in range(ROUNDS)
+            connection.run("measure", None, monitor=True, share=1 / 4, **job)
+            for _ in range(_ROUNDS)
         ]
         if conditions([r for reply in replies for r in readings_of(reply)], [], 0).throttled:
             logger.warning(
@@ -73,4 +73,5 @@ class Stopwatch:
             )
         board = machine.model, machine.machine, machine.bits, machine.cores, machine.emulated
         setup = board, replies[0]["runtime"], replies[0]["delegate"], self._threads
-        return repr(setup), sorted(summarise(r["samples_ms"]).p95 for r in replies)[ROUNDS // 2]
+        # The quietest round: a passing disturbance must not shrink the model for good.
+        return repr(setup), min(summarise(reply["samples_ms"]).p95 for reply in replies)

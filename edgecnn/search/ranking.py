@@ -1,5 +1,6 @@
 """Rank the candidates that fit with a linear head each, and choose the few that are fine-tuned."""
 
+import math
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,6 +16,8 @@ from edgecnn.training.loop import Metrics
 FINALISTS = 4
 
 _MOST_RANKED = 10
+# Of the best Brier score. A network that is cut short and further behind will not catch up.
+_CLOSE = 2
 _PHOTOS, _PHOTOS_PER_CLASS = 800, 10
 
 
@@ -30,7 +33,7 @@ def worth_ranking(fitting: Sequence[Candidate]) -> list[Candidate]:
     """Those that keep the most of their picture and of their network, best first."""
 
     def promise(shape: Shape) -> float:
-        return shape.size * shape.depth * shape.width
+        return shape.size * shape.depth**2 * math.sqrt(shape.width)
 
     pretrained = [candidate for candidate in fitting if candidate.shape.pretrained]
     return sorted(pretrained, key=lambda c: -promise(c.shape))[:_MOST_RANKED]
@@ -57,12 +60,17 @@ def finalists(candidates: Sequence[Candidate], fitting: Sequence[Candidate]) -> 
     by_rank = sorted((c for c in candidates if c.head), key=lambda c: c.head.brier if c.head else 0)
     scratch = [c for c in fitting if not c.shape.pretrained]
     scratch.sort(key=lambda c: -c.shape.size * c.bytes)
+
+    def is_close(c: Candidate) -> bool:
+        best = by_rank[0].head
+        return bool(c.head and best and c.head.brier < _CLOSE * best.brier)
+
     whole = [c for c in by_rank if c.shape.width == 1]
     kinds = (
         whole,
         [c for c in by_rank if c.shape.width < 1],
         scratch,
-        [c for c in whole if c.shape.depth < whole[0].shape.depth],
+        [c for c in whole if c.shape.depth < whole[0].shape.depth and is_close(c)],
     )
     firsts = [kind[0] for kind in kinds if kind]
     return list(dict.fromkeys([*firsts, *whole, *by_rank, *scratch]))[:FINALISTS]

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 _ATTEMPTS = 3
+_MEASUREMENTS = 4
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,7 @@ def _shipped(run: Run, search: Search, limit: int | None) -> Outcome:
         if not exported.passed:
             return Outcome(run, exported, None, miss)
     limits = Limits(latency_ms=search.budget.latency_ms, max_bytes=search.budget.max_bytes)
-    for _ in range(2):
+    for _ in range(_MEASUREMENTS):
         try:
             benched = bench(
                 [run.path], device=search.device, threads=search.threads, limit=limit, limits=limits
@@ -76,7 +77,7 @@ def _shipped(run: Run, search: Search, limit: int | None) -> Outcome:
             return Outcome(run, exported, benched, miss)
         except GateError as error:
             benched = cast(BenchResult, error.result)
-        # One unsteady measurement must not cost a model that fits.
+        # An unsteady measurement must not cost a model that fits.
         if not _int8_result(benched).unstable:
             break
     misses = "; ".join(miss.rpartition(": ")[2] for miss in benched.misses)

@@ -80,7 +80,7 @@ def candidate(brier, **shape):
 
 def test_kinds_that_a_head_cannot_judge_reach_the_finals():
     whole = [candidate(0.1 + n / 100, size=100 + n) for n in range(5)]
-    others = [candidate(0.5, depth=0.6), candidate(0.4, width=0.7), candidate(0)]
+    others = [candidate(0.19, depth=0.6), candidate(0.4, width=0.7), candidate(0)]
     assert set(finalists(whole + others, whole + others)) == {whole[0], *others}
     assert finalists(whole[::-1], whole) == whole[:4]
 
