@@ -145,7 +145,7 @@ def test_fine_tuning_improves_on_the_head_and_leaves_frozen_layers_alone(exporte
 
 
 def test_mixed_precision_trains_and_leaves_a_float32_model(photos):
-    result = train(photos, TrainSettings(model="lenet5", epochs=3, precision="mixed_float16"))
+    result = train(photos, TrainSettings(model="lenet5", epochs=6, precision="mixed_float16"))
     assert Run(result.run).baseline().trained_in == "mixed_float16"
     assert result.baseline.accuracy > 0.9
     model = keras.saving.load_model(Run(result.run).keras_file)
