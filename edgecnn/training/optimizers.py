@@ -40,7 +40,7 @@ def make_optimizer(settings: TrainSettings, total_steps: int) -> keras.Optimizer
     elif settings.optimizer == "muon":
         decay = options["weight_decay"]
         optimizer = _ConvolutionMuon(
-            momentum=0.9, rms_rate=None, adam_weight_decay=decay, **options
+            name="muon", momentum=0.9, rms_rate=None, adam_weight_decay=decay, **options
         )
     else:
         # Keras decouples weight decay in every optimizer, so this is AdamW.

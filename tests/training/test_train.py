@@ -152,6 +152,12 @@ def test_mixed_precision_trains_and_leaves_a_float32_model(photos):
     assert {layer.compute_dtype for layer in model.layers} == {"float32"}
 
 
+@pytest.mark.parametrize("optimizer", ["sgd", "muon"])
+def test_each_other_optimizer_learns(photos, optimizer):
+    settings = TrainSettings(model="tinyconv", size=16, epochs=8, optimizer=optimizer)
+    assert train(photos, settings).baseline.accuracy > 0.9
+
+
 def test_a_gpu_that_cannot_be_used_is_reported(monkeypatch, caplog):
     monkeypatch.setattr(hardware, "_driver_gpus", lambda: ["NVIDIA T4"])
     monkeypatch.setattr(keras.distribution, "list_devices", lambda: ["cpu:0"])
