@@ -25,12 +25,16 @@ _FUSED = {"relu": schema.ActivationFunctionType.RELU, "relu6": schema.Activation
 _CAN_FUSE = (*LINEAR_KINDS, "Add", "Multiply", "Rescaling")
 _PADDING = {"same": schema.Padding.SAME, "valid": schema.Padding.VALID}
 _WEIGHT_SCALE = 1e-3
+# Equalizing gives the worst swishes an op more each, and which they are depends on the weights.
+_SWISH_REPAIR = 1.12
 
 
 class StandIn:
     def __init__(self, graph: Graph) -> None:
         graph = graph.copy()
         simplify(graph)
+        swishes = [node for node in graph.nodes if node.activation in ("silu", "hard_silu")]
+        self.slowdown_by_repair = _SWISH_REPAIR if swishes else 1.0
         self._graph, self._activations = lowered(graph)[0], {}
         for node in self._graph.of_kind("Activation"):
             before = self._graph.producer(node)

@@ -164,7 +164,7 @@ class Space:
         size = len(attach_card(flatbuffer, self.card)) + _SPARE_BYTES
         fits, p95 = budget.max_bytes is None or size <= budget.max_bytes, None
         if fits and timed and budget.latency_ms is not None:
-            p95 = self.p95_ms(flatbuffer) * slowdown
+            p95 = self.p95_ms(flatbuffer) * stand_in.slowdown_by_repair * slowdown
             fits = p95 * (1 + _SPARE_TIME) <= budget.latency_ms
         candidate = Candidate(shape, size, p95, fits)
         if timed or not fits:

@@ -15,6 +15,7 @@ from edgecnn.runs.folder import Run
 from edgecnn.runs.records import History
 from edgecnn.runs.searches import Candidate, Search, Shape, Standing
 from edgecnn.runtime.errors import InputError, MachineError
+from edgecnn.search.framing import is_better_cropped
 from edgecnn.search.pacing import ROUNDS, Clock, affordable, finishing_seconds
 from edgecnn.search.ranking import finalists, ranked, settings_for, standing, worth_ranking
 from edgecnn.search.space import Space
@@ -34,6 +35,8 @@ _RANKED_BY, _TAUGHT_BY = 0.25, 0.5
 # A teacher's training and answers, in units of the time that the best candidate's features take.
 _TEACHER_COST = 20
 _PRUNING_ATTEMPTS = 3
+# Of its epochs, for a trained network to get used to a slightly smaller picture.
+_SETTLING_SHARE = 0.4
 _OUTSCORED = "outscored"
 
 
@@ -44,7 +47,7 @@ class Finals:
         self, run: Run, search: Search, space: Space, sides: Sequence[Samples], clock: Clock
     ) -> None:
         self.search, self._run, self._space, self._clock = search, run, space, clock
-        self._given, (self._training, self._val, _) = space.given, sides
+        self._training, self._val, _ = sides
         self.entrants = Entrants(run, sides, find_hardware())
         self._students: dict[Shape, Student] = {}
 
@@ -68,6 +71,7 @@ class Finals:
                     )
                     _tell(candidate)
         chosen = finalists(self.search.candidates, fitting)
+        self._choose_framing(chosen[0])
         self._train_teacher(chosen[0])
         wanted = [self._schedule(c.shape).epochs for c in chosen]
         epochs = affordable(chosen, wanted, len(self._training), self._clock.left)
@@ -99,7 +103,8 @@ class Finals:
             graph, history = self._train(replace(candidate, dropped=None), planned)
             self._student(candidate).finish(graph, history)
         [trained] = [c for c in self.search.candidates if c.shape == candidate.shape]
-        if (trained.epochs or 0) < (wanted := self._schedule(trained.shape).epochs):
+        wanted = self._schedule(trained.shape).epochs
+        if (trained.epochs or 0) < planned or (planned < wanted and not self._has_failed_once):
             logger.warning(
                 f"There was time for {trained.epochs} of the {wanted} epochs that {trained.shape} "
                 "should have. A longer --time would make it more accurate."
@@ -111,10 +116,29 @@ class Finals:
         graph = self.entrants.trained_graph(candidate.shape)
         shape = replace(candidate.shape, size=candidate.shape.size - 1)
         if graph.of_kind("GlobalAveragePooling2D"):  # or its weights are for one size alone
-            self._enter(candidate, graph, self._space.fit_size(shape, StandIn(graph), slowdown))
+            epochs = math.ceil(_SETTLING_SHARE * (candidate.planned_epochs or 0))
+            fitted = self._space.fit_size(shape, StandIn(graph), slowdown)
+            self._enter(replace(candidate, planned_epochs=epochs), graph, fitted)
+
+    @property
+    def _given(self) -> TrainSettings:
+        return self._space.given.over({"resize": "crop"} if self.search.cropped else {})
+
+    def _choose_framing(self, best: Candidate) -> None:
+        is_settled = {"resize", "roi"} & self._given.given().keys() or self._run.teacher.exists()
+        if is_settled or not best.head or self._clock.past(_RANKED_BY):
+            return
+        if is_better_cropped(settings_for(best.shape, self._given), self._training, self._val):
+            logger.info("The centre square scores clearly better than the whole frame.")
+            self.note(cropped=True)
 
     def _alive(self) -> list[Candidate]:
         return [c for c in self.search.candidates if c.planned_epochs is not None and not c.dropped]
+
+    @property
+    def _has_failed_once(self) -> bool:
+        """Then a short course is no sign of haste: its network may have been trained before."""
+        return any(c.tuned and not c.fits for c in self.search.candidates)
 
     def _has_time(self, candidate: Candidate) -> bool:
         return self._clock.left > finishing_seconds(candidate, len(self._training))
