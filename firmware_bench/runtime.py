@@ -1,6 +1,6 @@
 """What the runtime costs beside `invoke()`, on this machine. Writes docs/results.md's table.
 
-    python -m firmware_bench.runtime MODEL.tflite PHOTO [--frames 100000]
+    python -m firmware_bench.runtime MODEL.tflite PHOTO [--frames 100000] [--quick SMALL.tflite]
 
 Run it on an idle machine.
 """
@@ -64,7 +64,7 @@ def overheads_ms(model: Path, photo: Path) -> list[float]:
 
 def memory_mb(model: Path, photo: Path, frames: int) -> tuple[float, float]:
     """After the first thousand frames, and after the last."""
-    sightings, sizes = watch(Classifier(model, threads=2), camera_frames(photo)), []
+    sightings, sizes = watch(Classifier(model), camera_frames(photo)), []
     for count in (1000, frames - 1000):
         for _ in itertools.islice(sightings, count):
             pass
@@ -77,11 +77,12 @@ def main() -> None:
     parser.add_argument("model", type=Path)
     parser.add_argument("photo", type=Path)
     parser.add_argument("--frames", type=int, default=100_000)
+    parser.add_argument("--quick", type=Path, help="a faster model, for those frames")
     arguments = parser.parse_args()
     model, photo = arguments.model, arguments.photo
     seconds, peaks = zip(*(start_up(model, photo) for _ in range(_STARTS)), strict=True)
     overhead = statistics.median(overheads_ms(model, photo))
-    early, late = memory_mb(model, photo, arguments.frames)
+    early, late = memory_mb(arguments.quick or model, photo, arguments.frames)
     rows = [
         ["From starting Python to the first prediction", f"{statistics.median(seconds):.2f} s"],
         ["Peak memory by then", f"{max(peaks) / 1e6:.0f} MB"],

@@ -26,12 +26,15 @@ from train.benchmark import baseline_rows
 SHARES = {"1/2": 1 / 2, "1/4": 1 / 4, "1/10": 1 / 10}
 
 
-def search_row(data: Path, textbook: str, share: float, out: Path) -> Row:
-    latency = share * edgecnn("bench", textbook).result["results"][0]["latency_ms"]["p95"]
-    command = edgecnn("run", data, "--latency", f"{latency:.4f}", "--out", out, "--force")
-    shipped = command.result["bench"]["results"][-1]
+def search_row(data: Path, textbook: str, share: float, out: Path, teacher: Run | None) -> Row:
+    # The quietest of three, so that a noisy moment does not widen the budget.
+    timings = [edgecnn("bench", textbook).result["results"][0]["latency_ms"] for _ in range(3)]
+    latency = share * min(timing["p95"] for timing in timings)
+    taught = ["--teacher", teacher.path] if teacher else []
+    command = edgecnn("run", data, "--latency", f"{latency:.4f}", *taught, "--out", out, "--force")
+    search, shipped = command.result["search"], command.result["bench"]["results"][-1]
     return {
-        "shape": str(Shape(**command.result["search"]["winner"])),
+        "shape": str(Shape(**search["winner"])) + ", cropped" * search["cropped"],
         "int8": shipped["accuracy"],
         "bytes": shipped["bytes"],
         "of_budget": shipped["latency_ms"]["p95"] / latency,
@@ -71,8 +74,10 @@ def main() -> None:
         run, default, textbook = baseline_rows(data, arguments.work)
         runs, rows = [run], [default]
         for name, share in SHARES.items():
+            # No target is set at a tenth, so that search saves time with the last one's teacher.
+            teacher = runs[-1].teacher if name == "1/10" else None
             runs.append(Run(arguments.work / f"{data.name}-budget-{name[2:]}"))
-            measure = partial(search_row, data, textbook["file"], share, runs[-1].path)
+            measure = partial(search_row, data, textbook["file"], share, runs[-1].path, teacher)
             rows.append(row := kept(Path(f"{runs[-1].path}.json"), measure))
             score = f"{percent(row['int8'])} ({points(row['int8'] - textbook['int8'])})"
             file = f"{row['of_budget']:.0%}", file_size(row["bytes"])

@@ -21,7 +21,8 @@ from edgecnn.runs.searches import Candidate, Search
 
 _MOST_LABELS = 110
 _ACCENT, _WARM, _MUTED, _INK, _RULE = "#1f5fbf", "#f4b08a", "#98a2b3", "#475467", "#e4e7ec"
-_SERIES = (_ACCENT, "#d9480f", "#067647", "#7a5af8", "#b54708", _INK)
+_PAST_THE_BUDGET = 1.6
+_SERIES = (_ACCENT, "#d9480f", "#067647", "#7a5af8", "#06aed4", _INK)
 STYLE: dict[Any, Any] = {
     "axes.edgecolor": _RULE,
     "axes.grid": True,
@@ -162,8 +163,10 @@ def candidates(search: Search) -> str:
         for candidate in search.candidates:
             x, colour = cost(candidate), colours[candidate.shape.model]
             scores = [own.accuracy for own in (candidate.head, candidate.tuned) if own]
-            if not scores:
-                axes.plot(x, 0.025, "|", color=colour, transform=axes.get_xaxis_transform())
+            if not scores:  # one far past the budget would squeeze the rest together
+                edge = _PAST_THE_BUDGET * (limit or math.inf)
+                on_axis = {"color": colour, "transform": axes.get_xaxis_transform()}
+                axes.plot(min(x, edge), 0.025, ">" if x > edge else "|", **on_axis)
             axes.plot(len(scores) * [x], scores, color=colour, alpha=0.3)
             if candidate.head:
                 axes.plot(x, scores[0], "o", color=colour, markerfacecolor="white")
@@ -171,7 +174,13 @@ def candidates(search: Search) -> str:
                 won = candidate.shape == search.winner
                 axes.plot(x, scores[-1], "*" if won else "o", color=colour, ms=17 if won else 7)
         key = [Line2D([], [], color=c, linewidth=4, label=name) for name, c in colours.items()]
-        marks = {"not scored": "|", "head only": "o", "fine-tuned": "o", "chosen": "*"}
+        marks = {
+            "not scored": "|",
+            "off the scale": ">",
+            "head only": "o",
+            "fine-tuned": "o",
+            "chosen": "*",
+        }
         for label, mark in marks.items():
             fill, size = "white" if label == "head only" else _INK, 12 if mark == "*" else 6
             key.append(
@@ -185,7 +194,7 @@ def candidates(search: Search) -> str:
         axes.margins(y=0.12)
         low, high = axes.get_xlim()
         axes.xaxis.set_major_locator(
-            LogLocator(subs=(1, 2, 5) if high > 10 * low else range(1, 10))
+            LogLocator(subs=(1, 2, 5)) if high > 10 * low else MaxNLocator(steps=(1, 2, 5))
         )
         axes.xaxis.set_minor_locator(NullLocator())
         axes.xaxis.set_major_formatter(lambda value, _: f"{value:g}")
