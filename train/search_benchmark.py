@@ -23,7 +23,7 @@ from quantize.benchmark import Row, kept, speed_ratios
 from quantize.tables import RESULTS_PAGE, markdown, publish
 from train.benchmark import baseline_rows
 
-SHARES = {"1/2": 1 / 2, "1/4": 1 / 4, "1/10": 1 / 10}
+SHARES = {"1/4": 1 / 4, "1/2": 1 / 2, "1/10": 1 / 10}
 
 
 def search_row(data: Path, textbook: str, share: float, out: Path, teacher: Run | None) -> Row:
@@ -52,7 +52,7 @@ def draw(curves: dict[str, list[tuple[float, float]]], path: Path) -> None:
             axes.axhline(textbook[1], color="#98a2b3", linewidth=0.8, linestyle=":")
             axes.plot(*textbook, "s", color="#d9480f", label="textbook model")
             axes.plot(*default, "o", color="#1f5fbf", mfc="white", label="edgecnn run")
-            axes.plot(*zip(*found, strict=True), "o-", color="#1f5fbf", label="with --latency")
+            axes.plot(*zip(*sorted(found), strict=True), "o-", color="#1f5fbf", label="with --latency")
             axes.set(title=name, xscale="log", xlabel="latency, against the textbook model's")
             axes.set_xticks([*SHARES.values(), 1], [*SHARES, "1"])
             axes.xaxis.set_minor_locator(NullLocator())
@@ -74,8 +74,8 @@ def main() -> None:
         run, default, textbook = baseline_rows(data, arguments.work)
         runs, rows = [run], [default]
         for name, share in SHARES.items():
-            # No target is set at a tenth, so that search saves time with the last one's teacher.
-            teacher = runs[-1].teacher if name == "1/10" else None
+            # Each search would train the same teacher, so the later ones take the first one's.
+            teacher = runs[1].teacher if runs[1:] else None
             runs.append(Run(arguments.work / f"{data.name}-budget-{name[2:]}"))
             measure = partial(search_row, data, textbook["file"], share, runs[-1].path, teacher)
             rows.append(row := kept(Path(f"{runs[-1].path}.json"), measure))
