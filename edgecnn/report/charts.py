@@ -165,8 +165,8 @@ def candidates(search: Search) -> str:
             scores = [own.accuracy for own in (candidate.head, candidate.tuned) if own]
             if not scores:  # one far past the budget would squeeze the rest together
                 edge = _PAST_THE_BUDGET * (limit or math.inf)
-                on_axis = {"color": colour, "transform": axes.get_xaxis_transform()}
-                axes.plot(min(x, edge), 0.025, ">" if x > edge else "|", **on_axis)
+                mark, on_axis = ">" if x > edge else "|", axes.get_xaxis_transform()
+                axes.plot(min(x, edge), 0.025, mark, color=colour, transform=on_axis)
             axes.plot(len(scores) * [x], scores, color=colour, alpha=0.3)
             if candidate.head:
                 axes.plot(x, scores[0], "o", color=colour, markerfacecolor="white")
