@@ -76,4 +76,4 @@ def finalists(candidates: Sequence[Candidate], fitting: Sequence[Candidate]) -> 
         [c for c in whole if c.shape.depth < whole[0].shape.depth and is_close(c)],
     )
     firsts = [kind[0] for kind in kinds if kind]
-    return list(dict.fromkeys([*firsts, *whole, *by_rank, *scratch]))[:FINALISTS]
+    return list(dict.fromkeys([*firsts, *by_rank, *scratch]))[:FINALISTS]

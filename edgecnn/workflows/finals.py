@@ -35,6 +35,8 @@ _RANKED_BY, _TAUGHT_BY = 0.25, 0.5
 # A teacher's training and answers, in units of the time that the best candidate's features take.
 _TEACHER_COST = 20
 _PRUNING_ATTEMPTS = 3
+# So many finalists try a crop, since one network may gain much from it and another nothing.
+_FRAMED = 2
 # Of its epochs, for a trained network to get used to a slightly smaller picture.
 _SETTLING_SHARE = 0.4
 _OUTSCORED = "outscored"
@@ -71,7 +73,7 @@ class Finals:
                     )
                     _tell(candidate)
         chosen = finalists(self.search.candidates, fitting)
-        self._choose_framing(chosen[0])
+        self._choose_framing(chosen)
         self._train_teacher(chosen[0])
         wanted = [self._schedule(c.shape).epochs for c in chosen]
         epochs = affordable(chosen, wanted, len(self._training), self._clock.left)
@@ -124,11 +126,13 @@ class Finals:
     def _given(self) -> TrainSettings:
         return self._space.given.over({"resize": "crop"} if self.search.cropped else {})
 
-    def _choose_framing(self, best: Candidate) -> None:
+    def _choose_framing(self, chosen: Sequence[Candidate]) -> None:
+        whole = [c for c in chosen if c.head and c.shape.width == 1][:_FRAMED]
         is_settled = {"resize", "roi"} & self._given.given().keys() or self._run.teacher.exists()
-        if is_settled or not best.head or self._clock.past(_RANKED_BY):
+        if is_settled or not whole or self._clock.past(_RANKED_BY):
             return
-        if is_better_cropped(settings_for(best.shape, self._given), self._training, self._val):
+        models = [settings_for(candidate.shape, self._given) for candidate in whole]
+        if is_better_cropped(models, self._training, self._val):
             logger.info("The centre square scores clearly better than the whole frame.")
             self.note(cropped=True)
 

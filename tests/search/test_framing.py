@@ -47,7 +47,7 @@ def test_a_search_crops_where_the_centre_is_clearly_better_and_the_file_says_so(
 
 def test_a_mark_at_the_edge_keeps_the_whole_frame(settings):
     _, _, (train, val, _) = Start.of(wide_photos("edge"), None, force=False).prepared(settings)
-    assert not is_better_cropped(settings, train, val)
+    assert not is_better_cropped([settings], train, val)
 
 
 def test_a_gain_must_be_clear_and_cost_no_class():
