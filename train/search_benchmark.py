@@ -1,6 +1,6 @@
 """Budget searches beside the textbook model. Writes a table in docs/results.md, and its chart.
 
-    python -m train.search_benchmark DATA... --work FOLDER
+    python -m train.search_benchmark DATA... --work FOLDER [--shares 1/4 1/2 1/10]
 
 Each budget is a share of the textbook model's p95 on this machine, with one thread. The textbook
 model and the default run are those of `train.benchmark`. Run this on an idle machine.
@@ -34,7 +34,7 @@ def search_row(data: Path, textbook: str, share: float, out: Path, teacher: Run 
     command = edgecnn("run", data, "--latency", f"{latency:.4f}", *taught, "--out", out, "--force")
     search, shipped = command.result["search"], command.result["bench"]["results"][-1]
     return {
-        "shape": str(Shape(**search["winner"])) + ", cropped" * search["cropped"],
+        "shape": str(Shape(**search["winner"])),
         "int8": shipped["accuracy"],
         "bytes": shipped["bytes"],
         "of_budget": shipped["latency_ms"]["p95"] / latency,
@@ -67,17 +67,18 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", nargs="+", type=Path, help="folders of three or more class folders")
     parser.add_argument("--work", required=True, type=Path)
+    parser.add_argument("--shares", nargs="+", choices=SHARES, default=list(SHARES))
     arguments = parser.parse_args()
     arguments.work.mkdir(parents=True, exist_ok=True)
     lines, curves = [], {}
     for data in arguments.data:
         run, default, textbook = baseline_rows(data, arguments.work)
         runs, rows = [run], [default]
-        for name, share in SHARES.items():
+        for name in arguments.shares:
             # Each search would train the same teacher, so the later ones take the first one's.
             teacher = runs[1].teacher if runs[1:] else None
             runs.append(Run(arguments.work / f"{data.name}-budget-{name[2:]}"))
-            measure = partial(search_row, data, textbook["file"], share, runs[-1].path, teacher)
+            measure = partial(search_row, data, textbook["file"], SHARES[name], runs[-1].path, teacher)
             rows.append(row := kept(Path(f"{runs[-1].path}.json"), measure))
             score = f"{percent(row['int8'])} ({points(row['int8'] - textbook['int8'])})"
             file = f"{row['of_budget']:.0%}", file_size(row["bytes"])

@@ -26,7 +26,7 @@ _CAN_FUSE = (*LINEAR_KINDS, "Add", "Multiply", "Rescaling")
 _PADDING = {"same": schema.Padding.SAME, "valid": schema.Padding.VALID}
 _WEIGHT_SCALE = 1e-3
 # Equalizing gives the worst swishes an op more each, and which they are depends on the weights.
-_SWISH_REPAIR = 1.12
+_SWISH_REPAIR = 1.18
 
 
 class StandIn:

@@ -5,11 +5,6 @@ from collections.abc import Iterable
 from edgecnn.runs.searches import Candidate, Search
 from edgecnn.text import NOT_MEASURED, counted, file_size, milliseconds, percent
 
-_CROPPED = (
-    " It sees only the centre square of each photo, which scored clearly better; "
-    'resize = "stretch" in a --recipe would keep the whole frame.'
-)
-
 
 def search_summary(search: Search) -> str:
     [winner] = [candidate for candidate in search.candidates if candidate.shape == search.winner]
@@ -22,7 +17,6 @@ def search_summary(search: Search) -> str:
         f"For a budget of {search.budget}, the search chose {winner.shape}, out of "
         f"{counted(len(search.candidates), 'candidate')}, in {search.seconds / 60:.1f} minutes. "
         + (f"It is no good: {winner.dropped}." if winner.dropped else real)
-        + _CROPPED * search.cropped
     )
 
 

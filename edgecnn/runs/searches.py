@@ -82,7 +82,6 @@ class Search:
     export: ExportSettings
     candidates: tuple[Candidate, ...] = ()
     seconds: float = 0.0  # spent so far
-    cropped: bool = False  # the finalists and the teacher see only the centre square
     teacher: Shape | None = None
     teacher_standing: Standing | None = None
     winner: Shape | None = None

@@ -18,7 +18,7 @@ FINALISTS = 4
 _MOST_RANKED = 10
 # Of the best Brier score. A network that is cut short and further behind will not catch up.
 _CLOSE = 2
-_PHOTOS, _PHOTOS_PER_CLASS = 800, 15
+_PHOTOS, _PHOTOS_PER_CLASS = 800, 10
 
 
 def settings_for(shape: Shape, given: TrainSettings) -> TrainSettings:
@@ -39,15 +39,12 @@ def worth_ranking(fitting: Sequence[Candidate]) -> list[Candidate]:
     return sorted(pretrained, key=lambda c: -promise(c.shape))[:_MOST_RANKED]
 
 
-def ranking_sample(side: Samples) -> Samples:
-    return side.balanced_sample(max(_PHOTOS, _PHOTOS_PER_CLASS * len(side.classes)), 0)
-
-
 def ranked(candidate: Candidate, given: TrainSettings, train: Samples, val: Samples) -> Candidate:
     """A narrower network gets the score of the one that it would be pruned from."""
     settings = settings_for(candidate.shape, given)
     cache = Shrunk(train.cache, settings.size)
-    some = [replace(ranking_sample(side), cache=cache) for side in (train, val)]
+    count = max(_PHOTOS, _PHOTOS_PER_CLASS * len(train.classes))
+    some = [replace(side.balanced_sample(count, 0), cache=cache) for side in (train, val)]
     graph, start = starting_graph(settings, len(train.classes)), time.perf_counter()
     metrics = Probe(graph, some[0], some[1], settings).fit_head()[2].metrics
     seconds = (time.perf_counter() - start) / sum(map(len, some))

@@ -62,10 +62,6 @@ class Probe:
         metrics |= validation_metrics(val_features @ kernel + bias, self.val.targets)
         return kernel, bias, Epoch(0, "head", metrics, time.perf_counter() - start)
 
-    def val_logits(self) -> Array:
-        kernel, bias, _ = self.fit_head()
-        return self._features[1] @ kernel + bias
-
     def second_opinions(self) -> Array:
         """For each of `photos`, the probabilities from a head that was fitted without it."""
         features, targets = self._features[0], self.photos.targets

@@ -15,20 +15,16 @@ def validation_metrics(logits: NDArray[np.float32], targets: Indices) -> Metrics
     weights = photo_weights(targets, balance=True)
     losses = -log_softmax(logits, axis=1)[np.arange(len(targets)), targets]
     right = logits.argmax(axis=1) == targets
+    # Calibrated first, as an export is, so that mere confidence counts for nothing.
+    scores = softmax(logits, axis=1)
+    errors = tempered(scores, fit_temperature(scores, targets))
+    errors[np.arange(len(targets)), targets] -= 1
     return {
         "val_loss": float(np.average(losses, weights=weights)),
         "val_accuracy": float(right.mean()),
         "val_balanced_accuracy": float(np.average(right, weights=weights)),
-        "val_brier": float(np.average(brier_scores(logits, targets), weights=weights)),
+        "val_brier": float(np.average((errors**2).sum(axis=1), weights=weights)),
     }
-
-
-def brier_scores(logits: NDArray[np.float32], targets: Indices) -> NDArray[np.float32]:
-    """Each photo's. Calibrated first, as an export is, so mere confidence counts for nothing."""
-    scores = softmax(logits, axis=1)
-    errors = tempered(scores, fit_temperature(scores, targets))
-    errors[np.arange(len(targets)), targets] -= 1
-    return np.asarray((errors**2).sum(axis=1))
 
 
 def merit(metrics: Metrics) -> tuple[float]:

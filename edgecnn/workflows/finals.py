@@ -15,7 +15,6 @@ from edgecnn.runs.folder import Run
 from edgecnn.runs.records import History
 from edgecnn.runs.searches import Candidate, Search, Shape, Standing
 from edgecnn.runtime.errors import InputError, MachineError
-from edgecnn.search.framing import is_better_cropped
 from edgecnn.search.pacing import ROUNDS, Clock, affordable, finishing_seconds
 from edgecnn.search.ranking import finalists, ranked, settings_for, standing, worth_ranking
 from edgecnn.search.space import Space
@@ -35,8 +34,6 @@ _RANKED_BY, _TAUGHT_BY = 0.25, 0.5
 # A teacher's training and answers, in units of the time that the best candidate's features take.
 _TEACHER_COST = 20
 _PRUNING_ATTEMPTS = 3
-# So many finalists try a crop, since one network may gain much from it and another nothing.
-_FRAMED = 2
 # Of its epochs, for a trained network to get used to a slightly smaller picture.
 _SETTLING_SHARE = 0.4
 _OUTSCORED = "outscored"
@@ -49,7 +46,7 @@ class Finals:
         self, run: Run, search: Search, space: Space, sides: Sequence[Samples], clock: Clock
     ) -> None:
         self.search, self._run, self._space, self._clock = search, run, space, clock
-        self._training, self._val, _ = sides
+        self._given, (self._training, self._val, _) = space.given, sides
         self.entrants = Entrants(run, sides, find_hardware())
         self._students: dict[Shape, Student] = {}
 
@@ -73,7 +70,6 @@ class Finals:
                     )
                     _tell(candidate)
         chosen = finalists(self.search.candidates, fitting)
-        self._choose_framing(chosen)
         self._train_teacher(chosen[0])
         wanted = [self._schedule(c.shape).epochs for c in chosen]
         epochs = affordable(chosen, wanted, len(self._training), self._clock.left)
@@ -121,20 +117,6 @@ class Finals:
             epochs = math.ceil(_SETTLING_SHARE * (candidate.planned_epochs or 0))
             fitted = self._space.fit_size(shape, StandIn(graph), slowdown)
             self._enter(replace(candidate, planned_epochs=epochs), graph, fitted)
-
-    @property
-    def _given(self) -> TrainSettings:
-        return self._space.given.over({"resize": "crop"} if self.search.cropped else {})
-
-    def _choose_framing(self, chosen: Sequence[Candidate]) -> None:
-        whole = [c for c in chosen if c.head and c.shape.width == 1][:_FRAMED]
-        is_settled = {"resize", "roi"} & self._given.given().keys() or self._run.teacher.exists()
-        if is_settled or not whole or self._clock.past(_RANKED_BY):
-            return
-        models = [settings_for(candidate.shape, self._given) for candidate in whole]
-        if is_better_cropped(models, self._training, self._val):
-            logger.info("The centre square scores clearly better than the whole frame.")
-            self.note(cropped=True)
 
     def _alive(self) -> list[Candidate]:
         return [c for c in self.search.candidates if c.planned_epochs is not None and not c.dropped]
