@@ -52,7 +52,9 @@ def draw(curves: dict[str, list[tuple[float, float]]], path: Path) -> None:
             axes.axhline(textbook[1], color="#98a2b3", linewidth=0.8, linestyle=":")
             axes.plot(*textbook, "s", color="#d9480f", label="textbook model")
             axes.plot(*default, "o", color="#1f5fbf", mfc="white", label="edgecnn run")
-            axes.plot(*zip(*sorted(found), strict=True), "o-", color="#1f5fbf", label="with --latency")
+            axes.plot(
+                *zip(*sorted(found), strict=True), "o-", color="#1f5fbf", label="with --latency"
+            )
             axes.set(title=name, xscale="log", xlabel="latency, against the textbook model's")
             axes.set_xticks([*SHARES.values(), 1], [*SHARES, "1"])
             axes.xaxis.set_minor_locator(NullLocator())
@@ -78,7 +80,9 @@ def main() -> None:
             # Each search would train the same teacher, so the later ones take the first one's.
             teacher = runs[1].teacher if runs[1:] else None
             runs.append(Run(arguments.work / f"{data.name}-budget-{name[2:]}"))
-            measure = partial(search_row, data, textbook["file"], SHARES[name], runs[-1].path, teacher)
+            measure = partial(
+                search_row, data, textbook["file"], SHARES[name], runs[-1].path, teacher
+            )
             rows.append(row := kept(Path(f"{runs[-1].path}.json"), measure))
             score = f"{percent(row['int8'])} ({points(row['int8'] - textbook['int8'])})"
             file = f"{row['of_budget']:.0%}", file_size(row["bytes"])
