@@ -73,6 +73,7 @@ class Finals:
         self._train_teacher(chosen[0])
         wanted = [self._schedule(c.shape).epochs for c in chosen]
         epochs = affordable(chosen, wanted, len(self._training), self._clock.left)
+        _warn_if_hurried(chosen[0].shape, epochs[0], wanted[0])
         self.note(*(replace(c, planned_epochs=n) for c, n in zip(chosen, epochs, strict=False)))
 
     def halve(self) -> None:
@@ -101,12 +102,7 @@ class Finals:
             graph, history = self._train(replace(candidate, dropped=None), planned)
             self._student(candidate).finish(graph, history)
         [trained] = [c for c in self.search.candidates if c.shape == candidate.shape]
-        wanted = self._schedule(trained.shape).epochs
-        if (trained.epochs or 0) < planned or (planned < wanted and not self._has_failed_once):
-            logger.warning(
-                f"There was time for {trained.epochs} of the {wanted} epochs that {trained.shape} "
-                "should have. A longer --time would make it more accurate."
-            )
+        _warn_if_hurried(trained.shape, trained.epochs or 0, planned)
         return trained
 
     def enter_smaller(self, candidate: Candidate, slowdown: float) -> None:
@@ -120,11 +116,6 @@ class Finals:
 
     def _alive(self) -> list[Candidate]:
         return [c for c in self.search.candidates if c.planned_epochs is not None and not c.dropped]
-
-    @property
-    def _has_failed_once(self) -> bool:
-        """Then a short course is no sign of haste: its network may have been trained before."""
-        return any(c.tuned and not c.fits for c in self.search.candidates)
 
     def _has_time(self, candidate: Candidate) -> bool:
         return self._clock.left > finishing_seconds(candidate, len(self._training))
@@ -232,6 +223,14 @@ def _by_merit(candidates: Sequence[Candidate]) -> list[Candidate]:
 
 def _best(history: History) -> Standing:
     return next(standing(e.metrics) for e in history.epochs if e.number == history.best)
+
+
+def _warn_if_hurried(shape: Shape, epochs: int, wanted: int) -> None:
+    if epochs < wanted:
+        logger.warning(
+            f"The time allows {epochs} of the {wanted} epochs that {shape} should have. "
+            "A longer --time would make it more accurate."
+        )
 
 
 def _tell(candidate: Candidate) -> None:
