@@ -7,17 +7,16 @@ contenders take turns, and the second epoch of each turn is timed. Run it on an 
 """
 
 import argparse
+import os
 import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-import keras
 import numpy as np
 
 from edgecnn.data.cache import PixelCache
@@ -29,6 +28,7 @@ from edgecnn.training.hardware import find_hardware
 from quantize.tables import markdown, publish
 
 _PHOTOS, _ROUNDS = 3840, 3
+_ONEDNN = "TF_ENABLE_ONEDNN_OPTS"
 _SETTINGS = TrainSettings(
     model="resnet8",
     size=32,
@@ -46,21 +46,14 @@ def in_edgecnn(photos: Samples, policy: str) -> float:
     return len(photos) / history.epochs[-1].seconds
 
 
-def in_keras(photos: Samples) -> float:
-    model = starting_graph(_SETTINGS, len(photos.classes)).build()
-    model.compile("adamw", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
-    pixels = photos.pixels(range(len(photos))).astype(np.float32)
-    for _ in range(2):
-        start = time.perf_counter()
-        model.fit(pixels, photos.targets, _SETTINGS.batch_size, verbose=0)
-    return len(photos) / (time.perf_counter() - start)
-
-
-def in_torch(photos: Samples, precision: str) -> float:
+def in_script(photos: Samples, name: str, *arguments: str, **variables: str) -> float:
+    """In a process of its own, with its framework's defaults."""
+    environment = {key: x for key, x in os.environ.items() if key != _ONEDNN} | variables
     with tempfile.NamedTemporaryFile(suffix=".npz") as arrays:
         np.savez(arrays.name, pixels=photos.pixels(range(len(photos))), targets=photos.targets)
-        arguments = "train.torch_resnet8", arrays.name, str(_SETTINGS.batch_size), precision
-        return float(subprocess.check_output([sys.executable, "-m", *arguments]))
+        script = Path(__file__).with_name(f"{name}_resnet8.py")
+        command = [sys.executable, str(script), arrays.name, str(_SETTINGS.batch_size), *arguments]
+        return float(subprocess.check_output(command, env=environment))
 
 
 def main() -> None:
@@ -70,12 +63,15 @@ def main() -> None:
     photos = Samples(dataset.photos[:_PHOTOS], dataset.classes, PixelCache(_SETTINGS.preprocessing))
     photos.cache.add(photos.photos)
     contenders: dict[str, Callable[[], float]] = {
-        "Keras `fit`, float32": partial(in_keras, photos),
-        "PyTorch, float32": partial(in_torch, photos, "float32"),
+        "Keras `fit`, float32": partial(in_script, photos, "keras"),
+        "PyTorch, float32": partial(in_script, photos, "torch", "float32"),
+        "Keras `fit`, with oneDNN switched on": partial(
+            in_script, photos, "keras", **{_ONEDNN: "1"}
+        ),
         "edgecnn, float32": partial(in_edgecnn, photos, "float32"),
     }
     if find_hardware().bfloat16:
-        contenders["PyTorch, bfloat16"] = partial(in_torch, photos, "bfloat16")
+        contenders["PyTorch, bfloat16"] = partial(in_script, photos, "torch", "bfloat16")
         contenders["edgecnn, bfloat16 (its default here)"] = partial(
             in_edgecnn, photos, "mixed_bfloat16"
         )

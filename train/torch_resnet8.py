@@ -1,6 +1,6 @@
 """ResNet-8 in plain PyTorch, channels last, for the speed benchmark. Prints images a second.
 
-python -m train.torch_resnet8 ARRAYS.npz BATCH_SIZE float32|bfloat16
+python train/torch_resnet8.py ARRAYS.npz BATCH_SIZE float32|bfloat16
 """
 
 import sys

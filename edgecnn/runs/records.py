@@ -88,6 +88,7 @@ class History:
 
     epochs: tuple[Epoch, ...]
     best: int  # the number of the epoch whose weights were kept
+    kept_share: float = 1.0  # of that epoch's change to the pretrained weights
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from edgecnn.models.weights import download_weights, load_weights
 from edgecnn.runs.records import Epoch, History
 from edgecnn.settings import TrainSettings
 from edgecnn.training.batches import LabelledBatches
+from edgecnn.training.blending import blended
 from edgecnn.training.hardware import make_repeatable
 from edgecnn.training.head import Probe
 from edgecnn.training.inference import predict
@@ -91,6 +92,8 @@ def train_classifier(
         prepare=head_phase if probe else None,
     )
     history = fit(learner, lesson, checkpoint, carry_on)
+    if probe and history.best:
+        history = blended(model, lesson, history)
     return (tuned_graph if probe else learned_graph)(graph, model), history
 
 

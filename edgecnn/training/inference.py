@@ -20,7 +20,7 @@ def predict(
     model: keras.Model, samples: Samples, advance: Advance | None = None, views: Views | None = None
 ) -> Array:
     rule = samples.cache.rule
-    size = min(256, max(4, _BATCH_PIXELS // (rule.width * rule.height)))
+    size = max(4, min(256, len(samples), _BATCH_PIXELS // (rule.width * rule.height)))
     outputs = []
     for number, batch in enumerate(samples.batches(size)):
         if views:

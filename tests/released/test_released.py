@@ -1,7 +1,7 @@
 """What each release stored still opens.
 
 Each archive holds what that release wrote for `write_corner_photos(per_class=30)`: a run from
-`edgecnn run`, a saved device, and its own predictions.
+`edgecnn run` (with a budget, from 0.2.0 on), a saved device, and its own predictions.
 """
 
 import json
@@ -35,8 +35,9 @@ def test_a_model_file_gives_the_same_predictions(released):
     for then in json.loads(Path("predictions.json").read_text())["predictions"]:
         now = classifier.predict(then["path"].lstrip("/"))
         assert (now.label, now.score) == (then["label"], pytest.approx(then["score"], abs=0.01))
-        assert not now.unsure
-    assert not classifier.card.preprocessing.colour_managed
+        assert now.unsure == then.get("unsure", False)
+    is_first_release = released.record().format == 1
+    assert classifier.card.preprocessing.colour_managed != is_first_release
 
 
 def test_saved_devices_are_there(released):

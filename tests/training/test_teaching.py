@@ -14,12 +14,16 @@ from edgecnn.data.cache import PixelCache
 from edgecnn.data.sources import read_classes
 from edgecnn.runs.folder import Run
 from edgecnn.runs.photos import find_photos
+from edgecnn.runs.records import Epoch, History
 from edgecnn.runtime.card import Preprocessing
 from edgecnn.runtime.errors import InputError
 from edgecnn.settings import Augmentation, TrainSettings
 from edgecnn.training.batches import LabelledBatches
+from edgecnn.training.blending import blended
 from edgecnn.training.classifier import starting_graph
+from edgecnn.training.loop import Lesson
 from edgecnn.training.scratch import learned_graph, scratch_model
+from edgecnn.training.tunable import tunable_model
 from edgecnn.workflows.students import tutor_from
 from edgecnn.workflows.train import train
 from tests.support import CORNERS, outside, write_corner_photos, write_noise
@@ -121,3 +125,19 @@ def test_other_backends_train_with_a_teacher_and_muon(backend, exported, photos)
     first, *_, last = (epoch.metrics["loss"] for epoch in run.history().epochs)
     assert last < 0.95 * first
     assert keras.saving.load_model(run.keras_file).output_shape == (None, 4)
+
+
+@pytest.mark.parametrize(("best_share", "kept"), [(1.1, 1), (0.65, 0.7), (0.1, 0.45)])
+def test_the_share_of_a_fine_tuning_that_scores_best_is_kept(best_share, kept):
+    graph = starting_graph(TrainSettings(model="lenet5", size=16, pretrained=False), 2)
+    model = tunable_model(graph, ["logits"])
+    change = model.get_layer("logits").bias_change
+    change.assign([1, 1])
+
+    def validate():
+        return {"val_error": abs(float(change[0]) - best_share)}
+
+    lesson = Lesson("fine-tune", 1, [], validate, merit=lambda metrics: (-metrics["val_error"],))
+    history = blended(model, lesson, History((Epoch(1, "fine-tune", validate(), 0),), 1))
+    assert history.kept_share == kept == pytest.approx(float(change[0]))
+    assert history.epochs[0].metrics == validate()
