@@ -16,5 +16,7 @@ def require(purpose: str, extra: str, *modules: str) -> None:
         )
 
 
-def require_training(purpose: str) -> None:
-    require(purpose, "train", "keras", "sklearn")
+def require_training(purpose: str, *, tensorboard: bool = False) -> None:
+    require(purpose, "train", "keras", "sklearn", "psutil")
+    if tensorboard:
+        require("--tensorboard", "tensorboard", "tensorboard")

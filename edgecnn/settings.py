@@ -1,15 +1,12 @@
-"""Everything that a user can set, from options or from a TOML recipe."""
+"""What a user can set for training and for export."""
 
-import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from edgecnn.runtime.card import Preprocessing
-from edgecnn.runtime.errors import InputError
-from edgecnn.text import closest
 
 Method = Literal["plain", "refine", "qat", "swap"]
 # The rungs of the repair ladder, cheapest first.
@@ -20,14 +17,19 @@ METHODS: dict[Method, str] = {
     "swap": "replaced activations, then fine-tuning",
 }
 
+# Settings that only some models take.
+ARCHITECTURE = ("activation", "dropout", "scaling", "shake_shake")
+
+MOST_TRIALS = 2000
+
 _TARGET_PRECISION = 0.95
 
-_Path = Annotated[Path, Field(strict=False)]
+LoosePath = Annotated[Path, Field(strict=False)]
 _Fraction = Annotated[float, Field(ge=0, le=1)]
 _Region = Annotated[tuple[_Fraction, _Fraction, _Fraction, _Fraction], Field(strict=False)]
 
 
-class _Table(BaseModel):
+class Table(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
 
     def given(self) -> dict[str, Any]:
@@ -36,10 +38,10 @@ class _Table(BaseModel):
 
     def over(self, defaults: Mapping[str, Any]) -> Self:
         """These settings, with `defaults` for the values that were not set."""
-        return self.model_validate(_merged(defaults, self.given()))
+        return self.model_validate(merged(defaults, self.given()))
 
 
-class Augmentation(_Table):
+class Augmentation(Table):
     """The defaults keep the label: nothing is mirrored, turned or recoloured."""
 
     shift: float = Field(default=0.05, ge=0, le=0.25)  # fractions of the side
@@ -48,9 +50,12 @@ class Augmentation(_Table):
     rotate: float = Field(default=0.0, ge=0, le=180)  # degrees
     brightness: float = Field(default=0.0, ge=0, le=1)
     flip: bool = False
+    colour: float = Field(default=0.0, ge=0, le=1)  # contrast, saturation and hue
+    grey: _Fraction = 0.0  # the share of pictures that lose their colour
+    cutout: _Fraction = 0.0  # the side of a grey square, as a fraction of the picture's
 
 
-class TrainSettings(_Table):
+class TrainSettings(Table):
     """`edgecnn.training.defaults` suits to the data those that are not set."""
 
     model: str = "mobilenetv2"
@@ -58,25 +63,35 @@ class TrainSettings(_Table):
     resize: Literal["stretch", "pad", "crop"] = "stretch"
     roi: _Region | None = None
     pretrained: bool = True
-    weights: _Path | None = None
+    weights: LoosePath | None = None
+    freeze: bool = False
+    activation: Literal["relu", "leaky_relu", "elu"] = "relu"
+    dropout: float | None = Field(default=None, ge=0, lt=1)
+    scaling: float = Field(default=0.0, ge=-10, le=7)
+    shake_shake: bool = False
     depth: float = Field(default=1.0, gt=0, le=1)
     width: float = Field(default=1.0, gt=0, le=1)
-    teacher: _Path | None = None
+    teacher: LoosePath | None = None
     unfreeze: _Fraction = 1.0
     epochs: int = Field(default=10, ge=0)
     batch_size: int = Field(default=32, ge=2)
     optimizer: Literal["adamw", "muon", "sgd"] = "adamw"
     learning_rate: float = Field(default=3e-3, gt=0)
+    schedule: Literal["cosine", "constant", "step", "plateau"] = "cosine"
+    momentum: float = Field(default=0.9, ge=0, lt=1)
     weight_decay: float = Field(default=0.0, ge=0)
     label_smoothing: float = Field(default=0.1, ge=0, lt=1)
     balance: bool = True
     precision: Literal["auto", "float32", "mixed_float16", "mixed_bfloat16"] = "auto"
     val_fraction: float = Field(default=0.15, gt=0, lt=0.5)
     test_fraction: float = Field(default=0.15, gt=0, lt=0.5)
+    per_class: int | None = Field(default=None, ge=1)  # training photos, at most
     group_by: str | None = None
     split_from: str | None = None  # a run, or "none"
     near_copies: bool = True
     seed: int = Field(default=0, ge=0, lt=2**32)
+    views: int = Field(default=4, ge=2, le=16)  # of each photo, in pretraining
+    tensorboard: bool = False
     augment: Augmentation = Augmentation()
 
     @field_validator("roi")
@@ -87,13 +102,27 @@ class TrainSettings(_Table):
         return roi
 
     @property
+    def architecture(self) -> dict[str, Any]:
+        return self.model_dump(include=set(ARCHITECTURE), exclude_defaults=True)
+
+    @property
+    def start_run(self) -> Path | None:
+        """`weights`, if that is a run and not a file."""
+        return self.weights if self.weights and self.weights.is_dir() else None
+
+    @property
+    def transfers(self) -> bool:
+        """A head is fitted first, on the frozen backbone."""
+        return self.pretrained or self.freeze
+
+    @property
     def preprocessing(self) -> Preprocessing:
         return Preprocessing(
             self.size, self.size, self.resize, self.roi, colour_managed=True, block_means=True
         )
 
 
-class ExportSettings(_Table):
+class ExportSettings(Table):
     int8: bool = True
     float16: bool = False
     onnx: bool = False
@@ -132,93 +161,20 @@ class ExportSettings(_Table):
         return self
 
 
-class Recipe(TrainSettings):
-    """A recipe file: the training settings at its top, with what surrounds them."""
-
-    data: str | None = None
-    out: _Path | None = None
-    export: ExportSettings = ExportSettings()
-
-    @property
-    def train(self) -> TrainSettings:
-        given = self.given().items()
-        return TrainSettings(**{key: x for key, x in given if key in TrainSettings.model_fields})
+class SweepSettings(Table):
+    method: Literal["grid", "tpe", "staged"] = "grid"
+    rank_by: Literal["accuracy", "int8_accuracy", "m_e"] = "accuracy"
+    trials: int = Field(default=20, ge=1, le=MOST_TRIALS)  # for "tpe"
+    space: dict[str, Any] = {}
+    trial: dict[str, Any] = {}  # settings that make each trial cheaper than the winner's full run
+    heartbeat: int = Field(default=20, ge=1)  # seconds
 
 
-def load_recipe(path: Path | None, **options: Any) -> Recipe:
-    """The recipe in `path`, if any, under the options that are not None."""
-    from_file = _validated(_read_toml(path), f"{path}: ").given() if path else {}
-    if path:
-        for key in {"weights", "teacher", "out"} & from_file.keys():
-            from_file[key] = path.parent / from_file[key].expanduser()
-        for key in {"data", "split_from"} & from_file.keys():
-            beside = path.parent / Path(from_file[key]).expanduser()
-            # A bare word that is no folder here is a name, such as a data set's.
-            if beside.exists() or "/" in from_file[key]:
-                from_file[key] = str(beside)
-    return _validated(_merged(from_file, options), "")
-
-
-def _read_toml(path: Path) -> dict[str, Any]:
-    try:
-        return _with_underscores(tomllib.loads(path.read_text(encoding="utf-8-sig")), path)
-    except OSError as error:
-        raise InputError(f"Cannot read the recipe {path}: {error.strerror}.") from error
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(
-            f'{path} is not valid TOML: {error}. Lines look like model = "resnet8" or '
-            "epochs = 5; put a Windows path in single quotes."
-        ) from error
-
-
-def _with_underscores(table: dict[str, Any], path: Path) -> dict[str, Any]:
-    """Accept `max-drop`, as the option is spelled, for `max_drop`."""
-    result = {}
-    for key, value in table.items():
-        name = key.replace("-", "_")
-        if name in result:
-            raise InputError(f"{path} sets {name} twice. Remove one of them.")
-        result[name] = _with_underscores(value, path) if isinstance(value, dict) else value
-    return result
-
-
-def _merged(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+def merged(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
     result = dict(under)
     for key, value in over.items():
         if isinstance(value, Mapping):
-            result[key] = _merged(under.get(key, {}), value)
+            result[key] = merged(under.get(key) or {}, value)
         elif value is not None:
             result[key] = value
     return result
-
-
-def _validated(values: dict[str, Any], where: str) -> Recipe:
-    try:
-        return Recipe.model_validate(values)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        key = ".".join(part for part in problem["loc"] if isinstance(part, str))
-        if problem["type"] == "extra_forbidden":
-            raise InputError(f"{where}{key!r} is not a setting.{_nearest_key(key)}") from error
-        if isinstance(problem["input"], dict) and problem["type"] == "value_error":
-            raise InputError(f"{where}{problem['msg'].removeprefix('Value error, ')}.") from error
-        rule = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
-        raise InputError(f"{where}{key} cannot be {problem['input']!r}: {rule}.") from error
-
-
-def _nearest_key(key: str) -> str:
-    keys = {name: name for name in Recipe.model_fields}
-    for table, field in Recipe.model_fields.items():
-        if isinstance(field.default, _Table):
-            keys |= {name: f"{table}.{name}" for name in type(field.default).model_fields}
-    word = key.rpartition(".")[2]
-    nearest = closest(_ALIASES.get(word, word), keys)
-    if nearest is None:
-        return f" The settings are {', '.join(keys.values())}."
-    return f" Did you mean {keys[nearest]!r}?"
-
-
-# What other tools call them; too unlike ours for spelling to find.
-_ALIASES = {"lr": "learning_rate", "imgsz": "size", "backbone": "model", "arch": "model"}

@@ -2,7 +2,7 @@
 
 import difflib
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 NOT_MEASURED = "–"
@@ -20,6 +20,13 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
 def listed(names: Sequence[str], most: int = 5) -> str:
     shown = ", ".join(repr(name) for name in names[:most])
     return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
+
+
+def described(settings: Mapping[str, object]) -> str:
+    """Such as "batch_size 16, learning_rate 0.00123"."""
+    return ", ".join(
+        f"{key} {x:.3g}" if isinstance(x, float) else f"{key} {x}" for key, x in settings.items()
+    )
 
 
 def counted(count: int, noun: str) -> str:

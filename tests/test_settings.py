@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
+from edgecnn.recipes import load_recipe
 from edgecnn.runtime.errors import InputError
-from edgecnn.settings import load_recipe
 from tests.support import ROOT
 
 

@@ -23,8 +23,9 @@ from edgecnn.data.cache import PixelCache
 from edgecnn.data.samples import Samples
 from edgecnn.data.sources import read_classes
 from edgecnn.settings import Augmentation, TrainSettings
-from edgecnn.training.classifier import starting_graph, train_classifier
+from edgecnn.training.classifier import train_classifier
 from edgecnn.training.hardware import find_hardware
+from edgecnn.training.starting import starting_graph
 from quantize.tables import markdown, publish
 
 _PHOTOS, _ROUNDS = 3840, 3

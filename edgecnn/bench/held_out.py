@@ -1,7 +1,7 @@
 """Choose photos to score on that none of the models has seen."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -14,6 +14,7 @@ from edgecnn.data.looks import Looks
 from edgecnn.data.photos import Dataset, Photo
 from edgecnn.data.sides import Shares
 from edgecnn.data.sources import locate
+from edgecnn.data.unlabelled import NO_LABEL, read_unlabelled
 from edgecnn.runs.folder import Run
 from edgecnn.runs.photos import find_photos
 from edgecnn.runs.records import Manifest
@@ -108,10 +109,10 @@ def unseen_by_run(run: Run, dataset: Dataset) -> list[Photo]:
         return photos
 
     looks = Looks()
-    if len(looks.of(seen)) < len(seen):
-        with suppress(InputError):
-            found = TASKS[run.record().task].read_labels(locate(run.record().data))
-            looks.add([photo for photo in found.photos if photo.sha256 in seen])
+    for read, data in _sources(run):
+        if missing := seen.keys() - looks.of(seen).keys():
+            with suppress(InputError):
+                looks.add([photo for photo in read(locate(data)).photos if photo.sha256 in missing])
     known = looks.of(seen)
     if lost := len(seen) - len(known):
         logger.warning(
@@ -120,10 +121,25 @@ def unseen_by_run(run: Run, dataset: Dataset) -> list[Photo]:
         )
     looks.add(strangers)
     labels = seen | {photo.sha256: {photo.label} for photo in strangers}
+    if {NO_LABEL} in seen.values():  # so that a mirror image counts, whatever its class
+        labels = {sha256: {NO_LABEL} for sha256 in labels}
     known |= looks.of(photo.sha256 for photo in strangers)
     sets = near_copy_sets(looks, known, labels)
     copies = {sha256 for hashes in sets if any(h in seen for h in hashes) for sha256 in hashes}
     return [photo for photo in photos if photo.sha256 not in copies]
+
+
+def _sources(run: Run) -> list[tuple[Callable[[Path], Dataset], str]]:
+    """Where the photos of a run and of its forebears were, and how to read each place."""
+    sources, runs = [], [run]
+    for own in runs:
+        with suppress(InputError):  # it may be gone
+            record = own.record()
+            read = read_unlabelled if record.encoder else TASKS[record.task].read_labels
+            sources += [(read, data) for data in (record.data, record.labels) if data]
+            paths = record.settings.start_run, record.settings.teacher
+            runs += [Run(path) for path in paths if path and Run(path) not in runs]
+    return list(dict.fromkeys(sources))
 
 
 def _unseen_by_file(

@@ -15,8 +15,10 @@ from edgecnn.cli import (
     export,
     models,
     predict,
+    pretrain,
     report,
     run,
+    sweep,
     train,
 )
 
@@ -37,6 +39,8 @@ for command in (
     predict.predict,
     camera.camera,
     deploy.deploy,
+    pretrain.pretrain,
+    sweep.sweep,
     report.report,
     models.models,
 ):

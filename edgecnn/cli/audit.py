@@ -27,7 +27,7 @@ def audit(
 ) -> None:
     """Check photos for copies, leaks and files that do not belong."""
     with terminal(as_json=as_json, verbose=verbose) as screen:
-        from edgecnn.settings import load_recipe
+        from edgecnn.recipes import load_recipe
         from edgecnn.text import shell_path
         from edgecnn.workflows import audit as workflow
 

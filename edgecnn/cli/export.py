@@ -52,7 +52,7 @@ def export(
     """Write .tflite files, repairing and verifying their accuracy."""
     with terminal(as_json=as_json, verbose=verbose) as screen:
         from edgecnn.cli.summaries import show_export
-        from edgecnn.settings import load_recipe
+        from edgecnn.recipes import load_recipe
         from edgecnn.workflows import export as workflow
         from edgecnn.workflows.adopt import adopt
 

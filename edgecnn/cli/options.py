@@ -76,11 +76,21 @@ Epochs = Annotated[
 ]
 Seed = Annotated[int | None, Option(metavar="N", help="Default: 0. It does not change the split.")]
 Weights = Annotated[
-    Path | None, Option(metavar="FILE", help="A timm model.safetensors, instead of the download.")
+    Path | None,
+    Option(metavar="RUN", help="Start from this run's weights, or a timm model.safetensors."),
 ]
 Pretrained = Annotated[
     bool | None,
     Option("--pretrained/--no-pretrained", help="Start from ImageNet weights, or from scratch."),
+]
+Freeze = Annotated[bool | None, Option("--freeze", help="Train only the head.", show_default=False)]
+TensorBoard = Annotated[
+    bool | None,
+    Option(
+        "--tensorboard",
+        help="Write logs and a profiler trace to RUN/tensorboard.",
+        show_default=False,
+    ),
 ]
 Teacher = Annotated[
     Path | None, Option(metavar="RUN", help="Also learn from this run, which has the same classes.")

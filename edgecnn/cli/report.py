@@ -1,12 +1,47 @@
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
 from edgecnn.cli import options
 from edgecnn.cli.terminal import terminal
 
+if TYPE_CHECKING:
+    from rich.console import Console
+
+    from edgecnn.workflows.report import ReportResult
+
+_Runs = Annotated[
+    list[Path] | None,
+    Argument(
+        metavar="[RUN...]", help="A run or a sweep, or several runs. Default: the newest run."
+    ),
+]
+_Page = Annotated[
+    Path | None, Option(metavar="PAGE", help="For a comparison. Default: comparison.html.")
+]
+
 
 def report(
-    run: options.RunFolder = None, as_json: options.Json = False, verbose: options.Verbose = False
+    runs: _Runs = None,
+    out: _Page = None,
+    as_json: options.Json = False,
+    verbose: options.Verbose = False,
 ) -> None:
-    """Draw a run's report.html again."""
+    """Draw a report.html again, or compare several runs."""
     with terminal(as_json=as_json, verbose=verbose) as screen:
         from edgecnn.workflows import report as workflow
 
-        screen.show(workflow.report(run), lambda out, done: out.print(f"Wrote {done.report}."))
+        screen.show(workflow.report(*runs or (), out=out), _render)
+
+
+def _render(console: "Console", result: "ReportResult") -> None:
+    from edgecnn.cli.display import print_table
+    from edgecnn.report.survey import survey_table
+
+    if survey := result.comparison:
+        print_table(console, survey_table(survey), left=(0, 1))
+        console.print(f"\nLatency is of {survey.latency_of}.")
+        if not survey.same_test_photos:
+            console.print("These runs were tested on different photos.", style="yellow")
+    console.print(f"Wrote {result.report}.")

@@ -18,10 +18,12 @@ def run(
     seed: options.Seed = None,
     weights: options.Weights = None,
     pretrained: options.Pretrained = None,
+    freeze: options.Freeze = None,
     teacher: options.Teacher = None,
     group_by: options.GroupBy = None,
     split_from: options.SplitFrom = None,
     recipe: options.Recipe = None,
+    tensorboard: options.TensorBoard = None,
     out: options.Out = None,
     resume: options.Resume = False,
     force: options.Force = False,
@@ -31,8 +33,8 @@ def run(
     """Train, export to int8 and benchmark, in one go. With a budget, find the best that fits."""
     with terminal(as_json=as_json, verbose=verbose) as screen:
         from edgecnn.cli.summaries import show_run
+        from edgecnn.recipes import load_recipe
         from edgecnn.runs.searches import Budget
-        from edgecnn.settings import load_recipe
         from edgecnn.workflows import run as workflow
 
         given = load_recipe(
@@ -44,12 +46,15 @@ def run(
             seed=seed,
             weights=weights,
             pretrained=pretrained,
+            freeze=freeze,
             teacher=teacher,
+            tensorboard=tensorboard,
             group_by=group_by,
             split_from=split_from,
             out=out,
             export={"max_drop": max_drop, "prune": prune},
         )
+        given.warn_if_a_sweep()
         result = workflow.run(
             given.data,
             given.train,

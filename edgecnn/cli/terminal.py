@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import typer
 
 from edgecnn import progress
-from edgecnn.runtime.errors import EdgeCnnError, MachineError
+from edgecnn.runtime.errors import EdgeCnnError, MachineError, is_out_of_memory
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -83,7 +83,7 @@ def _explained(error: Exception) -> MachineError:
     if isinstance(error, OSError) and error.strerror:
         where = f": {error.filename}" if error.filename else ""
         return MachineError(f"{error.strerror}{where}. Check the disk's space and permissions.")
-    if isinstance(error, MemoryError) or type(error).__name__ == "ResourceExhaustedError":
+    if is_out_of_memory(error):
         return MachineError("Out of memory. Use a smaller --size, or batch_size in a --recipe.")
     first_line = str(error).strip().partition("\n")[0].rstrip(".")
     return MachineError(

@@ -10,10 +10,12 @@ def train(
     seed: options.Seed = None,
     weights: options.Weights = None,
     pretrained: options.Pretrained = None,
+    freeze: options.Freeze = None,
     teacher: options.Teacher = None,
     group_by: options.GroupBy = None,
     split_from: options.SplitFrom = None,
     recipe: options.Recipe = None,
+    tensorboard: options.TensorBoard = None,
     out: options.Out = None,
     resume: options.Resume = False,
     force: options.Force = False,
@@ -23,7 +25,7 @@ def train(
     """Train a classifier on a folder of photos."""
     with terminal(as_json=as_json, verbose=verbose) as screen:
         from edgecnn.cli.summaries import show_train
-        from edgecnn.settings import load_recipe
+        from edgecnn.recipes import load_recipe
         from edgecnn.workflows import train as workflow
 
         given = load_recipe(
@@ -35,10 +37,13 @@ def train(
             seed=seed,
             weights=weights,
             pretrained=pretrained,
+            freeze=freeze,
             teacher=teacher,
+            tensorboard=tensorboard,
             group_by=group_by,
             split_from=split_from,
             out=out,
         )
+        given.warn_if_a_sweep()
         result = workflow.train(given.data, given.train, out=given.out, resume=resume, force=force)
         screen.show(result, show_train)

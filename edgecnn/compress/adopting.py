@@ -1,8 +1,5 @@
 """Bring anyone's Keras classifier to edgecnn's form: raw RGB pixels in, logits out."""
 
-import zipfile
-from pathlib import Path
-
 import keras
 import numpy as np
 
@@ -21,27 +18,6 @@ PixelRange = tuple[float, float]
 RAW_PIXELS = (0.0, 255.0)
 _USUAL_RANGES = ((0.0, 1.0), (-1.0, 1.0))
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
-
-
-def load_keras(path: Path) -> keras.Model:
-    """In safe mode, so that the file cannot run code."""
-    if not zipfile.is_zipfile(path):
-        raise InputError(
-            f"{path} is missing, truncated or not a .keras file. "
-            'Save the model with `model.save("model.keras")`.'
-        )
-    try:
-        return keras.saving.load_model(path, compile=False, safe_mode=True)
-    except Exception as error:  # Keras raises many kinds, and wraps them in others
-        if "safe_mode" in str(error) or "Lambda" in str(error):
-            raise InputError(
-                f"{path} holds Python code, as a Lambda layer does, and edgecnn loads models in "
-                "safe mode. Write that step with Keras's own layers or ops."
-            ) from error
-        cause = str(error).strip().partition("\n")[0].partition(". ")[0][:200]
-        raise InputError(
-            f"Cannot load {path}: {cause}. It must be a Keras 3 model of Keras's own layers."
-        ) from error
 
 
 def logits_graph(model: keras.Model, size: int | None = None) -> Graph:

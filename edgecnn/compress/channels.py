@@ -2,6 +2,7 @@
 
 Every channel of every tensor gets an id. A convolution or dense layer makes new ones, most
 layers pass theirs on, an add or a multiply merges them, and a concatenation joins the lists.
+Attention mixes its channels, so all that it reads and writes are kept.
 """
 
 import itertools
@@ -16,11 +17,21 @@ from edgecnn.compress.lowering import POOLING_AND_PADDING
 from edgecnn.models.fold import make_rescaling, rescaling_of
 from edgecnn.models.graph import Graph, Node
 from edgecnn.models.kernels import output_count
+from edgecnn.models.tables import TABLES
 from edgecnn.runtime.errors import InputError
 
-_EACH_CHANNEL_ALONE = (*POOLING_AND_PADDING, "Rescaling", "LeakyReLU", "ELU", "ReLU", "Resizing")
+_EACH_CHANNEL_ALONE = (
+    *POOLING_AND_PADDING,
+    "Rescaling",
+    "LeakyReLU",
+    "ELU",
+    "ReLU",
+    "Resizing",
+    "Dropout",
+)
 _ELEMENTWISE = ("Add", "Average", "Maximum", "Minimum", "Multiply", "Subtract")
 _MIXING_ACTIVATIONS = ("softmax", "log_softmax", "sparsemax", "glu")
+_OF_ATTENTION = ("LayerNormalization", "UnitNormalization", "Permute", "ops.Matmul", *TABLES)
 
 
 @dataclass(frozen=True)
@@ -40,10 +51,13 @@ def map_channels(graph: Graph) -> ChannelMap:
     same, protected = DisjointSet(ids[graph.input_name]), set(ids[graph.input_name])
     for node in graph.nodes:
         inputs = [ids[name] for name in node.inputs]
-        if _makes_channels(node):
-            ids[node.name] = [next(fresh) for _ in range(output_count(node))]
+        if (pins := _pins_channels(graph, node)) or _makes_channels(node):
+            count = (node.channels or len(inputs[0])) if pins else output_count(node)
+            ids[node.name] = [next(fresh) for _ in range(count)]
             for id_ in ids[node.name]:
                 same.add(id_)
+            if pins:
+                protected.update(ids[node.name], *inputs)
         elif node.kind == "DepthwiseConv2D":
             ids[node.name] = np.repeat(inputs[0], node.weights["kernel"].shape[-1]).tolist()
         elif node.kind == "BatchNormalization" and node.config["axis"] == -1:
@@ -57,7 +71,8 @@ def map_channels(graph: Graph) -> ChannelMap:
                     for pair in zip(other, ids[node.name], strict=True):
                         same.merge(*pair)
         elif node.kind in ("Flatten", "Reshape"):
-            ids[node.name] = inputs[0] * _positions_flattened(graph, node)
+            # Channels come last, so after a flatten channel c is at c, c + C, c + 2C and so on.
+            ids[node.name] = inputs[0] * (1 if node.spatial else _positions_read(graph, node))
         elif node.kind in _EACH_CHANNEL_ALONE or (
             node.kind == "Activation" and node.activation not in _MIXING_ACTIVATIONS
         ):
@@ -82,6 +97,8 @@ def remove_channels(graph: Graph, channels: ChannelMap, removed: Collection[int]
     """A smaller, dense graph. Its outputs are the same if those channels were zero."""
     smaller = graph.copy()
     for node in smaller.nodes:
+        if _pins_channels(graph, node):
+            continue
         inputs, outputs = channels.kept(node.inputs[0], removed), channels.kept(node.name, removed)
         weights = node.weights
         if "kernel" in weights:
@@ -102,13 +119,16 @@ def _makes_channels(node: Node) -> bool:
     return node.kind == "Dense" or (node.kind == "Conv2D" and node.config["groups"] == 1)
 
 
-def _positions_flattened(graph: Graph, node: Node) -> int:
-    """Channels come last, so after a flatten channel c is at c, c + C, c + 2C and so on."""
+def _pins_channels(graph: Graph, node: Node) -> bool:
+    if node.kind == "Reshape":
+        return bool(node.spatial) and math.prod(node.spatial) != _positions_read(graph, node)
+    is_learned_table = node.kind in ("ops.Add", "ops.Multiply") and len(node.inputs) == 1
+    return is_learned_table or node.kind in _OF_ATTENTION or node.activation == "softmax"
+
+
+def _positions_read(graph: Graph, node: Node) -> int:
     [name] = node.inputs
-    before = math.prod(graph.input_shape[:-1] if name == graph.input_name else graph[name].spatial)
-    if node.spatial and math.prod(node.spatial) != before:
-        raise _refusal(node)
-    return 1 if node.spatial else before
+    return math.prod(graph.input_shape[:-1] if name == graph.input_name else graph[name].spatial)
 
 
 def _refusal(node: Node) -> InputError:

@@ -24,11 +24,20 @@ logger = logging.getLogger(__name__)
 PYTHON = [sys.executable, "-P", "-m"]
 
 
+class ChildDiedError(MachineError):
+    def __init__(self, name: str, fate: str, status: int) -> None:
+        super().__init__(f"{name} {fate}. No model file was changed; --verbose shows its log.")
+        self.fate, self.status = fate, status
+
+
 class Child:
     """One serves many requests, since each start costs an import of TensorFlow."""
 
-    def __init__(self, module: str, name: str) -> None:
+    def __init__(self, module: str, name: str, *, converts: bool = True) -> None:
         self._module, self._name = module, name
+        self._variables = (
+            {"KERAS_BACKEND": "tensorflow", "CUDA_VISIBLE_DEVICES": "-1"} if converts else {}
+        )
 
     def __enter__(self) -> Self:
         self._log = tempfile.TemporaryFile()
@@ -37,7 +46,7 @@ class Child:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
-            env=os.environ | {"KERAS_BACKEND": "tensorflow", "CUDA_VISIBLE_DEVICES": "-1"},
+            env=os.environ | self._variables,
         )
         return self
 
@@ -54,9 +63,7 @@ class Child:
             self._process.stdin.flush()
             return pickle.load(self._process.stdout)
         except (BrokenPipeError, EOFError, pickle.UnpicklingError) as error:
-            raise MachineError(
-                f"{self._name} {self._fate()}. No model file was changed; --verbose shows its log."
-            ) from error
+            raise ChildDiedError(self._name, self._fate(), self._process.returncode or 0) from error
 
     def _fate(self) -> str:
         with suppress(subprocess.TimeoutExpired):

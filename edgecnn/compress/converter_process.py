@@ -6,6 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from edgecnn.compress.child import serve
+from edgecnn.compress.elu import disguised, undisguised
 from edgecnn.models.frozen import freeze
 from edgecnn.models.graph import Graph
 from edgecnn.models.names import INPUT
@@ -17,7 +18,8 @@ _OPSET = 13
 
 def convert(graph: Graph, precision: str, photos: Pixels | None) -> bytes:
     """For int8, the graph's FakeQuant layers give the ranges, and `photos` any that they omit."""
-    model = graph.build()
+    has_elu = precision == "int8" and any(node.activation == "elu" for node in graph.nodes)
+    model = graph.build(replace=disguised) if has_elu else graph.build()
     if precision == "onnx":
         return _to_onnx(model, graph.input_shape)
     frozen = freeze(lambda image: model(image, training=False), graph.input_shape)
@@ -35,7 +37,8 @@ def convert(graph: Graph, precision: str, photos: Pixels | None) -> bytes:
         converter.representative_dataset = lambda: ([picture[None]] for picture in pictures)
         converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS_INT8]
         converter.inference_input_type = tf.uint8
-    return bytes(converter.convert())
+    flatbuffer = bytes(converter.convert())
+    return undisguised(flatbuffer) if has_elu else flatbuffer
 
 
 def _to_onnx(model: Any, image_shape: tuple[int, ...]) -> bytes:

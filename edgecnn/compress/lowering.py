@@ -25,6 +25,8 @@ _SATURATION = {
     "hard_sigmoid": (-3.0, 3.0),
     "silu": (-7.0, math.inf),
     "sigmoid": SIGMOID_RANGE,
+    "gelu": (-3.5, math.inf),
+    "elu": (-6.0, math.inf),
 }
 
 
@@ -45,6 +47,8 @@ def lowered(graph: Graph) -> tuple[Graph, dict[str, Range]]:
             _lower_hard_sigmoid(graph, node)
     for node in graph.of_kind("LayerNormalization"):
         _lower_layer_norm(graph, node)
+    for node in graph.of_kind("UnitNormalization"):
+        _lower_unit_norm(graph, node)
     fold_rescaling(graph)
     for node in graph.of_kind("Rescaling"):
         _lower_rescaling(graph, node)
@@ -80,6 +84,12 @@ def _lower_layer_norm(graph: Graph, node: Node) -> None:
     if np.ravel(node.config["axis"]).tolist() in ([-1], [len(node.spatial) + 1]):
         graph.insert_before(node, "standardise", "Standardise", epsilon=node.config["epsilon"])
         make_rescaling(node, node.weights.get("gamma", 1), node.weights.get("beta", 0))
+
+
+def _lower_unit_norm(graph: Graph, node: Node) -> None:
+    if node.config["axis"] == -1:
+        graph.insert_before(node, "standardise", "Standardise", epsilon=1e-6, centre=False)
+        make_rescaling(node, node.channels**-0.5, 0)
 
 
 def _lower_rescaling(graph: Graph, node: Node) -> None:

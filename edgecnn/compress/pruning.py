@@ -102,6 +102,7 @@ class _Costs:
     def __init__(self, graph: Graph, channels: ChannelMap) -> None:
         layers = graph.of_kind(*LINEAR_KINDS)
         self._widths = np.ones((2, len(layers)))
+        self._fixed = graph.macs - sum(layer.macs for layer in layers)  # attention's
         self._uses: dict[int, Counter[tuple[int, int]]] = {}
         for number, layer in enumerate(layers):
             sides = [layer.name] if layer.kind == "DepthwiseConv2D" else [layer.name, *layer.inputs]
@@ -113,13 +114,16 @@ class _Costs:
 
     @property
     def macs(self) -> float:
-        return float(self._constants @ self._widths.prod(axis=0))
+        return self._macs_at(self._widths)
 
     def saving(self, block: Collection[int]) -> float:
-        return self.macs - float(self._constants @ self._without(block).prod(axis=0))
+        return self.macs - self._macs_at(self._without(block))
 
     def remove(self, block: Collection[int]) -> None:
         self._widths = self._without(block)
+
+    def _macs_at(self, widths: np.ndarray) -> float:
+        return self._fixed + float(self._constants @ widths.prod(axis=0))
 
     def _without(self, block: Collection[int]) -> np.ndarray:
         widths = self._widths.copy()

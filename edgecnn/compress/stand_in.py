@@ -119,6 +119,13 @@ def _add(file: _File, node: Node, inputs: list[int], activation: int) -> int:
         gate = file.op(_OPS.LOGISTIC, inputs, shape)
         file.graph.tensors[gate].quantization.scale = [1 / 256]
         return gate
+    if node.activation == "leaky_relu":
+        return file.op(_OPS.LEAKY_RELU, inputs, shape, schema.LeakyReluOptionsT(0.2))
+    if node.activation == "elu":
+        return file.op(_OPS.ELU, inputs, shape)
+    if node.kind == "Concatenate":
+        joined = (*shape[:-1], sum(file.shape(part)[-1] for part in inputs))
+        return file.op(_OPS.CONCATENATION, inputs, joined, schema.ConcatenationOptionsT(-1))
     if node.kind == "ZeroPadding2D":
         padding = np.array([(0, 0), *config["padding"], (0, 0)])
         padded = tuple((padding.sum(axis=1) + shape).tolist())

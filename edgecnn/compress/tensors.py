@@ -10,7 +10,9 @@ from edgecnn.models.names import DERIVED
 
 _TAKE_A_FUSED_RELU = (*LINEAR_KINDS, "Add", "Multiply", "Rescaling")
 # TFLite runs these only if inputs and output have the same scale and zero point.
-_KEEP_THE_RANGE = {*POOLING_AND_PADDING, *RESHAPING, "Concatenate"} - {"GlobalAveragePooling2D"}
+_KEEP_THE_RANGE = {*POOLING_AND_PADDING, *RESHAPING, "Concatenate", "Permute"} - {
+    "GlobalAveragePooling2D"
+}
 
 
 def stored_tensors(graph: Graph) -> list[str]:
@@ -43,7 +45,7 @@ def fixed_ranges(graph: Graph) -> dict[str, Range]:
     fixed = {}
     for node in graph.nodes:
         ends = pixels.get(node.inputs[0])
-        if node.activation == "sigmoid":
+        if node.activation in ("sigmoid", "softmax"):
             fixed[node.name] = (0.0, 255 / 256)  # TFLite's rule
         elif ends is not None and node.kind == "Rescaling":
             scale, offset = rescaling_of(node)

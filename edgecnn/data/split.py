@@ -19,7 +19,7 @@ REASONS: dict[Why, str] = {
     "repeat": "an exact copy is kept",
     "mask": "it looks like a mask or a graphic, among photos",
     "blank": "it is blank",
-    "taught": "the teacher has seen it, a copy of it or its group, so it cannot be a test photo",
+    "taught": "a run that this one learns from has seen it, a copy or its group, so it is no test",
 }
 
 
@@ -51,6 +51,18 @@ def divide(survey: Survey, shares: Shares, earlier: Mapping[str, Split]) -> Divi
     kept = [replace(p, split=sides.get(p, p.split)) for p in dataset.photos if p not in left_out]
     divided = replace(dataset, photos=tuple(kept))
     return Division(divided, left_out, unmeasured_classes(divided))
+
+
+def with_fewer_for_training(dataset: Dataset, per_class: int) -> Dataset:
+    """A larger count keeps the photos of a smaller one, and held-out photos all stay."""
+    taken: Counter[str] = Counter()
+    spare = set()
+    # The first digits chose the side.
+    for photo in sorted(dataset.side("train"), key=lambda photo: photo.sha256[8:]):
+        taken[photo.label] += 1
+        if taken[photo.label] > per_class:
+            spare.add(photo)
+    return replace(dataset, photos=tuple(p for p in dataset.photos if p not in spare))
 
 
 def _groups(photos: Iterable[Photo]) -> list[list[Photo]]:

@@ -37,7 +37,7 @@ class _Layout:
     titles: list[str]
 
 
-def read_table(table: Path) -> Dataset:
+def read_table(table: Path, *, needs_labels: bool = True) -> Dataset:
     """Paths are relative to the file."""
     try:
         text = table.read_text(encoding="utf-8-sig")
@@ -67,7 +67,7 @@ def read_table(table: Path) -> Dataset:
         if "\n" in name + label:
             raise InputError(f"{table}: a quote above line {line} is not closed. Mend that row.")
         path = _resolved(table.parent, name)
-        if not label:
+        if needs_labels and not label:
             unlabelled.append((path, f"line {line} gives it no label"))
             continue
         files.append(Listed(path, as_label(label), _split(table, line, split)))

@@ -39,6 +39,27 @@ def conv_norm(
     return activate(x, activation, conv_name) if activation else x
 
 
+def conv(
+    x: Tensor,
+    name: str,
+    filters: int,
+    kernel: int,
+    activation: str,
+    *,
+    stride: int = 1,
+    padding: str = "same",
+) -> Tensor:
+    """With a bias and no BatchNorm, as the early networks have it."""
+    layer = layers.Conv2D(
+        filters, kernel, stride, padding, kernel_initializer="he_uniform", name=name
+    )
+    return activate(layer(x), activation, name)
+
+
+def dense(x: Tensor, name: str, units: int, activation: str) -> Tensor:
+    return activate(layers.Dense(units, name=name)(x), activation, name)
+
+
 def activate(x: Tensor, activation: str, after: str) -> Tensor:
     return layers.Activation(activation, name=f"{after}.act")(x)
 

@@ -1,7 +1,9 @@
 """Assemble a registry entry into a Keras model that takes raw RGB pixels, 0 to 255."""
 
 import importlib
+from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import keras
 import numpy as np
@@ -11,6 +13,7 @@ from edgecnn.models.graph import Graph, Node
 from edgecnn.models.names import INPUT, PROBABILITIES
 from edgecnn.models.reading import read_graph
 from edgecnn.models.registry import ModelSpec
+from edgecnn.models.tables import TABLES
 
 NORMALISE = "normalise"
 LOGITS = "logits"
@@ -19,7 +22,7 @@ _IMAGENET_MEAN = np.array([0.485, 0.456, 0.406])
 _IMAGENET_DEVIATION = np.array([0.229, 0.224, 0.225])
 
 
-def build_backbone(spec: ModelSpec, size: int) -> keras.Model:
+def build_backbone(spec: ModelSpec, size: int, **options: Any) -> keras.Model:
     """Pixels to a feature vector, with random weights."""
     module, function = spec.builder.split(":")
     architecture = getattr(importlib.import_module(f"edgecnn.models.{module}"), function)
@@ -29,21 +32,37 @@ def build_backbone(spec: ModelSpec, size: int) -> keras.Model:
         offset=(-_IMAGENET_MEAN / _IMAGENET_DEVIATION).tolist(),
         name=NORMALISE,
     )(image)
-    return keras.Model(image, architecture(normalised), name=spec.name)
+    return keras.Model(image, architecture(normalised, **options), name=spec.name)
 
 
 def with_head(backbone: keras.Model, class_count: int) -> Graph:
     """The graph that is trained: pixels to logits."""
-    logits = keras.layers.Dense(class_count, name=LOGITS)(backbone.output)
-    graph = read_graph(keras.Model(backbone.input, logits, name=backbone.name))
+    graph = read_graph(_with_logits(backbone, class_count))
     _pad_before_normalising(graph)
     return graph
+
+
+def with_new_head(encoder: Graph, class_count: int) -> Graph:
+    return read_graph(_with_logits(encoder.build(), class_count))
 
 
 def with_softmax(graph: Graph) -> keras.Model:
     """The model that a run keeps: float32, pixels to probabilities."""
     softmax = Node(PROBABILITIES, "Softmax", {}, [graph.nodes[-1].name])
-    return replace(graph, nodes=[*graph.nodes, softmax]).build()
+    return replace(graph, nodes=[*graph.nodes, softmax]).build(replace=_as_constant)
+
+
+def _with_logits(encoder: keras.Model, class_count: int) -> keras.Model:
+    logits = keras.layers.Dense(class_count, name=LOGITS)(encoder.output)
+    return keras.Model(encoder.input, logits, name=encoder.name)
+
+
+def _as_constant(node: Node, _dtype: str) -> Callable[[Any], Any] | None:
+    if node.kind not in TABLES:
+        return None
+    layer = TABLES[node.kind].from_config(node.config)
+    layer.set_weights([node.weights[weight.name] for weight in layer.weights])
+    return lambda x: layer.combine(x, keras.ops.convert_to_numpy(layer.values()))
 
 
 def _pad_before_normalising(graph: Graph) -> None:

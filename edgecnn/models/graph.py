@@ -45,6 +45,7 @@ class Node:
     weights: dict[str, Array] = field(default_factory=dict)
     spatial: tuple[int, ...] = ()  # the output's axes between batch and channels
     call: Call | None = None
+    channels: int = 0  # of the output, when the graph was read
 
     @property
     def activation(self) -> str | None:
@@ -54,7 +55,7 @@ class Node:
     def macs(self) -> int:
         """Multiply-accumulates for one image."""
         if self.kind not in LINEAR_KINDS:
-            return 0
+            return int(self.config.get("macs", 0))
         return self.weights["kernel"].size * math.prod(self.spatial)
 
 
@@ -71,13 +72,17 @@ class Graph:
     def macs(self) -> int:
         return sum(node.macs for node in self.nodes)
 
+    @property
+    def parameters(self) -> int:
+        return sum(weight.size for node in self.nodes for weight in node.weights.values())
+
     def copy(self) -> "Graph":
         return copy.deepcopy(self)
 
     def build(
         self,
         dtype_policy: str = "float32",
-        replace: Callable[[Node, str], keras.Layer | None] = lambda node, dtype: None,
+        replace: Callable[[Node, str], Callable[..., Any] | None] = lambda node, dtype: None,
     ) -> keras.Model:
         """A new model, whose last layer is float32 under any policy.
 

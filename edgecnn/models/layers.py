@@ -7,6 +7,8 @@ from keras import ops
 from keras.src.backend.common import variables
 from keras.src.backend.common.name_scope import current_path
 
+from edgecnn.models.tables import TABLES
+
 if keras.backend.backend() == "torch":
     # Layers have timm's dotted names, and PyTorch refuses a dot in the path of a weight.
     variables.current_path = lambda: current_path().replace(".", "_")
@@ -29,14 +31,14 @@ class FakeQuant(keras.layers.Layer):
 class Standardise(keras.layers.Layer):
     """LayerNormalization without its weights. Keras's own leaves a float op in an int8 file."""
 
-    def __init__(self, epsilon: float, **options: Any) -> None:
+    def __init__(self, epsilon: float, centre: bool = True, **options: Any) -> None:
         super().__init__(**options)
-        self.epsilon = epsilon
+        self.epsilon, self.centre = epsilon, centre
 
     def call(self, x: Any) -> Any:
-        centred = x - ops.mean(x, axis=-1, keepdims=True)
+        centred = x - ops.mean(x, axis=-1, keepdims=True) if self.centre else x
         variance = ops.mean(centred * centred, axis=-1, keepdims=True)
         return centred * ops.rsqrt(variance + self.epsilon)
 
 
-OWN_LAYERS = {layer.__name__: layer for layer in (FakeQuant, Standardise)}
+OWN_LAYERS = {layer.__name__: layer for layer in (FakeQuant, Standardise)} | TABLES

@@ -1,11 +1,13 @@
 """MobileNetV2, V3 and V4, and their kin: normalised pixels in, a feature vector out."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 from keras import layers
 
 from edgecnn.models.blocks import Tensor, activate, add_shortcut, conv_norm, squeeze_excite
+from edgecnn.models.registry import DEPTH_BASE, WIDTH_BASE
 
 Row = TypeVar("Row")
 
@@ -28,12 +30,15 @@ def mobilenetv2(x: Tensor) -> Tensor:
     return _sixfold_expansion_network(x, table, "relu6", squeeze=False)
 
 
-def efficientnet_b0(x: Tensor) -> Tensor:
+def efficientnet(x: Tensor, scaling: float = 0) -> Tensor:
+    """B0, made deeper and wider by Tan and Le's compound coefficient."""
     table = [
         (1, 3, 1, 16), (2, 3, 2, 24), (2, 5, 2, 40), (3, 3, 2, 80),
         (3, 5, 1, 112), (4, 5, 2, 192), (1, 3, 1, 320),
     ]  # fmt: skip
-    return _sixfold_expansion_network(x, table, "silu", squeeze=True)
+    depth, width = DEPTH_BASE**scaling, WIDTH_BASE**scaling
+    table = [(math.ceil(depth * row[0]), *row[1:]) for row in table]
+    return _sixfold_expansion_network(x, table, "silu", squeeze=True, width=width)
 
 
 def mobilenetv3_small(x: Tensor) -> Tensor:
@@ -95,9 +100,20 @@ def _named(stages: Sequence[Sequence[Row]], first_stage: int = 0) -> Iterator[tu
 
 
 def _sixfold_expansion_network(
-    x: Tensor, table: Sequence[tuple[int, int, int, int]], activation: str, *, squeeze: bool
+    x: Tensor,
+    table: Sequence[tuple[int, int, int, int]],
+    activation: str,
+    *,
+    squeeze: bool,
+    width: float = 1,
 ) -> Tensor:
-    x = conv_norm(x, "conv_stem", "bn1", filters=32, kernel=3, stride=2, activation=activation)
+    def scaled(filters: int) -> int:
+        """To a multiple of 8, and never over a tenth too few."""
+        return 8 * max(round(width * filters / 8), math.ceil(0.9 * width * filters / 8))
+
+    x = conv_norm(
+        x, "conv_stem", "bn1", filters=scaled(32), kernel=3, stride=2, activation=activation
+    )
     for stage, (repeats, kernel, stride, filters) in enumerate(table):
         for index in range(repeats):
             channels = x.shape[-1]
@@ -105,13 +121,13 @@ def _sixfold_expansion_network(
                 kernel=kernel,
                 stride=stride if index == 0 else 1,
                 expanded=6 * channels if stage else None,
-                filters=filters,
+                filters=scaled(filters),
                 activation=activation,
                 squeezed=channels // 4 if squeeze else None,
             )
             name = f"blocks.{stage}.{index}"
             x = _inverted_residual(x, name, block, squeeze_activation=activation, gate="sigmoid")
-    x = conv_norm(x, "conv_head", "bn2", filters=1280, activation=activation)
+    x = conv_norm(x, "conv_head", "bn2", filters=scaled(1280), activation=activation)
     return layers.GlobalAveragePooling2D(name="features")(x)
 
 

@@ -1,16 +1,41 @@
 """Read any functional or sequential Keras model into a flat `Graph`."""
 
 import itertools
+import math
 import re
+import zipfile
+from pathlib import Path
 from typing import Any
 
 import keras
 
 from edgecnn.models.graph import Call, Graph, Node, Slot
 from edgecnn.models.names import DERIVED
+from edgecnn.models.tables import TABLES
 from edgecnn.runtime.errors import InputError
 
 _PLAIN_CALL_OPTIONS = {"training", "mask"}
+
+
+def load_keras(path: Path) -> keras.Model:
+    """In safe mode, so that the file cannot run code."""
+    if not zipfile.is_zipfile(path):
+        raise InputError(
+            f"{path} is missing, truncated or not a .keras file. "
+            'Save the model with `model.save("model.keras")`.'
+        )
+    try:
+        return keras.saving.load_model(path, compile=False, safe_mode=True)
+    except Exception as error:  # Keras raises many kinds, and wraps them in others
+        if "safe_mode" in str(error) or "Lambda" in str(error):
+            raise InputError(
+                f"{path} holds Python code, as a Lambda layer does, and edgecnn loads models in "
+                "safe mode. Write that step with Keras's own layers or ops."
+            ) from error
+        cause = str(error).strip().partition("\n")[0].partition(". ")[0][:200]
+        raise InputError(
+            f"Cannot load {path}: {cause}. It must be a Keras 3 model of Keras's own layers."
+        ) from error
 
 
 def read_graph(model: keras.Model, input_shape: tuple[int, ...] | None = None) -> Graph:
@@ -50,10 +75,13 @@ class _Reader:
     def _add(self, call: Any, sources: list[str], output: int) -> str:
         operation, kind = call.operation, type(call.operation).__name__
         name = self._unique(_safe(operation.name))
-        node = Node(name, kind, {}, sources, spatial=tuple(call.outputs[output].shape[1:-1]))
+        *spatial, channels = call.outputs[output].shape[1:] or (0,)
+        node = Node(name, kind, {}, sources, spatial=tuple(spatial), channels=channels)
         weights = getattr(operation, "weights", [])
         if _is_plain(call):
-            node.config = operation.get_config()
+            # Keras's own kind of list cannot be sent to the converter's process.
+            config = operation.get_config().items()
+            node.config = {key: list(x) if isinstance(x, list) else x for key, x in config}
             for key in ("name", "dtype"):
                 node.config.pop(key, None)
             node.weights = {weight.name: weight.numpy() for weight in weights}
@@ -72,6 +100,10 @@ class _Reader:
             node.weights = {str(n): weight.numpy() for n, weight in enumerate(weights)}
             if not isinstance(operation, keras.Layer):
                 node.kind = f"ops.{kind}"
+            if node.kind == "ops.Matmul":
+                node.config["macs"] = (
+                    math.prod(spatial) * channels * call.arguments.args[0].shape[-1]
+                )
         self.graph.nodes.append(node)
         return name
 
@@ -84,9 +116,9 @@ class _Reader:
 
 def _is_plain(call: Any) -> bool:
     """A stock layer without inner layers, called on its inputs and nothing else."""
-    layer, arguments = call.operation, call.arguments
+    layer, arguments, kind = call.operation, call.arguments, type(call.operation).__name__
     return (
-        getattr(keras.layers, type(layer).__name__, None) is type(layer)
+        getattr(keras.layers, kind, TABLES.get(kind)) is type(layer)
         and len(call.outputs) == len(arguments.args) == 1
         and arguments.kwargs.keys() <= _PLAIN_CALL_OPTIONS
         and all(map(keras.backend.is_keras_tensor, keras.tree.flatten(arguments.args)))

@@ -1,9 +1,13 @@
 """Every model that edgecnn can train. Importing this loads no framework."""
 
 from dataclasses import dataclass
+from functools import partial
 
 from edgecnn.runtime.errors import InputError
 from edgecnn.text import did_you_mean
+
+# EfficientNet's compound scaling raises each to one power, and each step doubles the arithmetic.
+DEPTH_BASE, WIDTH_BASE, SIZE_BASE = 1.2, 1.1, 1.15
 
 
 @dataclass(frozen=True)
@@ -26,13 +30,95 @@ class ModelSpec:
     parameters: int
     macs: int
     checkpoint: Checkpoint | None = None
+    options: tuple[str, ...] = ()  # the settings that its builder takes
+    learning_rate: float = 5e-3  # from scratch
+    any_size: bool = True  # its weights do not depend on the size of the picture
+    size_step: int = 1
+    attention: bool = False
+    side_heads: tuple[str, ...] = ()  # layers that an auxiliary classifier reads in training
 
+
+# Without BatchNorm, a network needs small steps.
+_classic = partial(ModelSpec, options=("activation", "dropout"), learning_rate=1e-3, any_size=False)
+_transformer = partial(ModelSpec, learning_rate=2e-3, any_size=False, attention=True)
 
 MODELS = {
     spec.name: spec
     for spec in (
-        ModelSpec("lenet5", "classics:lenet5", 32, 16, parameters=61_709, macs=419_592),
-        ModelSpec("resnet8", "resnets:resnet8", 32, 8, parameters=78_714, macs=12_501_632),
+        ModelSpec(
+            "lenet5",
+            "classics:lenet5",
+            32,
+            16,
+            parameters=61_709,
+            macs=419_592,
+            options=("activation",),
+            any_size=False,
+        ),
+        _classic("simple-cnn", "classics:simple_cnn", 32, 8, parameters=356_810, macs=10_585_344),
+        _classic("cifar-cnn", "classics:cifar_cnn", 32, 10, parameters=1_250_858, macs=20_741_120),
+        _classic(
+            "alexnet",
+            "classics:alexnet",
+            227,
+            67,
+            parameters=58_322_314,
+            macs=1_131_201_056,
+            learning_rate=2e-4,
+        ),
+        _classic(
+            "googlenet",
+            "googlenet:googlenet",
+            224,
+            32,
+            parameters=5_983_802,
+            macs=1_581_658_112,
+            learning_rate=3e-4,
+            any_size=True,
+            side_heads=("inception4a", "inception4d"),
+        ),
+        ModelSpec(
+            "resnet8",
+            "resnets:resnet8",
+            32,
+            8,
+            parameters=78_714,
+            macs=12_501_632,
+            options=("shake_shake",),
+        ),
+        ModelSpec(
+            "se-resnet",
+            "resnets:se_resnet",
+            32,
+            8,
+            parameters=282_526,
+            macs=40_821_248,
+            options=("shake_shake",),
+        ),
+        ModelSpec(
+            "efficientnet",
+            "mobilenets:efficientnet",
+            224,
+            32,
+            parameters=4_062_374,
+            macs=384_547_552,
+            options=("scaling",),
+        ),
+        _transformer(
+            "vit", "transformers:vit", 32, 16, parameters=208_906, macs=16_221_568, size_step=8
+        ),
+        _transformer(
+            "swinv2",
+            "transformers:swinv2",
+            32,
+            16,
+            parameters=568_454,
+            macs=20_940_032,
+            size_step=16,
+        ),
+        _transformer(
+            "coatnet", "transformers:coatnet", 32, 16, parameters=371_782, macs=28_651_456
+        ),
         ModelSpec("tinyconv", "mobilenets:tinyconv", 32, 8, parameters=77_178, macs=9_438_784),
         ModelSpec(
             "mobilenetv2",
@@ -75,7 +161,7 @@ MODELS = {
         ),
         ModelSpec(
             "efficientnet-b0",
-            "mobilenets:efficientnet_b0",
+            "mobilenets:efficientnet",
             size=160,
             min_size=32,
             parameters=4_062_374,

@@ -58,6 +58,8 @@ def _translate(graph: Graph, node: Node) -> None:
     elif node.kind == "ReLU" and not config["negative_slope"] and not config["threshold"]:
         if config["max_value"] in (None, 6):
             _make_activation(node, "relu6" if config["max_value"] else "relu")
+    elif node.kind == "ELU" and config["alpha"] == 1:
+        _make_activation(node, "elu")
     elif node.kind == "Normalization" and not config["invert"]:
         mean, variance = (np.ravel(node.weights.get(k, config[k])) for k in ("mean", "variance"))
         scale = 1 / np.maximum(np.sqrt(variance), 1e-7)

@@ -1,7 +1,5 @@
-"""Charts, as SVG images that the page embeds."""
+"""Charts of photos, exports and benchmarks, as SVG images that the page embeds."""
 
-import base64
-import io
 import itertools
 import math
 from collections.abc import Mapping, Sequence
@@ -9,62 +7,19 @@ from typing import Any
 
 import matplotlib
 import numpy as np
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator, PercentFormatter
+from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullLocator, PercentFormatter
 from numpy.typing import NDArray
 
 from edgecnn.bench.comparison import Result, names_of
-from edgecnn.runs.records import History, LayerError, Stretch
+from edgecnn.report.plotting import ACCENT, INK, SERIES, STYLE, WARM, data_uri
+from edgecnn.report.survey import Survey
+from edgecnn.runs.records import LayerError, Stretch
 from edgecnn.runs.searches import Candidate, Search
 
 _MOST_LABELS = 110
-_ACCENT, _WARM, _MUTED, _INK, _RULE = "#1f5fbf", "#f4b08a", "#98a2b3", "#475467", "#e4e7ec"
 _PAST_THE_BUDGET = 1.6
-_SERIES = (_ACCENT, "#d9480f", "#067647", "#7a5af8", "#06aed4", _INK)
-STYLE: dict[Any, Any] = {
-    "axes.edgecolor": _RULE,
-    "axes.grid": True,
-    "axes.grid.axis": "y",
-    "axes.axisbelow": True,
-    "axes.labelcolor": _INK,
-    "axes.spines.left": False,
-    "axes.spines.right": False,
-    "axes.spines.top": False,
-    "font.size": 9,
-    "grid.color": _RULE,
-    "legend.frameon": False,
-    "svg.hashsalt": "edgecnn",
-    "text.color": _INK,
-    "text.parse_math": False,
-    "xtick.color": _INK,
-    "ytick.color": _INK,
-    "ytick.left": False,
-}
-
-
-def training_curve(history: History, metric: str) -> str:
-    with matplotlib.rc_context(STYLE):
-        axes = Figure(figsize=(4.8, 2.9), layout="constrained").add_subplot()
-        for key, label, colour in (
-            (metric, "training", _MUTED),
-            (f"val_{metric}", "validation", _ACCENT),
-        ):
-            numbers = [epoch.number for epoch in history.epochs]
-            values = [epoch.metrics[key] for epoch in history.epochs]
-            marker = "o" if len(values) <= 30 else None
-            axes.plot(numbers, values, label=label, color=colour, marker=marker, markersize=3.5)
-        axes.axvline(history.best, color=_INK, linewidth=0.8, linestyle=":", label="kept")
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-        axes.set_xlabel("epoch (0: the head alone)" if numbers[0] == 0 else "epoch")
-        if metric == "accuracy":
-            axes.yaxis.set_major_formatter(PercentFormatter(1))
-            axes.set_ylim(top=min(axes.get_ylim()[1], 1.003))
-        else:
-            axes.set_ylim(bottom=0)
-        axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, borderaxespad=0.2)
-        return _data_uri(axes)
 
 
 def layer_errors(errors: Sequence[LayerError], *, repaired: bool) -> str:
@@ -74,9 +29,9 @@ def layer_errors(errors: Sequence[LayerError], *, repaired: bool) -> str:
         places = range(len(errors))
         if repaired:
             plain = [error.plain for error in errors]
-            axes.bar(places, plain, width=0.8, color=_WARM, label="plain calibration")
+            axes.bar(places, plain, width=0.8, color=WARM, label="plain calibration")
         shipped = [error.shipped for error in errors]
-        axes.bar(places, shipped, width=0.5 if repaired else 0.8, color=_ACCENT, label="this file")
+        axes.bar(places, shipped, width=0.5 if repaired else 0.8, color=ACCENT, label="this file")
         axes.set_yscale("log")
         axes.set_ylim(bottom=min(1e-3, max(*shipped, 1e-6) / 10))
         axes.yaxis.set_major_formatter(lambda value, _: f"{100 * value:g}%")
@@ -88,7 +43,7 @@ def layer_errors(errors: Sequence[LayerError], *, repaired: bool) -> str:
         axes.set_xticks(places[::every], names[::every], rotation=90, fontsize=size)
         axes.set_xlim(-1, len(errors))
         axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, borderaxespad=0.2)
-        return _data_uri(axes)
+        return data_uri(axes)
 
 
 def sizes_and_histograms(
@@ -100,19 +55,19 @@ def sizes_and_histograms(
         common = sorted(sizes, key=sizes.__getitem__, reverse=True)[:1500]
         areas = [5 + 150 * math.sqrt(sizes[size] / sum(sizes.values())) for size in common]
         widths, heights = zip(*common, strict=True)
-        scatter.scatter(widths, heights, areas, _ACCENT, alpha=0.45, linewidths=0)
+        scatter.scatter(widths, heights, areas, ACCENT, alpha=0.45, linewidths=0)
         scatter.set(xlabel="width, px", ylabel="height, px")
         scatter.set(xlim=(0, 1.15 * max(widths)), ylim=(0, 1.15 * max(heights)))
         top = 1.08 * max(float(shares.max()) for shares in histograms.values())
         for number, (axes, name) in enumerate(zip(channels, ("red", "green", "blue"), strict=True)):
-            for (split, shares), colour in zip(histograms.items(), _SERIES, strict=False):
+            for (split, shares), colour in zip(histograms.items(), SERIES, strict=False):
                 edges = np.linspace(0, 256, shares.shape[1] + 1)
                 axes.stairs(shares[number], edges, label=split, color=colour, linewidth=1.2)
             axes.set(xlabel=name, xticks=(0, 128, 255), ylim=(0, top))
             axes.yaxis.set_major_formatter(PercentFormatter(1))
         handles, labels = channels[0].get_legend_handles_labels()
         scatter.figure.legend(handles, labels, loc="outside upper right", ncols=3)
-        return _data_uri(scatter)
+        return data_uri(scatter)
 
 
 def accuracy_against_latency(results: Sequence[Result], baseline: float | None) -> str:
@@ -120,7 +75,7 @@ def accuracy_against_latency(results: Sequence[Result], baseline: float | None) 
     results = [result for result in results if result.accuracy is not None]
     places, names = [*dict.fromkeys(r.place for r in results)], names_of(results)
     shapes = dict(zip(dict.fromkeys(names), itertools.cycle("os^DvP"), strict=False))
-    colours = dict(zip(places, itertools.cycle(_SERIES), strict=False))
+    colours = dict(zip(places, itertools.cycle(SERIES), strict=False))
     with matplotlib.rc_context(STYLE):
         axes = Figure(figsize=(10, 3.8), layout="constrained").add_subplot()
         for name, result in zip(names, results, strict=True):
@@ -133,10 +88,10 @@ def accuracy_against_latency(results: Sequence[Result], baseline: float | None) 
                 axes.annotate("throttled", point, (7, 5), textcoords="offset points", color=colour)
         key = [Line2D([], [], color=c, linewidth=4, label=f" {p}") for p, c in colours.items()]
         key += [
-            Line2D([], [], color=_INK, marker=s, ls="", label=f" {n}") for n, s in shapes.items()
+            Line2D([], [], color=INK, marker=s, ls="", label=f" {n}") for n, s in shapes.items()
         ]
         if baseline is not None:
-            key.append(axes.axhline(baseline, color=_INK, lw=0.8, ls=":", label=" host baseline"))
+            key.append(axes.axhline(baseline, color=INK, lw=0.8, ls=":", label=" host baseline"))
         axes.set(xscale="log", xlabel="latency p50, ms", ylabel="accuracy, with its 95% interval")
         low, high = axes.get_xlim()
         axes.set_xlim(low / 1.5, high * 1.5)
@@ -145,7 +100,7 @@ def accuracy_against_latency(results: Sequence[Result], baseline: float | None) 
         axes.xaxis.set_major_formatter(lambda value, _: f"{value:g}")
         axes.yaxis.set_major_formatter(PercentFormatter(1))
         axes.legend(handles=key, loc="upper left", bbox_to_anchor=(1, 1))
-        return _data_uri(axes)
+        return data_uri(axes)
 
 
 def candidates(search: Search) -> str:
@@ -157,7 +112,7 @@ def candidates(search: Search) -> str:
         return candidate.p95_ms or math.nan if by_time else candidate.bytes / 1e3
 
     models = dict.fromkeys(c.shape.model for c in (*search.ranked, *search.candidates))
-    colours = dict(zip(models, itertools.cycle(_SERIES), strict=False))
+    colours = dict(zip(models, itertools.cycle(SERIES), strict=False))
     with matplotlib.rc_context(STYLE):
         axes = Figure(figsize=(10, 4.2), layout="constrained").add_subplot()
         for candidate in search.candidates:
@@ -182,13 +137,13 @@ def candidates(search: Search) -> str:
             "chosen": "*",
         }
         for label, mark in marks.items():
-            fill, size = "white" if label == "head only" else _INK, 12 if mark == "*" else 6
+            fill, size = "white" if label == "head only" else INK, 12 if mark == "*" else 6
             key.append(
-                Line2D([], [], ls="", color=_INK, marker=mark, mfc=fill, ms=size, label=label)
+                Line2D([], [], ls="", color=INK, marker=mark, mfc=fill, ms=size, label=label)
             )
-        key.append(axes.axvline(limit or 0, color=_INK, lw=1, ls="--", label="budget"))
+        key.append(axes.axvline(limit or 0, color=INK, lw=1, ls="--", label="budget"))
         if taught := search.teacher_standing:
-            key.append(axes.axhline(taught.accuracy, color=_INK, lw=0.8, ls=":", label="teacher"))
+            key.append(axes.axhline(taught.accuracy, color=INK, lw=0.8, ls=":", label="teacher"))
         label = f"latency p95 on {search.device}, ms" if by_time else "file size, kB"
         axes.set(xscale="log", xlabel=label, ylabel="validation accuracy")
         axes.margins(y=0.12)
@@ -201,20 +156,20 @@ def candidates(search: Search) -> str:
         axes.yaxis.set_major_formatter(PercentFormatter(1))
         axes.set_ylim(top=min(axes.get_ylim()[1], 1.01))
         axes.legend(handles=key, loc="upper left", bbox_to_anchor=(1, 1))
-        return _data_uri(axes)
+        return data_uri(axes)
 
 
 def sustained(stretches: Sequence[Stretch]) -> str:
     """Latency and temperature over time, and the one against the other. Throttling is shaded."""
     minutes, p50 = [s.seconds / 60 for s in stretches], [s.p50_ms for s in stretches]
     celsius = [math.nan if s.celsius is None else s.celsius for s in stretches]
-    sensed, hot = not all(map(math.isnan, celsius)), _SERIES[1]
+    sensed, hot = not all(map(math.isnan, celsius)), SERIES[1]
     with matplotlib.rc_context(STYLE):
         figure = Figure(figsize=(10, 3.2), layout="constrained")
         axes = figure.add_subplot(1, 3, (1, 2 if sensed else 3))
-        axes.plot(minutes, p50, color=_ACCENT, label="p50")
+        axes.plot(minutes, p50, color=ACCENT, label="p50")
         p95 = [stretch.p95_ms for stretch in stretches]
-        axes.fill_between(minutes, p50, p95, color=_ACCENT, alpha=0.15, lw=0, label="up to p95")
+        axes.fill_between(minutes, p50, p95, color=ACCENT, alpha=0.15, lw=0, label="up to p95")
         if any(slowed := [bool(stretch.throttled) for stretch in stretches]):
             whole_height = axes.get_xaxis_transform()
             shading: dict[str, Any] = {"color": hot, "alpha": 0.1, "lw": 0, "label": "throttled"}
@@ -226,14 +181,41 @@ def sustained(stretches: Sequence[Stretch]) -> str:
             heat.set_ylabel("°C", color=hot)
             heat.grid(visible=False)
             against = figure.add_subplot(1, 3, 3, sharey=axes)
-            against.scatter(celsius, p50, 14, [hot if s else _ACCENT for s in slowed], linewidths=0)
+            against.scatter(celsius, p50, 14, [hot if s else ACCENT for s in slowed], linewidths=0)
             against.set(xlabel="temperature, °C", ylabel="p50, ms")
         figure.legend(loc="outside upper left", ncols=4)
-        return _data_uri(axes)
+        return data_uri(axes)
 
 
-def _data_uri(axes: Axes) -> str:
-    stream = io.BytesIO()
-    assert isinstance(axes.figure, Figure)
-    axes.figure.savefig(stream, format="svg", metadata={"Date": None, "Creator": None})
-    return f"data:image/svg+xml;base64,{base64.b64encode(stream.getvalue()).decode()}"
+def accuracy_against_costs(survey: Survey) -> str:
+    costs = {
+        "parameters": "parameters",
+        "macs": "multiply-accumulates",
+        "latency_ms": "latency p50, ms",
+        "training_photos": "training photos",
+    }
+    looks = list(
+        itertools.islice(itertools.cycle(itertools.product("os^Dv", SERIES)), len(survey.entries))
+    )
+    with matplotlib.rc_context(STYLE):
+        figure = Figure(figsize=(10, 6), layout="constrained")
+        panels = figure.subplots(2, 2, sharey=True).ravel()
+        for axes, (field, title) in zip(panels, costs.items(), strict=True):
+            for entry, (shape, colour) in zip(survey.entries, looks, strict=True):
+                if x := getattr(entry, field):
+                    axes.plot([x, x], entry.accuracy_interval, color=colour, alpha=0.3)
+                    axes.plot(
+                        x, entry.accuracy, shape, color=colour, ms=7, label=f" {entry.name[-36:]}"
+                    )
+            axes.set(xscale="log", xlabel=title)
+            low, high = axes.get_xlim()
+            axes.set_xlim(low / 1.5, high * 1.5)
+            axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 50 * low else (1,)))
+            axes.xaxis.set_minor_locator(NullLocator())
+            axes.xaxis.set_major_formatter(
+                "{x:g}" if field == "latency_ms" else EngFormatter(sep=" ")
+            )
+            axes.yaxis.set_major_formatter(PercentFormatter(1))
+        figure.supylabel("accuracy", fontsize=9)
+        figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right upper")
+        return data_uri(panels[0])

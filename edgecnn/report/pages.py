@@ -43,8 +43,9 @@ def write_page(path: Path, template: str, **values: object) -> None:
     formats = (text.counted, text.file_size, text.milliseconds, text.percent, text.points, span)
     environment.filters |= {function.__name__: function for function in (*formats, text.times)}
     # A board's light install has no Matplotlib, which would replace the system's NumPy.
-    charts = import_module("edgecnn.report.charts") if find_spec("matplotlib") else None
-    page = environment.get_template(template).render(charts=charts, bench_remarks=remarks, **values)
+    for name in ("charts", "curves"):
+        values[name] = import_module(f"edgecnn.report.{name}") if find_spec("matplotlib") else None
+    page = environment.get_template(template).render(bench_remarks=remarks, **values)
     write_bytes(path, page.encode(errors="backslashreplace"))
 
 

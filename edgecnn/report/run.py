@@ -14,7 +14,20 @@ from edgecnn.settings import METHODS
 
 
 def write_report(run: Run) -> Path:
-    record, manifest, baseline = run.record(), run.manifest(), run.baseline()
+    record, manifest = run.record(), run.manifest()
+    common = {
+        "name": text.printable(run.path.resolve().name),
+        "data_name": PurePath(record.data).name,
+        "record": record,
+        "settings": record.settings.model_dump(
+            mode="json", exclude={"weights", "teacher", "split_from"}
+        ),
+        "history": run.history(),
+    }
+    if record.encoder:
+        write_page(run.report_file, "encoder.html", photos=len(manifest.unlabelled), **common)
+        return run.report_file
+    baseline = run.baseline()
     shipped, exports, devices = run.shipped_export(), run.exports(), device_tables(run)
 
     def picture(sha256: str) -> str | None:
@@ -24,18 +37,12 @@ def write_report(run: Run) -> Path:
     write_page(
         run.report_file,
         "run.html",
-        name=text.printable(run.path.resolve().name),
-        data_name=PurePath(record.data).name,
-        record=record,
-        settings=record.settings.model_dump(
-            mode="json", exclude={"weights", "teacher", "split_from"}
-        ),
+        **common,
         photos={split: len(manifest.side(split)) for split in SPLITS},
         search=run.search(),
         search_table=search_table,
         search_summary=search_summary,
         skipped=manifest.skipped,
-        history=run.history(),
         left_out=manifest.left_out,
         review=run.review(),
         paths={entry.sha256: entry.path for entry in manifest.photos},

@@ -10,10 +10,11 @@ from edgecnn.text import shell_path
 RUNS = Path("runs")
 
 
-def finished_run(path: Path | None) -> Run:
+def finished_run(path: Path | None, *, encoders: bool = False) -> Run:
     """The given run, or else the newest finished one under ./runs."""
     if path is None:
-        finished = [(when, run) for run in _all_runs() if (when := run.record().finished)]
+        records = [(run.record(), run) for run in _all_runs()]
+        finished = [(r.finished, run) for r, run in records if r.finished and r.encoder <= encoders]
         if not finished:
             raise InputError(
                 f"There is no finished run under ./{RUNS}. Run `edgecnn train DATA` first, "
@@ -26,6 +27,11 @@ def finished_run(path: Path | None) -> Run:
         raise InputError(f"{path} {problem}. Give a folder that `edgecnn train` wrote.")
     if not run.record().finished:
         raise InputError(f"{path} has not finished training. Continue with `{resume_line(run)}`.")
+    if run.record().encoder and not encoders:
+        raise InputError(
+            f"{path} is an encoder, which knows no classes. Make a classifier of it with "
+            f"`edgecnn train DATA --weights {shell_path(path)}`."
+        )
     return run
 
 
@@ -45,7 +51,8 @@ def run_of_file(path: Path) -> Run | None:
 
 
 def resume_line(run: Run) -> str:
-    return f"edgecnn {'run' if run.search() else 'train'} --resume --out {shell_path(run.path)}"
+    command = "run" if run.search() else "pretrain" if run.record().encoder else "train"
+    return f"edgecnn {command} --resume --out {shell_path(run.path)}"
 
 
 def _all_runs() -> list[Run]:

@@ -94,6 +94,10 @@ class Run:
         return Run(self.search_folder / "teacher")
 
     @property
+    def tensorboard_folder(self) -> Path:
+        return self.path / "tensorboard"
+
+    @property
     def lock_file(self) -> Path:
         return self.path / ".lock"
 
@@ -104,6 +108,8 @@ class Run:
         """Whether edgecnn, and not the user, put this file or folder in the run."""
         if entry in (self.search_file, self.search_folder):
             return self.search() is not None
+        if entry == self.tensorboard_folder:
+            return self.record().settings.tensorboard
         names = (*MODEL_FILES.values(), *self._companions(), *_FOLDERS)
         return entry.name in names or entry.match(".*.partial*") or entry in (
             self.record_file, self.manifest_file, self.history_file, self.baseline_file,
@@ -117,6 +123,8 @@ class Run:
         if self.search():
             shutil.rmtree(self.search_folder, ignore_errors=True)
             self.search_file.unlink()
+        if self.exists() and self.owns(self.tensorboard_folder):
+            shutil.rmtree(self.tensorboard_folder, ignore_errors=True)
         for folder in _FOLDERS:
             shutil.rmtree(self.path / folder, ignore_errors=True)
         write_record(self.manifest_file, manifest)

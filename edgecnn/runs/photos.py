@@ -2,7 +2,7 @@
 
 import logging
 import random
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from edgecnn.data.photos import Dataset, Photo, Split
 from edgecnn.data.samples import Samples, keep_readable
 from edgecnn.data.sources import locate
 from edgecnn.data.split import REASONS, Why
+from edgecnn.data.unlabelled import NO_LABEL
 from edgecnn.runs.folder import Run
 from edgecnn.runs.records import LeftOut, Manifest, ManifestEntry
 from edgecnn.runtime.errors import InputError
@@ -53,26 +54,28 @@ def find_photos(
             "Say where they are now with --data."
         )
     dataset = TASKS[record.task].read_labels(locate(data or record.data))
-    paths = {photo.sha256: photo.path for photo in dataset.photos}
     cache = PixelCache(record.preprocessing)
-    sides = []
-    for split in splits:
-        entries = manifest.side(split)
-        missing = [entry.path for entry in entries if entry.sha256 not in paths]
+    sides = [found_again(manifest.side(s), dataset, cache, optional=s == optional) for s in splits]
+    return [Samples(photos, record.classes, cache) for photos in sides]
+
+
+def found_again(
+    entries: Sequence[ManifestEntry], dataset: Dataset, cache: PixelCache, *, optional: bool = False
+) -> Sequence[Photo]:
+    """The photos of one side, decoded."""
+    paths = {photo.sha256: photo.path for photo in dataset.photos}
+    if missing := [entry.path for entry in entries if entry.sha256 not in paths]:
         lacks = (
             f"{dataset.root} lacks {len(missing):,} of the run's "
-            f"{counted(len(entries), f'{split} photo')}: {listed(missing, 3)}."
+            f"{counted(len(entries), f'{entries[0].split} photo')}: {listed(missing, 3)}."
         )
-        if split != optional and len(missing) > _MISSING_ALLOWED * len(entries):
+        if not optional and len(missing) > _MISSING_ALLOWED * len(entries):
             raise InputError(f"{lacks} Give the folder that it was trained on as --data.")
-        if missing:
-            logger.warning(f"{lacks} Going on without them.")
-        photos = tuple(
-            Photo(e.sha256, paths[e.sha256], e.label, split) for e in entries if e.sha256 in paths
-        )
-        readable = keep_readable(replace(dataset, photos=photos), cache)
-        sides.append(Samples(readable.photos, record.classes, cache))
-    return sides
+        logger.warning(f"{lacks} Going on without them.")
+    photos = (
+        Photo(e.sha256, paths[e.sha256], e.label, e.split) for e in entries if e.sha256 in paths
+    )
+    return keep_readable(replace(dataset, photos=tuple(photos)), cache).photos
 
 
 def unrelated_photos(run: Run, data: str | Path) -> Samples:
@@ -83,7 +86,7 @@ def unrelated_photos(run: Run, data: str | Path) -> Samples:
     else:
         paths = sorted(photo.path for photo in TASKS[record.task].read_labels(source).photos)
     paths = random.Random(0).sample(paths, min(len(paths), _MOST_UNRELATED))
-    found = identify(source, (), [Listed(path, "", None) for path in paths], {})
+    found = identify(source, (), [Listed(path, NO_LABEL, None) for path in paths], {})
     own = {entry.sha256 for entry in run.manifest().photos}
     if any(photo.sha256 in own for photo in found.photos):
         raise InputError(
@@ -94,4 +97,4 @@ def unrelated_photos(run: Run, data: str | Path) -> Samples:
         raise InputError(
             f"There is no readable photo in {source}. Give --unrelated a folder of them."
         )
-    return Samples(photos, ("",), cache)
+    return Samples(photos, [NO_LABEL], cache)

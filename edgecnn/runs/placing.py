@@ -20,11 +20,7 @@ _SUCCESSOR_SUFFIX = ".replacing"
 def place_run(out: Path | None, data_root: Path, subject: str, *, force: bool) -> Run:
     """The folder to train in. Nothing is written yet."""
     run = Run(out or _unused_name(subject))
-    if run.path.resolve().is_relative_to(data_root.resolve()):
-        raise InputError(
-            f"{run.path} is inside the photo folder {data_root}, which edgecnn never writes to. "
-            "Choose another place with --out."
-        )
+    refuse_among_photos(run.path, data_root)
     if run.path.name.endswith(_SUCCESSOR_SUFFIX):
         raise InputError(
             f"A name that ends in {_SUCCESSOR_SUFFIX} is reserved. Choose another --out."
@@ -41,6 +37,14 @@ def place_run(out: Path | None, data_root: Path, subject: str, *, force: bool) -
     return run
 
 
+def refuse_among_photos(path: Path, data_root: Path) -> None:
+    if path.resolve().is_relative_to(data_root.resolve()):
+        raise InputError(
+            f"{path} is inside the photo folder {data_root}, which edgecnn never writes to. "
+            "Choose another place with --out."
+        )
+
+
 def run_to_resume(out: Path | None) -> Run:
     run = newest_unfinished_run() if out is None else Run(out)
     if run and out and _successor(run).exists():
@@ -51,9 +55,10 @@ def run_to_resume(out: Path | None) -> Run:
             "or go on from a finished one with `edgecnn export --int8`."
         )
     if run.record().finished and not run.path.name.endswith(_SUCCESSOR_SUFFIX):
+        following = "train DATA --weights {}" if run.record().encoder else "export {} --int8"
         raise InputError(
             f"{run.path} has finished training, so there is nothing to resume. "
-            f"Next is `edgecnn export {shell_path(run.path)} --int8`."
+            f"Next is `edgecnn {following.format(shell_path(run.path))}`."
         )
     return run
 

@@ -14,7 +14,7 @@ from edgecnn.tasks.gate import Verdict
 from edgecnn.tasks.mistakes import Mistake
 from edgecnn.tasks.scores import Scores
 
-RUN_FORMAT = 2
+RUN_FORMAT = 3
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,9 @@ class RunRecord:
     finished: datetime | None = None
     imported_from: str | None = None  # the name of a Keras file that was trained elsewhere
     searched: bool = False  # a budget search chose the settings, or has yet to
+    encoder: bool = False  # `pretrain` made it, and it gives features and not classes
+    weights_sha256: str | None = None  # of what `weights` held when the run began
+    labels: str | None = None  # like `data`: the labelled photos that measured an encoder
 
 
 @dataclass(frozen=True)
@@ -61,17 +64,31 @@ class Manifest:
     own_test_split: bool  # the user's folders, not the hashes, chose the test photos
     left_out: tuple[LeftOut, ...] = ()
     grouped_by: str | None = None
-    # Photos that a teacher, or its teacher, trained or validated on, and this run did not.
+    # Photos that an earlier run in its lineage trained or validated on, and this run did not.
     inherited: tuple[ManifestEntry, ...] = ()
-    inherited_unknown: bool = False  # one of those teachers was trained elsewhere
+    inherited_unknown: bool = False  # one of those runs was trained elsewhere
+    unlabelled: tuple[ManifestEntry, ...] = ()  # what an encoder learned from
 
     @property
     def seen(self) -> list[ManifestEntry]:
         """All that can have shaped the model."""
-        return [*(entry for entry in self.photos if entry.split != "test"), *self.inherited]
+        own = (entry for entry in self.photos if entry.split != "test")
+        return [*self.unlabelled, *own, *self.inherited]
 
     def side(self, split: Split) -> list[ManifestEntry]:
         return [entry for entry in self.photos if entry.split == split]
+
+
+@dataclass(frozen=True)
+class Usage:
+    """Means over an epoch. The CPU and RAM are the training process's, as shares of the machine."""
+
+    cpu_percent: float
+    ram_percent: float
+    ram_bytes: int
+    gpu_percent: float | None = None
+    gpu_memory_percent: float | None = None
+    gpu_watts: float | None = None
 
 
 @dataclass(frozen=True)
@@ -80,6 +97,8 @@ class Epoch:
     phase: str
     metrics: dict[str, float]
     seconds: float
+    usage: Usage | None = None
+    learning_rate: float | None = None  # at its end
 
 
 @dataclass(frozen=True)
@@ -89,6 +108,10 @@ class History:
     epochs: tuple[Epoch, ...]
     best: int  # the number of the epoch whose weights were kept
     kept_share: float = 1.0  # of that epoch's change to the pretrained weights
+
+    @property
+    def kept(self) -> Epoch:
+        return next(epoch for epoch in self.epochs if epoch.number == self.best)
 
 
 @dataclass(frozen=True)

@@ -33,3 +33,9 @@ class MachineError(EdgeCnnError):
     """This machine or the device failed: a missing package, a full disk, a lost connection."""
 
     exit_code = 3
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    """In Python, TensorFlow, PyTorch or JAX, none of which need be imported."""
+    named = type(error).__name__ in ("ResourceExhaustedError", "OutOfMemoryError")
+    return named or isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error)

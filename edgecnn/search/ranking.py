@@ -9,9 +9,9 @@ from edgecnn.data.cache import Shrunk
 from edgecnn.data.samples import Samples
 from edgecnn.runs.searches import Candidate, Shape, Standing
 from edgecnn.settings import TrainSettings
-from edgecnn.training.classifier import starting_graph
 from edgecnn.training.head import Probe
 from edgecnn.training.loop import Metrics
+from edgecnn.training.starting import starting_graph
 
 FINALISTS = 4
 

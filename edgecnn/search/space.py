@@ -79,7 +79,8 @@ class Space:
 
     def stand_in(self, shape: Shape) -> StandIn:
         if shape.model not in self._backbones:
-            backbone = build_backbone(find_model(shape.model), 32)
+            spec = find_model(shape.model)
+            backbone = build_backbone(spec, max(32, spec.min_size), **self.given.architecture)
             self._backbones[shape.model] = with_head(backbone, len(self.card.labels))
         return StandIn(narrowed(cut_short(self._backbones[shape.model], shape.depth), shape.width))
 

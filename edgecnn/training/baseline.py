@@ -39,15 +39,31 @@ def finish_run(
 ) -> None:
     """Save the model and its baseline, and only then mark the run finished."""
     model = with_softmax(graph)
-    with replacing(run.keras_file) as scratch:
-        model.save(scratch)
-    write_record(run.history_file, history)
+    _save(run, model, history)
     training, val, test = sides
     # A model has learned its training photos' labels, so a probe's second opinion is worth more.
     opinions = (probe.photos, probe.second_opinions()) if probe else _scored(model, training)
     on_test = _scored(model, test)
     save_review(run, opinions, _scored(model, val), on_test)
-    write_record(run.baseline_file, _measure(model, TASKS[record.task], on_test, hardware, policy))
+    write_record(
+        run.baseline_file,
+        _measure(model, TASKS[record.task], on_test, hardware, policy, graph.parameters),
+    )
+    _mark_finished(run, record)
+
+
+def finish_encoder(run: Run, record: RunRecord, encoder: Graph, history: History) -> None:
+    _save(run, encoder.build(), history)
+    _mark_finished(run, record)
+
+
+def _save(run: Run, model: keras.Model, history: History) -> None:
+    with replacing(run.keras_file) as scratch:
+        model.save(scratch)
+    write_record(run.history_file, history)
+
+
+def _mark_finished(run: Run, record: RunRecord) -> None:
     modules = ("edgecnn", "keras", keras.backend.backend(), "numpy", "PIL")
     versions = {name: str(import_module(name).__version__) for name in modules}
     versions["python"] = platform.python_version()
@@ -60,7 +76,12 @@ def _scored(model: keras.Model, samples: Samples) -> Scored:
 
 
 def _measure(
-    model: keras.Model, task: Task, on_test: Scored, hardware: Hardware, trained_in: str
+    model: keras.Model,
+    task: Task,
+    on_test: Scored,
+    hardware: Hardware,
+    trained_in: str,
+    parameters: int,
 ) -> Baseline:
     test, probabilities = on_test
     answers = [task.decode([output]) for output in probabilities]
@@ -72,7 +93,7 @@ def _measure(
         hardware=hardware.name,
         framework=f"Keras {keras.__version__} on {keras.backend.backend()}",
         trained_in=trained_in,
-        parameters=model.count_params(),
+        parameters=parameters,
         macs=read_graph(model).macs,
         answers={photo.sha256: answer for photo, answer in zip(test.photos, answers, strict=True)},
     )

@@ -23,7 +23,8 @@ def blended(model: keras.Model, lesson: Lesson, history: History) -> History:
         for weight, change in changes:
             weight.assign(share * change)
 
-    [best], kept = (epoch for epoch in history.epochs if epoch.number == history.best), 1.0
+    assert lesson.merit
+    best, kept = history.kept, 1.0
     for share in _SHARES:
         keep(share)
         if lesson.merit(metrics := lesson.validate()) <= lesson.merit(best.metrics):

@@ -7,45 +7,27 @@ from pathlib import Path
 import keras
 
 from edgecnn.data.samples import Samples
-from edgecnn.models.build import LOGITS, build_backbone, with_head
-from edgecnn.models.fold import fold_batch_norm
+from edgecnn.models.build import LOGITS
 from edgecnn.models.graph import LINEAR_KINDS, Graph
 from edgecnn.models.registry import find_model
-from edgecnn.models.shaping import cut_short
-from edgecnn.models.weights import download_weights, load_weights
 from edgecnn.runs.records import Epoch, History
 from edgecnn.settings import TrainSettings
 from edgecnn.training.batches import LabelledBatches
 from edgecnn.training.blending import blended
-from edgecnn.training.hardware import make_repeatable
 from edgecnn.training.head import Probe
 from edgecnn.training.inference import predict
+from edgecnn.training.learners import Learner, from_labels
 from edgecnn.training.loop import Lesson, fit
-from edgecnn.training.optimizers import make_optimizer
+from edgecnn.training.optimizers import epoch_rates, make_optimizer
+from edgecnn.training.parallel import data_parallel
 from edgecnn.training.scratch import learned_graph, scratch_model
+from edgecnn.training.side_heads import with_side_heads
 from edgecnn.training.tunable import set_units, tunable_model, tuned_graph
 from edgecnn.training.tutoring import Pupil, Tutor, TutoredBatches
 from edgecnn.training.validation import merit, validation_metrics
 
 
-def starting_graph(settings: TrainSettings, class_count: int) -> Graph:
-    """Pixels to logits, with pretrained weights if the settings ask for them."""
-    make_repeatable(settings.seed)
-    spec = find_model(settings.model)
-    backbone = build_backbone(spec, settings.size)
-    if not settings.pretrained:
-        return cut_short(with_head(backbone, class_count), settings.depth)
-    if settings.weights:
-        load_weights(backbone, settings.weights)
-    else:
-        assert spec.checkpoint
-        load_weights(backbone, download_weights(spec.checkpoint))
-    graph = cut_short(with_head(backbone, class_count), settings.depth)
-    # Folded, the statistics cannot drift on small batches, and each step is faster.
-    fold_batch_norm(graph)
-    return graph
-
-
+@data_parallel()
 def train_classifier(
     graph: Graph,
     train: Samples,
@@ -63,7 +45,12 @@ def train_classifier(
     else:
         model = scratch_model(graph, dtype_policy)
     pupil = Pupil(model, tutor, settings) if tutor else None
-    learner = pupil.model if pupil else model
+    learner = (
+        Learner(pupil.model, pupil.loss, pupil.accuracy) if pupil else from_labels(model, settings)
+    )
+    if not probe:
+        taps = find_model(settings.model).side_heads
+        learner = with_side_heads(learner, taps, len(train.classes), settings)
 
     def head_phase() -> Epoch:
         assert probe
@@ -72,16 +59,14 @@ def train_classifier(
         model.get_layer(LOGITS).start_bias.assign(bias)
         if pupil:
             pupil.fit_map(train)
-        set_units(learner, train, settings.seed)
+        set_units(learner.model, train, settings.seed)
         return epoch
 
     batches = TutoredBatches(train, settings, tutor) if tutor else LabelledBatches(train, settings)
-    loss = keras.losses.CategoricalCrossentropy(True, settings.label_smoothing)
-    accuracy = pupil.accuracy if pupil else keras.metrics.categorical_accuracy
-    learner.compile(
+    learner.model.compile(
         optimizer=make_optimizer(settings, settings.epochs * len(batches)),
-        loss=pupil.loss if pupil else loss,
-        metrics=[keras.metrics.MeanMetricWrapper(accuracy, name="accuracy")],
+        loss=learner.loss,
+        metrics=[keras.metrics.MeanMetricWrapper(learner.accuracy, name="accuracy")],
     )
     lesson = Lesson(
         phase="fine-tune" if probe else "scratch",
@@ -90,8 +75,9 @@ def train_classifier(
         validate=lambda: validation_metrics(predict(model, val), val.targets),
         merit=merit,
         prepare=head_phase if probe else None,
+        rate=epoch_rates(settings),
     )
-    history = fit(learner, lesson, checkpoint, carry_on)
+    history = fit(learner.model, lesson, checkpoint, carry_on)
     if probe and history.best:
         history = blended(model, lesson, history)
     return (tuned_graph if probe else learned_graph)(graph, model), history

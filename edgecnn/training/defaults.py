@@ -7,10 +7,11 @@ from typing import Any
 
 from edgecnn.data.photos import Dataset
 from edgecnn.data.sides import Shares
-from edgecnn.models.registry import find_model
+from edgecnn.models.registry import MODELS, SIZE_BASE, ModelSpec, find_model
 from edgecnn.runtime.errors import InputError
 from edgecnn.runtime.pictures import UnreadableImageError, open_image
 from edgecnn.settings import TrainSettings
+from edgecnn.text import listed
 
 _PHOTO_MODEL = "mobilenetv4-small"
 _TINY_MODEL = "resnet8"
@@ -19,6 +20,12 @@ TINY_SIDE = 64
 # How many pictures a default run shows the model, over all its epochs.
 _FINE_TUNE_VIEWS = 11_000
 _SCRATCH_VIEWS = 600_000
+_PRETRAINING_VIEWS = 2_500_000
+# Two views must have little in common but their subject.
+_PRETRAINING_CHANGES = {
+    "shift": 0.2, "zoom_in": 0.5, "zoom_out": 0.0,
+    "flip": True, "brightness": 0.4, "colour": 0.4, "grey": 0.2,
+}  # fmt: skip
 
 
 def choose_model(settings: TrainSettings, dataset: Dataset) -> TrainSettings:
@@ -35,15 +42,46 @@ def choose_model(settings: TrainSettings, dataset: Dataset) -> TrainSettings:
             f"{spec.name} has no pretrained weights. Pass --weights FILE or --no-pretrained, "
             "or choose a model that `edgecnn models` lists with weights."
         )
-    size = spec.size
+    size = max(spec.min_size, round(spec.size * SIZE_BASE**settings.scaling))
     if spec.name == _TINY_MODEL and side <= TINY_SIDE:
         size = max(16, 4 * math.ceil(side / 4))
     chosen = settings.over({"model": spec.name, "size": size, "pretrained": pretrained})
-    if chosen.size < spec.min_size:
-        raise InputError(f"{spec.name} needs a --size of at least {spec.min_size} pixels.")
-    if chosen.epochs == 0 and not pretrained:
+    _check_architecture(spec, chosen)
+    if chosen.freeze and given.get("epochs"):
+        raise InputError("With --freeze the head is fitted at once, without epochs. Drop --epochs.")
+    if chosen.epochs == 0 and not chosen.transfers:
         raise InputError("With 0 epochs this model would learn nothing. Give --epochs 1 or more.")
+    return chosen.over({"epochs": 0}) if chosen.freeze else chosen
+
+
+def choose_encoder(settings: TrainSettings, dataset: Dataset) -> TrainSettings:
+    """For pretraining, which starts from random weights."""
+    given = settings.given()
+    for key in ("pretrained", "weights", "teacher", "freeze", "per_class"):
+        if given.get(key):
+            raise InputError(f"Pretraining starts afresh and learns no classes. Drop {key}.")
+    chosen = choose_model(settings.over({"pretrained": False}), dataset)
+    if find_model(chosen.model).attention:
+        raise InputError(f"pretrain takes convolutional models, and {chosen.model} is not one.")
     return chosen
+
+
+def choose_pretraining(settings: TrainSettings, photos: int) -> TrainSettings:
+    batch_size = settings.given().get("batch_size", 64 if photos > 2000 else 16)
+    fewest = math.ceil(300 / max(1, photos // batch_size))
+    epochs = max(fewest, min(round(_PRETRAINING_VIEWS / settings.views / photos), 100))
+    schedule = {"epochs": epochs, "batch_size": batch_size, "augment": _PRETRAINING_CHANGES}
+    return choose_schedule(settings.over(schedule), photos)
+
+
+def _check_architecture(spec: ModelSpec, settings: TrainSettings) -> None:
+    if settings.size < spec.min_size:
+        raise InputError(f"{spec.name} needs a --size of at least {spec.min_size} pixels.")
+    if settings.size % spec.size_step:
+        raise InputError(f"{spec.name} needs a --size that is a multiple of {spec.size_step}.")
+    for option in settings.architecture.keys() - {*spec.options}:
+        takers = [other.name for other in MODELS.values() if option in other.options]
+        raise InputError(f"{spec.name} has no {option} to set. It is for {listed(takers)}.")
 
 
 def choose_teacher(largest_size: int) -> dict[str, Any]:
@@ -59,7 +97,8 @@ def choose_schedule(settings: TrainSettings, training_photos: int) -> TrainSetti
             "learning_rate": 4e-3,
             "unfreeze": 0.65,
         }
-        if settings.width < 1:  # every layer has lost something, and must move far to win it back
+        if settings.width < 1 and not settings.start_run:
+            # Every layer has lost something, and must move far to win it back.
             schedule |= {"epochs": 2 * schedule["epochs"], "learning_rate": 1.2e-2, "unfreeze": 1.0}
         elif settings.teacher or settings.depth < 1:
             schedule["epochs"] += schedule["epochs"] // 2
@@ -71,7 +110,7 @@ def choose_schedule(settings: TrainSettings, training_photos: int) -> TrainSetti
         schedule = {
             "epochs": max(fewest, min(round(_SCRATCH_VIEWS / training_photos), 20)),
             "batch_size": batch_size,
-            "learning_rate": 5e-3,
+            "learning_rate": find_model(settings.model).learning_rate,
             "weight_decay": 0.05,
         }
     if settings.optimizer == "sgd":

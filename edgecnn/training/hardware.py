@@ -11,6 +11,8 @@ import pynvml
 from edgecnn.extras import install_line
 from edgecnn.models.graph import Graph
 from edgecnn.runtime.machine import describe_machine, read_text
+from edgecnn.training.parallel import training_devices, trains_on_gpu
+from edgecnn.training.resources import driver_gpus
 
 logger = logging.getLogger(__name__)
 
@@ -31,8 +33,9 @@ class Hardware:
 
 def find_hardware() -> Hardware:
     in_driver = _driver_gpus()
-    if any(device.startswith("gpu") for device in keras.distribution.list_devices()):
-        return Hardware(f"{in_driver[0]} (GPU)" if in_driver else "GPU", gpu=True)
+    if trains_on_gpu():
+        name, count = f"{in_driver[0]} (GPU)" if in_driver else "GPU", len(training_devices())
+        return Hardware(f"{count} × {name}" if count > 1 else name, gpu=True)
     if in_driver:
         backend = keras.backend.backend()
         remedy = f"run {install_line('gpu')}"
@@ -70,12 +73,5 @@ def _gains_from_bfloat16(graph: Graph) -> bool:
 
 
 def _driver_gpus() -> list[str]:
-    try:
-        pynvml.nvmlInit()
-        try:
-            handles = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
-            return [pynvml.nvmlDeviceGetName(handle) for handle in handles]
-        finally:
-            pynvml.nvmlShutdown()
-    except pynvml.NVMLError:
-        return []
+    with driver_gpus() as handles:
+        return [pynvml.nvmlDeviceGetName(handle) for handle in handles]

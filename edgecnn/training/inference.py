@@ -11,6 +11,7 @@ from edgecnn.data.samples import Samples
 from edgecnn.models.graph import Array
 from edgecnn.progress import Advance
 from edgecnn.training.augment import Views
+from edgecnn.training.parallel import replica_count
 
 # Pixels in one batch: large enough to keep a CPU busy, and small enough to stay in its cache.
 _BATCH_PIXELS = 16 * 160 * 160
@@ -21,6 +22,7 @@ def predict(
 ) -> Array:
     rule = samples.cache.rule
     size = max(4, min(256, len(samples), _BATCH_PIXELS // (rule.width * rule.height)))
+    size += -size % replica_count()
     outputs = []
     for number, batch in enumerate(samples.batches(size)):
         if views:

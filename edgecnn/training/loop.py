@@ -4,9 +4,9 @@ import logging
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
 
@@ -17,6 +17,9 @@ from edgecnn.runs.records import Epoch, History
 from edgecnn.runtime.errors import InputError
 from edgecnn.training.batches import Batch
 from edgecnn.training.checkpoint import Progress, restore_checkpoint, save_checkpoint
+from edgecnn.training.parallel import shared_out, training_devices, trains_on_gpu
+from edgecnn.training.resources import monitoring
+from edgecnn.training.watching import watchers
 
 logger = logging.getLogger(__name__)
 
@@ -35,10 +38,14 @@ class Lesson:
     epochs: int
     batches: Batches
     validate: Callable[[], Metrics]
-    # The epoch with the greatest merit is kept.
-    merit: Callable[[Metrics], tuple[float, ...]]
+    # The epoch with the greatest merit is kept. With no such measure, the last one is.
+    merit: Callable[[Metrics], tuple[float, ...]] | None
     # Sets the starting weights and reports on them as epoch 0, which the others must beat.
     prepare: Callable[[], Epoch] | None = None
+    # The next epoch's learning rate, from the epochs so far, unless the optimizer has a schedule.
+    rate: Callable[[Sequence[Epoch]], float] | None = None
+    # Raises if an epoch is not fit to be saved.
+    check: Callable[[Epoch], None] | None = None
 
 
 def fit(
@@ -52,7 +59,8 @@ def fit(
     It pauses before an epoch whose number `carry_on` refuses, once it has one to show.
     """
     model.optimizer.build(model.trainable_variables)
-    progress = None
+    # Under mixed precision, Keras wraps the optimizer in one that scales the loss.
+    optimizer, progress = getattr(model.optimizer, "inner_optimizer", model.optimizer), None
     if checkpoint and checkpoint.exists():
         progress = restore_checkpoint(checkpoint, model)
         logger.info(f"Resuming after epoch {progress.history.epochs[-1].number}.")
@@ -61,11 +69,25 @@ def fit(
     for number in range(first, lesson.epochs + 1):
         if progress and carry_on and not carry_on(number):
             break
-        epoch = lesson.prepare() if lesson.prepare and not number else _train(model, lesson, number)
+        if lesson.rate:
+            optimizer.learning_rate = lesson.rate(progress.history.epochs if progress else ())
+        with monitoring(gpus=len(training_devices()) * trains_on_gpu()) as usage:
+            if lesson.prepare and not number:
+                epoch = lesson.prepare()
+            else:
+                epoch = _train(model, lesson, number)
+                epoch = replace(
+                    epoch, learning_rate=float(keras.ops.convert_to_numpy(optimizer.learning_rate))
+                )
+            epoch = replace(epoch, usage=usage())
+        if lesson.check:
+            lesson.check(epoch)
         progress = _advanced(progress, epoch, model, lesson)
         if checkpoint:
             save_checkpoint(checkpoint, model, progress)
         logger.info(_describe(epoch, lesson, best=progress.history.best == number))
+        for watcher in watchers.get():
+            watcher.after_epoch(epoch)
 
     assert progress
     model.set_weights(progress.best_weights)
@@ -78,23 +100,31 @@ def _train(model: keras.Model, lesson: Lesson, number: int) -> Epoch:
     steps = len(lesson.batches)
     with working(f"Epoch {number}/{lesson.epochs}", steps) as advance:
         for batch in _prefetched(lesson.batches.epoch(number)):
-            logs = model.train_on_batch(*batch, return_dict=True)
-            if not math.isfinite(logs["loss"]):
-                raise InputError(
-                    f"Training diverged in epoch {number}: the loss is {logs['loss']}. "
-                    "Lower learning_rate in a --recipe."
-                )
+            logs = model.train_on_batch(*shared_out(model, batch), return_dict=True)
+            _check_finite(logs["loss"], number)
             totals.update({key: x for key, x in logs.items() if not key.endswith("_loss")})
             advance(1)
+            for watcher in watchers.get():
+                watcher.after_step()
         metrics = {name: total / steps for name, total in totals.items()} | lesson.validate()
+        _check_finite(metrics.get("val_loss", 0), number)
     return Epoch(number, lesson.phase, metrics, time.perf_counter() - start)
+
+
+def _check_finite(loss: float, epoch: int) -> None:
+    if not math.isfinite(loss):
+        raise InputError(
+            f"Training diverged in epoch {epoch}: the loss is {loss}. "
+            "Lower learning_rate in a --recipe."
+        )
 
 
 def _advanced(
     before: Progress | None, epoch: Epoch, model: keras.Model, lesson: Lesson
 ) -> Progress:
     epochs = (*(before.history.epochs if before else ()), epoch)
-    best = max(epochs, key=lambda candidate: lesson.merit(candidate.metrics))
+    merit = lesson.merit
+    best = max(epochs, key=lambda candidate: merit(candidate.metrics)) if merit else epoch
     weights = before.best_weights if before and best is not epoch else model.get_weights()
     return Progress(History(epochs, best.number), weights)
 
@@ -115,4 +145,4 @@ def _describe(epoch: Epoch, lesson: Lesson, *, best: bool) -> str:
         for key, value in epoch.metrics.items()
         if key not in ("val_balanced_accuracy", "val_brier")
     )
-    return f"{name:<12} {figures}  {epoch.seconds:.0f} s{'  best' if best else ''}"
+    return f"{name:<12} {figures}  {epoch.seconds:.0f} s{'  best' if best and lesson.merit else ''}"

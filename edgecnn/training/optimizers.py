@@ -1,14 +1,17 @@
-"""Optimizers and their one schedule: a short warm-up, then a cosine down to zero."""
+"""Optimizers and their schedules. The default is a short warm-up, then a cosine down to zero."""
 
 import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
 from keras import ops
 
+from edgecnn.runs.records import Epoch
 from edgecnn.settings import TrainSettings
 
 _WARM_UP_SHARE = 0.1
+_EPOCHS_BEFORE_STEP, _PATIENCE, _MOST_PLATEAUS = 7, 3, 2
 # Of Muon's steps, as of Adam's, so that the two take the same learning rate.
 _STEP_RMS = 0.2
 
@@ -34,16 +37,44 @@ def make_optimizer(settings: TrainSettings, total_steps: int) -> keras.Optimizer
         warmup_target=settings.learning_rate,
         warmup_steps=warm_up,
     )
-    options = {"learning_rate": schedule, "weight_decay": settings.weight_decay or None}
+    rate = schedule if settings.schedule == "cosine" else settings.learning_rate
+    options = {"learning_rate": rate, "weight_decay": settings.weight_decay or None}
     if settings.optimizer == "sgd":
-        optimizer = keras.optimizers.SGD(momentum=0.9, nesterov=True, **options)
+        optimizer = keras.optimizers.SGD(momentum=settings.momentum, nesterov=True, **options)
     elif settings.optimizer == "muon":
         decay = options["weight_decay"]
         optimizer = _ConvolutionMuon(
-            name="muon", momentum=0.9, rms_rate=None, adam_weight_decay=decay, **options
+            name="muon",
+            momentum=settings.momentum,
+            rms_rate=None,
+            adam_weight_decay=decay,
+            **options,
         )
     else:
         # Keras decouples weight decay in every optimizer, so this is AdamW.
-        optimizer = keras.optimizers.Adam(**options)
+        optimizer = keras.optimizers.Adam(beta_1=settings.momentum, **options)
     optimizer.exclude_from_weight_decay(var_names=["bias", "beta", "gamma"])
     return optimizer
+
+
+def epoch_rates(settings: TrainSettings) -> Callable[[Sequence[Epoch]], float] | None:
+    """For a schedule that goes by epochs. It follows from the history, so a run can resume."""
+
+    def rate(history: Sequence[Epoch]) -> float:
+        trained, drops = [epoch.metrics for epoch in history if epoch.number], 0
+        if settings.schedule == "step":
+            drops = len(trained) >= _EPOCHS_BEFORE_STEP
+        elif settings.schedule == "plateau":
+            drops = _plateaus([metrics.get("val_loss", metrics["loss"]) for metrics in trained])
+        return settings.learning_rate * 0.1**drops
+
+    return None if settings.schedule == "cosine" else rate
+
+
+def _plateaus(losses: Sequence[float]) -> int:
+    lowest, waited, count = math.inf, 0, 0
+    for loss in losses:
+        lowest, waited = (loss, 0) if loss < lowest else (lowest, waited + 1)
+        if waited == _PATIENCE:
+            count, waited = count + 1, 0
+    return min(count, _MOST_PLATEAUS)

@@ -3,8 +3,10 @@
 from typing import Any
 
 import keras
+from keras import ops
 
 from edgecnn.models.graph import Graph, Node
+from edgecnn.models.resnets import SHAKEN
 
 
 class _FusedBatchNorm(keras.layers.BatchNormalization):
@@ -23,8 +25,23 @@ class _FusedBatchNorm(keras.layers.BatchNormalization):
         return outputs
 
 
+class _Shake(keras.layers.Layer):
+    """A sum of two branches, weighed at random for each photo, and anew for the gradient."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self._seeds = keras.random.SeedGenerator()
+
+    def call(self, first: Any, second: Any, training: bool | None = None) -> Any:
+        if not training:
+            return first + second
+        shape, gap = (2, ops.shape(first)[0], 1, 1, 1), first - second
+        tilts = keras.random.uniform(shape, -1, 1, first.dtype, self._seeds)
+        return first + second + tilts[0] * gap + ops.stop_gradient((tilts[1] - tilts[0]) * gap)
+
+
 def scratch_model(graph: Graph, dtype_policy: str) -> keras.Model:
-    return graph.build(dtype_policy, _fused)
+    return graph.build(dtype_policy, _for_training)
 
 
 def learned_graph(graph: Graph, model: keras.Model) -> Graph:
@@ -36,7 +53,9 @@ def learned_graph(graph: Graph, model: keras.Model) -> Graph:
     return learned
 
 
-def _fused(node: Node, dtype: str) -> keras.Layer | None:
+def _for_training(node: Node, dtype: str) -> keras.Layer | None:
+    if node.name.endswith(SHAKEN):
+        return _Shake(name=node.name, dtype=dtype)
     is_spatial_norm = node.kind == "BatchNormalization" and len(node.spatial) == 2
     if not (is_spatial_norm and keras.backend.backend() == "tensorflow"):
         return None

@@ -22,6 +22,7 @@ from edgecnn.progress import working
 from edgecnn.settings import TrainSettings
 from edgecnn.training.batches import LabelledBatches, Targets
 from edgecnn.training.inference import predict
+from edgecnn.training.learners import class_loss
 from edgecnn.training.tunable import KernelRules, Tunable
 
 _HINTS = "hints"
@@ -106,7 +107,7 @@ class Pupil:
         self._tutor, self._settings, self._classes = tutor, settings, student.output.shape[-1]
         features = student.get_layer(LOGITS).input
         self._backbone = keras.Model(student.input, features)
-        if settings.pretrained:
+        if settings.transfers:
             kernel = np.zeros((features.shape[-1], tutor.hint_count), np.float32)
             self._map = Tunable(
                 Node(_HINTS, "Dense", {}, [], {"kernel": kernel}), KernelRules(), "float32"
@@ -128,12 +129,7 @@ class Pupil:
 
     def loss(self, wanted: Any, given: Any) -> Any:
         classes = self._classes
-        on_classes = keras.losses.categorical_crossentropy(
-            wanted[:, :classes],
-            given[:, :classes],
-            from_logits=True,
-            label_smoothing=self._settings.label_smoothing,
-        )
+        on_classes = class_loss(wanted[:, :classes], given[:, :classes], self._settings)
         on_hints = ops.mean(ops.square(given[:, classes:] - wanted[:, classes:]), axis=1)
         return on_classes + _HINT_WEIGHT * on_hints
 

@@ -53,10 +53,11 @@ def adopt(
         raise InputError(f"{labels} must name each class in {root} once. Check {listed(odd)}.")
 
     from edgecnn.compress import adopting
+    from edgecnn.models.reading import load_keras
     from edgecnn.training.baseline import finish_run
     from edgecnn.training.hardware import find_hardware
 
-    graph = adopting.logits_graph(adopting.load_keras(model_file), settings.given().get("size"))
+    graph = adopting.logits_graph(load_keras(model_file), settings.given().get("size"))
     if (count := graph.build().output_shape[-1]) != len(classes):
         raise InputError(
             f"{model_file} has {counted(count, 'class')}, but {root} has {len(classes)}. "

@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from edgecnn.compress.adopting import load_keras
 from edgecnn.data.cache import PixelCache
 from edgecnn.data.samples import Samples
 from edgecnn.models.graph import Graph
-from edgecnn.models.reading import read_graph
+from edgecnn.models.reading import load_keras, read_graph
 from edgecnn.models.shaping import resized
 from edgecnn.runs.folder import Run
 from edgecnn.runs.searches import Shape

@@ -52,10 +52,11 @@ def export(
 
     # The child starts first, so that both processes import TensorFlow at the same time.
     with converter_child() as child:
-        from edgecnn.compress.adopting import load_keras, logits_graph
+        from edgecnn.compress.adopting import logits_graph
         from edgecnn.compress.candidates import Converter
         from edgecnn.compress.exporting import export_files
         from edgecnn.compress.job import Job
+        from edgecnn.models.reading import load_keras
 
         graph = logits_graph(load_keras(run.keras_file))
         task, seed, answers = TASKS[record.task], record.settings.seed, run.baseline().answers
@@ -120,7 +121,7 @@ def _card(run: Run) -> ModelCard:
         "seed": settings.seed,
     }
     if settings.weights:
-        provenance["weights"] = "a local file"
+        provenance["weights"] = "a local file or an earlier run"
     elif settings.pretrained and (checkpoint := MODELS[settings.model].checkpoint):
         provenance |= {"weights": checkpoint.repository, "weights_licence": checkpoint.licence}
     provenance |= split_sketch(run.manifest(), settings.test_fraction)

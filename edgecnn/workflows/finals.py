@@ -222,7 +222,7 @@ def _by_merit(candidates: Sequence[Candidate]) -> list[Candidate]:
 
 
 def _best(history: History) -> Standing:
-    return next(standing(e.metrics) for e in history.epochs if e.number == history.best)
+    return standing(history.kept.metrics)
 
 
 def _warn_if_hurried(shape: Shape, epochs: int, wanted: int) -> None:

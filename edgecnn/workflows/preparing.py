@@ -15,7 +15,7 @@ from edgecnn.data.photos import SPLITS, Dataset
 from edgecnn.data.samples import Samples, keep_readable
 from edgecnn.data.sides import Shares
 from edgecnn.data.sources import locate, remembered, short_name
-from edgecnn.data.split import REASONS, Division, divide
+from edgecnn.data.split import REASONS, Division, divide, with_fewer_for_training
 from edgecnn.data.survey import Survey
 from edgecnn.runs.earlier import earlier_sides
 from edgecnn.runs.folder import Run
@@ -26,7 +26,13 @@ from edgecnn.runtime.card import CLASSIFICATION
 from edgecnn.settings import TrainSettings
 from edgecnn.tasks import TASKS
 from edgecnn.text import counted, listed
-from edgecnn.workflows.teachers import with_inheritance, without_taught_tests
+from edgecnn.workflows.lineage import (
+    forebears,
+    forebears_sides,
+    weights_sha256,
+    with_inheritance,
+    without_seen_tests,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -64,6 +70,7 @@ class Start:
             settings=settings,
             versions={"edgecnn": __version__},
             started=datetime.now(UTC),
+            weights_sha256=weights_sha256(settings.weights),
         )
         return record, manifest, [Samples(dataset.side(s), dataset.classes, cache) for s in SPLITS]
 
@@ -78,9 +85,7 @@ def divided(
     survey: Survey, grouped_by: str | None, settings: TrainSettings, runs_folder: Path
 ) -> Division:
     earlier, runs = earlier_sides(survey.dataset, settings, grouped_by, runs_folder)
-    if settings.teacher:
-        manifest = Run(settings.teacher).manifest()
-        earlier |= {entry.sha256: entry.split for entry in (*manifest.photos, *manifest.inherited)}
+    earlier |= forebears_sides(settings)
     if runs:
         logger.info(
             f"Keeping the sides that {listed([str(run) for run in runs], 3)} gave "
@@ -95,17 +100,18 @@ def prepared(
     """Checked, split and cached. What was left out, or needs a look, is named."""
     survey, grouped_by = surveyed(found, settings)
     division = divided(survey, grouped_by, settings, run_path.parent)
-    if settings.teacher:
-        division = without_taught_tests(division, survey, Run(settings.teacher))
-    _tell(survey, division)
-    dataset = keep_readable(division.dataset, cache)
+    for earlier in forebears(settings):
+        division = without_seen_tests(division, survey, earlier)
+    tell(survey, division)
+    dataset = division.dataset
+    if settings.per_class:
+        dataset = with_fewer_for_training(dataset, settings.per_class)
+    dataset = keep_readable(dataset, cache)
     manifest = manifest_of(dataset, division.left_out, found.has_own_test_split, grouped_by)
-    return dataset, with_inheritance(
-        manifest, Run(settings.teacher)
-    ) if settings.teacher else manifest
+    return dataset, with_inheritance(manifest, settings)
 
 
-def _tell(survey: Survey, division: Division) -> None:
+def tell(survey: Survey, division: Division) -> None:
     name_of, names = survey.dataset.name_of, defaultdict(list)
     for photo, why in division.left_out.items():
         names[why].append(name_of(photo.path))

@@ -3,15 +3,30 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from edgecnn.report.pages import page_path
 from edgecnn.report.run import write_report
+from edgecnn.report.survey import Survey, survey_of, write_survey
+from edgecnn.report.sweep import write_sweep_report
 from edgecnn.runs.finding import finished_run
+from edgecnn.runs.sweeps import SweepFolder
+from edgecnn.runtime.errors import InputError
 
 
 @dataclass(frozen=True)
 class ReportResult:
     report: Path
+    comparison: Survey | None = None
 
 
-def report(run: Path | None = None) -> ReportResult:
-    """Draw the run's page again from what the run holds. It needs no photos."""
-    return ReportResult(write_report(finished_run(run)))
+def report(run: Path | None = None, *others: Path, out: Path | None = None) -> ReportResult:
+    """Draw a run's or a sweep's page again, or compare several runs. It needs no photos."""
+    if run and others:
+        runs = [finished_run(path) for path in {p.resolve(): p for p in (run, *others)}.values()]
+        survey, page = survey_of(runs), page_path(out, "comparison", None)
+        write_survey(page, survey)
+        return ReportResult(page, survey)
+    if out:
+        raise InputError("--out is for a comparison of several runs. Name them, or drop it.")
+    if run and SweepFolder(run).exists():
+        return ReportResult(write_sweep_report(SweepFolder(run)))
+    return ReportResult(write_report(finished_run(run, encoders=True)))

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import cast
 
 from edgecnn.bench.devices import LOCAL
+from edgecnn.extras import require_training
 from edgecnn.runs.folder import Run
 from edgecnn.runs.placing import run_to_resume
 from edgecnn.runs.searches import Budget, Search
@@ -56,6 +57,7 @@ def run(
     elif budget.minutes and not str(budget):
         raise InputError("--time bounds a search. Give it a budget: --latency, --max-size or both.")
     # These fail now, and not after minutes of training.
+    require_training("Training", tensorboard=settings.tensorboard)
     require_packages(exporting)
     require_device(device)
     if resume and search and not stopped.record().finished:

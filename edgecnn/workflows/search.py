@@ -11,6 +11,7 @@ from edgecnn.bench.stopwatch import Stopwatch
 from edgecnn.data.photos import SPLITS
 from edgecnn.data.samples import Samples
 from edgecnn.data.sources import remembered
+from edgecnn.models.registry import find_model
 from edgecnn.progress import working
 from edgecnn.runs.finding import resume_line
 from edgecnn.runs.folder import Run
@@ -24,9 +25,9 @@ from edgecnn.settings import ExportSettings, TrainSettings
 from edgecnn.storage import write_record
 from edgecnn.text import counted, milliseconds
 from edgecnn.training.defaults import choose_model, typical_side
+from edgecnn.workflows.lineage import check_same_forebears, with_forebears_found
 from edgecnn.workflows.preparing import Start
 from edgecnn.workflows.proving import Outcome, proven
-from edgecnn.workflows.teachers import check_same_teacher, with_teacher_found
 
 if TYPE_CHECKING:
     from edgecnn.search.space import Space
@@ -50,12 +51,19 @@ def start_search(
     """Nothing is decoded or written until some candidate has been found to fit."""
     if exporting.prune:
         raise InputError("With a budget, the search decides what to prune. Drop --prune.")
+    if given.start_run or given.freeze:
+        raise InputError(
+            "A search cannot start from a run's weights, or --freeze. Give the run as --teacher, "
+            "or --epochs 0, or drop the budget."
+        )
     if "model" in given.given():
-        choose_model(given, start.found)  # it refuses impossible settings
-    elif given.weights:
-        raise InputError("With a budget, --weights needs the --model that they are of.")
+        if find_model(choose_model(given, start.found).model).attention:
+            raise InputError(f"A search takes convolutional models, and {given.model} is not one.")
+    elif given.weights or given.architecture:
+        setting = "--weights" if given.weights else next(iter(given.architecture))
+        raise InputError(f"With a budget, {setting} needs the --model that it is for.")
     clock = Clock(60 * (target.budget.minutes or DEFAULT_MINUTES))
-    given = with_teacher_found(given, start.found)
+    given = with_forebears_found(given, start.found)
     side = typical_side(start.found, given)
     space, stopwatch = _space(target, given, start.found.classes, side)
     with stopwatch.connected() as connection, working("Timing untrained candidates"):
@@ -101,7 +109,7 @@ def resume_search(
     search = replace(search, budget=budget, given=search.given | asked)
     clock = Clock(60 * (budget.minutes or DEFAULT_MINUTES), search.seconds)
     given = TrainSettings.model_validate_json(json.dumps(search.given))
-    check_same_teacher(given, run)
+    check_same_forebears(given, run)
     sides = find_photos(run, data, *SPLITS)
     logger.info(f"Resuming the search for {budget}, {search.seconds / 60:.1f} minutes in.")
     target = Target(budget, search.device, search.threads)

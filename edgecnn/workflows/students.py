@@ -4,18 +4,21 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from edgecnn.compress.adopting import load_keras, logits_graph
+from edgecnn.compress.adopting import logits_graph
 from edgecnn.compress.narrowing import narrowed, pruned_to_width
 from edgecnn.data.cache import PixelCache
 from edgecnn.data.samples import Samples
 from edgecnn.models.graph import Graph
+from edgecnn.models.reading import load_keras
 from edgecnn.runs.folder import Run
 from edgecnn.runs.records import History, RunRecord
 from edgecnn.settings import TrainSettings
 from edgecnn.training.baseline import finish_run
-from edgecnn.training.classifier import starting_graph, train_classifier
+from edgecnn.training.classifier import train_classifier
 from edgecnn.training.hardware import Hardware
 from edgecnn.training.head import Probe
+from edgecnn.training.starting import starting_graph
+from edgecnn.training.tensorboard import logging_to
 from edgecnn.training.tutoring import Tutor
 
 
@@ -34,18 +37,19 @@ class Student:
 
     def train(self, carry_on: Callable[[int], bool] | None = None) -> tuple[Graph, History]:
         """From its checkpoint, if it has one."""
-        training, val, _ = self.sides
-        return train_classifier(
-            self.graph,
-            training,
-            val,
-            self.record.settings,
-            self._probe,
-            self.dtype_policy,
-            self.run.checkpoint_file,
-            self.tutor,
-            carry_on,
-        )
+        (training, val, _), settings = self.sides, self.record.settings
+        with logging_to(self.run.tensorboard_folder if settings.tensorboard else None):
+            return train_classifier(
+                self.graph,
+                training,
+                val,
+                settings,
+                self._probe,
+                self.dtype_policy,
+                self.run.checkpoint_file,
+                self.tutor,
+                carry_on,
+            )
 
     def finish(self, graph: Graph, history: History) -> None:
         run, record, policy = self.run, self.record, self.dtype_policy
@@ -55,15 +59,23 @@ class Student:
     @cached_property
     def _probe(self) -> Probe | None:
         (training, val, _), settings = self.sides, self.record.settings
-        return Probe(self.graph, training, val, settings) if settings.pretrained else None
+        return Probe(self.graph, training, val, settings) if settings.transfers else None
 
 
 def shaped_graph(settings: TrainSettings, training: Samples, val: Samples) -> Graph:
     """The network that the settings describe, before it is trained."""
     graph = starting_graph(settings, len(training.classes))
+    if settings.start_run:  # it has its shape already
+        return graph
     if settings.pretrained and settings.width < 1:
         return pruned_to_width(Probe(graph, training, val, settings), settings.width)
     return narrowed(graph, settings.width)
+
+
+def new_encoder(settings: TrainSettings) -> Graph:
+    graph = narrowed(starting_graph(settings, 1), settings.width)
+    graph.remove(graph.nodes[-1])  # its head
+    return graph
 
 
 def tutor_from(teacher: Run, training: Samples) -> Tutor:

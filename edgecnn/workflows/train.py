@@ -20,8 +20,8 @@ from edgecnn.settings import TrainSettings
 from edgecnn.tasks.scores import Scores
 from edgecnn.text import counted, listed
 from edgecnn.training.defaults import choose_model, choose_schedule
+from edgecnn.workflows.lineage import check_same_forebears, with_forebears_found
 from edgecnn.workflows.preparing import Start
-from edgecnn.workflows.teachers import check_same_teacher, with_teacher_found
 
 logger = logging.getLogger(__name__)
 
@@ -59,13 +59,13 @@ def trained_run(
     data: str | Path | None, settings: TrainSettings, *, out: Path | None, resume: bool, force: bool
 ) -> Run:
     """Finished, but not yet in the place of a run that it replaces."""
-    require_training("Training")
+    require_training("Training", tensorboard=settings.tensorboard)
     return _resume(data, settings, out) if resume else _start(data, settings, out, force)
 
 
 def _start(data: str | Path | None, settings: TrainSettings, out: Path | None, force: bool) -> Run:
     start = Start.of(data, out, force)
-    settings = choose_model(with_teacher_found(settings, start.found), start.found)
+    settings = choose_model(with_forebears_found(settings, start.found), start.found)
     record, manifest, sides = start.prepared(settings)
     record = replace(record, settings=choose_schedule(settings, len(sides[0])))
     return _train_in(start.run, record, sides, manifest)
@@ -76,24 +76,29 @@ def _resume(data: str | Path | None, settings: TrainSettings, out: Path | None) 
     record = run.record()
     if record.finished:  # it was stopped between finishing and taking its predecessor's place
         return run
-    if record.searched:
-        raise InputError(f"{run.path} is a budget search. Continue it with `{resume_line(run)}`.")
+    if record.searched or record.encoder:
+        kind = "a budget search" if record.searched else "a pretraining"
+        raise InputError(f"{run.path} is {kind}. Continue it with `{resume_line(run)}`.")
     if record.imported_from:
         raise InputError(f"{run.path} is an import that was cut short. Repeat it with --force.")
-    stored = record.settings.model_dump()
-    for key, value in settings.over(stored).model_dump().items():
-        if value != stored[key] and key not in ("weights", "teacher"):
-            raise InputError(
-                f"{run.path} was started with {key} = {stored[key]!r}, not {value!r}. "
-                "Resume without that setting, or start a new run."
-            )
-    if settings.weights or settings.teacher:  # they may have moved
-        record = replace(record, settings=settings.over(stored))
-    check_same_teacher(record.settings, run)
+    record = replace(record, settings=resumed_settings(run, settings))
+    check_same_forebears(record.settings, run)
     sides = find_photos(run, data, *SPLITS)
     if data is not None:
         record = replace(record, data=remembered(data))
     return _train_in(run, record, sides, manifest=None)
+
+
+def resumed_settings(run: Run, given: TrainSettings) -> TrainSettings:
+    """The run's own. Only where its forebears are, and TensorBoard, may change."""
+    stored = run.record().settings.model_dump()
+    for key, value in given.over(stored).model_dump().items():
+        if value != stored[key] and key not in ("weights", "teacher", "tensorboard"):
+            raise InputError(
+                f"{run.path} was started with {key} = {stored[key]!r}, not {value!r}. "
+                "Resume without that setting, or start a new run."
+            )
+    return given.over(stored)
 
 
 def _train_in(run: Run, record: RunRecord, sides: list[Samples], manifest: Manifest | None) -> Run:
@@ -111,7 +116,7 @@ def _train_in(run: Run, record: RunRecord, sides: list[Samples], manifest: Manif
         f"{len(training):,} training, {len(val):,} "
         f"validation and {len(test):,} test photos.\n"
         f"Training {settings.model} at {settings.size} px "
-        f"{'by transfer' if settings.pretrained else 'from scratch'}"
+        f"{'by transfer' if settings.transfers else 'from scratch'}"
         f"{', with a teacher' if tutor else ''}, in {student.dtype_policy}, on {hardware.name}."
     )
     with training_in(run):

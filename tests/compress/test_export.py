@@ -11,11 +11,12 @@ import numpy as np
 import pytest
 
 from edgecnn.compress import child
-from edgecnn.compress.adopting import load_keras, logits_graph
+from edgecnn.compress.adopting import logits_graph
 from edgecnn.compress.candidates import Candidate, Converter
 from edgecnn.compress.child import converter_child
 from edgecnn.compress.inspection import inspect_file, op_names
 from edgecnn.compress.lowering import lowered
+from edgecnn.compress.narrowing import narrowed
 from edgecnn.compress.observing import observe
 from edgecnn.compress.ranges import Evidence, choose_ranges, simulated
 from edgecnn.compress.stand_in import StandIn
@@ -24,6 +25,7 @@ from edgecnn.data.cache import PixelCache
 from edgecnn.data.folders import read_class_folders
 from edgecnn.data.samples import Samples
 from edgecnn.models.build import build_backbone, with_head, with_softmax
+from edgecnn.models.reading import load_keras
 from edgecnn.models.registry import MODELS
 from edgecnn.models.weights import load_weights
 from edgecnn.runs.folder import FLOAT_FILE, INT8_FILE
@@ -90,25 +92,42 @@ def test_the_int8_file_keeps_the_contract(exported, photos):
     assert exported.shipped_export().method == "plain"
 
 
-@pytest.mark.parametrize("spec", MODELS.values(), ids=MODELS)
+OPTIONS = {
+    "simple-cnn": {"activation": "elu"},
+    "googlenet": {"activation": "leaky_relu"},
+    "se-resnet": {"shake_shake": True},
+}
+# `efficientnet` has the layers of `efficientnet-b0`.
+CONVERTED = {name: spec for name, spec in MODELS.items() if name != "efficientnet"}
+
+
+@pytest.mark.parametrize("spec", CONVERTED.values(), ids=CONVERTED)
 def test_every_model_converts_and_runs_on_the_oldest_runtime(spec, converter, weights_of):
     keras.utils.set_random_seed(0)
-    backbone, photos = build_backbone(spec, 48), noise_photos(48)
+    size = max(48, spec.min_size)
+    backbone, photos = build_backbone(spec, size, **OPTIONS.get(spec.name, {})), noise_photos(size)
     if spec.checkpoint:
         load_weights(backbone, weights_of(spec.name))
-    model = with_softmax(with_head(backbone, 3))
+    width = 0.25 if spec.name == "alexnet" else 1  # whole, it takes half a minute
+    model = with_softmax(narrowed(with_head(backbone, 3), width))
     graph = logits_graph(model)
     float_file, int8 = converter.convert(graph, "float32"), plain_int8(converter, graph, photos)
 
     expected = model(photos.pixels(range(4)).astype(np.float32))
     np.testing.assert_allclose(np.array(float_file.run(photos))[:, 0], expected, atol=2e-3)
     assert np.sum(int8.run(photos), axis=(1, 2)) == pytest.approx(4 * [1], abs=1e-5)
+    if spec.attention or spec.name in ("simple-cnn", "googlenet"):  # the unusual ops
+        np.testing.assert_allclose(np.array(int8.run(photos))[:, 0], expected, atol=0.1)
     ops = op_names(int8.content)
-    assert ops.count("QUANTIZE") == 1
+    assert ("ELU" in ops) == (spec.name == "simple-cnn")
     assert ops[1] in ("PAD", "CONV_2D")  # no op is spent on scaling the input
+    assert ops.count("QUANTIZE") == 1
+    if spec.attention:
+        run_on_the_oldest_runtime(float_file, int8)
+        return
 
     # What a budget search times in its place.
-    content = attach_card(StandIn(graph).flatbuffer(48), converter.card)
+    content = attach_card(StandIn(graph).flatbuffer(size), converter.card)
     own, real = Counter(op_names(content)), Counter(ops)
     assert {*(own - real), *(real - own)} <= {"PAD", "RESHAPE"}  # neither takes time in XNNPACK
     assert 0.998 < len(content) / len(int8.content) < 1.02

@@ -70,7 +70,19 @@ def test_simplifying_lowering_and_equalizing_change_nothing(seed):
     same(tunable(pictures()), model(pictures()))
 
 
-@pytest.mark.parametrize("name", ["lenet5", "resnet8", "mobilenetv3-small"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "lenet5",
+        "resnet8",
+        "mobilenetv3-small",
+        "cifar-cnn",
+        "googlenet",
+        "vit",
+        "swinv2",
+        "coatnet",
+    ],
+)
 def test_pruning_meets_its_budget_at_widths_of_eight(name):
     graph = with_head(build_backbone(MODELS[name], 64), 10)
     simplify(graph)
@@ -93,7 +105,7 @@ def test_pruning_meets_its_budget_at_widths_of_eight(name):
 @pytest.mark.parametrize(
     "make",
     [
-        lambda: layers.LayerNormalization(name="odd"),
+        lambda: layers.PReLU(name="odd"),
         lambda: layers.Conv2D(8, 1, groups=2, name="odd"),
     ],
 )

@@ -20,9 +20,9 @@ from edgecnn.runtime.errors import InputError
 from edgecnn.settings import Augmentation, TrainSettings
 from edgecnn.training.batches import LabelledBatches
 from edgecnn.training.blending import blended
-from edgecnn.training.classifier import starting_graph
 from edgecnn.training.loop import Lesson
 from edgecnn.training.scratch import learned_graph, scratch_model
+from edgecnn.training.starting import starting_graph
 from edgecnn.training.tunable import tunable_model
 from edgecnn.workflows.students import tutor_from
 from edgecnn.workflows.train import train

@@ -1,0 +1,106 @@
+"""Read settings from a TOML recipe, under those of the command line."""
+
+import logging
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from edgecnn.runtime.errors import InputError
+from edgecnn.settings import ExportSettings, LoosePath, SweepSettings, Table, TrainSettings, merged
+from edgecnn.text import closest
+
+logger = logging.getLogger(__name__)
+
+
+class Recipe(TrainSettings):
+    """A recipe file: the training settings at its top, with what surrounds them."""
+
+    data: str | None = None
+    out: LoosePath | None = None
+    labels: str | None = None
+    export: ExportSettings = ExportSettings()
+    sweep: SweepSettings = SweepSettings()
+
+    @property
+    def train(self) -> TrainSettings:
+        given = self.given().items()
+        return TrainSettings(**{key: x for key, x in given if key in TrainSettings.model_fields})
+
+    def warn_if_a_sweep(self) -> None:
+        if self.sweep.given():
+            logger.warning(
+                "This makes one run, without the recipe's [sweep]. `edgecnn sweep` uses it."
+            )
+
+
+def load_recipe(path: Path | None, **options: Any) -> Recipe:
+    """The recipe in `path`, if any, under the options that are not None."""
+    from_file = validated(_read_toml(path), f"{path}: ").given() if path else {}
+    if path:
+        for key in {"weights", "teacher", "out"} & from_file.keys():
+            from_file[key] = path.parent / from_file[key].expanduser()
+        for key in {"data", "labels", "split_from"} & from_file.keys():
+            beside = path.parent / Path(from_file[key]).expanduser()
+            # A bare word that is no folder here is a name, such as a data set's.
+            if beside.exists() or "/" in from_file[key]:
+                from_file[key] = str(beside)
+    return validated(merged(from_file, options), "")
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return _with_underscores(tomllib.loads(path.read_text(encoding="utf-8-sig")), path)
+    except OSError as error:
+        raise InputError(f"Cannot read the recipe {path}: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(
+            f'{path} is not valid TOML: {error}. Lines look like model = "resnet8" or '
+            "epochs = 5; put a Windows path in single quotes."
+        ) from error
+
+
+def _with_underscores(table: dict[str, Any], path: Path) -> dict[str, Any]:
+    """Accept `max-drop`, as the option is spelled, for `max_drop`."""
+    result = {}
+    for key, value in table.items():
+        name = key.replace("-", "_")
+        if name in result:
+            raise InputError(f"{path} sets {name} twice. Remove one of them.")
+        if isinstance(value, list):
+            value = [_with_underscores(x, path) if isinstance(x, dict) else x for x in value]
+        result[name] = _with_underscores(value, path) if isinstance(value, dict) else value
+    return result
+
+
+def validated(values: dict[str, Any], where: str) -> Recipe:
+    try:
+        return Recipe.model_validate(values)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        key = ".".join(part for part in problem["loc"] if isinstance(part, str))
+        if problem["type"] == "extra_forbidden":
+            raise InputError(f"{where}{key!r} is not a setting.{_nearest_key(key)}") from error
+        if isinstance(problem["input"], dict) and problem["type"] == "value_error":
+            raise InputError(f"{where}{problem['msg'].removeprefix('Value error, ')}.") from error
+        rule = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+        raise InputError(f"{where}{key} cannot be {problem['input']!r}: {rule}.") from error
+
+
+def _nearest_key(key: str) -> str:
+    keys = {name: name for name in Recipe.model_fields}
+    for table, field in Recipe.model_fields.items():
+        if isinstance(field.default, Table):
+            keys = {name: f"{table}.{name}" for name in type(field.default).model_fields} | keys
+    word = key.rpartition(".")[2]
+    nearest = closest(_ALIASES.get(word, word), keys)
+    if nearest is None:
+        return f" The settings are {', '.join(keys.values())}."
+    return f" Did you mean {keys[nearest]!r}?"
+
+
+# What other tools call them; too unlike ours for spelling to find.
+_ALIASES = {"lr": "learning_rate", "imgsz": "size", "backbone": "model", "arch": "model"}

@@ -1,0 +1,117 @@
+"""Several runs side by side: what each one's accuracy costs in size, arithmetic, time and data."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from edgecnn.report.devices import device_tables
+from edgecnn.report.pages import write_page
+from edgecnn.runs.folder import Run
+from edgecnn.text import counted, file_size, milliseconds, percent, printable
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    model: str
+    accuracy: float  # in full precision, on its own test photos
+    accuracy_interval: tuple[float, float]
+    int8_accuracy: float | None  # on the same photos, once it has been benchmarked
+    parameters: int
+    macs: int
+    latency_ms: float | None
+    training_photos: int
+    bytes: int | None
+
+
+@dataclass(frozen=True)
+class Survey:
+    entries: tuple[Entry, ...]
+    latency_of: str  # the one setup that every latency is from
+    same_test_photos: bool
+
+
+def survey_of(runs: Sequence[Run]) -> Survey:
+    latencies = [_latencies(run) for run in runs]
+    # The setup that covers the most runs; of those, the one nearest to a board's own figure.
+    counts = Counter(setup for own in latencies for setup in own)
+    setup = max(counts, key=lambda own: (counts[own], own[0]))
+    names = [run.path.resolve().name for run in runs]
+    if len({*names}) < len(names):
+        names = [str(run.path) for run in runs]
+    entries = [
+        _entry(run, printable(name), own.get(setup))
+        for run, name, own in zip(runs, names, latencies, strict=True)
+    ]
+    tests = {frozenset((e.sha256, e.label) for e in run.manifest().side("test")) for run in runs}
+    return Survey(tuple(sorted(entries, key=lambda e: -e.accuracy)), setup[1], len(tests) == 1)
+
+
+def write_survey(page: Path, survey: Survey) -> None:
+    write_page(page, "survey.html", survey=survey, lines=survey_table(survey))
+
+
+def survey_table(survey: Survey) -> list[list[str]]:
+    header = [
+        "Run",
+        "Model",
+        "Accuracy",
+        "int8",
+        "Parameters",
+        "MACs",
+        "Latency, ms",
+        "Photos",
+        "File",
+    ]
+    return [header] + [
+        [
+            entry.name,
+            entry.model,
+            percent(entry.accuracy),
+            percent(entry.int8_accuracy),
+            f"{entry.parameters:,}",
+            f"{entry.macs / 1e6:,.1f} M",
+            milliseconds(entry.latency_ms),
+            f"{entry.training_photos:,}",
+            file_size(entry.bytes),
+        ]
+        for entry in survey.entries
+    ]
+
+
+def _entry(run: Run, name: str, latency_ms: float | None) -> Entry:
+    record, baseline, export = run.record(), run.baseline(), run.shipped_export()
+    file = export.files[-1] if export else None
+    tests = run.benchmarks(file.sha256) if file and file.precision == "int8" else []
+    scores = [test.measurement.scores for test in tests if test.whole_test_split]
+    return Entry(
+        name=name,
+        model=record.imported_from or f"{record.settings.model}, {record.preprocessing.width} px",
+        accuracy=baseline.scores.accuracy,
+        accuracy_interval=baseline.scores.accuracy_interval,
+        int8_accuracy=scores[-1].accuracy if scores and scores[-1] else None,
+        parameters=baseline.parameters,
+        macs=baseline.macs,
+        latency_ms=latency_ms,
+        training_photos=len(run.manifest().side("train")),
+        bytes=file.bytes if file else None,
+    )
+
+
+def _latencies(run: Run) -> dict[tuple[int, str], float]:
+    """By how telling each setup is, and its description. Emulated times are left out."""
+    baseline, export = run.baseline(), run.shipped_export()
+    found = {(0, f"{baseline.framework}, {baseline.hardware}"): baseline.latency_ms.p50}
+    if not export:
+        return found
+    file = export.files[-1]
+    if file.host_ms:
+        found[1, f"the {file.precision} file on {export.host}, at export"] = file.host_ms
+    for table in reversed(device_tables(run)):
+        for result in table.results:
+            if result.sha256 == file.sha256 and not result.emulated:
+                place = f"{result.device} ({table.machine.model})"
+                setup = f"the {file.precision} file on {place}, {counted(result.threads, 'thread')}"
+                found[2 + bool(table.machine.board), setup] = result.latency_ms.p50
+    return found

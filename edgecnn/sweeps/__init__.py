@@ -1,0 +1,1 @@
+"""Hyperparameter sweeps: what to try, how trials rank, and how workers share them."""

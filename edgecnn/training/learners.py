@@ -1,0 +1,26 @@
+"""A classifier as the training loop sees it, which may have more outputs than will ship."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import keras
+
+from edgecnn.settings import TrainSettings
+
+
+class Learner(NamedTuple):
+    model: keras.Model
+    # Of the targets and the outputs, for each photo.
+    loss: Callable[[Any, Any], Any]
+    accuracy: Callable[[Any, Any], Any]
+
+
+def class_loss(wanted: Any, logits: Any, settings: TrainSettings) -> Any:
+    return keras.losses.categorical_crossentropy(wanted, logits, True, settings.label_smoothing)
+
+
+def from_labels(model: keras.Model, settings: TrainSettings) -> Learner:
+    def loss(wanted: Any, logits: Any) -> Any:
+        return class_loss(wanted, logits, settings)
+
+    return Learner(model, loss, keras.metrics.categorical_accuracy)

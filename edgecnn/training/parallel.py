@@ -1,0 +1,79 @@
+"""Share each batch between several devices, through the framework's own distribution."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import keras
+import numpy as np
+
+from edgecnn.runtime.errors import InputError
+from edgecnn.training.batches import Batch
+
+
+def training_devices() -> list[str]:
+    """Keras has no distribution for PyTorch, which therefore uses one."""
+    devices: list[str] = keras.distribution.list_devices()
+    return devices[:1] if keras.backend.backend() == "torch" else devices
+
+
+def trains_on_gpu() -> bool:
+    return any(device.startswith("gpu") for device in training_devices())
+
+
+@contextmanager
+def data_parallel() -> Iterator[None]:
+    """Models that are built inside have a copy of their weights on every device."""
+    devices = training_devices()
+    if len(devices) < 2:
+        yield
+    elif keras.backend.backend() == "jax":
+        with keras.distribution.DataParallel(devices=devices).scope():
+            yield
+    else:
+        with _mirrored(*devices).scope():
+            yield
+
+
+@cache
+def _mirrored(*devices: str) -> Any:
+    """One for the whole process: a second would number its messages as the first did."""
+    import tensorflow as tf
+
+    return tf.distribute.MirroredStrategy([f"/{name}" for name in devices])
+
+
+def replica_count() -> int:
+    """Of the distribution that is in force."""
+    if keras.backend.backend() == "tensorflow":
+        import tensorflow as tf
+
+        return int(tf.distribute.get_strategy().num_replicas_in_sync)
+    distribution = keras.distribution.distribution()
+    return int(distribution.num_model_replicas) if distribution else 1
+
+
+def shared_out(model: keras.Model, batch: Batch) -> Batch:
+    """Equal parts: what does not divide is dropped."""
+    if (replicas := replica_count()) == 1:
+        return batch
+    if not (usable := len(batch[0]) - len(batch[0]) % replicas):
+        raise InputError(
+            f"A batch of {len(batch[0])} cannot be shared between {replicas} devices. Raise "
+            "batch_size in a --recipe, or name fewer GPUs in CUDA_VISIBLE_DEVICES."
+        )
+    batch = tuple(array[:usable] for array in batch)
+    if keras.backend.backend() == "jax":
+        return batch
+    import tensorflow as tf
+
+    # Keras builds its loss on the first batch that it sees, and cannot from one in parts.
+    model._symbolic_build(data_batch=batch)
+
+    # TensorFlow's train_on_batch would give every device the whole of it.
+    def part(context: tf.distribute.experimental.ValueContext) -> Batch:
+        number = context.replica_id_in_sync_group
+        return tuple(tf.constant(np.split(array, replicas)[number]) for array in batch)
+
+    return tuple(tf.distribute.get_strategy().experimental_distribute_values_from_function(part))

@@ -1,0 +1,105 @@
+"""Sample what an epoch uses of the machine. What cannot be read is None, and never 0."""
+
+import os
+import statistics
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import psutil
+import pynvml
+
+from edgecnn.runs.records import Usage
+
+_SECONDS_BETWEEN_SAMPLES = 0.5
+
+
+@contextmanager
+def driver_gpus() -> Iterator[list[Any]]:
+    """NVML's handle for each GPU. Without a driver there are none."""
+    try:
+        pynvml.nvmlInit()
+    except pynvml.NVMLError:
+        yield []
+        return
+    try:
+        handles = []
+        for index in range(pynvml.nvmlDeviceGetCount()):
+            with suppress(pynvml.NVMLError):  # such as one that a container hides
+                handles.append(pynvml.nvmlDeviceGetHandleByIndex(index))
+        yield handles
+    finally:
+        pynvml.nvmlShutdown()
+
+
+@contextmanager
+def monitoring(*, gpus: int) -> Iterator[Callable[[], Usage]]:
+    """Yields a function that gives the means so far."""
+    process, stop, samples = psutil.Process(), threading.Event(), []
+    start, start_cpu = time.perf_counter(), time.process_time()
+
+    def keep_sampling(handles: Sequence[Any]) -> None:
+        while not stop.wait(_SECONDS_BETWEEN_SAMPLES):
+            samples.append(_sample(process, handles))
+
+    def usage() -> Usage:
+        busy = (time.process_time() - start_cpu) / (time.perf_counter() - start)
+        ram, load, memory, watts = map(
+            _mean, zip(*samples or [_sample(process, used)], strict=True)
+        )
+        assert ram
+        share = ram / psutil.virtual_memory().total
+        return Usage(
+            min(100 * busy / _core_count(), 100), 100 * share, int(ram), load, memory, watts
+        )
+
+    with driver_gpus() as handles:
+        used = _visible(handles)[:gpus] if gpus else []
+        sampler = threading.Thread(target=keep_sampling, args=[used], daemon=True)
+        sampler.start()
+        try:
+            yield usage
+        finally:
+            stop.set()
+            sampler.join()
+
+
+def _sample(process: psutil.Process, handles: Sequence[Any]) -> tuple[float | None, ...]:
+    def each(read: Callable[[Any], float]) -> list[float]:
+        try:
+            return [read(handle) for handle in handles]
+        except pynvml.NVMLError:  # a Jetson or a MIG slice lacks some of these
+            return []
+
+    def memory_percent(handle: Any) -> float:
+        memory = pynvml.nvmlDeviceGetMemoryInfo(handle)
+        return float(100 * memory.used / memory.total)
+
+    loads = each(lambda handle: pynvml.nvmlDeviceGetUtilizationRates(handle).gpu)
+    milliwatts = each(pynvml.nvmlDeviceGetPowerUsage)
+    watts = sum(milliwatts) / 1000 if milliwatts else None
+    return process.memory_info().rss, _mean(loads), _mean(each(memory_percent)), watts
+
+
+def _visible(handles: Sequence[Any]) -> list[Any]:
+    """NVML ignores CUDA_VISIBLE_DEVICES, and other people's GPUs are not this run's."""
+    if (names := os.getenv("CUDA_VISIBLE_DEVICES")) is None:
+        return list(handles)
+    return [
+        handle
+        for name in map(str.strip, names.split(","))
+        for index, handle in enumerate(handles)
+        if name == str(index)
+        or (name.startswith("GPU-") and pynvml.nvmlDeviceGetUUID(handle).startswith(name))
+    ]
+
+
+def _core_count() -> int:
+    return len(os.sched_getaffinity(0)) if psutil.LINUX else os.cpu_count() or 1
+
+
+def _mean(values: Sequence[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return statistics.fmean(known) if known else None

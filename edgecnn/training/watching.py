@@ -1,0 +1,26 @@
+"""Let a caller follow the training loop, as TensorBoard and a sweep's early stopping do."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from edgecnn.runs.records import Epoch
+
+
+class Watcher:
+    def after_step(self) -> None: ...
+
+    def after_epoch(self, epoch: Epoch) -> None:
+        """Its checkpoint has been saved."""
+
+
+watchers: ContextVar[tuple[Watcher, ...]] = ContextVar("watchers", default=())
+
+
+@contextmanager
+def watched_by(watcher: Watcher) -> Iterator[None]:
+    token = watchers.set((*watchers.get(), watcher))
+    try:
+        yield
+    finally:
+        watchers.reset(token)

@@ -1,0 +1,209 @@
+"""edgecnn pretrain"""
+
+import logging
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+from edgecnn import __version__
+from edgecnn.data.cache import PixelCache
+from edgecnn.data.groups import NO_GROUPS, with_groups
+from edgecnn.data.photos import Dataset, Photo
+from edgecnn.data.samples import Samples
+from edgecnn.data.sides import Shares
+from edgecnn.data.sources import locate, read_classes, remembered, short_name
+from edgecnn.data.survey import Survey
+from edgecnn.data.unlabelled import NO_LABEL, read_unlabelled
+from edgecnn.extras import require_training
+from edgecnn.report.run import write_report
+from edgecnn.runs.finding import resume_line
+from edgecnn.runs.folder import Run
+from edgecnn.runs.photos import found_again, manifest_of
+from edgecnn.runs.placing import place_run, refuse_among_photos, run_to_resume, settle, training_in
+from edgecnn.runs.records import RUN_FORMAT, History, Manifest, RunRecord
+from edgecnn.runtime.card import CLASSIFICATION
+from edgecnn.runtime.errors import InputError
+from edgecnn.settings import TrainSettings
+from edgecnn.text import counted
+from edgecnn.training.defaults import choose_encoder, choose_pretraining
+from edgecnn.workflows.preparing import divided, surveyed
+from edgecnn.workflows.train import resumed_settings
+
+logger = logging.getLogger(__name__)
+
+_FEWEST_PHOTOS = 16
+
+
+@dataclass(frozen=True)
+class PretrainResult:
+    run: Path
+    report: Path
+    settings: TrainSettings
+    photos: int
+    history: History
+
+
+def pretrain(
+    data: str | Path | None,
+    settings: TrainSettings | None = None,
+    *,
+    labels: str | Path | None = None,
+    out: Path | None = None,
+    resume: bool = False,
+    force: bool = False,
+) -> PretrainResult:
+    """Train an encoder without labels, for `train` to start from.
+
+    `labels` is the labelled data that it is meant for. Its validation photos measure the encoder,
+    and its test photos are kept from it.
+    """
+    settings = settings or TrainSettings()
+    require_training("Pretraining", tensorboard=settings.tensorboard)
+    run = (
+        _resume(data, labels, settings, out)
+        if resume
+        else _start(data, labels, settings, out, force)
+    )
+    run = settle(run)
+    photos = len(run.manifest().unlabelled)
+    return PretrainResult(run.path, write_report(run), run.record().settings, photos, run.history())
+
+
+def _start(
+    data: str | Path | None,
+    labels: str | Path | None,
+    settings: TrainSettings,
+    out: Path | None,
+    force: bool,
+) -> Run:
+    if data is None:
+        raise InputError("pretrain needs photos. Give a folder of them; they need no labels.")
+    root = locate(data)
+    run = place_run(out, root, f"{short_name(data)}-encoder", force=force)
+    if labels is not None:
+        refuse_among_photos(run.path, locate(labels))
+    found = read_unlabelled(root)
+    settings = choose_encoder(settings, found)
+    if labels is None:
+        labelled, tests = Dataset(root, (), ()), _tests_by_hash(found, settings)
+    else:
+        survey, grouped_by = surveyed(read_classes(locate(labels)), settings)
+        division = divided(survey, grouped_by, settings, run.path.parent)
+        # What `train` leaves out may share a group with a test photo.
+        labelled, tests = division.dataset, [*division.dataset.side("test"), *division.left_out]
+    pool = _without([*found.side("test"), *tests], found, settings)
+    if len(pool.photos) < _FEWEST_PHOTOS:
+        raise InputError(
+            f"{root} has {counted(len(pool.photos), 'photo')} to pretrain on, once test photos "
+            "are set aside. Self-supervision needs thousands."
+        )
+    record = RunRecord(
+        format=RUN_FORMAT,
+        task=CLASSIFICATION,
+        data=remembered(data),
+        classes=labelled.classes,
+        preprocessing=settings.preprocessing,
+        settings=choose_pretraining(settings, len(pool.photos)),
+        versions={"edgecnn": __version__},
+        started=datetime.now(UTC),
+        encoder=True,
+        labels=None if labels is None else remembered(labels),
+    )
+    manifest = replace(
+        manifest_of(labelled, {}, labelled.has_own_test_split, None),
+        skipped=pool.skipped,
+        unlabelled=manifest_of(pool, {}, False, None).photos,
+    )
+    return _train_in(run, record, manifest, (pool, labelled), is_new=True)
+
+
+def _resume(
+    data: str | Path | None, labels: str | Path | None, settings: TrainSettings, out: Path | None
+) -> Run:
+    run = run_to_resume(out)
+    record = run.record()
+    if not record.encoder:
+        raise InputError(f"{run.path} is no pretraining. Continue it with `{resume_line(run)}`.")
+    if record.finished:  # it was stopped between finishing and taking its predecessor's place
+        return run
+    record = replace(
+        record,
+        settings=resumed_settings(run, settings),
+        data=record.data if data is None else remembered(data),
+        labels=remembered(labels) if labels and record.labels else record.labels,
+    )
+    pool = read_unlabelled(locate(record.data))
+    labelled = read_classes(locate(record.labels)) if record.labels else pool
+    return _train_in(run, record, run.manifest(), (pool, labelled), is_new=False)
+
+
+def _tests_by_hash(found: Dataset, settings: TrainSettings) -> list[Photo]:
+    """Those that `train` would choose, if these photos were given labels."""
+    if settings.group_by not in (None, NO_GROUPS) or with_groups(found, settings.group_by)[1]:
+        raise InputError(
+            "With groups, only the labels say which photos must stay unseen. Give the labelled "
+            "photos as --labels; they may be these same ones."
+        )
+    shares = Shares(0, settings.test_fraction)
+    return [p for p in found.photos if not p.split and shares.side_of(p.sha256) == "test"]
+
+
+def _without(tests: list[Photo], found: Dataset, settings: TrainSettings) -> Dataset:
+    """Nor their near copies. With no labels, a mirror image is one too."""
+    both = (
+        replace(photo, label=NO_LABEL, split=None, group=None) for photo in (*found.photos, *tests)
+    )
+    everything = replace(found, photos=tuple(dict.fromkeys(both)))
+    survey = Survey.of(everything, near_copies=settings.near_copies)
+    barred = {photo.sha256 for photo in tests}
+    for copies in survey.copies:
+        if any(photo.sha256 in barred for photo in copies):
+            barred.update(photo.sha256 for photo in copies)
+    usable = {p.sha256: p for p in survey.dataset.photos if p.sha256 not in barred}
+    if spared := len({photo.sha256 for photo in found.photos} & barred):
+        logger.info(f"Setting aside {counted(spared, 'photo')}, to be test photos later.")
+    return replace(survey.dataset, photos=tuple(replace(p, split="train") for p in usable.values()))
+
+
+def _train_in(
+    run: Run,
+    record: RunRecord,
+    manifest: Manifest,
+    sources: tuple[Dataset, Dataset],
+    *,
+    is_new: bool,
+) -> Run:
+    # Imported late: the framework takes seconds, and bad input should not wait for it.
+    from edgecnn.training.baseline import finish_encoder
+    from edgecnn.training.hardware import find_hardware
+    from edgecnn.training.simsiam import pretrain_encoder
+    from edgecnn.training.tensorboard import logging_to
+    from edgecnn.workflows.students import new_encoder
+
+    settings, cache = record.settings, PixelCache(record.preprocessing)
+    pool = Samples(found_again(manifest.unlabelled, sources[0], cache), [NO_LABEL], cache)
+    training, val = (
+        Samples(found_again(entries, sources[1], cache), record.classes, cache)
+        for entries in (manifest.side("train"), manifest.side("val"))
+    )
+    labelled = (training, val) if val else None
+
+    hardware, encoder = find_hardware(), new_encoder(settings)
+    policy = hardware.dtype_policy(settings.precision, encoder)
+    logger.info(
+        f"Pretraining {settings.model} at {settings.size} px on {settings.views} views of each of "
+        f"{counted(len(pool), 'photo')}, in {policy}, on {hardware.name}."
+    )
+    with training_in(run):
+        if is_new:
+            run.begin(record, manifest)
+        try:
+            with logging_to(run.tensorboard_folder if settings.tensorboard else None):
+                encoder, history = pretrain_encoder(
+                    encoder, pool, labelled, settings, policy, run.checkpoint_file
+                )
+        except KeyboardInterrupt:
+            raise KeyboardInterrupt(f"Continue with `{resume_line(run)}`.") from None
+        finish_encoder(run, record, encoder, history)
+        run.checkpoint_file.unlink()
+    return run

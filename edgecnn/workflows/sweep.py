@@ -1,0 +1,162 @@
+"""edgecnn sweep"""
+
+import logging
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from edgecnn.data.classes import check_classes
+from edgecnn.data.photos import Dataset
+from edgecnn.data.sources import locate, read_classes, short_name
+from edgecnn.extras import require, require_training
+from edgecnn.report.sweep import write_sweep_report
+from edgecnn.runs.earlier import FRESH_SPLIT, earlier_sides
+from edgecnn.runs.folder import Run
+from edgecnn.runs.placing import refuse_among_photos
+from edgecnn.runs.sweeps import SWEEP_FORMAT, Stage, Sweep, SweepFolder, Trial
+from edgecnn.runtime.errors import GateError, InputError
+from edgecnn.settings import ExportSettings, SweepSettings, TrainSettings
+from edgecnn.storage import write_record
+from edgecnn.sweeps.plan import Plan
+from edgecnn.text import counted
+from edgecnn.training.defaults import choose_model
+from edgecnn.workflows.export import require_packages
+from edgecnn.workflows.lineage import weights_sha256, with_forebears_found
+from edgecnn.workflows.preparing import divided, surveyed, tell
+from edgecnn.workflows.trials import CHANGED_PHOTOS, Trainer, digest, essentials
+
+logger = logging.getLogger(__name__)
+
+SWEEPS = Path("sweeps")
+
+
+@dataclass(frozen=True)
+class SweepResult:
+    folder: Path
+    report: Path
+    rank_by: str
+    stages: tuple[Stage, ...]
+    winner: Trial | None
+    full_run: Trial | None
+    run: Path | None  # the winner's, unless another machine trained it
+
+
+def sweep(
+    data: str | Path,
+    train_settings: TrainSettings,
+    settings: SweepSettings,
+    export_settings: ExportSettings | None = None,
+    *,
+    storage: str | None = None,
+    name: str | None = None,
+    out: Path | None = None,
+) -> SweepResult:
+    """Start a sweep, or resume or join it: the same call does all three."""
+    require_training("A sweep", tensorboard=train_settings.tensorboard)
+    require("A sweep", "train", "optuna")
+    from edgecnn.sweeps.storages import open_storage, reaching, storage_url
+    from edgecnn.sweeps.study import SharedStudy
+
+    plan, exporting = Plan.of(train_settings, settings), export_settings or ExportSettings()
+    if settings.rank_by == "int8_accuracy":
+        exporting = exporting.model_copy(update={"int8": True})
+        require_packages(exporting)
+    given, rules = essentials(train_settings), settings.model_dump(exclude={"trials", "heartbeat"})
+    learns_from = [
+        weights_sha256(path) for path in (train_settings.weights, train_settings.teacher)
+    ]
+    recipe = digest([given, rules, list(settings.space), learns_from, exporting.model_dump()])
+    root, tag = locate(data), digest([recipe, name])[:6]
+    folder = _placed(out or SWEEPS / f"{short_name(data)}-{tag}", root, recipe)
+    url = storage_url(storage, folder.database_file)
+    plan, divided_photos = _on_photos(plan, read_classes(root), folder)
+    photos = _digest_of(divided_photos)
+
+    def check_photos() -> None:
+        if _digest_of(_on_photos(plan, read_classes(locate(data)), folder)[1]) != photos:
+            raise InputError(CHANGED_PHOTOS)
+
+    def save(ended: list[Trial]) -> Sweep:
+        stages, ends = tuple(plan.stages(ended)), (plan.winner(ended), plan.full_run(ended))
+        record = Sweep(SWEEP_FORMAT, short_name(data), recipe, given, settings, stages, *ends)
+        write_record(folder.record_file, record)
+        write_sweep_report(folder)
+        return record
+
+    if not folder.exists():
+        save([])
+    with reaching(url):
+        title = name or f"edgecnn-{recipe}"
+        study = SharedStudy(
+            open_storage(url, settings.heartbeat), title, plan, folder.workers_folder
+        )
+        study.agree_on(
+            "recipe", recipe, f"The sweep {title!r} has another recipe. Choose another --name."
+        )
+        study.agree_on(
+            "photos",
+            photos,
+            f"The sweep {title!r} was started on other photos, or another split of them. "
+            'Give each worker the same photos and split_from = "none", or start anew with --name.',
+        )
+        logger.info(
+            f"The sweep {title!r} has {counted(sum(plan.sizes.values()), 'trial')}, "
+            f"of which {sum(len(s.trials) for s in save(study.ended()).stages)} have ended."
+        )
+        val = frozenset(photo.sha256 for photo in divided_photos.side("val"))
+        trainer = Trainer(folder, plan, data, exporting, photos, val, check_photos)
+        try:
+            study.work(trainer, lambda: save(study.ended()))
+        except KeyboardInterrupt:
+            raise KeyboardInterrupt("Repeat the command to go on with the sweep.") from None
+        return _result(folder, save(study.ended()))
+
+
+def _placed(path: Path, data_root: Path, recipe: str) -> SweepFolder:
+    refuse_among_photos(path, data_root)
+    folder = SweepFolder(path)
+    if folder.exists() and folder.record().recipe != recipe:
+        raise InputError(f"{path} holds a sweep of another recipe. Choose another --out.")
+    if path.exists() and not (folder.exists() or (path.is_dir() and not any(path.glob("[!.]*")))):
+        raise InputError(f"{path} exists and is not a sweep. Choose a new or empty folder.")
+    return folder
+
+
+def _on_photos(plan: Plan, found: Dataset, folder: SweepFolder) -> tuple[Plan, Dataset]:
+    """Checks the plan against them, and gives each its side."""
+    check_classes(found)
+    examples = list(plan.space.examples())
+    first = {key: pick for picks in reversed(examples) for key, pick in picks.items()}
+    for picks in examples:
+        settings = with_forebears_found(plan.train_settings(first | picks, full=False), found)
+        choose_model(settings, found)
+    survey, grouped_by = surveyed(found, settings)
+    division = divided(survey, grouped_by, settings, folder.path)
+    tell(survey, division)
+    if not earlier_sides(survey.dataset, settings, grouped_by, folder.path)[1]:
+        # Or each trial would read the manifests of all the others.
+        plan = replace(plan, given=plan.given | {"split_from": FRESH_SPLIT})
+    return plan, division.dataset
+
+
+def _digest_of(dataset: Dataset) -> str:
+    return digest(sorted((photo.sha256, photo.label, photo.split) for photo in dataset.photos))
+
+
+def _result(folder: SweepFolder, record: Sweep) -> SweepResult:
+    last = record.full_run
+    run = Run(folder.path / last.folder) if last and last.folder else None
+    result = SweepResult(
+        folder.path,
+        folder.report_file,
+        record.settings.rank_by,
+        record.stages,
+        record.winner,
+        last,
+        run.path if run and run.exists() and run.record().finished else None,
+    )
+    if last and last.state != "finished":
+        raise GateError(f"The winner's full run failed. {last.why}", result)
+    if not record.winner:
+        stage = [stage for stage in record.stages if stage.trials][-1]
+        raise GateError(f"Every trial of {stage.name} failed. {stage.trials[0].why}", result)
+    return result
