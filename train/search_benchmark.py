@@ -12,7 +12,7 @@ from pathlib import Path
 
 import matplotlib
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullLocator, PercentFormatter
+from matplotlib.ticker import MultipleLocator, NullLocator, PercentFormatter
 
 from edgecnn.report.plotting import STYLE
 from edgecnn.runs.folder import INT8_FILE, Run
@@ -58,6 +58,7 @@ def draw(curves: dict[str, list[tuple[float, float]]], path: Path) -> None:
             axes.set(title=name, xscale="log", xlabel="latency, against the textbook model's")
             axes.set_xticks([*SHARES.values(), 1], [*SHARES, "1"])
             axes.xaxis.set_minor_locator(NullLocator())
+            axes.yaxis.set_major_locator(MultipleLocator(0.02))
             axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
             axes.margins(0.1)
         panels[0].set_ylabel("int8 accuracy on test photos")

@@ -209,7 +209,7 @@ def accuracy_against_costs(survey: Survey) -> str:
                     )
             axes.set(xscale="log", xlabel=title)
             low, high = axes.get_xlim()
-            axes.set_xlim(low / 1.5, high * 1.5)
+            axes.set_xlim(low / 2.2, high * 2.2)  # so that at least two ticks show
             axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 50 * low else (1,)))
             axes.xaxis.set_minor_locator(NullLocator())
             axes.xaxis.set_major_formatter(

@@ -71,10 +71,12 @@ def trial_curves(trials: Sequence[Trial], labels: Sequence[str]) -> str:
                 axes.lines[-1].set(zorder=2 + 1 / (1 + rank), linestyle=style)
             axes.set(xlabel="epoch", ylabel=f"validation {metric}")
             axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-            _scale_for(axes, metric)
+            if metric == "accuracy":  # losses differ too little to be drawn from zero
+                _scale_for(axes, metric)
         # One trial that is about to diverge would flatten all the others.
         first_losses = [t.history.epochs[0].metrics["val_loss"] for t, _ in drawn if t.history]
-        axes.set_ylim(top=min(axes.get_ylim()[1], 3 * sorted(first_losses)[(len(drawn) - 1) // 2]))
+        if axes.get_ylim()[1] > (ceiling := 3 * sorted(first_losses)[(len(drawn) - 1) // 2]) > 0:
+            axes.set_ylim(0, ceiling)
         columns = 2 if max(len(label) for _, label in drawn) > 25 else len(SERIES)
         figure.legend(*axes.get_legend_handles_labels(), loc="outside upper left", ncols=columns)
         return data_uri(axes)
