@@ -4,7 +4,6 @@ With more than two views the target is their mean, which is FastSiam (Pototzky e
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -109,19 +108,14 @@ def knn_accuracy(encoder: keras.Model, training: Samples, val: Samples) -> float
     return float(neighbours.score(predict(encoder, asked), asked.targets))
 
 
-@dataclass(frozen=True)
-class _ViewBatches:
-    photos: Samples
-    settings: TrainSettings
-
-    def __len__(self) -> int:
-        return max(1, len(self.photos) // self.settings.batch_size)
+class _ViewBatches(LabelledBatches):
+    """Several views of each photo, and no labels."""
 
     def epoch(self, number: int) -> Iterator[Batch]:
         rng, size = np.random.default_rng([self.settings.seed, number]), self.settings.batch_size
-        order = rng.permutation(len(self.photos))
+        order = rng.permutation(len(self.samples))
         for step in range(len(self)):
-            pixels = self.photos.pixels(order[step * size : (step + 1) * size])
+            pixels = self.samples.pixels(order[step * size : (step + 1) * size])
             views = [
                 augment(pixels, self.settings.augment, rng) for _ in range(self.settings.views)
             ]
