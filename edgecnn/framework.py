@@ -11,5 +11,6 @@ def configure_frameworks() -> None:
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     # Or the first process takes all of the GPU's memory.
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     # ONNX Runtime reports to Microsoft from its first import, before its own switch can be reached.
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")

@@ -2,12 +2,12 @@
 
 import logging
 from dataclasses import dataclass
+from pathlib import Path
 
 from pydantic import TypeAdapter
 
 from edgecnn.bench.connection import Connection
 from edgecnn.bench.devices import Device
-from edgecnn.bench.sample_model import sample_model
 from edgecnn.runtime.errors import MachineError
 from edgecnn.runtime.machine import Machine
 from edgecnn.runtime.service import UNIT
@@ -16,6 +16,8 @@ logger = logging.getLogger(__name__)
 
 _LITERT, _TFLITE = "ai-edge-litert", "tflite-runtime"
 _APT = {"numpy": "python3-numpy", "pillow": "python3-pil"}
+
+SAMPLE_MODEL = Path(__file__).with_name("sample.tflite")
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ class Software:
 
 
 def find_software(connection: Connection) -> Software:
-    connection.put_bytes("sample.tflite", sample_model())
+    connection.put_bytes("sample.tflite", SAMPLE_MODEL.read_bytes())
     return TypeAdapter(Software).validate_python(connection.run("probe", model="sample.tflite"))
 
 

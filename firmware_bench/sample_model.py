@@ -1,8 +1,13 @@
-"""The smallest int8 model, for finding out whether an interpreter really works."""
+"""Write the smallest int8 model, with which `device check` finds out whether an interpreter works.
+
+It ships as a file, because 32-bit ARM has no LiteRT to build it with.
+"""
 
 import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
+
+from edgecnn.bench.software import SAMPLE_MODEL
 
 
 def sample_model() -> bytes:
@@ -31,3 +36,7 @@ def sample_model() -> bytes:
     builder = flatbuffers.Builder()
     builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
     return bytes(builder.Output())
+
+
+if __name__ == "__main__":
+    SAMPLE_MODEL.write_bytes(sample_model())
