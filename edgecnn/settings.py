@@ -12,7 +12,7 @@ Method = Literal["plain", "refine", "qat", "swap"]
 # The rungs of the repair ladder, cheapest first.
 METHODS: dict[Method, str] = {
     "plain": "plain calibration",
-    "refine": "better ranges and weights, without training",
+    "refine": "better rounding, without training",
     "qat": "quantization-aware fine-tuning",
     "swap": "replaced activations, then fine-tuning",
 }

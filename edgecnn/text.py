@@ -2,6 +2,7 @@
 
 import difflib
 import shlex
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -32,6 +33,11 @@ def described(settings: Mapping[str, object]) -> str:
 def counted(count: int, noun: str) -> str:
     plural = f"{noun}es" if noun.endswith("s") else f"{noun}s"
     return f"{count:,} {noun if count == 1 else plural}"
+
+
+def tallied(names: Iterable[str]) -> str:
+    """Such as "2 cat, 1 dog"."""
+    return ", ".join(f"{count} {name}" for name, count in Counter(names).most_common()) or "nothing"
 
 
 def shell_path(path: Path | str) -> str:

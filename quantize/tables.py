@@ -1,4 +1,4 @@
-"""The tables that the benchmarks keep in docs/results.md."""
+"""The tables that the benchmarks keep in the docs."""
 
 import re
 from pathlib import Path
@@ -11,9 +11,9 @@ def markdown(header: list[str], rows: list[list[str]]) -> str:
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def publish(name: str, table: str) -> None:
+def publish(name: str, table: str, path: Path = RESULTS_PAGE) -> None:
     print(table, end="\n\n", flush=True)
     between = rf"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)"
-    page = RESULTS_PAGE.read_text(encoding="utf-8")
+    page = path.read_text(encoding="utf-8")
     page = re.sub(between, lambda _: f"{table}\n", page, count=1, flags=re.S)
-    RESULTS_PAGE.write_text(page, encoding="utf-8")
+    path.write_text(page, encoding="utf-8")

@@ -2,10 +2,11 @@
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
+from edgecnn.bench.comparison import HostBaseline
 from edgecnn.bench.measuring import Measured
 from edgecnn.data.samples import Samples
 from edgecnn.progress import working
@@ -13,26 +14,15 @@ from edgecnn.runs.folder import FLOAT_FILE, Run
 from edgecnn.runs.records import Benchmark
 from edgecnn.runtime.interpreter import ImageModel, TfliteModel
 from edgecnn.runtime.machine import Machine
-from edgecnn.runtime.timing import Latency
 from edgecnn.tasks import TASKS
 from edgecnn.tasks.scores import Scores
-
-
-@dataclass(frozen=True)
-class HostBaseline:
-    """The first run's full-precision model on the same photos. Empty for files without a run."""
-
-    accuracy: float | None = None
-    accuracy_interval: tuple[float, float] | None = None
-    latency_ms: Latency | None = None
-    hardware: str | None = None
 
 
 def host_baseline(scores_by_run: Mapping[Run, Scores]) -> HostBaseline:
     for run, scores in scores_by_run.items():
         trained = run.baseline()
-        return HostBaseline(
-            scores.accuracy, scores.accuracy_interval, trained.latency_ms, trained.hardware
+        return replace(
+            HostBaseline.of(scores), latency_ms=trained.latency_ms, hardware=trained.hardware
         )
     return HostBaseline()
 
@@ -62,6 +52,8 @@ def baseline_scores(run: Run, samples: Samples) -> Scores:
         model = ImageModel(TfliteModel(run.path / FLOAT_FILE), (0, 255))
         with working("Scoring the baseline", len(new)) as advance:
             for index, photo in enumerate(new.photos):
-                answers[photo.sha256] = task.decode(model.run(new.pixels([index])[0]))
+                answers[photo.sha256] = task.decode(
+                    model.run(new.pixels([index])[0]), model.model.card
+                )
                 advance(1)
     return task.score([answers[photo.sha256] for photo in samples.photos], samples)

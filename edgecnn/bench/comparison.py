@@ -3,17 +3,19 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
+from typing import Self
 
 from edgecnn.runs.records import Conditions, Measurement, OpTime, Stretch
 from edgecnn.runtime.machine import Machine
 from edgecnn.runtime.timing import Latency
+from edgecnn.tasks.scores import Scores, Terms, terms_for
 from edgecnn.text import NOT_MEASURED, counted, file_size, milliseconds, percent, points, times
 
 EMULATION_CAVEAT = (
     "This device is emulated. Its accuracy is real; its times and memory say nothing about a board."
 )
 
-_UNKNOWN = "unknown"
+_UNKNOWN, _STRICT = "unknown", "mAP50-95"
 # Past these, the medians of fresh processes, or the tail of the samples, are not to be trusted.
 _MOST_SPREAD, _LONGEST_TAIL = 1.1, 2.0
 
@@ -29,6 +31,8 @@ class Result:
     accuracy: float | None
     accuracy_interval: tuple[float, float] | None
     top5_accuracy: float | None
+    map50: float | None  # a detector's. Its `accuracy` is the same
+    map50_95: float | None
     # Against the baseline, or without one against the first float file.
     accuracy_change: float | None
     images: int | None
@@ -54,8 +58,32 @@ class Result:
         return Path(self.file).name
 
     @property
+    def terms(self) -> Terms:
+        return terms_for(self.map50_95)
+
+    @property
     def place(self) -> str:
         return f"{self.device} (emulated)" if self.emulated else self.device
+
+
+@dataclass(frozen=True)
+class HostBaseline:
+    """The first run's full-precision model on the same photos. Empty for files without a run."""
+
+    accuracy: float | None = None
+    accuracy_interval: tuple[float, float] | None = None
+    latency_ms: Latency | None = None
+    hardware: str | None = None
+    map50: float | None = None
+    map50_95: float | None = None
+
+    @classmethod
+    def of(cls, scores: Scores | None) -> Self:
+        if scores is None:
+            return cls()
+        return cls(
+            scores.accuracy, scores.accuracy_interval, None, None, scores.map50, scores.map50_95
+        )
 
 
 def compare(
@@ -82,6 +110,8 @@ def compare(
             accuracy=scores.accuracy if scores else None,
             accuracy_interval=scores.accuracy_interval if scores else None,
             top5_accuracy=scores.top5_accuracy if scores else None,
+            map50=scores.map50 if scores else None,
+            map50_95=scores.map50_95 if scores else None,
             accuracy_change=scores.accuracy - reference
             if scores and reference is not None
             else None,
@@ -95,16 +125,14 @@ def compare(
     return list(map(result, measurements))
 
 
-def table(
-    results: Sequence[Result], accuracy: float | None, interval: tuple[float, float] | None
-) -> list[list[str]]:
+def table(results: Sequence[Result], host: HostBaseline) -> list[list[str]]:
     """A header, then rows. A few files get a column each, and many a row each."""
     if len(results) > 3 or len({(r.device, r.threads, r.processor) for r in results}) > 1:
-        return _by_rows(results, accuracy)
+        return _by_rows(results, host)
     rows: list[tuple[str, str, Callable[[Result], str]]] = [
         ("Precision", "float32", lambda r: r.precision),
-        ("Accuracy", percent(accuracy), lambda r: percent(r.accuracy)),
-        ("95% interval", span(interval), lambda r: span(r.accuracy_interval)),
+        (results[0].terms.heading, percent(host.accuracy), lambda r: percent(r.accuracy)),
+        ("95% interval", span(host.accuracy_interval), lambda r: span(r.accuracy_interval)),
         ("Change, points", "", lambda r: points(r.accuracy_change)),
         ("Latency p50, ms", "", lambda r: milliseconds(r.latency_ms.p50)),
         ("Latency p95, ms", "", lambda r: milliseconds(r.latency_ms.p95)),
@@ -118,20 +146,24 @@ def table(
         ("Throttling", "", throttling),
         ("Highest temperature", "", lambda r: _sensed(r.conditions.celsius, "{:.0f} °C")),
     ]
+    if results[0].map50_95 is not None:
+        rows.insert(4, (_STRICT, percent(host.map50_95), lambda r: percent(r.map50_95)))
     if any(r.conditions.megahertz for r in results):
         rows.append(("Lowest clock", "", lambda r: _sensed(r.conditions.megahertz, "{:.0f} MHz")))
     if any(r.conditions.energy_mj for r in results):
         rows.append(("Energy, mJ", "", lambda r: milliseconds(r.conditions.energy_mj)))
     lines = [["", "Host baseline", *names_of(results)]]
     lines += [[title, baseline, *map(cell, results)] for title, baseline, cell in rows]
-    return lines if accuracy is not None else [[line[0], *line[2:]] for line in lines]
+    return lines if host.accuracy is not None else [[line[0], *line[2:]] for line in lines]
 
 
-def _by_rows(results: Sequence[Result], accuracy: float | None) -> list[list[str]]:
+def _by_rows(results: Sequence[Result], host: HostBaseline) -> list[list[str]]:
+    heading = results[0].terms.heading
     columns: dict[str, Callable[[Result], str]] = {
         "Device": lambda r: r.place,
         "Runs on": lambda r: "GPU" if r.processor == "GPU" else f"CPU × {r.threads}",
-        "Accuracy": lambda r: percent(r.accuracy),
+        heading: lambda r: percent(r.accuracy),
+        _STRICT: lambda r: percent(r.map50_95),
         "p50, ms": lambda r: milliseconds(r.latency_ms.p50),
         "p95, ms": lambda r: milliseconds(r.latency_ms.p95),
         "Frame, ms": _frame,
@@ -143,14 +175,17 @@ def _by_rows(results: Sequence[Result], accuracy: float | None) -> list[list[str
         del columns["Device"]
     if not any(r.conditions.energy_mj for r in results):
         del columns["mJ"]
-    baseline = [percent(accuracy) if title == "Accuracy" else "" for title in columns]
+    if results[0].map50_95 is None:
+        del columns[_STRICT]
+    known = {heading: percent(host.accuracy), _STRICT: percent(host.map50_95)}
+    baseline = [known.get(title, "") for title in columns]
     rows = [
         [name, *(cell(result) for cell in columns.values())]
         for name, result in zip(names_of(results), results, strict=True)
     ]
     return [
         ["File", *columns],
-        *([] if accuracy is None else [["Host baseline", *baseline]]),
+        *([] if host.accuracy is None else [["Host baseline", *baseline]]),
         *rows,
     ]
 

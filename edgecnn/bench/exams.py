@@ -25,7 +25,7 @@ def set_exams(
         dataset = _first_readable(dataset, cache, limit)
 
     def exam(card: ModelCard) -> Exam:
-        classes = (*card.labels, *sorted({p.label for p in dataset.photos} - {*card.labels}))
+        classes = (*card.labels, *sorted(dataset.shown() - {*card.labels}))
         return Exam(card, Samples(dataset.photos, classes, caches[card.preprocessing]))
 
     return [exam(card) if card else None for card in cards]

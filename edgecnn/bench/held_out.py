@@ -7,7 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from edgecnn.bench.subjects import Subject
+from edgecnn.bench.subjects import Subject, common_task
+from edgecnn.data.annotations.marks import warn_of
 from edgecnn.data.copies import near_copy_sets
 from edgecnn.data.groups import with_groups
 from edgecnn.data.looks import Looks
@@ -19,7 +20,7 @@ from edgecnn.runs.folder import Run
 from edgecnn.runs.photos import find_photos
 from edgecnn.runs.records import Manifest
 from edgecnn.runtime.errors import InputError
-from edgecnn.tasks import TASKS, Task
+from edgecnn.tasks import TASKS
 from edgecnn.text import counted, listed
 
 logger = logging.getLogger(__name__)
@@ -45,14 +46,14 @@ def split_sketch(manifest: Manifest, test_fraction: float) -> dict[str, Any]:
     return {"trained_on": seen, "test_fraction": test_fraction, "not_test": moved}
 
 
-def held_out_photos(
-    subjects: Sequence[Subject], task: Task, data: str | Path | None
-) -> Dataset | None:
+def held_out_photos(subjects: Sequence[Subject], data: str | Path | None) -> Dataset | None:
     """DATA's test split, or all of it if it has none; without DATA, the first run's test photos."""
+    task = common_task(subjects)
     if data is None:
         run = next((subject.run for subject in subjects if subject.run), None)
         return unseen_by_all(subjects, photos_held_out_by(run)) if run else None
     dataset = task.read_labels(locate(data))
+    warn_of(dataset.faults)
     if dataset.has_own_test_split:
         dataset = replace(dataset, photos=tuple(dataset.side("test")))
     if not dataset.photos:

@@ -34,7 +34,7 @@ def card_for_scoring(
     pixel_range: tuple[float, float] | None,
 ) -> ModelCard:
     """Classes are matched by name. Without `labels`, a file's order is taken to be the data's."""
-    count = class_count(subject.model)
+    count = len(own.labels) if (own := subject.model.card) else class_count(subject.model)
     if count != len(dataset.classes):
         raise InputError(
             f"{subject.path} has {counted(count, 'class')}, but {dataset.root} has "

@@ -21,7 +21,7 @@ class Limits:
         misses, scores, p95 = [], measured.scores, measured.latency_ms.p95
         if scores and self.min_accuracy is not None and scores.accuracy < self.min_accuracy:
             misses.append(
-                f"its accuracy is {scores.accuracy:.2%}, under --min-accuracy "
+                f"its {scores.terms.accuracy} is {scores.accuracy:.2%}, under --min-accuracy "
                 f"{percent(self.min_accuracy)}"
             )
         if scores and self.min_recall is not None:

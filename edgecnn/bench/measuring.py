@@ -20,6 +20,8 @@ from edgecnn.runs.folder import ONNX_FILES
 from edgecnn.runs.records import Measurement, OpTime
 from edgecnn.runtime.card import Preprocessing
 from edgecnn.runtime.errors import InputError, MachineError
+from edgecnn.runtime.images import preprocess
+from edgecnn.runtime.measure import FRAME_FILE, FRAME_SIZE
 from edgecnn.runtime.timing import summarise
 from edgecnn.tasks import TASKS, Answer
 from edgecnn.text import counted, printable
@@ -61,6 +63,9 @@ class Measurer:
         """Each file at each thread count. They take turns, so that drift touches all alike."""
         for number, subject in enumerate(subjects):
             self._connection.put_bytes(f"{number}.tflite", subject.path.read_bytes())
+        if exam := next(filter(None, exams), None):
+            frame = preprocess(exam.samples.photos[0].path, Preprocessing(*FRAME_SIZE))
+            self._connection.put_bytes(FRAME_FILE, frame.tobytes())
         replies: dict[tuple[int, int], list[Reply]] = {
             (number, threads): [] for number in range(len(subjects)) for threads in plan.threads
         }

@@ -6,9 +6,11 @@ from pathlib import Path
 
 from edgecnn.runs.finding import finished_run, run_of_file
 from edgecnn.runs.folder import Run
+from edgecnn.runtime.card import CLASSIFICATION
 from edgecnn.runtime.errors import InputError
 from edgecnn.runtime.interpreter import TfliteModel
 from edgecnn.storage import file_sha256
+from edgecnn.tasks import TASKS, Task
 from edgecnn.text import shell_path
 
 
@@ -43,6 +45,14 @@ def find_subjects(targets: Sequence[Path]) -> list[Subject]:
         subjects += [Subject(path, TfliteModel(path), run, reference=True) for path in others]
         subjects.append(Subject(shipped, TfliteModel(shipped), run, False, tuple(run.onnx_files())))
     return subjects
+
+
+def common_task(subjects: Sequence[Subject]) -> Task:
+    paths = {s.model.card.task if s.model.card else CLASSIFICATION: s.path for s in subjects}
+    if len(paths) > 1:
+        kinds = " and ".join(f"{path} is for {task}" for task, path in paths.items())
+        raise InputError(f"{kinds}, so they cannot share photos. Give one kind at a time.")
+    return TASKS[next(iter(paths))]
 
 
 def exported_files(run: Run) -> list[Path]:

@@ -12,7 +12,11 @@ from edgecnn.text import file_size, milliseconds, percent, points, times
 class NewlyWrong:
     path: str
     label: str
-    answer: str
+    answer: str | None  # None: an object that is no longer found
+
+    @property
+    def outcome(self) -> str:
+        return "missed" if self.answer is None else f"called {self.answer}"
 
 
 @dataclass(frozen=True)
@@ -22,14 +26,24 @@ class Versus:
     new: Result
     overall: Change  # on the classes that the old model has
     classes: tuple[Change, ...]
-    added_classes: dict[str, float]  # the new model's recall in each
+    added_classes: dict[str, float]  # the new model's recall, or AP50, in each
     newly_wrong: tuple[NewlyWrong, ...]
     overlap_checked: bool  # false if either may have been trained on these photos
     regressions: tuple[str, ...]
 
 
 def change_table(versus: Versus) -> list[list[str]]:
-    lines = [["", "Photos", "Old", "New", "Change", "90% interval", ""]]
+    lines = [
+        [
+            versus.classes[0].measure.replace("recall", ""),
+            "Photos",
+            "Old",
+            "New",
+            "Change",
+            "90% interval",
+            "",
+        ]
+    ]
     for row in (versus.overall, *sorted(versus.classes, key=lambda row: row.change)):
         figures = percent(row.old), percent(row.new), points(row.change)
         interval = " to ".join(map(points, row.interval))
@@ -45,6 +59,8 @@ def cost_table(versus: Versus) -> list[list[str]]:
         ["", "Old", "New", "New over old"],
         ["File size", file_size(old.bytes), file_size(new.bytes), times(new.bytes / old.bytes)],
     ]
+    if old.map50_95 is not None and new.map50_95 is not None:
+        lines.append(["mAP50-95", percent(old.map50_95), percent(new.map50_95), ""])
     for name in ("p50", "p95"):
         before, after = getattr(old.latency_ms, name), getattr(new.latency_ms, name)
         title = f"Latency {name}, ms"

@@ -16,6 +16,10 @@ _EXAMPLES = 5
 
 def audit(
     data: Annotated[str, Argument(metavar="DATA", help=options.DATA_HELP)],
+    model: Annotated[
+        str | None,
+        Option(metavar="NAME", help="A detector's name reads the boxes in class folders."),
+    ] = None,
     group_by: options.GroupBy = None,
     split_from: options.SplitFrom = None,
     recipe: options.Recipe = None,
@@ -25,15 +29,16 @@ def audit(
     as_json: options.Json = False,
     verbose: options.Verbose = False,
 ) -> None:
-    """Check photos for copies, leaks and files that do not belong."""
+    """Check photos for copies, leaks, bad boxes and files that do not belong."""
     with terminal(as_json=as_json, verbose=verbose) as screen:
         from edgecnn.recipes import load_recipe
         from edgecnn.text import shell_path
         from edgecnn.workflows import audit as workflow
 
-        settings = load_recipe(recipe, group_by=group_by, split_from=split_from).train
+        settings = load_recipe(recipe, model=model, group_by=group_by, split_from=split_from).train
         words = {
             "": data,
+            "--model ": model,
             "--group-by ": group_by,
             "--split-from ": split_from,
             "--recipe ": recipe,
@@ -47,6 +52,7 @@ def audit(
 
 def _render(console: "Console", result: "AuditResult", following: str) -> None:
     from edgecnn.cli.display import print_table
+    from edgecnn.data.annotations.marks import FAULTS
     from edgecnn.data.findings import KINDS
     from edgecnn.data.photos import SPLIT_WORDS
     from edgecnn.text import counted, listed
@@ -71,6 +77,9 @@ def _render(console: "Console", result: "AuditResult", following: str) -> None:
         title, action = KINDS[kind]
         count = counted(len(sets), "file" if kind == "not_photos" else "set")
         section(title, f"{count}. {action}", [listed(paths, 3) for paths in sets])
+    for fault_kind, faults in result.box_faults.items():
+        title, action = FAULTS[fault_kind]
+        section(title, f"{len(faults):,}. {action}", [f"{f.path!r}: {f.detail}" for f in faults])
     console.print()
     for note in result.notes:
         console.print(note, style="yellow")

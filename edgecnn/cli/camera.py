@@ -18,6 +18,10 @@ if TYPE_CHECKING:
 
 def camera(
     model: options.ModelFile,
+    detector: Annotated[
+        Path | None, Option(metavar="MODEL", help="Find objects with this, and classify each.")
+    ] = None,
+    min_score: options.MinScore = None,
     source: options.Source = "auto",
     device: options.Device = "local",
     threads: options.SavedThreads = None,
@@ -43,7 +47,7 @@ def camera(
     as_json: options.Json = False,
     verbose: options.Verbose = False,
 ) -> None:
-    """Classify a camera, a stream, a video or a folder of images, live."""
+    """Run a model on a camera, a stream, a video or a folder of images, live."""
     with terminal(as_json=as_json, verbose=verbose) as screen:
         from edgecnn.live.web import LOOPBACK
         from edgecnn.workflows import camera as workflow
@@ -53,6 +57,8 @@ def camera(
         with _live_line(screen.status) as show:
             result = workflow.camera(
                 model,
+                detector=detector,
+                min_score=min_score,
                 source=source,
                 device=device,
                 threads=threads,
@@ -74,13 +80,15 @@ def _live_line(console: "Console") -> Iterator[Callable[[dict[str, Any], float |
     from rich.live import Live
     from rich.text import Text
 
-    from edgecnn.text import milliseconds
+    from edgecnn.text import milliseconds, tallied
 
     live, due = Live(console=console, auto_refresh=False, transient=True), 0.0
 
     def show(sighting: dict[str, Any], fps: float | None) -> None:
         nonlocal due
         answer = "unsure" if sighting["smoothed"] is None else sighting["smoothed"]
+        if "objects" in sighting:
+            answer = tallied(found["label"] for found in sighting["objects"])
         if not console.is_terminal:
             if "event" in sighting:
                 console.print(f"Frame {sighting['frame']}: {answer}")
@@ -102,9 +110,14 @@ def _live_line(console: "Console") -> Iterator[Callable[[dict[str, Any], float |
 def _render(console: "Console", result: "CameraResult") -> None:
     from edgecnn.text import counted
 
-    counts = [f"{label} {count:,}" for label, count in list(result.labels.items())[:10]]
+    seen, rest = (
+        (result.labels, "unsure")
+        if result.objects is None
+        else (result.objects, "empty or unsure frames")
+    )
+    counts = [f"{label} {count:,}" for label, count in list(seen.items())[:10]]
     console.print(
-        f"{counted(result.frames, 'frame')}: {', '.join([*counts, f'unsure {result.unsure:,}'])}."
+        f"{counted(result.frames, 'frame')}: {', '.join([*counts, f'{rest} {result.unsure:,}'])}."
     )
     if result.log:
         console.print(f"Wrote {result.log}.")

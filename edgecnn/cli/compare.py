@@ -71,11 +71,11 @@ def _render(console: "Console", result: "CompareResult") -> None:
     for line in cautions([result.old, result.new]):
         console.print(line, style="yellow")
     console.print(
-        f"\n{counted(result.overall.newly_right, 'photo')} turned right, "
+        f"\n{counted(result.overall.newly_right, result.new.terms.case)} turned right, "
         f"and {len(result.newly_wrong):,} turned wrong{':' if result.newly_wrong else '.'}"
     )
     for wrong in result.newly_wrong[:_EXAMPLES]:
-        console.print(f"  {wrong.path}: {wrong.label}, now called {wrong.answer}")
+        console.print(f"  {wrong.path}: {wrong.label}, now {wrong.outcome}")
     if more := len(result.newly_wrong[_EXAMPLES:]):
         console.print(f"  and {more:,} more")
     if not result.regressions:

@@ -11,7 +11,10 @@ from edgecnn.runtime.errors import InputError
 def export(
     source: Annotated[
         Path | None,
-        Argument(metavar="[RUN]", help="A run, or your own model.keras. Default: the newest run."),
+        Argument(
+            metavar="[RUN]",
+            help="A run, or your own model.keras or float .tflite. Default: the newest run.",
+        ),
     ] = None,
     int8: Annotated[bool, Option("--int8", help="Write a full-int8 file.")] = False,
     float16: Annotated[bool, Option("--float16", help="Write a file with 16-bit weights.")] = False,
@@ -35,7 +38,7 @@ def export(
     ] = None,
     data: Annotated[
         str | None,
-        Option("--data", metavar="DATA", help="The photos: for a model.keras, or if they moved."),
+        Option("--data", metavar="DATA", help="The photos: for your own model, or if they moved."),
     ] = None,
     target_precision: options.TargetPrecision = None,
     unrelated: options.Unrelated = None,
@@ -54,7 +57,7 @@ def export(
         from edgecnn.cli.summaries import show_export
         from edgecnn.recipes import load_recipe
         from edgecnn.workflows import export as workflow
-        from edgecnn.workflows.adopt import adopt
+        from edgecnn.workflows.adopt import adopt, is_tflite
 
         given = load_recipe(
             recipe,
@@ -81,8 +84,13 @@ def export(
         implied = any((asked.prune, asked.sparsity, asked.clusters, asked.method != "auto"))
         settings = asked.over({"int8": asked.onnx or asked.mcu or (implied and not asked.float16)})
 
-        if source and (source.is_file() or source.suffix == ".keras"):
-            workflow.require_packages(settings)
+        if source and (source.is_file() or source.suffix in (".keras", ".tflite")):
+            if source.suffix == ".pt":
+                raise InputError(
+                    f"{source} is a PyTorch checkpoint. Export the run that made it, or make one "
+                    "with `edgecnn train DATA --model NAME --weights FILE`."
+                )
+            workflow.check_export(settings, source.name, converted=is_tflite(source))
             pixels = options.parse_pixel_range(pixel_range)
             source = adopt(
                 source,
@@ -95,6 +103,7 @@ def export(
             )
         elif labels or pixel_range or size or out or group_by:
             raise InputError(
-                "--labels, --pixel-range, --size, --group-by and --out are for a model.keras file."
+                "--labels, --pixel-range, --size, --group-by and --out are for a model.keras file, "
+                "or a float .tflite."
             )
         screen.show(workflow.export(source, settings, data=data, unrelated=unrelated), show_export)

@@ -26,4 +26,9 @@ def _render(console: "Console", result: "ModelList") -> None:
         figures = f"{model.parameters:,}", f"{model.macs / 1e6:,.1f} M", f"{model.size} px"
         lines.append([model.name, *figures, weights])
     print_table(console, lines, left=(0, 4))
-    console.print("\nCounted with ten classes. Next: edgecnn train DATA --model NAME")
+    console.print(
+        "\nCounted with ten classes. With the yolo extra, under AGPL-3.0, there are also:"
+    )
+    for task in dict.fromkeys(spec.task for spec in result.yolo):
+        console.print(f"\nFor {task}: {', '.join(s.name for s in result.yolo if s.task == task)}.")
+    console.print("\nNext: edgecnn train DATA --model NAME")

@@ -46,7 +46,10 @@ Verbose = Annotated[bool, Option("--verbose", help="Show tracebacks and the fram
 RunFolder = Annotated[
     Path | None, Argument(metavar="[RUN]", help="A run. Default: the newest finished in ./runs.")
 ]
-DATA_HELP = "Class folders, a zip of them, a CSV of path and label, digits, cifar10 or cifar100."
+DATA_HELP = (
+    "Class folders, a zip of them, a CSV of path and label, digits, cifar10 or cifar100. "
+    "For boxes: a data.yaml, or a folder with VOC or COCO annotations."
+)
 Data = Annotated[
     str | None,
     Argument(metavar="[DATA]", help=f"{DATA_HELP} Default: digits."),
@@ -77,7 +80,7 @@ Epochs = Annotated[
 Seed = Annotated[int | None, Option(metavar="N", help="Default: 0. It does not change the split.")]
 Weights = Annotated[
     Path | None,
-    Option(metavar="RUN", help="Start from this run's weights, or a timm model.safetensors."),
+    Option(metavar="RUN", help="Start from this run, a timm model.safetensors or a YOLO .pt."),
 ]
 Pretrained = Annotated[
     bool | None,
@@ -110,6 +113,14 @@ TargetPrecision = Annotated[
         metavar="SHARE",
         parser=_share,
         help="How often an answer that is not unsure should be right. Default: 0.95.",
+    ),
+]
+MinScore = Annotated[
+    float | None,
+    Option(
+        metavar="SHARE",
+        parser=_share,
+        help="The least for a box, or to be sure. Default: the model's.",
     ),
 ]
 Unrelated = Annotated[

@@ -1,7 +1,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument
+from typer import Argument, Option
 
 from edgecnn.cli import options
 from edgecnn.cli.terminal import terminal
@@ -9,29 +9,53 @@ from edgecnn.cli.terminal import terminal
 if TYPE_CHECKING:
     from rich.console import Console
 
-    from edgecnn.workflows.predict import PredictResult
+    from edgecnn.workflows.predict import FilePrediction, PredictResult
 
 
 def predict(
     model: options.ModelFile,
     images: Annotated[list[Path], Argument(metavar="IMAGE...", help="Files or folders.")],
+    save: Annotated[
+        Path | None, Option(metavar="DIR", help="Write copies with the answers drawn on them.")
+    ] = None,
+    min_score: options.MinScore = None,
     threads: options.Threads = 1,
     labels: options.Labels = None,
     pixel_range: options.PixelRange = None,
     as_json: options.Json = False,
     verbose: options.Verbose = False,
 ) -> None:
-    """Classify photos."""
+    """Classify photos, or find the objects in them."""
     with terminal(as_json=as_json, verbose=verbose) as screen:
         from edgecnn.workflows import predict as workflow
 
         pixels = options.parse_pixel_range(pixel_range)
-        result = workflow.predict(model, images, threads=threads, labels=labels, pixel_range=pixels)
+        result = workflow.predict(
+            model,
+            images,
+            threads=threads,
+            labels=labels,
+            pixel_range=pixels,
+            min_score=min_score,
+            save=save,
+        )
         screen.show(result, _render)
 
 
 def _render(console: "Console", result: "PredictResult") -> None:
-    answers = [f"unsure ({p.label})" if p.unsure else p.label for p in result.predictions]
+    from edgecnn.text import counted
+
+    answers = [_answer(prediction) for prediction in result.predictions]
     width = max(map(len, answers))
     for answer, prediction in zip(answers, result.predictions, strict=True):
         console.out(f"{answer:<{width}}  {prediction.score:6.1%}  {prediction.path}")
+    if copies := [p.annotated for p in result.predictions if p.annotated]:
+        console.out(f"Wrote {counted(len(copies), 'picture')}, such as {copies[0]}.")
+
+
+def _answer(prediction: "FilePrediction") -> str:
+    from edgecnn.text import tallied
+
+    if prediction.objects is not None:
+        return tallied(found.label for found in prediction.objects)
+    return f"unsure ({prediction.label})" if prediction.unsure else prediction.label

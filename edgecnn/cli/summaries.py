@@ -6,7 +6,7 @@ from edgecnn.bench.comparison import describe_setup, span, table
 from edgecnn.bench.devices import LOCAL
 from edgecnn.bench.remarks import cautions, ops_by_kind, remarks
 from edgecnn.cli.display import print_table
-from edgecnn.report.remarks import companion_remarks, export_remarks, unsure_remarks
+from edgecnn.report.remarks import against_float, companion_remarks, export_remarks, unsure_remarks
 from edgecnn.report.search import search_summary, search_table
 from edgecnn.tasks.gate import GATE_OFF
 from edgecnn.text import counted, file_size, milliseconds, percent, points, shell_path
@@ -55,20 +55,25 @@ def show_run(console: Console, result: RunResult) -> None:
 
 def _baseline(console: Console, result: TrainResult) -> None:
     scores, best = result.baseline, result.history.best
-    top5 = f", top-5 {percent(scores.top5_accuracy)}" if len(scores.classes) > 5 else ""
+    figures = f"top-1 {percent(scores.accuracy)} ({span(scores.accuracy_interval)})"
+    if scores.map50_95 is not None:
+        figures = f"{figures.replace('top-1', 'mAP50')}, mAP50-95 {percent(scores.map50_95)}"
+    elif len(scores.classes) > 5:
+        figures += f", top-5 {percent(scores.top5_accuracy)}"
     console.print(
         f"\nKept {f'epoch {best}' if best else 'the head-only phase'}. In full precision, on "
-        f"{counted(scores.images, 'test photo')}: top-1 {percent(scores.accuracy)} "
-        f"({span(scores.accuracy_interval)}){top5}."
+        f"{counted(scores.images, 'test photo')}: {figures}."
     )
-    weakest = min(scores.classes, key=lambda row: 2 if row.recall is None else row.recall)
-    if weakest.recall != 1:
-        console.print(f"Weakest class: {weakest.label}, with recall {percent(weakest.recall)}.")
+    weakest = min(scores.classes, key=lambda row: 2 if row.figure is None else row.figure)
+    if weakest.figure != 1 and scores.classes[1:]:
+        figure = f"{scores.terms.class_figure} {percent(weakest.figure)}"
+        console.print(f"Weakest class: {weakest.label}, with {figure}.")
     if result.suspect_labels:
         console.print(
             f"The report shows {counted(result.suspect_labels, 'photo')} that may be mislabelled."
         )
-    console.print(f"Keras takes {milliseconds(result.latency_ms.p50)} ms on {result.hardware}.")
+    framework, median = result.framework.split()[0], milliseconds(result.latency_ms.p50)
+    console.print(f"{framework} takes {median} ms on {result.hardware}.")
 
 
 def _verdict(console: Console, result: ExportResult) -> None:
@@ -78,9 +83,7 @@ def _verdict(console: Console, result: ExportResult) -> None:
     photos = counted(verdict.candidate.images, "validation photo")
     console.print(
         f"\nThe {precision} file {outcome} {photos}: "
-        f"{percent(verdict.candidate.accuracy)} against Keras's "
-        f"{percent(verdict.reference.accuracy)} ({points(-verdict.drop)} points), "
-        f"with the same answer for {percent(verdict.agreement)}.",
+        f"{against_float(verdict)}, with the same answer for {percent(verdict.agreement)}.",
         style="green" if gated else "yellow",
     )
     for line in export_remarks(result):
@@ -105,7 +108,7 @@ def _comparison(console: Console, result: BenchResult) -> None:
     for device, own in by_device.items():
         console.print(f"{device.name}: {describe_setup(device, own)}")
     console.print()
-    print_table(console, table(result.results, baseline.accuracy, baseline.accuracy_interval))
+    print_table(console, table(result.results, baseline))
     for profiled in (own for own in result.results if own.ops):
         console.print(f"\n{profiled.name} on {profiled.place}, one thread:")
         print_table(console, ops_by_kind(profiled))

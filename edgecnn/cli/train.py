@@ -22,7 +22,7 @@ def train(
     as_json: options.Json = False,
     verbose: options.Verbose = False,
 ) -> None:
-    """Train a classifier on a folder of photos."""
+    """Train a classifier or a detector on a folder of photos."""
     with terminal(as_json=as_json, verbose=verbose) as screen:
         from edgecnn.cli.summaries import show_train
         from edgecnn.recipes import load_recipe

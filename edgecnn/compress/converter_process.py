@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from edgecnn.compress.child import serve
+from edgecnn.child import serve
 from edgecnn.compress.elu import disguised, undisguised
 from edgecnn.models.frozen import freeze
 from edgecnn.models.graph import Graph

@@ -2,13 +2,13 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from datetime import UTC, datetime
 
 import numpy as np
 from scipy.special import softmax
 
-from edgecnn.compress.candidates import Candidate, Converter
-from edgecnn.compress.finishing import Calibration, spoiled_on_val, try_out
+from edgecnn.compress.candidates import Candidate
+from edgecnn.compress.converting import Converter
+from edgecnn.compress.finishing import concluded
 from edgecnn.compress.job import Gate, Job
 from edgecnn.compress.ladder import Ladder
 from edgecnn.compress.micro import export_micro
@@ -16,10 +16,9 @@ from edgecnn.compress.reducing import reduce
 from edgecnn.compress.swapping import worst_swishes
 from edgecnn.data.samples import Samples
 from edgecnn.models.graph import Array, Graph
+from edgecnn.runs.folder import INT8_FILE
 from edgecnn.runs.records import Export
 from edgecnn.runtime.errors import InputError, MachineError
-from edgecnn.runtime.machine import describe_machine
-from edgecnn.runtime.timing import medians_in_turns
 from edgecnn.tasks import Outputs
 from edgecnn.training.distillation import Teacher
 from edgecnn.training.hardware import make_repeatable
@@ -30,11 +29,11 @@ _FLOAT_CHECK_PHOTOS = 16
 _FLOAT_TOLERANCE = 0.01
 
 
-def export_files(job: Job, converter: Converter) -> tuple[Export, dict[str, bytes]]:
+def export_graph(source: Graph, job: Job, converter: Converter) -> tuple[Export, dict[str, bytes]]:
     """The record, and the content of each file that passed, by name."""
     settings, val = job.settings, job.val
     if settings.method == "swap" and (
-        settings.sparsity or settings.clusters or not worst_swishes(job.graph, {})
+        settings.sparsity or settings.clusters or not worst_swishes(source, {})
     ):
         raise InputError(
             "--method swap needs a model with SiLU or hard swish, and no --sparsity or "
@@ -42,14 +41,14 @@ def export_files(job: Job, converter: Converter) -> tuple[Export, dict[str, byte
         )
     make_repeatable(job.seed)
     with ThreadPoolExecutor(1) as pool:  # the converter is another process, with a core of its own
-        converting = pool.submit(converter.convert, job.graph, "float32")
-        original = job.graph.build()
+        converting = pool.submit(converter.convert, source, "float32")
+        original = source.build()
         teacher = Teacher(original, job.train, val, predict(original, val), job.seed)
     reference, candidates = _as_outputs(teacher.val_logits), [converting.result()]
     _check_float_file(candidates[0], val, reference)
 
-    graph, rules = reduce(job.graph, settings, teacher)
-    reduced = reference if graph is job.graph else _as_outputs(predict(graph.build(), val))
+    graph, rules = reduce(source, settings, teacher)
+    reduced = reference if graph is source else _as_outputs(predict(graph.build(), val))
     gate = Gate(job, reference, reduced)
     reduced_verdict = None if reduced is reference else gate.verdict(reduced)
     if reduced_verdict and not reduced_verdict.passed and settings.method == "auto":
@@ -69,58 +68,16 @@ def export_files(job: Job, converter: Converter) -> tuple[Export, dict[str, byte
         candidates.append(climb.candidate)
         on_val.append(climb.outputs)
 
-    record = Export(
-        recipe=job.settings.recipe_name,
-        created=datetime.now(UTC),
-        settings=job.settings,
-        files=tuple(candidate.file for candidate in candidates),
-        host=describe_machine().model,
-        verdict=gate.verdict(on_val[-1]),
-        macs=graph.macs,
-        original_macs=job.graph.macs,
-        reduced=reduced_verdict,
-        spoiled=tuple(spoiled_on_val(gate, on_val[-1])),
+    record, contents = concluded(
+        candidates, on_val, climb, gate, (source.macs, graph.macs), reduced_verdict
     )
-    if climb:
-        record = replace(
-            record,
-            calibration_photos=len(job.calibration),
-            method=climb.method,
-            rungs=climb.rungs,
-            layer_errors=climb.layer_errors,
-            swapped=climb.swapped,
-        )
-    if not record.verdict.passed:
-        return record, {}
-    return _finished(record, candidates, on_val, graph, gate, converter)
-
-
-def _finished(
-    record: Export,
-    judged: list[Candidate],
-    on_val: list[list[Outputs]],
-    graph: Graph,
-    gate: Gate,
-    converter: Converter,
-) -> tuple[Export, dict[str, bytes]]:
-    job = gate.job
-    calibrations = [Calibration.of(outputs, job) for outputs in on_val]
-    files = [
-        converter.recalibrate(candidate, own.temperature, own.caution)
-        for candidate, own in zip(judged, calibrations, strict=True)
-    ]
-    unsure, spoiled = try_out(files[-1], calibrations[-1], job)
-    latencies = medians_in_turns([file.load().model.invoke for file in files], seconds=1)
-    timed = tuple(replace(c.file, host_ms=ms) for c, ms in zip(files, latencies, strict=True))
-    record = replace(record, files=timed, unsure=unsure, spoiled=(*spoiled, *record.spoiled))
-    contents = {candidate.file.name: candidate.content for candidate in files}
-    if job.settings.onnx:
+    if contents and settings.onnx:
         from edgecnn.compress.onnx_files import export_onnx  # it needs an extra
 
-        onnx, written = export_onnx(converter, graph, gate)
+        onnx, written = export_onnx(converter, source, graph, gate)
         record, contents = replace(record, onnx=onnx), contents | written
-    if job.settings.mcu:
-        micro, written = export_micro(judged[-1].content, files[-1].content, gate)
+    if contents and settings.mcu:
+        micro, written = export_micro(candidates[-1].content, contents[INT8_FILE], gate)
         record, contents = replace(record, mcu=micro), contents | written
     return record, contents
 

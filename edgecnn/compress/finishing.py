@@ -1,84 +1,53 @@
-"""Calibrate a judged file's scores, give it its threshold, and report on how that works out."""
+"""From judged files to an export's record, and the contents to write."""
 
-from dataclasses import dataclass
+from dataclasses import replace
+from datetime import UTC, datetime
 
-import numpy as np
-
+from edgecnn.compress.calibrating import calibrated
 from edgecnn.compress.candidates import Candidate
-from edgecnn.compress.job import Gate, Job
-from edgecnn.data.samples import Samples
-from edgecnn.runs.records import Unsure
-from edgecnn.runtime.card import Caution
-from edgecnn.runtime.decoding import is_unsure
+from edgecnn.compress.climbing import Climb
+from edgecnn.compress.job import Gate
+from edgecnn.runs.records import Export
+from edgecnn.runtime.machine import describe_machine
+from edgecnn.runtime.timing import medians_in_turns
 from edgecnn.tasks import Outputs
-from edgecnn.tasks.caution import (
-    Answered,
-    Probabilities,
-    choose_threshold,
-    fit_temperature,
-    tempered,
-)
-from edgecnn.tasks.mistakes import Mistake, mistakes
+from edgecnn.tasks.gate import Verdict
 
 
-@dataclass(frozen=True)
-class Calibration:
-    """It changes no answer, so the file's verdict stands."""
-
-    temperature: float
-    caution: Caution
-    confirmed: bool
-
-    @classmethod
-    def of(cls, on_val: list[Outputs], job: Job) -> "Calibration":
-        probabilities, targets = _stacked(on_val), job.val.targets
-        temperature = fit_temperature(probabilities, targets)
-        threshold, confirmed = choose_threshold(
-            tempered(probabilities, temperature), targets, job.settings.target_precision
-        )
-        return cls(temperature, Caution(threshold, blank=not job.shows_blanks), confirmed)
-
-
-def spoiled_on_val(gate: Gate, outputs: list[Outputs]) -> list[Mistake]:
-    val = gate.job.val
-    wrong_anyway = {mistake.sha256 for mistake in mistakes(_stacked(gate.original), val)}
-    return [m for m in mistakes(_stacked(outputs), val) if m.sha256 not in wrong_anyway]
-
-
-def try_out(shipped: Candidate, calibration: Calibration, job: Job) -> tuple[Unsure, list[Mistake]]:
-    """How often the finished file is unsure; and the test photos that only float gets right."""
-
-    def answered(samples: Samples, probabilities: Probabilities) -> list[bool]:
-        frames = (pixels for batch in samples.batches() for pixels in batch)
-        return [
-            not is_unsure(score, pixels, calibration.caution)
-            for score, pixels in zip(probabilities.max(axis=1).tolist(), frames, strict=True)
-        ]
-
-    on_test, on_unrelated, spoiled = None, None, []
-    if test := job.test:
-        probabilities = _stacked(shipped.run(test))
-        sure, right = answered(test, probabilities), probabilities.argmax(axis=1) == test.targets
-        on_test = Answered(len(test), sum(sure), int(right[sure].sum()))
-        spoiled = [
-            mistake
-            for mistake in mistakes(probabilities, test)
-            if test.classes[job.test_answers[mistake.sha256][0]] == mistake.label
-        ]
-    if others := job.unrelated:
-        on_unrelated = Answered(
-            len(others), sum(answered(others, _stacked(shipped.run(others)))), 0
-        )
-    unsure = Unsure(
-        target_precision=job.settings.target_precision,
-        temperature=calibration.temperature,
-        threshold=calibration.caution.threshold,
-        confirmed=calibration.confirmed,
-        test=on_test,
-        unrelated=on_unrelated,
+def concluded(
+    files: list[Candidate],
+    on_val: list[list[Outputs]],
+    climb: Climb | None,
+    gate: Gate,
+    macs: tuple[int, int],
+    reduced: Verdict | None = None,
+) -> tuple[Export, dict[str, bytes]]:
+    """The last file is the one to ship. `macs` are before and after pruning."""
+    job = gate.job
+    record = Export(
+        recipe=job.settings.recipe_name,
+        created=datetime.now(UTC),
+        settings=job.settings,
+        files=tuple(candidate.file for candidate in files),
+        host=describe_machine().model,
+        verdict=climb.verdict if climb else gate.verdict(on_val[-1]),
+        macs=macs[1],
+        original_macs=macs[0],
+        reduced=reduced,
     )
-    return unsure, spoiled
-
-
-def _stacked(outputs: list[Outputs]) -> Probabilities:
-    return np.stack([own[0] for own in outputs])
+    if climb:
+        record = replace(
+            record,
+            calibration_photos=len(job.calibration),
+            method=climb.method,
+            rungs=climb.rungs,
+            layer_errors=climb.layer_errors,
+            swapped=climb.swapped,
+        )
+    if job.task.calibrates:
+        record, files = calibrated(record, files, on_val, gate)
+    if not record.verdict.passed:
+        return record, {}
+    latencies = medians_in_turns([file.load().model.invoke for file in files], seconds=1)
+    timed = tuple(replace(c.file, host_ms=ms) for c, ms in zip(files, latencies, strict=True))
+    return replace(record, files=timed), {file.file.name: file.content for file in files}

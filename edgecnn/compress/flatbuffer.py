@@ -7,7 +7,10 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from edgecnn.compress.metadata import METADATA_NAME, classifier_metadata
-from edgecnn.models.names import DERIVED, INPUT, PROBABILITIES
+from edgecnn.models.names import BOXES, DERIVED, INPUT, PROBABILITIES, SCORES
+
+_OP_NAMES = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
+_TAIL_OPS = ("CONCATENATION", "LOGISTIC", "RESHAPE", "SOFTMAX")
 
 
 def unpack(content: bytes) -> Any:
@@ -19,6 +22,24 @@ def op_code(code: Any) -> int:
     return int(max(code.builtinCode, code.deprecatedBuiltinCode))
 
 
+def op_kinds(model: Any) -> list[str]:
+    """In the order that they run."""
+    codes = [op_code(code) for code in model.operatorCodes]
+    return [_OP_NAMES[codes[op.opcodeIndex]] for op in model.subgraphs[0].operators]
+
+
+def float_tail(model: Any) -> set[int]:
+    """The ops that only arrange the last layers' outputs, or turn them into probabilities."""
+    [graph], needed, tail = model.subgraphs, set[int](), set[int]()
+    for place, kind in reversed(list(enumerate(op_kinds(model)))):
+        op = graph.operators[place]
+        if kind in _TAIL_OPS and not needed & {*op.outputs}:
+            tail.add(place)
+        else:
+            needed.update(op.inputs)
+    return tail
+
+
 def finish_classifier(content: bytes) -> bytes:
     """Turn float logits into probabilities, and give the input and the output their names.
 
@@ -28,38 +49,59 @@ def finish_classifier(content: bytes) -> bytes:
     model = unpack(content)
     [graph] = model.subgraphs
     [logits] = graph.outputs
-    graph.tensors.append(schema.TensorT(shape=graph.tensors[logits].shape, hasRank=True))
-    graph.outputs = [len(graph.tensors) - 1]
-    softmax = schema.BuiltinOperator.SOFTMAX
-    model.operatorCodes.append(
-        schema.OperatorCodeT(deprecatedBuiltinCode=softmax, builtinCode=softmax)
-    )
+    graph.outputs = [add_tensor(graph, graph.tensors[logits].shape)]
     graph.operators.append(
-        schema.OperatorT(
-            opcodeIndex=len(model.operatorCodes) - 1,
-            inputs=[logits],
-            outputs=graph.outputs,
-            builtinOptionsType=schema.BuiltinOptions.SoftmaxOptions,
-            builtinOptions=schema.SoftmaxOptionsT(beta=1.0),
-        )
+        new_op(model, "SOFTMAX", [logits], graph.outputs, schema.SoftmaxOptionsT(beta=1.0))
     )
-    _shorten_names(graph)
-    ends = {INPUT: graph.inputs[0], PROBABILITIES: graph.outputs[0]}
+    shorten_names(graph)
+    _name_ends(model, [PROBABILITIES])
+    model.buffers.append(schema.BufferT(np.frombuffer(classifier_metadata(), np.uint8)))
+    model.metadata = [
+        *(model.metadata or ()),
+        schema.MetadataT(METADATA_NAME, len(model.buffers) - 1),
+    ]
+    return pack(model)
+
+
+def finish_detector(content: bytes) -> bytes:
+    """Of its two outputs, the scores are the one that a sigmoid gives."""
+    model = unpack(content)
+    [graph] = model.subgraphs
+    ops = zip(graph.operators, op_kinds(model), strict=True)
+    squashed = {op.outputs[0] for op, kind in ops if kind == "LOGISTIC"}
+    graph.outputs = sorted(graph.outputs, key=squashed.__contains__)
+    shorten_names(graph)
+    _name_ends(model, [BOXES, SCORES])
+    return pack(model)
+
+
+def add_tensor(graph: Any, shape: Any, **fields: Any) -> int:
+    graph.tensors.append(schema.TensorT(shape=shape, hasRank=True, **fields))
+    return len(graph.tensors) - 1
+
+
+def new_op(
+    model: Any, kind: str, inputs: list[int], outputs: list[int], options: Any = None
+) -> Any:
+    code = getattr(schema.BuiltinOperator, kind)
+    model.operatorCodes.append(schema.OperatorCodeT(deprecatedBuiltinCode=code, builtinCode=code))
+    options_type = getattr(schema.BuiltinOptions, type(options).__name__[:-1]) if options else 0
+    return schema.OperatorT(len(model.operatorCodes) - 1, inputs, outputs, options_type, options)
+
+
+def _name_ends(model: Any, outputs: list[str]) -> None:
+    [graph] = model.subgraphs
+    ends = dict(zip([INPUT, *outputs], [*graph.inputs, *graph.outputs], strict=True))
     for name, index in ends.items():
         graph.tensors[index].name = name
-    image, probabilities = (schema.TensorMapT(name, index) for name, index in ends.items())
-    model.signatureDefs = [
-        schema.SignatureDefT([image], [probabilities], signatureKey="serving_default")
-    ]
-    model.buffers.append(schema.BufferT(np.frombuffer(classifier_metadata(), np.uint8)))
-    model.metadata.append(schema.MetadataT(METADATA_NAME, len(model.buffers) - 1))
-    return pack(model)
+    image, *others = (schema.TensorMapT(name, index) for name, index in ends.items())
+    model.signatureDefs = [schema.SignatureDefT([image], others, signatureKey="serving_default")]
 
 
 def bare(content: bytes) -> bytes:
     """Without the zip, and without the metadata that points into it."""
     model = unpack(content)
-    for entry in [entry for entry in model.metadata if entry.name == METADATA_NAME.encode()]:
+    for entry in [entry for entry in model.metadata or () if entry.name == METADATA_NAME.encode()]:
         model.buffers[entry.buffer].data = None
         model.metadata.remove(entry)
     return pack(model)
@@ -93,7 +135,7 @@ class _Builder(flatbuffers.Builder):
         return self._zero_points[key]
 
 
-def _shorten_names(graph: Any) -> None:
+def shorten_names(graph: Any) -> None:
     """The converter lists every op that went into a tensor: "model/stem_1/Relu;model/..."."""
     computed = {index for op in graph.operators for index in op.outputs}
     for index, tensor in enumerate(graph.tensors):

@@ -6,35 +6,34 @@ from typing import Any
 
 from ai_edge_litert import schema_py_generated as schema
 
-from edgecnn.compress.flatbuffer import op_code, unpack
+from edgecnn.compress.flatbuffer import float_tail, op_kinds, unpack
 from edgecnn.runs.records import ExportedFile
 from edgecnn.runtime.errors import MachineError
 from edgecnn.text import listed
 
 # tflite-runtime on JetPack 5.
 OLDEST_RUNTIME = (2, 13, 0)
-
-_OP_NAMES = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
+MIN_RUNTIME = b"min_runtime_version"
 
 
 def op_names(content: bytes) -> list[str]:
     """In the order that they run."""
-    return _op_names(unpack(content))
+    return op_kinds(unpack(content))
 
 
 def inspect_file(name: str, content: bytes, precision: str) -> ExportedFile:
     model = unpack(content)
     graph = model.subgraphs[0]
-    names = _op_names(model)
+    names = op_kinds(model)
     min_runtime = _min_runtime(model)
     problems = []
     if "CUSTOM" in names:
         problems.append("it has ops that are not built into TFLite")
-    if tuple(map(int, min_runtime.split("."))) > OLDEST_RUNTIME:
+    if min_runtime and tuple(map(int, min_runtime.split("."))) > OLDEST_RUNTIME:
         oldest = ".".join(map(str, OLDEST_RUNTIME))
         problems.append(f"it needs TFLite {min_runtime}, and boards may have only {oldest}")
     if precision == "int8":
-        problems += _int8_problems(graph, names)
+        problems += _int8_problems(graph, names, float_tail(model))
     if problems:
         raise MachineError(
             f"The converter made an unusable {name}: {'; '.join(problems)}. "
@@ -49,7 +48,7 @@ def inspect_file(name: str, content: bytes, precision: str) -> ExportedFile:
     return ExportedFile(name, precision, sha256, len(content), compressed, versions, min_runtime)
 
 
-def _int8_problems(graph: Any, names: list[str]) -> list[str]:
+def _int8_problems(graph: Any, names: list[str], tail: set[int]) -> list[str]:
     problems = []
     image = graph.tensors[graph.inputs[0]]
     if (
@@ -60,7 +59,8 @@ def _int8_problems(graph: Any, names: list[str]) -> list[str]:
         problems.append("its input is not raw uint8 pixels")
     in_float = {
         name
-        for op, name in zip(graph.operators[:-1], names[:-1], strict=True)  # the last is softmax
+        for place, (op, name) in enumerate(zip(graph.operators, names, strict=True))
+        if place not in tail
         if any(i >= 0 and graph.tensors[i].type == schema.TensorType.FLOAT32 for i in op.inputs)
     }
     if in_float:
@@ -68,12 +68,7 @@ def _int8_problems(graph: Any, names: list[str]) -> list[str]:
     return problems
 
 
-def _op_names(model: Any) -> list[str]:
-    codes = [op_code(code) for code in model.operatorCodes]
-    return [_OP_NAMES[codes[op.opcodeIndex]] for op in model.subgraphs[0].operators]
-
-
-def _min_runtime(model: Any) -> str:
-    """The converter works this out from the version of each op."""
-    [entry] = [entry for entry in model.metadata if entry.name == b"min_runtime_version"]
-    return bytes(model.buffers[entry.buffer].data).rstrip(b"\0").decode()
+def _min_runtime(model: Any) -> str | None:
+    """TensorFlow's converter works this out from the version of each op."""
+    buffers = (model.buffers[e.buffer] for e in model.metadata or () if e.name == MIN_RUNTIME)
+    return next((bytes(own.data).rstrip(b"\0").decode() or None for own in buffers), None)

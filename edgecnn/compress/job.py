@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from edgecnn.data.samples import Samples
-from edgecnn.models.graph import Graph
 from edgecnn.runtime.decoding import is_blank
 from edgecnn.settings import ExportSettings
 from edgecnn.tasks import Answer, Outputs, Task
@@ -14,7 +13,6 @@ from edgecnn.tasks.gate import Verdict
 
 @dataclass(frozen=True)
 class Job:
-    graph: Graph  # pixels to logits
     task: Task
     train: Samples
     val: Samples

@@ -1,29 +1,29 @@
-"""Quantize to int8, climbing through costlier repairs until the converted file holds."""
+"""Quantize a graph to int8, climbing through costlier repairs until the converted file holds."""
 
 import logging
 import math
-import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 
-from edgecnn.compress.candidates import Candidate, Converter
+from edgecnn.compress.candidates import Candidate
+from edgecnn.compress.climbing import Climb, Judge, climb
+from edgecnn.compress.converting import Converter
 from edgecnn.compress.equalizing import equalize
-from edgecnn.compress.lowering import Range, lowered
+from edgecnn.compress.evidence import Evidence, Range
+from edgecnn.compress.lowering import lowered
 from edgecnn.compress.matching import correct_bias, match_layers
-from edgecnn.compress.ranges import Evidence, choose_ranges, gather_evidence, simulated
+from edgecnn.compress.ranges import choose_ranges, gather_evidence, simulated
 from edgecnn.compress.snapping import round_to_int8
 from edgecnn.compress.swapping import with_relus, worst_swishes
 from edgecnn.compress.tensors import layer_name
 from edgecnn.data.samples import Samples
 from edgecnn.models.graph import Array, Graph, Node
-from edgecnn.runs.records import LayerError, Rung
-from edgecnn.settings import METHODS, ExportSettings, Method
-from edgecnn.tasks import Outputs
-from edgecnn.tasks.gate import Verdict
-from edgecnn.text import listed, percent, points
+from edgecnn.runs.records import LayerError
+from edgecnn.settings import ExportSettings, Method
+from edgecnn.text import listed
 from edgecnn.training.distillation import Course, Teacher, affordable_views, distil
 from edgecnn.training.tunable import KernelRules
 
@@ -37,20 +37,6 @@ _WORTH_AN_OP = 0.0002
 _WORTH_A_SWAP = 0.01
 # Only the insides of unusual layers still get their ranges from the converter.
 _PHOTOS_FOR_CONVERTER = 12
-
-# A file's outputs on the validation photos, to its verdict and whether the climb can end.
-Judge = Callable[[list[Outputs]], tuple[Verdict, bool]]
-
-
-@dataclass(frozen=True)
-class Climb:
-    candidate: Candidate
-    outputs: list[Outputs]  # on the validation photos
-    verdict: Verdict
-    method: Method
-    rungs: tuple[Rung, ...]
-    layer_errors: tuple[LayerError, ...]
-    swapped: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -70,38 +56,25 @@ class Ladder:
     rules: KernelRules
 
     def climb(self, graph: Graph, judge: Judge) -> Climb:
-        """The first rung that holds; if none does, the one closest to the float model."""
-        start = time.perf_counter()
         attempts = self._attempts(graph)
-        plain = next(attempts)
-        tried: list[tuple[_Attempt, Candidate, Verdict, list[Outputs]]] = []
-        rungs: list[Rung] = []
-        for attempt in chain([plain], attempts):
-            if self.settings.method not in ("auto", attempt.method):
-                continue
-            count = min(_PHOTOS_FOR_CONVERTER, len(self.calibration))
-            candidate = self.converter.convert(
-                attempt.graph, "int8", self.calibration.pixels(range(count))
+        plain, made = next(attempts), dict[Method, _Attempt]()
+
+        def files() -> Iterator[tuple[Method, Candidate]]:
+            photos = self.calibration.pixels(
+                range(min(_PHOTOS_FOR_CONVERTER, len(self.calibration)))
             )
-            outputs = candidate.run(self.teacher.val)
-            verdict, holds = judge(outputs)
-            tried.append((attempt, candidate, verdict, outputs))
-            rungs.append(_rung(attempt.method, verdict, holds, time.perf_counter() - start))
-            logger.info(_describe(rungs[-1]))
-            start = time.perf_counter()
-            if holds or self.settings.method == attempt.method:
-                tried = tried[-1:]
-                break
-        best, candidate, verdict, outputs = min(
-            tried, key=lambda t: (not t[2].passed, not t[2].within_limit, t[2].divergence)
-        )
+            for attempt in chain([plain], attempts):
+                if self.settings.method in ("auto", attempt.method):
+                    made[attempt.method] = attempt
+                    yield attempt.method, self.converter.convert(attempt.graph, "int8", photos)
+
+        found = climb(files(), self.teacher.val, judge, self.settings)
+        best = made[found.method]
         layer_errors = tuple(
             LayerError(name, math.sqrt(error), math.sqrt(best.errors.get(name, 0)))
             for name, error in plain.errors.items()
         )
-        return Climb(
-            candidate, outputs, verdict, best.method, tuple(rungs), layer_errors, best.swapped
-        )
+        return replace(found, layer_errors=layer_errors, swapped=best.swapped)
 
     def _attempts(self, graph: Graph) -> Iterator[_Attempt]:
         """Each is worked out only when it is asked for."""
@@ -155,19 +128,3 @@ class Ladder:
         for name, known in evidence.items():
             errors[layer_name(low, name)] += known.error(ranges[name]) / self.teacher.logit_variance
         return dict(errors)
-
-
-def _rung(method: Method, verdict: Verdict, holds: bool, seconds: float) -> Rung:
-    accuracy = verdict.candidate.accuracy
-    return Rung(
-        method, accuracy, verdict.drop, verdict.agreement, verdict.divergence, holds, seconds
-    )
-
-
-def _describe(rung: Rung) -> str:
-    name = f"Rung {list(METHODS).index(rung.method) + 1}, {rung.method}"
-    return (
-        f"{name:<15} accuracy {percent(rung.accuracy)} ({points(-rung.drop)})  agreement "
-        f"{percent(rung.agreement)}  divergence {rung.divergence:.3f}  {rung.seconds:.0f} s  "
-        f"{'holds' if rung.holds else 'falls short'}"
-    )

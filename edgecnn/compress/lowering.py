@@ -4,12 +4,11 @@ import math
 
 import numpy as np
 
+from edgecnn.compress.evidence import SIGMOID_RANGE, Range
 from edgecnn.models.fold import fold_rescaling, make_rescaling, rescaling_of
 from edgecnn.models.graph import LINEAR_KINDS, Array, Graph, Node
 from edgecnn.models.kernels import scale_inputs
 from edgecnn.models.names import DERIVED
-
-Range = tuple[float, float]
 
 # Layers whose output scales as their input does, channel by channel.
 RESHAPING = ("Flatten", "Reshape")
@@ -19,7 +18,6 @@ POOLING_AND_PADDING = (
 )  # fmt: skip
 
 # Past these inputs, an activation's output no longer changes by an int8 step.
-SIGMOID_RANGE = (-7.0, 7.0)
 _SATURATION = {
     "hard_silu": (-3.0, math.inf),
     "hard_sigmoid": (-3.0, 3.0),

@@ -7,8 +7,8 @@ import tempfile
 from importlib.util import find_spec
 from pathlib import Path
 
+from edgecnn.child import PYTHON, Child
 from edgecnn.compress.c_source import c_files
-from edgecnn.compress.child import PYTHON, Child
 from edgecnn.compress.flatbuffer import bare
 from edgecnn.compress.inspection import op_names
 from edgecnn.compress.job import Gate

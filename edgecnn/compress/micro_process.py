@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from tflite_micro.python.tflite_micro.runtime import Interpreter
 
-from edgecnn.compress.child import serve
+from edgecnn.child import serve
 from edgecnn.compress.flatbuffer import pack, unpack
 from edgecnn.runtime.images import Pixels
 

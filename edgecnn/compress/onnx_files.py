@@ -8,10 +8,10 @@ from dataclasses import replace
 
 import onnx
 
-from edgecnn.compress.candidates import Converter
-from edgecnn.compress.finishing import Calibration
+from edgecnn.compress.calibrating import Calibration
+from edgecnn.compress.climbing import Judge
+from edgecnn.compress.converting import Converter
 from edgecnn.compress.job import Gate
-from edgecnn.compress.ladder import Judge
 from edgecnn.compress.onnx_graphs import examine, quantized, run_graph, with_softmax
 from edgecnn.data.samples import Samples
 from edgecnn.models.graph import Graph
@@ -29,10 +29,10 @@ _FLOAT_SHARES = (0, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 3 / 4)
 
 
 def export_onnx(
-    converter: Converter, reduced: Graph, gate: Gate
+    converter: Converter, original: Graph, reduced: Graph, gate: Gate
 ) -> tuple[tuple[OnnxFile, ...], dict[str, bytes]]:
     """The float file is the model as it was trained, and the int8 file is `reduced`."""
-    original, val = gate.job.graph, gate.job.val
+    val = gate.job.val
 
     def outputs_of(logits: onnx.ModelProto) -> list[Outputs]:
         with working("Running it in ONNX Runtime", len(val)) as advance:

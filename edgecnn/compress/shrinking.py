@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from edgecnn.compress.child import Child
+from edgecnn.child import Child
 from edgecnn.compress.matching import correct_bias, match_layers
 from edgecnn.compress.sensitivity import noise_sensitivity
 from edgecnn.compress.snapping import Snap, refit_and_snap, to_levels

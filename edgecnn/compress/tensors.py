@@ -3,7 +3,8 @@
 import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
-from edgecnn.compress.lowering import POOLING_AND_PADDING, RESHAPING, Range
+from edgecnn.compress.evidence import Range
+from edgecnn.compress.lowering import POOLING_AND_PADDING, RESHAPING
 from edgecnn.models.fold import rescaling_of
 from edgecnn.models.graph import LINEAR_KINDS, Graph, Node
 from edgecnn.models.names import DERIVED

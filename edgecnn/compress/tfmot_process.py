@@ -10,7 +10,7 @@ import tensorflow_model_optimization as tfmot
 import tf_keras
 from numpy.typing import NDArray
 
-from edgecnn.compress.child import serve
+from edgecnn.child import serve
 
 Matrix = NDArray[np.float32]
 

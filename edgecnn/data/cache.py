@@ -20,6 +20,10 @@ class PixelCache:
         self._table = Table(f"pixels/{rule.width}x{rule.height}-{digest}", ["rgb"])
         self.path = self._table.path
 
+    def __reduce__(self) -> tuple[type["PixelCache"], tuple[Preprocessing]]:
+        """Another process opens the file for itself."""
+        return PixelCache, (self.rule,)
+
     def add(self, photos: Sequence[Photo]) -> dict[str, str]:
         """Decode the photos that are new. Returns why each unreadable one failed, by hash."""
         return self._table.fill(

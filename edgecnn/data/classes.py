@@ -2,7 +2,8 @@
 
 from collections import Counter, defaultdict
 
-from edgecnn.data.photos import SPLIT_WORDS, SPLITS, Dataset
+from edgecnn.data.photos import BOXED, SPLIT_WORDS, SPLITS, Dataset
+from edgecnn.runtime.card import CLASSIFICATION, DETECTION
 from edgecnn.runtime.errors import InputError
 from edgecnn.text import counted, listed
 
@@ -16,6 +17,21 @@ def check_classes(dataset: Dataset) -> None:
 
 
 def class_problems(dataset: Dataset) -> list[str]:
+    return _PROBLEMS[dataset.task](dataset)
+
+
+def _box_problems(dataset: Dataset) -> list[str]:
+    """A class may be rare, or absent, since its photos also teach the others."""
+    to_split = {p.sha256 for p in dataset.photos if p.split in (None, "train") and p.shows}
+    if len(to_split) < MIN_PHOTOS_PER_CLASS:
+        return [
+            f"{dataset.root} has {counted(len(to_split), 'different photo')} with boxes to train "
+            f"from. Give at least {MIN_PHOTOS_PER_CLASS}."
+        ]
+    return _spelling_problems(dataset.classes)
+
+
+def _label_problems(dataset: Dataset) -> list[str]:
     if len(dataset.classes) < 2:
         return [
             f"{dataset.root} has only one class, {listed(dataset.classes)}. A classifier needs "
@@ -24,11 +40,7 @@ def class_problems(dataset: Dataset) -> list[str]:
     to_split = {(p.label, p.sha256) for p in dataset.photos if p.split in (None, "train")}
     if dataset.photos and not to_split:
         return [f"{dataset.root} has no training photos. Add a `train` folder."]
-    problems = [
-        f"{listed(names)} differ only in letter case. Spell them alike if they are one class, "
-        "and further apart if they are not."
-        for names in _spelled_alike(dataset.classes)
-    ]
+    problems = _spelling_problems(dataset.classes)
     counts, present = Counter(label for label, _ in to_split), {p.label for p in dataset.photos}
     held_out_only = [name for name in dataset.classes if name in present and not counts[name]]
     if held_out_only:
@@ -49,10 +61,10 @@ def class_problems(dataset: Dataset) -> list[str]:
 
 def unmeasured_classes(dataset: Dataset) -> list[str]:
     """For photos that have their sides. Raises if a side is too empty to go on."""
-    notes = []
+    notes, labels = [], {photo.label for photo in dataset.photos}
     for split in SPLITS:
-        names = sorted({*dataset.classes} - {photo.label for photo in dataset.side(split)})
-        if len(names) == len(dataset.classes) or (names and split == "train"):
+        names = sorted({*dataset.classes} - dataset.shown(split))
+        if len(names) == len(dataset.classes) or (names and split == "train" and labels != {BOXED}):
             groups = {photo.group for photo in dataset.photos} - {None}
             remedy = (
                 f"There are {counted(len(groups), 'group')}; add more, or choose finer ones."
@@ -66,14 +78,22 @@ def unmeasured_classes(dataset: Dataset) -> list[str]:
         if names:
             notes.append(
                 f"No {SPLIT_WORDS[split]} photo shows {listed(names, 20)}. "
-                "Add photos to measure them."
+                f"Add photos to {'teach' if split == 'train' else 'measure'} them."
             )
     return notes
 
 
-def _spelled_alike(classes: tuple[str, ...]) -> list[list[str]]:
+def _spelling_problems(classes: tuple[str, ...]) -> list[str]:
     spellings = defaultdict(list)
     for name in classes:
         if len(name) > 1:  # in an alphabet, A and a are two classes
             spellings[name.casefold()].append(name)
-    return [names for names in spellings.values() if len(names) > 1]
+    return [
+        f"{listed(names)} differ only in letter case. Spell them alike if they are one class, "
+        "and further apart if they are not."
+        for names in spellings.values()
+        if len(names) > 1
+    ]
+
+
+_PROBLEMS = {CLASSIFICATION: _label_problems, DETECTION: _box_problems}

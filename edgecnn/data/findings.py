@@ -1,7 +1,7 @@
 """An audit's findings, by kind, and how the terminal and the page word them."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
@@ -60,9 +60,13 @@ def sides_of(survey: Survey, division: Division | None) -> Mapping[Split, list[P
 
 
 def class_counts(survey: Survey, division: Division | None) -> list[ClassCount]:
-    totals = Counter(photo.label for photo in survey.dataset.photos)
-    sides = {s: Counter(p.label for p in own) for s, own in sides_of(survey, division).items()}
+    totals = _tally(survey.dataset.photos)
+    sides = {s: _tally(own) for s, own in sides_of(survey, division).items()}
     return [
         ClassCount(label, totals[label], {split: own[label] for split, own in sides.items()})
         for label in survey.dataset.classes
     ]
+
+
+def _tally(photos: Iterable[Photo]) -> Counter[str]:
+    return Counter(name for photo in photos for name in photo.shows)

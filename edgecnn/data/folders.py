@@ -24,7 +24,7 @@ _SYSTEM_NAMES = {
 def read_class_folders(given: Path) -> Dataset:
     """List and hash every file. A photo has a split only where the user's folders give one."""
     root = _unwrapped(given)
-    if not _subfolders(root):
+    if not subfolders(root):
         holds = "holds files but no class folders" if _entries(root) else "is empty"
         raise InputError(
             f"{root} {holds}. Put the photos of each class in a folder of its own, "
@@ -32,25 +32,25 @@ def read_class_folders(given: Path) -> Dataset:
         )
     parents: Iterable[tuple[Split | None, Path]] = _split_folders(root).items() or [(None, root)]
     classes: set[str] = set()
-    files, subfolders = [], {}
+    files, groups = [], {}
     for split, parent in parents:
-        if split and [path.name for path in _subfolders(parent)] == [parent.name]:
+        if split and [path.name for path in subfolders(parent)] == [parent.name]:
             parent /= parent.name  # as unpacking train.zip into train/ leaves it
         if loose := [entry.name for entry in _entries(parent) if not _is_folder(entry)]:
             logger.warning(f"Ignoring files in {parent} that are in no class: {listed(loose)}.")
-        for folder in _subfolders(parent):
+        for folder in subfolders(parent):
             label, depth = as_label(folder.name), len(folder.parts)
             classes.add(label)
             for path in walk_files(folder):
                 files.append(Listed(path, label, split))
                 if len(path.parts) > depth + 1:
-                    subfolders[path] = as_label(path.parts[depth])
+                    groups[path] = as_label(path.parts[depth])
     if not classes:
         raise InputError(
             f"The split folders in {root} hold no class folders. Put the photos of each class in "
             "a folder of its own, or give a CSV of path and label."
         )
-    return identify(root, classes, files, {SUBFOLDER: subfolders})
+    return identify(root, classes, files, {SUBFOLDER: groups})
 
 
 def is_hidden(name: str) -> bool:
@@ -74,7 +74,7 @@ def walk_files(folder: Path, visited: set[Path] | None = None) -> Iterator[Path]
 def _unwrapped(given: Path) -> Path:
     """A lone folder that holds the classes or the splits is no class itself."""
     root, visited = given, {given.resolve()}
-    while len(inside := _subfolders(root)) == 1 and inside[0].resolve() not in visited:
+    while len(inside := subfolders(root)) == 1 and inside[0].resolve() not in visited:
         if inside[0].name.lower() in SPLIT_NAMES:
             return root
         root = inside[0]
@@ -86,9 +86,9 @@ def _split_folders(root: Path) -> dict[Split, Path]:
     """The user's own splits. Empty where the folders are classes, of which `train` may be one."""
     found: dict[Split, Path] = {}
     others = []
-    for folder in _subfolders(root):
+    for folder in subfolders(root):
         split = SPLIT_NAMES.get(folder.name.lower())
-        if split is None or not _subfolders(folder):
+        if split is None or not subfolders(folder):
             others.append(folder.name)
         elif split in found:
             raise InputError(
@@ -104,7 +104,7 @@ def _split_folders(root: Path) -> dict[Split, Path]:
             )
         # Such as seg_train and seg_test, but not trainers.
         words = {SPLIT_NAMES.get(word) for name in others for word in _words(name)}
-        if {"train"} < words - {None} and all(_subfolders(root / name) for name in others):
+        if {"train"} < words - {None} and all(subfolders(root / name) for name in others):
             raise InputError(
                 f"{listed(others)} in {root} look like splits and not classes. "
                 "Rename them to train, val and test."
@@ -125,7 +125,7 @@ def _words(name: str) -> list[str]:
     return [word.lower().removesuffix("set") for word in re.findall("[A-Z]?[a-z]+|[A-Z]+", name)]
 
 
-def _subfolders(folder: Path) -> list[Path]:
+def subfolders(folder: Path) -> list[Path]:
     return [folder / entry.name for entry in _entries(folder) if _is_folder(entry)]
 
 

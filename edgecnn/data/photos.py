@@ -8,6 +8,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, Self, TypeAlias
 
+from edgecnn.runtime.card import CLASSIFICATION
+from edgecnn.runtime.images import Edges, Size
 from edgecnn.text import counted, printable
 
 logger = logging.getLogger(__name__)
@@ -25,7 +27,24 @@ SPLIT_NAMES: dict[str, Split] = {
 }
 SPLIT_WORDS: dict[Split, str] = {"train": "training", "val": "validation", "test": "test"}
 
+BOXED = "boxes"  # the label of every photo that has boxes in place of a class
+FaultKind: TypeAlias = Literal[
+    "out_of_range",
+    "empty_boxes",
+    "missing_labels",
+    "missing_photos",
+    "unknown_classes",
+    "bad_labels",
+]
+
 _MOST_WARNINGS = 20
+
+
+@dataclass(frozen=True, slots=True)
+class Box:
+    label: str
+    edges: Edges  # as fractions of the upright photo
+    ignored: bool = False  # a crowd, or marked as difficult: neither taught nor scored
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +54,24 @@ class Photo:
     label: str
     split: Split | None  # None until it has been given a side
     group: str | None = None
+    boxes: tuple[Box, ...] | None = field(default=None, compare=False)
+    size: Size | None = field(default=None, compare=False)  # known where there are boxes
+
+    @property
+    def shows(self) -> set[str]:
+        """Its classes."""
+        if self.boxes is None:
+            return {self.label}
+        return {box.label for box in self.boxes if not box.ignored}
+
+
+@dataclass(frozen=True, order=True)
+class Fault:
+    """In the annotation of a photo."""
+
+    kind: FaultKind
+    path: str
+    detail: str
 
 
 @dataclass(frozen=True)
@@ -51,9 +88,17 @@ class Dataset:
     skipped: tuple[SkippedFile, ...] = ()
     # What else is known of each file, by name: a CSV's other columns, or its subfolder.
     columns: Mapping[str, Mapping[Path, str]] = field(default_factory=dict)
+    task: str = CLASSIFICATION
+    faults: tuple[Fault, ...] = ()
 
     def side(self, split: Split) -> list[Photo]:
         return [photo for photo in self.photos if photo.split == split]
+
+    def shown(self, split: Split | None = None) -> set[str]:
+        """The classes that have a photo, on one side or on any."""
+        return {
+            name for photo in (self.side(split) if split else self.photos) for name in photo.shows
+        }
 
     @property
     def has_own_test_split(self) -> bool:

@@ -1,15 +1,16 @@
-"""Photos as a model sees them: pixels from the cache, and class indices."""
+"""Photos as a model sees them: pixels from the cache, and class indices or boxes."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from edgecnn.data.cache import PixelCache
-from edgecnn.data.photos import Dataset, Photo
-from edgecnn.runtime.images import Pixels
+from edgecnn.data.photos import BOXED, Dataset, Photo
+from edgecnn.runtime.images import Edges, Pixels, photo_edges
 
 Indices = NDArray[np.intp]
 
@@ -25,8 +26,46 @@ class Samples:
 
     @cached_property
     def targets(self) -> Indices:
-        index = {name: number for number, name in enumerate(self.classes)}
-        return np.array([index[photo.label] for photo in self.photos], np.intp)
+        return np.array([self._numbers[photo.label] for photo in self.photos], np.intp)
+
+    @cached_property
+    def _numbers(self) -> dict[str, int]:
+        return {name: number for number, name in enumerate(self.classes)}
+
+    @cached_property
+    def _rarest_classes(self) -> Indices:
+        """Of each photo. One that shows nothing comes after the last class."""
+        counts = Counter(name for photo in self.photos for name in photo.shows)
+        names = (min(sorted(p.shows), key=counts.__getitem__, default=BOXED) for p in self.photos)
+        return np.array([self._numbers.get(name, len(self.classes)) for name in names], np.intp)
+
+    def boxes(self, index: int) -> NDArray[np.float64]:
+        """A row for each box that the model can see: class, whether to ignore it, and edges."""
+        photo, view = self.photos[index], self.view(index)
+        known = [box for box in photo.boxes or () if box.label in self._numbers]
+        corners = self._in_input(photo, [box.edges for box in known])
+        centres = corners.mean(axis=1)
+        seen = ((view[0] <= centres) & (centres <= view[1])).all(axis=1)
+        heads = np.reshape([(self._numbers[box.label], box.ignored) for box in known], (-1, 2))
+        return np.asarray(np.hstack([heads, corners.clip(*view).reshape(-1, 4)])[seen])
+
+    def view(self, index: int) -> NDArray[np.float64]:
+        """Two corners of the part of the input that shows the photo, and not padding."""
+        return np.asarray(
+            self._in_input(self.photos[index], [self.cache.rule.roi or (0, 0, 1, 1)])[0]
+        )
+
+    def in_photo(self, index: int, edges: ArrayLike) -> Edges:
+        """From pixels of the input to fractions of the photo."""
+        [(first, last)] = self._in_input(self.photos[index], [(0, 0, 1, 1)])
+        fractions = (np.asarray(edges).reshape(2, 2) - first) / (last - first)
+        left, top, right, bottom = fractions.clip(0, 1).round(4).ravel().tolist()
+        return left, top, right, bottom
+
+    def _in_input(self, photo: Photo, fractions: Sequence[Sequence[float]]) -> NDArray[np.float64]:
+        assert photo.size
+        first, last = np.reshape(photo_edges(photo.size, self.cache.rule), (2, 2))
+        return np.asarray(first + np.reshape(fractions, (-1, 2, 2)) * (last - first))
 
     def pixels(self, indices: Indices | Sequence[int]) -> Pixels:
         return self.cache.read([self.photos[index].sha256 for index in indices])
@@ -40,10 +79,10 @@ class Samples:
         rng = np.random.default_rng(seed)
         order = rng.permutation(len(self))
         turn = np.empty(len(self), np.intp)
-        for target in range(len(self.classes)):
-            members = self.targets[order] == target
+        for target in range(len(self.classes) + 1):
+            members = self._rarest_classes[order] == target
             turn[members] = np.arange(members.sum())
-        chosen = order[np.argsort(turn, kind="stable")[: max(count, len(self.classes))]]
+        chosen = order[np.argsort(turn, kind="stable")[: max(count, int((turn == 0).sum()))]]
         return replace(self, photos=[self.photos[index] for index in rng.permutation(chosen)])
 
 

@@ -2,5 +2,6 @@
 
 INPUT = "image"
 PROBABILITIES = "probabilities"
+BOXES, SCORES = "boxes", "scores"
 # A layer that an edit adds is named after the user's layer: "stem--gate".
 DERIVED = "--"

@@ -1,8 +1,9 @@
-"""Every model that edgecnn can train. Importing this loads no framework."""
+"""Every model that edgecnn trains in Keras. Importing this loads no framework."""
 
 from dataclasses import dataclass
 from functools import partial
 
+from edgecnn.models.yolo import YOLO_MODELS
 from edgecnn.runtime.errors import InputError
 from edgecnn.text import did_you_mean
 
@@ -190,9 +191,14 @@ MODELS = {
 
 
 def find_model(name: str) -> ModelSpec:
+    if name in YOLO_MODELS:
+        raise InputError(
+            f"{name} is trained by Ultralytics, and takes no part in sweeps, searches or "
+            "pretraining. Use `edgecnn train`, or another --model."
+        )
     if name not in MODELS:
         raise InputError(
-            f"There is no model named {name!r}.{did_you_mean(name, MODELS)} "
+            f"There is no model named {name!r}.{did_you_mean(name, [*MODELS, *YOLO_MODELS])} "
             "`edgecnn models` lists them."
         )
     return MODELS[name]

@@ -1,18 +1,21 @@
 """The audit's page."""
 
+import itertools
 from collections import Counter
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
+from edgecnn.data.annotations.marks import FAULTS, faults_by_kind
 from edgecnn.data.findings import KINDS, class_counts, findings, sides_of
 from edgecnn.data.photos import SPLIT_WORDS, Photo
 from edgecnn.data.split import REASONS, Division
 from edgecnn.data.survey import Survey
-from edgecnn.data.thumbnails import thumbnail
+from edgecnn.data.thumbnails import COLOURS, Outline, thumbnail
 from edgecnn.report.pages import embedded, write_page
 
 _MOST_EXAMPLES = 160
+_MOST_BOXED = 9
 
 
 def write_audit(
@@ -22,8 +25,16 @@ def write_audit(
     sides = {SPLIT_WORDS[s]: own for s, own in sides_of(survey, division).items()}
     examples: dict[str, list[Photo]] = {label: [] for label in dataset.classes}
     for photo in dataset.photos:
-        if len(examples[photo.label]) < min(6, _MOST_EXAMPLES // len(examples)):
-            examples[photo.label].append(photo)
+        for label in photo.shows:
+            if len(examples[label]) < min(6, _MOST_EXAMPLES // len(examples)):
+                examples[label].append(photo)
+    boxed = dict.fromkeys(p for own in examples.values() for p in own[:3] if p.boxes)
+    colours = dict(zip(dataset.classes, itertools.cycle(COLOURS), strict=False))
+
+    def with_boxes(photo: Photo) -> str | None:
+        outlines = [Outline(b.edges, colours[b.label], b.label) for b in photo.boxes or ()]
+        return embedded(thumbnail(photo.path, outlines))
+
     looks = [survey.known[photo.sha256] for photo in dataset.photos]
     write_page(
         page,
@@ -37,6 +48,9 @@ def write_audit(
         split_words=SPLIT_WORDS,
         classes=class_counts(survey, division),
         examples=examples,
+        boxed=[(photo, with_boxes(photo)) for photo in list(boxed)[:_MOST_BOXED]],
+        faults=faults_by_kind(dataset),
+        fault_kinds=FAULTS,
         kinds=KINDS,
         findings=findings(survey),
         sizes=Counter((look.width, look.height) for look in looks),

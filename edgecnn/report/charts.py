@@ -92,7 +92,11 @@ def accuracy_against_latency(results: Sequence[Result], baseline: float | None) 
         ]
         if baseline is not None:
             key.append(axes.axhline(baseline, color=INK, lw=0.8, ls=":", label=" host baseline"))
-        axes.set(xscale="log", xlabel="latency p50, ms", ylabel="accuracy, with its 95% interval")
+        axes.set(
+            xscale="log",
+            xlabel="latency p50, ms",
+            ylabel=f"{results[0].terms.accuracy}, with its 95% interval",
+        )
         low, high = axes.get_xlim()
         axes.set_xlim(low / 1.5, high * 1.5)
         axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
@@ -216,6 +220,6 @@ def accuracy_against_costs(survey: Survey) -> str:
                 "{x:g}" if field == "latency_ms" else EngFormatter(sep=" ")
             )
             axes.yaxis.set_major_formatter(PercentFormatter(1))
-        figure.supylabel("accuracy", fontsize=9)
+        figure.supylabel(survey.terms.accuracy, fontsize=9)
         figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right upper")
         return data_uri(panels[0])

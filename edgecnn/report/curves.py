@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from edgecnn.report.plotting import ACCENT, INK, MUTED, RULE, SERIES, STYLE, data_uri
-from edgecnn.runs.records import History
+from edgecnn.runs.records import History, is_share
 from edgecnn.runs.sweeps import Trial
 
 # Each chart's unit, and its fields of `Usage` with their labels.
@@ -97,7 +97,7 @@ def _plot(
 
 
 def _scale_for(axes: Axes, metric: str) -> None:
-    if metric.endswith("accuracy"):
+    if is_share(metric):
         axes.yaxis.set_major_formatter(PercentFormatter(1))
         axes.set_ylim(top=min(axes.get_ylim()[1], 1.003))
     elif axes.dataLim.y0 >= 0:  # SimSiam's loss is negative

@@ -5,8 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from edgecnn.bench.baselines import HostBaseline
-from edgecnn.bench.comparison import Result, compare, describe_setup, table
+from edgecnn.bench.comparison import HostBaseline, Result, compare, describe_setup, table
 from edgecnn.report.pages import write_page
 from edgecnn.runs.folder import Run
 from edgecnn.runs.records import Benchmark
@@ -27,7 +26,7 @@ class DeviceTable:
 
     @property
     def lines(self) -> list[list[str]]:
-        return table(self.results, self.baseline.accuracy, self.baseline.accuracy_interval)
+        return table(self.results, self.baseline)
 
 
 @dataclass(frozen=True)
@@ -44,10 +43,7 @@ def device_tables(run: Run) -> list[DeviceTable]:
             groups[b.device, b.machine.model, b.photos].append(b)
     tables = []
     for group in sorted(groups.values(), key=lambda g: max(b.created for b in g), reverse=True):
-        last, scores = group[-1], group[-1].baseline
-        baseline = (
-            HostBaseline(scores.accuracy, scores.accuracy_interval) if scores else HostBaseline()
-        )
+        last, baseline = group[-1], HostBaseline.of(group[-1].baseline)
         results = compare(
             [b.measurement for b in group], baseline.accuracy, last.device, last.machine
         )

@@ -6,6 +6,19 @@ from edgecnn.tasks.gate import GATE_OFF, Verdict
 from edgecnn.text import counted, file_size, listed, milliseconds, percent, points
 
 
+def against_float(verdict: Verdict) -> str:
+    def both(after: float, before: float) -> str:
+        return (
+            f"{percent(after)} against float's {percent(before)} ({points(after - before)} points)"
+        )
+
+    after, before = verdict.candidate, verdict.reference
+    text = both(after.accuracy, before.accuracy)
+    if after.map50_95 is None or before.map50_95 is None:
+        return text
+    return f"mAP50 {text} and mAP50-95 {both(after.map50_95, before.map50_95)}"
+
+
 def export_remarks(export: Export) -> list[str]:
     original, shipped, settings = export.files[0], export.files[-1], export.settings
     remarks = []
@@ -16,7 +29,7 @@ def export_remarks(export: Export) -> list[str]:
         elif settings.max_drop >= GATE_OFF:
             remarks.append(f"No repair was tried: this is {rung}.")
         elif export.rungs[-1].holds:
-            remarks.append(f"It needed {rung}.")
+            remarks.append(f"It holds at {rung}.")
         else:
             remarks.append(
                 f"No rung was clearly within --max-drop. The closest to float is {rung}."

@@ -7,10 +7,11 @@ from edgecnn.data.photos import SPLITS
 from edgecnn.report.confusion import confusion_matrix
 from edgecnn.report.devices import device_tables, headline, together
 from edgecnn.report.pages import embedded, write_page
-from edgecnn.report.remarks import companion_remarks, export_remarks, unsure_remarks
+from edgecnn.report.remarks import against_float, companion_remarks, export_remarks, unsure_remarks
 from edgecnn.report.search import search_summary, search_table
-from edgecnn.runs.folder import GALLERY_PHOTOS, Run
+from edgecnn.runs.folder import Run
 from edgecnn.settings import METHODS
+from edgecnn.tasks.review import GALLERY_PHOTOS
 
 
 def write_report(run: Run) -> Path:
@@ -49,11 +50,12 @@ def write_report(run: Run) -> Path:
         picture=picture,
         gallery_photos=GALLERY_PHOTOS,
         remarks_on_unsure=unsure_remarks,
+        against_float=against_float,
         methods=METHODS,
         remarks_on=export_remarks,
         exports=exports,
         baseline=baseline,
-        confusion=confusion_matrix(baseline.scores),
+        confusion_matrix=confusion_matrix,
         shipped=shipped,
         rejected=exports[-1] if exports and not exports[-1].verdict.passed else None,
         devices=devices,

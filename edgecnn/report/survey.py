@@ -8,6 +8,8 @@ from pathlib import Path
 from edgecnn.report.devices import device_tables
 from edgecnn.report.pages import write_page
 from edgecnn.runs.folder import Run
+from edgecnn.runtime.errors import InputError
+from edgecnn.tasks.scores import Terms
 from edgecnn.text import counted, file_size, milliseconds, percent, printable
 
 
@@ -30,9 +32,13 @@ class Survey:
     entries: tuple[Entry, ...]
     latency_of: str  # the one setup that every latency is from
     same_test_photos: bool
+    terms: Terms
 
 
 def survey_of(runs: Sequence[Run]) -> Survey:
+    terms, *others = {run.baseline().scores.terms for run in runs}
+    if others:
+        raise InputError("Classifiers and detectors have no figure in common. Name one kind.")
     latencies = [_latencies(run) for run in runs]
     # The setup that covers the most runs; of those, the one nearest to a board's own figure.
     counts = Counter(setup for own in latencies for setup in own)
@@ -45,7 +51,9 @@ def survey_of(runs: Sequence[Run]) -> Survey:
         for run, name, own in zip(runs, names, latencies, strict=True)
     ]
     tests = {frozenset((e.sha256, e.label) for e in run.manifest().side("test")) for run in runs}
-    return Survey(tuple(sorted(entries, key=lambda e: -e.accuracy)), setup[1], len(tests) == 1)
+    return Survey(
+        tuple(sorted(entries, key=lambda e: -e.accuracy)), setup[1], len(tests) == 1, terms
+    )
 
 
 def write_survey(page: Path, survey: Survey) -> None:
@@ -56,7 +64,7 @@ def survey_table(survey: Survey) -> list[list[str]]:
     header = [
         "Run",
         "Model",
-        "Accuracy",
+        survey.terms.heading,
         "int8",
         "Parameters",
         "MACs",

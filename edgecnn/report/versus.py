@@ -5,13 +5,14 @@ from pathlib import Path
 
 from edgecnn.bench.comparison import describe_setup
 from edgecnn.bench.versus import Versus, change_table, cost_table
-from edgecnn.data.thumbnails import thumbnail
+from edgecnn.data.thumbnails import COLOURS, Outline, thumbnail
 from edgecnn.report.pages import embedded, write_page
+from edgecnn.tasks.regression import Loss
 
 _MOST_PICTURES = 120
 
 
-def write_comparison(page: Path, versus: Versus, newly_wrong: Sequence[Path]) -> None:
+def write_comparison(page: Path, versus: Versus, newly_wrong: Sequence[Loss]) -> None:
     write_page(
         page,
         "compare.html",
@@ -19,5 +20,9 @@ def write_comparison(page: Path, versus: Versus, newly_wrong: Sequence[Path]) ->
         setup=describe_setup(versus.device, [versus.old, versus.new]),
         change_table=change_table(versus),
         cost_table=cost_table(versus),
-        pictures=[embedded(thumbnail(path)) for path in newly_wrong[:_MOST_PICTURES]],
+        pictures=[embedded(_thumbnail(loss)) for loss in newly_wrong[:_MOST_PICTURES]],
     )
+
+
+def _thumbnail(loss: Loss) -> bytes | None:
+    return thumbnail(loss.photo.path, [Outline(loss.edges, COLOURS[1])] if loss.edges else ())

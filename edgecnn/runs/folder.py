@@ -1,13 +1,17 @@
 """Read and write one run folder. Nothing in it depends on where the folder is."""
 
 import hashlib
+import platform
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from importlib import import_module
 from pathlib import Path
 
 from edgecnn.data.photos import Photo
-from edgecnn.data.thumbnails import thumbnail
+from edgecnn.data.thumbnails import COLOURS, Outline, thumbnail
+from edgecnn.models.yolo import YOLO_MODELS
 from edgecnn.runs.records import (
     RUN_FORMAT,
     Baseline,
@@ -15,12 +19,12 @@ from edgecnn.runs.records import (
     Export,
     History,
     Manifest,
-    Review,
     RunRecord,
 )
 from edgecnn.runs.searches import SEARCH_FORMAT, Search
 from edgecnn.storage import file_sha256, read_record, write_bytes, write_record
 from edgecnn.tasks.mistakes import Mistake
+from edgecnn.tasks.review import GALLERY_PHOTOS, Review
 
 FLOAT_FILE = "model-float.tflite"
 INT8_FILE = "model-int8.tflite"
@@ -28,9 +32,9 @@ INT8_FILE = "model-int8.tflite"
 MODEL_FILES = {"float32": FLOAT_FILE, "float16": "model-float16.tflite", "int8": INT8_FILE}
 ONNX_FILES = {"float32": "model-float.onnx", "int8": "model-int8.onnx"}
 C_FILE, HEADER_FILE = "edgecnn_model.c", "edgecnn_model.h"
-GALLERY_PHOTOS = 24
 
 _COMPANIONS = (*ONNX_FILES.values(), C_FILE, HEADER_FILE)
+_OUTLINES = {"found": COLOURS[2], "missed": COLOURS[1], "false": COLOURS[3]}
 _THUMBNAILS = "report-photos"
 _FOLDERS = ("exports", "benchmarks", _THUMBNAILS)
 
@@ -64,6 +68,20 @@ class Run:
         return self.path / "model.keras"
 
     @property
+    def torch_file(self) -> Path:
+        return self.path / "model.pt"
+
+    @property
+    def source_file(self) -> Path:
+        """What export starts from, in a run that has no Keras model."""
+        return self.path / "source.tflite"
+
+    @property
+    def weights_file(self) -> Path:
+        """What another run can start from."""
+        return self.torch_file if self.record().settings.model in YOLO_MODELS else self.keras_file
+
+    @property
     def checkpoint_file(self) -> Path:
         return self.path / "checkpoint.npz"
 
@@ -79,6 +97,13 @@ class Run:
     @property
     def knows_its_photos(self) -> bool:
         return not (self.record().imported_from or self.manifest().inherited_unknown)
+
+    @property
+    def is_converted(self) -> bool:
+        """It has a `source_file` in place of a Keras model."""
+        record = self.record()
+        is_imported_file = (record.imported_from or "").lower().endswith(".tflite")
+        return is_imported_file or record.settings.model in YOLO_MODELS
 
     @property
     def search_file(self) -> Path:
@@ -108,12 +133,14 @@ class Run:
         """Whether edgecnn, and not the user, put this file or folder in the run."""
         if entry in (self.search_file, self.search_folder):
             return self.search() is not None
+        if entry == self.source_file:
+            return self.is_converted
         if entry == self.tensorboard_folder:
             return self.record().settings.tensorboard
         names = (*MODEL_FILES.values(), *self._companions(), *_FOLDERS)
         return entry.name in names or entry.match(".*.partial*") or entry in (
             self.record_file, self.manifest_file, self.history_file, self.baseline_file,
-            self.keras_file, self.checkpoint_file, self.report_file, self.lock_file,
+            self.weights_file, self.checkpoint_file, self.report_file, self.lock_file,
             self.review_file,
         )  # fmt: skip
 
@@ -131,6 +158,15 @@ class Run:
         if search:
             write_record(self.search_file, search)
         write_record(self.record_file, record)
+
+    def mark_finished(self, record: RunRecord, frameworks: Mapping[str, str]) -> None:
+        versions = {
+            name: str(import_module(name).__version__) for name in ("edgecnn", "numpy", "PIL")
+        }
+        versions |= {**frameworks, "python": platform.python_version()}
+        write_record(
+            self.record_file, replace(record, versions=versions, finished=datetime.now(UTC))
+        )
 
     def record(self) -> RunRecord:
         return read_record(self.record_file, RunRecord, newest_format=RUN_FORMAT)
@@ -161,6 +197,19 @@ class Run:
         for photo in photos:
             if photo.sha256 in shown and (content := thumbnail(photo.path)):
                 write_bytes(self.thumbnail_file(photo.sha256), content)
+
+    def save_review(self, review: Review, photos: Sequence[Photo]) -> None:
+        for gallery in (review.mistakes, review.suspects):
+            self.save_thumbnails(gallery, photos)
+        paths = {photo.sha256: photo.path for photo in photos}
+        for boxed in review.boxed:
+            outlines = [
+                Outline(edges, _OUTLINES[outcome], "" if outcome == "found" else label)
+                for outcome, label, edges in sorted(boxed.boxes, key=lambda box: box[0] == "found")
+            ]
+            if content := thumbnail(paths[boxed.sha256], outlines):
+                write_bytes(self.thumbnail_file(boxed.sha256), content)
+        write_record(self.review_file, review)
 
     def model_files(self) -> list[Path]:
         return [path for name in MODEL_FILES.values() if (path := self.path / name).is_file()]

@@ -63,8 +63,8 @@ def found_again(
     entries: Sequence[ManifestEntry], dataset: Dataset, cache: PixelCache, *, optional: bool = False
 ) -> Sequence[Photo]:
     """The photos of one side, decoded."""
-    paths = {photo.sha256: photo.path for photo in dataset.photos}
-    if missing := [entry.path for entry in entries if entry.sha256 not in paths]:
+    present = {photo.sha256: photo for photo in dataset.photos}
+    if missing := [entry.path for entry in entries if entry.sha256 not in present]:
         lacks = (
             f"{dataset.root} lacks {len(missing):,} of the run's "
             f"{counted(len(entries), f'{entries[0].split} photo')}: {listed(missing, 3)}."
@@ -73,7 +73,9 @@ def found_again(
             raise InputError(f"{lacks} Give the folder that it was trained on as --data.")
         logger.warning(f"{lacks} Going on without them.")
     photos = (
-        Photo(e.sha256, paths[e.sha256], e.label, e.split) for e in entries if e.sha256 in paths
+        replace(present[e.sha256], label=e.label, split=e.split, group=None)
+        for e in entries
+        if e.sha256 in present
     )
     return keep_readable(replace(dataset, photos=tuple(photos)), cache).photos
 

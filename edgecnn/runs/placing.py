@@ -37,11 +37,11 @@ def place_run(out: Path | None, data_root: Path, subject: str, *, force: bool) -
     return run
 
 
-def refuse_among_photos(path: Path, data_root: Path) -> None:
+def refuse_among_photos(path: Path, data_root: Path, option: str = "--out") -> None:
     if path.resolve().is_relative_to(data_root.resolve()):
         raise InputError(
             f"{path} is inside the photo folder {data_root}, which edgecnn never writes to. "
-            "Choose another place with --out."
+            f"Choose another place with {option}."
         )
 
 

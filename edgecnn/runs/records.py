@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
+from typing import Any, TypeAlias
 
 from edgecnn.data.photos import SkippedFile, Split
-from edgecnn.runtime.card import Preprocessing
+from edgecnn.runtime.boxes import MIN_SCORE
+from edgecnn.runtime.card import Caution, ModelCard, Preprocessing
 from edgecnn.runtime.machine import Machine
 from edgecnn.runtime.timing import Latency
 from edgecnn.settings import ExportSettings, Method, TrainSettings
@@ -14,7 +15,9 @@ from edgecnn.tasks.gate import Verdict
 from edgecnn.tasks.mistakes import Mistake
 from edgecnn.tasks.scores import Scores
 
-RUN_FORMAT = 3
+RUN_FORMAT = 4
+
+Metrics: TypeAlias = dict[str, float]
 
 
 @dataclass(frozen=True)
@@ -30,11 +33,21 @@ class RunRecord:
     versions: dict[str, str]
     started: datetime
     finished: datetime | None = None
-    imported_from: str | None = None  # the name of a Keras file that was trained elsewhere
+    imported_from: str | None = None  # the name of a file that was trained elsewhere
     searched: bool = False  # a budget search chose the settings, or has yet to
     encoder: bool = False  # `pretrain` made it, and it gives features and not classes
     weights_sha256: str | None = None  # of what `weights` held when the run began
     labels: str | None = None  # like `data`: the labelled photos that measured an encoder
+    strides: tuple[int, ...] = ()  # of a detector's grids
+    licence: str | None = None  # that the model is under, from the tool that trained it
+
+    @property
+    def card(self) -> ModelCard:
+        """Without its provenance. A classifier's threshold is chosen at export."""
+        unsure = Caution(MIN_SCORE if self.strides else 0.0)
+        return ModelCard(
+            self.classes, self.preprocessing, task=self.task, unsure=unsure, strides=self.strides
+        )
 
 
 @dataclass(frozen=True)
@@ -91,11 +104,15 @@ class Usage:
     gpu_watts: float | None = None
 
 
+def is_share(metric: str) -> bool:
+    return metric.endswith(("accuracy", "map50", "map50_95"))
+
+
 @dataclass(frozen=True)
 class Epoch:
     number: int
     phase: str
-    metrics: dict[str, float]
+    metrics: Metrics
     seconds: float
     usage: Usage | None = None
     learning_rate: float | None = None  # at its end
@@ -116,7 +133,7 @@ class History:
 
 @dataclass(frozen=True)
 class Baseline:
-    """baseline.json: the full-precision Keras model on the test photos."""
+    """baseline.json: the full-precision model on the test photos."""
 
     scores: Scores
     latency_ms: Latency
@@ -126,14 +143,7 @@ class Baseline:
     parameters: int
     macs: int
     answers: dict[str, Any]  # by photo hash, so that any subset can be scored again
-
-
-@dataclass(frozen=True)
-class Review:
-    """review.json: photos for a person to look at, the most confident first."""
-
-    mistakes: tuple[Mistake, ...] = ()  # of the float model, on test photos
-    suspects: tuple[Mistake, ...] = ()  # probably mislabelled, on any side
+    trained_on: str | None = None  # if not on `hardware`
 
 
 @dataclass(frozen=True)
@@ -156,7 +166,7 @@ class ExportedFile:
     bytes: int
     compressed_bytes: int  # with gzip
     op_versions: dict[str, int]
-    min_runtime: str
+    min_runtime: str | None  # None: its converter does not say
     host_ms: float | None = None  # the median on the exporting machine, with one thread
 
 
@@ -289,7 +299,7 @@ class Measurement:
     scores: Scores | None
     processor: str = "CPU"
     process_medians_ms: tuple[float, ...] = ()
-    frame_ms: Latency | None = None  # from a 640×480 frame to its label
+    frame_ms: Latency | None = None  # from a 640×480 frame to its answer
     conditions: Conditions = Conditions()
     sustained: tuple[Stretch, ...] = ()
     ops: tuple[OpTime, ...] = ()

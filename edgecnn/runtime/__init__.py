@@ -6,18 +6,21 @@ prediction = Classifier("model-int8.tflite").predict("photo.jpg")
 
 from __future__ import annotations
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from edgecnn.runtime.classifier import Classifier, Prediction
+    from edgecnn.runtime.classifier import Classifier
+    from edgecnn.runtime.detector import Detector
+    from edgecnn.runtime.predictor import Found, Prediction
 
-__all__ = ["Classifier", "Prediction"]
+__all__ = ["Classifier", "Detector", "Found", "Prediction"]
+
+_MODULES = {"Classifier": "classifier", "Detector": "detector"}
 
 
 def __getattr__(name: str) -> Any:
     # Lazy, so that a board without NumPy can still load the code that says so.
     if name in __all__:
-        from edgecnn.runtime import classifier
-
-        return getattr(classifier, name)
+        return getattr(import_module(f"{__name__}.{_MODULES.get(name, 'predictor')}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -10,10 +10,10 @@ from typing import Any
 
 from edgecnn.runtime.errors import InputError
 
-CARD_FORMAT = 2
+CARD_FORMAT = 3
 CARD_NAME = "edgecnn.json"
 LABELS_NAME = "labels.txt"  # for the programs that read TFLite's standard metadata
-CLASSIFICATION = "classification"
+CLASSIFICATION, DETECTION = "classification", "detection"
 
 
 @dataclass(frozen=True)
@@ -47,10 +47,12 @@ class ModelCard:
     task: str = CLASSIFICATION
     provenance: dict[str, Any] = field(default_factory=dict)
     unsure: Caution = Caution()
+    strides: tuple[int, ...] = ()  # of a detector's grids, in the order of its outputs' rows
 
 
 def card_text(card: ModelCard) -> str:
-    document = {"format": CARD_FORMAT, **asdict(card)}
+    # A board that is a release behind can still run a classifier.
+    document = {"format": CARD_FORMAT if card.strides else 2, **asdict(card)}
     return json.dumps(document, ensure_ascii=False, separators=(",", ":"))
 
 
@@ -82,6 +84,7 @@ def read_card(content: bytes, name: str) -> ModelCard | None:
             task=document["task"],
             provenance=document["provenance"],
             unsure=Caution(**document.get("unsure", {})),
+            strides=tuple(document.get("strides", ())),
         )
     except (zipfile.BadZipFile, KeyError, TypeError, ValueError) as error:
         raise InputError(f"{name} is truncated or damaged. Copy or export it again.") from error

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from edgecnn.runtime.card import CLASSIFICATION, Caution
+from edgecnn.runtime.boxes import every_box
+from edgecnn.runtime.card import CLASSIFICATION, DETECTION, Caution
 
 _BLANK_SPREAD = 12  # grey levels: a dark sensor is not quite even
 
@@ -25,4 +27,8 @@ def is_unsure(score: float, pixels: NDArray[np.uint8], caution: Caution) -> bool
     return score < caution.threshold or (caution.blank and is_blank(pixels))
 
 
-DECODERS = {CLASSIFICATION: top_classes}
+# From one photo's outputs and the model's card, to plain JSON values.
+DECODERS: dict[str, Callable[..., Any]] = {
+    CLASSIFICATION: lambda outputs, _: top_classes(outputs),
+    DETECTION: every_box,
+}

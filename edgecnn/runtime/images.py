@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 import os
 from functools import lru_cache
-from typing import Any, Union
+from typing import Any, Tuple, Union
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,8 @@ from edgecnn.runtime.errors import InputError
 from edgecnn.runtime.pictures import as_shown, read_picture
 
 Pixels = NDArray[np.uint8]
+Size = Tuple[int, int]  # width and height
+Edges = Tuple[float, float, float, float]  # left, top, right and bottom
 ImageSource = Union[str, "os.PathLike[str]", Image.Image, Pixels]
 
 _PAD_GREY = 128
@@ -32,16 +34,32 @@ _DRAFT_OVERSAMPLING = 2
 
 def preprocess(source: ImageSource, rule: Preprocessing) -> Pixels:
     """A file, a Pillow image or an RGB uint8 array, as (height, width, 3) RGB uint8."""
+    return preprocess_sized(source, rule)[0]
+
+
+def preprocess_sized(source: ImageSource, rule: Preprocessing) -> tuple[Pixels, Size]:
+    """Also gives the size of the upright photo."""
     if isinstance(source, np.ndarray):
         if source.dtype != np.uint8 or source.ndim != 3 or source.shape[2] != 3:
             raise InputError(
                 f"A frame must be RGB uint8 of shape (height, width, 3), "
                 f"not {source.dtype} of shape {source.shape}."
             )
-        return _resize(source, rule)
+        return _resize(source, rule), (source.shape[1], source.shape[0])
     if isinstance(source, Image.Image):
-        return _resize(np.asarray(as_shown(source, colour_managed=rule.colour_managed)), rule)
-    return _resize(np.asarray(_decode(source, rule)), rule)
+        picture = as_shown(source, colour_managed=rule.colour_managed)
+        return _resize(np.asarray(picture), rule), picture.size
+    picture = _decode(source, rule)
+    return _resize(np.asarray(picture), rule), picture.info["upright_size"]
+
+
+def photo_edges(photo: Size, rule: Preprocessing) -> Edges:
+    """Where a photo's left, top, right and bottom fall, in pixels of the model's input."""
+    box, size, _ = _layout(photo, rule)
+    across, down = size[0] / (box[2] - box[0]), size[1] / (box[3] - box[1])
+    left = (rule.width - size[0]) // 2 - box[0] * across
+    top = (rule.height - size[1]) // 2 - box[1] * down
+    return left, top, left + photo[0] * across, top + photo[1] * down
 
 
 def _decode(path: str | os.PathLike[str], rule: Preprocessing) -> Image.Image:
@@ -52,9 +70,10 @@ def _decode(path: str | os.PathLike[str], rule: Preprocessing) -> Image.Image:
     return read_picture(path, side, colour_managed=rule.colour_managed)
 
 
-def _resize(pixels: Pixels, rule: Preprocessing) -> Pixels:
+def _layout(photo: Size, rule: Preprocessing) -> tuple[Edges, Size, float]:
+    """The part of the photo that is kept, the size that it gets, and the least that it shrinks."""
     left, top, right, bottom = rule.roi or (0, 0, 1, 1)
-    rows, columns, _ = pixels.shape
+    columns, rows = photo
     x, y = left * columns, top * rows
     width, height = (right - left) * columns, (bottom - top) * rows
     size = (rule.width, rule.height)
@@ -66,8 +85,16 @@ def _resize(pixels: Pixels, rule: Preprocessing) -> Pixels:
     elif rule.resize == "pad":
         scale = min(rule.width / width, rule.height / height)
         size = (max(1, round(width * scale)), max(1, round(height * scale)))
-    box = (x, y, min(x + width, columns), min(y + height, rows))
-    if rule.block_means and min(width / size[0], height / size[1]) >= _LEAST_BLOCK:
+    return (
+        (x, y, min(x + width, columns), min(y + height, rows)),
+        size,
+        min(width / size[0], height / size[1]),
+    )
+
+
+def _resize(pixels: Pixels, rule: Preprocessing) -> Pixels:
+    box, size, shrinkage = _layout((pixels.shape[1], pixels.shape[0]), rule)
+    if rule.block_means and shrinkage >= _LEAST_BLOCK:
         resized = _block_means(pixels, size, box)
     else:
         # reducing_gap averages whole blocks first, which is about three times faster on a frame.

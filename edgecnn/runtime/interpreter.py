@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 from edgecnn.runtime.card import ModelCard, read_card
 from edgecnn.runtime.errors import InputError, MachineError
 
-_WEIGHTED_OPS = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
+GREY_WEIGHTS = np.array([[0.299], [0.587], [0.114]])
+WEIGHTED_OPS = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
 
 
 def find_interpreter() -> tuple[Any, str]:
@@ -67,6 +68,9 @@ class TfliteModel:
             ) from error
         self.inputs: list[dict[str, Any]] = self._interpreter.get_input_details()
         self.outputs: list[dict[str, Any]] = self._interpreter.get_output_details()
+        if self.card and self.outputs[1:]:  # converters do not keep their order, but their names
+            named = self._interpreter.get_signature_runner().get_output_details()
+            self.outputs = [named[name] for name in sorted(named)]
         # Bound once, so that a timing loop measures the interpreter and nothing else.
         self.invoke = self._interpreter.invoke
 
@@ -80,8 +84,8 @@ class TfliteModel:
         widened = (op for op in ops if op["op_name"] == "DEQUANTIZE" and op["inputs"][0] in taken)
         taken |= {op["outputs"][0] for op in widened}  # as float16 weights are
         # Older versions leave a dense layer with a scale for each output, which costs little.
-        convolutions = [op for op in ops if op["op_name"] in _WEIGHTED_OPS[:2]]
-        layers = convolutions or [op for op in ops if op["op_name"] in _WEIGHTED_OPS]
+        convolutions = [op for op in ops if op["op_name"] in WEIGHTED_OPS[:2]]
+        layers = convolutions or [op for op in ops if op["op_name"] in WEIGHTED_OPS]
         weighted = [op["inputs"][1] in taken for op in layers]
         if not delegates or (weighted and not any(weighted)):
             return "none"
@@ -96,7 +100,7 @@ class TfliteModel:
         }
         kinds = set()
         for op in self._interpreter._get_ops_details():
-            if op["op_name"] in _WEIGHTED_OPS:
+            if op["op_name"] in WEIGHTED_OPS:
                 activations, weights = (dtypes[index] for index in op["inputs"][:2])
                 kinds.add("dynamic" if activations == "float32" != weights else activations)
         if kinds == {"float32"} and "float16" in dtypes.values():
@@ -110,7 +114,7 @@ class TfliteModel:
         """Real values, without the batch axis."""
         outputs = []
         for details in self.outputs:
-            values = self._interpreter.get_tensor(details["index"]).astype(np.float32)
+            values = self._interpreter.get_tensor(details["index"]).astype(np.float32, copy=False)
             scale, zero_point = details["quantization"]
             if scale:
                 values = (values - zero_point) * np.float32(scale)
@@ -137,7 +141,7 @@ class ImageModel:
     def run(self, pixels: NDArray[np.uint8]) -> list[NDArray[np.float32]]:
         """Outputs for one preprocessed (height, width, 3) picture."""
         if self._grey:
-            pixels = np.round(pixels @ np.array([[0.299], [0.587], [0.114]])).astype(np.uint8)
+            pixels = np.round(pixels @ GREY_WEIGHTS).astype(np.uint8)
         values = pixels if self._table is None else self._table[pixels]
         self.model.set_input(values[np.newaxis].astype(self._dtype, copy=False))
         start = time.perf_counter()

@@ -24,7 +24,7 @@ def main() -> None:
     )
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("selftest", help="check its answers against the stored ones")
-    commands.add_parser("predict", help="classify photos").add_argument("images", nargs="+")
+    commands.add_parser("predict", help="run it on photos").add_argument("images", nargs="+")
     camera = commands.add_parser("camera", help="print a JSON line each time the label changes")
     camera.add_argument("--source", default=os.environ.get("EDGECNN_SOURCE", "auto"))
     arguments = parser.parse_args()
@@ -39,16 +39,16 @@ def main() -> None:
 
 
 def _run(arguments: argparse.Namespace, folder: Path) -> None:
-    from edgecnn.runtime.classifier import Classifier
+    from edgecnn.runtime.opening import open_model
     from edgecnn.runtime.selftest import MODEL_FILE, read_release, self_test
 
     if arguments.command == "selftest":
         print(json.dumps(self_test(folder)))
         return
-    classifier = Classifier(folder / MODEL_FILE, threads=read_release(folder)["threads"])
+    predictor = open_model(folder / MODEL_FILE, threads=read_release(folder)["threads"])
     if arguments.command == "predict":
         for image in arguments.images:
-            print(json.dumps({"path": image, **asdict(classifier.predict(image))}))
+            print(json.dumps({"path": image, **asdict(predictor.predict(image))}))
         return
     from edgecnn.runtime.camera.sources import open_source
     from edgecnn.runtime.camera.watching import watch
@@ -59,7 +59,7 @@ def _run(arguments: argparse.Namespace, folder: Path) -> None:
 
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # so that the camera is released
     with closing(open_source(arguments.source, note)) as frames:
-        for sighting, _ in watch(classifier, frames, note):
+        for sighting, _ in watch(predictor, frames, note):
             if not sighting["frame"]:
                 announce_ready()
             if "event" in sighting:

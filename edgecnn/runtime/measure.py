@@ -19,7 +19,7 @@ from edgecnn.runtime.machine import peak_rss_bytes
 from edgecnn.runtime.sensors import seconds_to_sense
 from edgecnn.runtime.timing import medians_in_turns, summarise, time_calls
 
-FRAME_SIZE = (640, 480)
+FRAME_SIZE, FRAME_FILE = (640, 480), "frame.rgb"
 
 _SUSTAIN_POINTS = 120
 
@@ -34,7 +34,7 @@ def measure(
     """One process's `share` of the timing.
 
     `scoring` names a file of preprocessed photos, their shape, the pixel range and the task.
-    With `frames`, which are the options of a `Classifier`, whole frames are timed too.
+    With `frames`, which are the options of `open_model`, whole frames are timed too.
     """
     find_interpreter()  # its import is no part of the model's load time
     start = time.perf_counter()
@@ -57,7 +57,7 @@ def measure(
     if scoring:
         runner = ImageModel(loaded, scoring["pixel_range"])
         for pixels in read_photos(Path(scoring["photos"]), scoring["shape"]):
-            answers.append(DECODERS[scoring["task"]](runner.run(pixels)))
+            answers.append(DECODERS[scoring["task"]](runner.run(pixels), loaded.card))
             send_event(1)
     return {
         "load_ms": load_ms,
@@ -104,12 +104,16 @@ def read_photos(path: Path, shape: list[int]) -> Iterator[NDArray[np.uint8]]:
 
 
 def _time_frames(model: str, threads: int, share: float, options: dict[str, Any]) -> list[float]:
-    """From a camera's frame to its label: the resize, the inference and the decoding."""
-    from edgecnn.runtime.classifier import Classifier
+    """From a camera's frame to its answer: the resize, the inference and the decoding."""
+    from edgecnn.runtime.opening import open_model
 
-    classifier = Classifier(model, threads=threads, **options)
-    frame = np.resize(np.arange(251, dtype=np.uint8), (*FRAME_SIZE[::-1], 3))
-    return time_calls(lambda: classifier.predict(frame), share=share)
+    predictor = open_model(model, threads=threads, **options)
+    shape = (*FRAME_SIZE[::-1], 3)
+    if Path(FRAME_FILE).exists():  # a detector's time depends on how much it finds
+        frame = np.fromfile(FRAME_FILE, np.uint8).reshape(shape)
+    else:
+        frame = np.resize(np.arange(251, dtype=np.uint8), shape)
+    return time_calls(lambda: predictor.predict(frame), share=share)
 
 
 def _fill_inputs(model: TfliteModel) -> None:

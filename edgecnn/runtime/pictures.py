@@ -48,21 +48,29 @@ def open_image(path: str | os.PathLike[str]) -> Image.Image:
 
 
 def read_picture(
-    path: str | os.PathLike[str], least_side: int, *, colour_managed: bool = True
+    path: str | os.PathLike[str], least_side: int | None, *, colour_managed: bool = True
 ) -> Image.Image:
-    """Upright RGB. `info["stored_size"]` is the file's own size.
+    """Upright RGB. `info` has the file's own "stored_size", and its "upright_size".
 
     A JPEG is decoded at 1/2 to 1/8 scale, as long as both sides keep `least_side` pixels.
     """
     with open_image(path) as image:
         try:
             stored_size = image.size
-            image.draft(None, (least_side, least_side))
+            if least_side:
+                image.draft(None, (least_side, least_side))
             picture = as_shown(image, colour_managed=colour_managed)
+            upright_size = stored_size if picture.size == image.size else stored_size[::-1]
         except Exception as error:
             raise UnreadableImageError(path, _reason(error)) from error
-        picture.info = {"stored_size": stored_size}  # its tags and profile have been applied
+        # Its tags and its profile have been applied.
+        picture.info = {"stored_size": stored_size, "upright_size": upright_size}
         return picture
+
+
+def turn_of(image: Image.Image) -> Image.Transpose | None:
+    """What makes its stored pixels upright."""
+    return _TO_UPRIGHT.get(image.getexif().get(_ORIENTATION_TAG, 1))
 
 
 def as_shown(image: Image.Image, *, colour_managed: bool) -> Image.Image:
@@ -70,7 +78,7 @@ def as_shown(image: Image.Image, *, colour_managed: bool) -> Image.Image:
     image.load()
     profile = image.info.get("icc_profile") if colour_managed else None
     # Not Pillow's exif_transpose, which also rewrites the other tags and fails on a mistyped one.
-    if (turn := _TO_UPRIGHT.get(image.getexif().get(_ORIENTATION_TAG, 1))) is not None:
+    if (turn := turn_of(image)) is not None:
         image = image.transpose(turn)
     if image.mode.startswith("I"):
         # Pillow's own conversion clips 16-bit grey at 255.

@@ -25,17 +25,17 @@ def read_release(folder: Path) -> dict[str, Any]:
 def self_test(folder: Path) -> dict[str, Any]:
     import numpy as np
 
-    from edgecnn.runtime.classifier import Classifier
     from edgecnn.runtime.measure import read_photos
+    from edgecnn.runtime.opening import open_model
 
     release = read_release(folder)
     if hashlib.sha256((folder / MODEL_FILE).read_bytes()).hexdigest() != release["sha256"]:
         raise MachineError("The self-test failed: the model file is damaged. Deploy it again.")
-    classifier = Classifier(folder / MODEL_FILE, threads=release["threads"])
-    rule, model = classifier.card.preprocessing, classifier.model
+    predictor = open_model(folder / MODEL_FILE, threads=release["threads"])
+    rule, model = predictor.card.preprocessing, predictor.model
     pictures = list(read_photos(folder / PICTURES_FILE, [rule.height, rule.width, 3]))
-    classifier.predict(pictures[0])  # the whole path, with Pillow's part in it
-    found = np.array([model.run(pixels)[0] for pixels in pictures])
+    predictor.predict(pictures[0])  # the whole path, with Pillow's part in it
+    found = np.array([predictor.shares(pixels) for pixels in pictures])
     difference = float(np.abs(found - release["expected"]).sum(axis=1).mean() / 2)
     if not difference <= TOLERANCE:
         raise MachineError(

@@ -76,7 +76,7 @@ def score_engine(scoring: dict[str, Any]) -> list[Any]:
         Path(_INPUT).write_bytes(pixels.astype(np.float32).tobytes())
         _run(*command)
         outputs = [np.array(tensor["values"], np.float32) for tensor in _read_json(_OUTPUT)]
-        answers.append(DECODERS[scoring["task"]](outputs))
+        answers.append(DECODERS[scoring["task"]](outputs, None))
         send_event(1)
     return answers
 

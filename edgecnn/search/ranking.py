@@ -7,10 +7,10 @@ from dataclasses import replace
 
 from edgecnn.data.cache import Shrunk
 from edgecnn.data.samples import Samples
+from edgecnn.runs.records import Metrics
 from edgecnn.runs.searches import Candidate, Shape, Standing
 from edgecnn.settings import TrainSettings
 from edgecnn.training.head import Probe
-from edgecnn.training.loop import Metrics
 from edgecnn.training.starting import starting_graph
 
 FINALISTS = 4

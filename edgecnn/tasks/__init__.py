@@ -1,4 +1,7 @@
-"""What differs from one kind of model to another: reading labels, decoding and scoring."""
+"""All that differs between a classifier and a detector, behind one interface.
+
+`edgecnn.runtime.Predictor` is its half on a board.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -8,32 +11,72 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from edgecnn.data.annotations.reading import holds_boxes, read_boxes
 from edgecnn.data.photos import Dataset
 from edgecnn.data.samples import Samples
 from edgecnn.data.sources import read_classes
-from edgecnn.runtime.card import CLASSIFICATION
+from edgecnn.runtime.boxes import find_boxes
+from edgecnn.runtime.card import CLASSIFICATION, DETECTION, ModelCard
 from edgecnn.runtime.decoding import DECODERS
+from edgecnn.tasks.detection import compare_detectors, judge_detector, score_detector
 from edgecnn.tasks.gate import Verdict, judge_classifier
+from edgecnn.tasks.regression import Answers, Changes, compare_classifiers
+from edgecnn.tasks.review import Review, review_classifier, review_detector
 from edgecnn.tasks.scores import Scores, score_classifier
 
 Outputs: TypeAlias = Sequence[NDArray[np.float32]]  # a model's tensors for one photo
 Answer: TypeAlias = Any  # decoded outputs, as plain JSON values
+Model: TypeAlias = Callable[[Samples], list[Outputs]]  # its condensed outputs for each photo
 
 
 @dataclass(frozen=True)
 class Task:
+    name: str
+    calibrates: bool  # export fits its scores, and chooses when it is unsure
     read_labels: Callable[[Path], Dataset]
-    decode: Callable[[Outputs], Answer]
+    decode: Callable[[Outputs, ModelCard | None], Answer]
     score: Callable[[Sequence[Answer], Samples], Scores]
+    compare: Callable[[Answers, Answers, float], Changes]
+    # What is worth keeping of the outputs, for the two that follow.
+    condense: Callable[[Outputs, ModelCard], Outputs]
     # Float outputs, compressed outputs, their photos, and the drop allowed in points.
     judge: Callable[[Sequence[Outputs], Sequence[Outputs], Samples, float], Verdict]
+    review: Callable[[Model, Sequence[Samples]], Review]  # of the training, val and test photos
+
+
+def task_of(source: Path) -> Task:
+    """That which the labels in a folder or a file are for."""
+    return TASKS[DETECTION if holds_boxes(source) else CLASSIFICATION]
+
+
+def stacked(outputs: Sequence[Outputs]) -> NDArray[np.float32]:
+    return np.stack([own[0] for own in outputs])
 
 
 TASKS = {
-    CLASSIFICATION: Task(
-        read_labels=read_classes,
-        decode=DECODERS[CLASSIFICATION],
-        score=score_classifier,
-        judge=judge_classifier,
+    task.name: task
+    for task in (
+        Task(
+            name=CLASSIFICATION,
+            calibrates=True,
+            read_labels=read_classes,
+            decode=DECODERS[CLASSIFICATION],
+            score=score_classifier,
+            compare=compare_classifiers,
+            condense=lambda outputs, _: outputs,
+            judge=judge_classifier,
+            review=lambda model, sides: review_classifier(*((s, stacked(model(s))) for s in sides)),
+        ),
+        Task(
+            name=DETECTION,
+            calibrates=False,
+            read_labels=read_boxes,
+            decode=DECODERS[DETECTION],
+            score=score_detector,
+            compare=compare_detectors,
+            condense=lambda outputs, card: [find_boxes(outputs, card, 0)],
+            judge=judge_detector,
+            review=lambda model, sides: review_detector([o[0] for o in model(sides[2])], sides[2]),
+        ),
     )
 }

@@ -15,7 +15,9 @@ GATE_OFF = 100  # as --max-drop
 # The share of photos, beyond --max-drop, on which the two models may differ.
 _DISAGREEMENT_ALLOWED = 0.10
 # How much more recall than --max-drop one class may lose.
-_CLASS_DROP_ALLOWED = 0.10
+CLASS_DROP_ALLOWED = 0.10
+# How many times --max-drop a detector's mAP50-95 may lose.
+STRICT_ALLOWANCE = 2
 # Rounding mostly flips photos that were in doubt, and so gains nearly as many as it loses.
 _DROP_PER_CHANGED_ANSWER = 0.3
 _DROP_PER_NAT = 0.5
@@ -28,9 +30,10 @@ class Verdict:
     max_drop: float  # points; every other figure is a fraction
     drop: float
     drop_interval: tuple[float, float]  # paired, 90%
-    agreement: float  # of the top class
+    agreement: float  # of the top class, or of a detector's sure boxes
     divergence: float  # mean KL(reference || candidate), in nats
     failures: tuple[str, ...]
+    strict_drop: float | None = None  # in a detector's mAP50-95
 
     @property
     def passed(self) -> bool:
@@ -38,7 +41,8 @@ class Verdict:
 
     @property
     def within_limit(self) -> bool:
-        return round(100 * self.drop, 9) <= self.max_drop
+        worst = max(self.drop, (self.strict_drop or 0) / STRICT_ALLOWANCE)
+        return round(100 * worst, 9) <= self.max_drop
 
     @property
     def probably_past_limit(self) -> bool:
@@ -69,13 +73,8 @@ def judge_classifier(
     failures = []
     if round(100 * drop, 9) > max_drop and interval[0] > 0:
         failures.append(f"the drop of {100 * drop:.1f} points is past --max-drop {max_drop:g}")
-    floor = 1 - _DISAGREEMENT_ALLOWED - max_drop / 100
-    # One changed answer proves nothing, however few the photos.
-    if changed > 1 and 1 - changed / total < floor:
-        failures.append(
-            f"the two agree on {1 - changed / total:.1%} of photos, under the floor of {floor:.0%}"
-        )
-    failures += _ruined_classes(lost, gained, samples, _CLASS_DROP_ALLOWED + max_drop / 100)
+    failures += disagreement(changed, total, max_drop, "photos")
+    failures += _ruined_classes(lost, gained, samples, CLASS_DROP_ALLOWED + max_drop / 100)
     return Verdict(
         reference=score_classifier([top_classes(outputs) for outputs in reference], samples),
         candidate=score_classifier([top_classes(outputs) for outputs in candidate], samples),
@@ -86,6 +85,14 @@ def judge_classifier(
         divergence=_divergence(before, after),
         failures=tuple(failures),
     )
+
+
+def disagreement(changed: int, total: int, max_drop: float, what: str) -> list[str]:
+    floor = 1 - _DISAGREEMENT_ALLOWED - max_drop / 100
+    # One changed answer proves nothing, however few there are.
+    if changed <= 1 or (share := 1 - changed / total) >= floor:
+        return []
+    return [f"the two agree on {share:.1%} of {what}, under the floor of {floor:.0%}"]
 
 
 def _ruined_classes(

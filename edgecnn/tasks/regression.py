@@ -1,13 +1,18 @@
-"""Whether a new classifier is worse than an old one, from their answers on the same photos."""
+"""Whether a new model is worse than an old one, from their answers on the same photos."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
+from edgecnn.data.photos import Photo
+from edgecnn.data.samples import Samples
+from edgecnn.runtime.errors import InputError
+from edgecnn.runtime.images import Edges
 from edgecnn.tasks.statistics import paired_drop_interval
 from edgecnn.text import points
 
-_FALSE_ALARMS = 0.10  # two-sided, and shared among the classes
+FALSE_ALARMS = 0.10  # two-sided, and shared among the classes
 
 
 @dataclass(frozen=True)
@@ -21,11 +26,52 @@ class Change:
     newly_wrong: int
     newly_right: int
     regressed: bool
+    measure: str
 
     def __str__(self) -> str:
-        what = "accuracy" if self.label is None else f"the recall of {self.label!r}"
+        what = self.measure if self.label is None else f"the {self.measure} of {self.label!r}"
         low, high = map(points, self.interval)
         return f"{what} fell from {self.old:.1%} to {self.new:.1%} (90% interval {low} to {high})"
+
+
+@dataclass(frozen=True)
+class Answers:
+    labels: Sequence[str]  # the model's own
+    samples: Samples
+    answers: Sequence[Any]
+
+
+@dataclass(frozen=True)
+class Loss:
+    """What the old model got right, and the new one does not."""
+
+    photo: Photo
+    label: str
+    answer: str | None  # None: an object that is no longer found
+    edges: Edges | None = None
+
+
+@dataclass(frozen=True)
+class Changes:
+    overall: Change  # on the classes that the old model has
+    classes: list[Change]
+    added: dict[str, float]  # the new model's figure in each class that only it has
+    losses: list[Loss]
+
+
+def compare_classifiers(old: Answers, new: Answers, max_drop: float) -> Changes:
+    before, after = ([own.labels[answer[0]] for answer in own.answers] for own in (old, new))
+    rows, known = list(zip(old.samples.photos, before, after, strict=True)), {*old.labels}
+    shared = [(photo.label, was, now) for photo, was, now in rows if photo.label in known]
+    if not shared:
+        raise InputError("These photos show none of the old model's classes. Raise --limit.")
+    added = {
+        label: sum(right) / len(right)
+        for label in sorted({*new.labels} - known)
+        if (right := [now == label for photo, _, now in rows if photo.label == label])
+    }
+    losses = [Loss(photo, was, now) for photo, was, now in rows if was == photo.label != now]
+    return Changes(*changes(shared, max_drop), added, losses)
 
 
 def changes(
@@ -40,8 +86,8 @@ def changes(
         outcomes[label].append((before == label, after == label))
     everything = [outcome for own in outcomes.values() for outcome in own]
     # Every class is one more chance of a false alarm, so each is held to a stricter interval.
-    return _change(None, everything, max_drop, _FALSE_ALARMS), [
-        _change(label, own, max_drop, _FALSE_ALARMS / len(outcomes))
+    return _change(None, everything, max_drop, FALSE_ALARMS), [
+        _change(label, own, max_drop, FALSE_ALARMS / len(outcomes))
         for label, own in sorted(outcomes.items())
     ]
 
@@ -66,4 +112,5 @@ def _change(
         newly_wrong=lost,
         newly_right=gained,
         regressed=real and 100 * (lost - gained) > max_drop * total,
+        measure="accuracy" if label is None else "recall",
     )

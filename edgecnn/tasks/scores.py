@@ -1,4 +1,4 @@
-"""How well a classifier's answers match the labels."""
+"""How well a model's answers match the labels."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -15,18 +15,52 @@ class ClassScores:
     images: int
     precision: float | None  # None: the class was never predicted
     recall: float | None  # None: the class has no photo here
+    # A detector's. Its precision and recall are of boxes at the default score and an IoU of 0.5.
+    objects: int | None = None
+    ap50: float | None = None
+    ap50_95: float | None = None
+
+    @property
+    def figure(self) -> float | None:
+        """Its part in the model's `accuracy`."""
+        return self.recall if self.objects is None else self.ap50
 
 
 @dataclass(frozen=True)
 class Scores:
     images: int
-    accuracy: float
+    accuracy: float  # top-1, or a detector's mAP50
     accuracy_interval: tuple[float, float]  # 95%
-    top5_accuracy: float
+    top5_accuracy: float | None
     balanced_accuracy: float  # the mean recall
     classes: tuple[ClassScores, ...]
     # (true class, predicted class, photos) for the cells that are not zero.
     confusion: tuple[tuple[int, int, int], ...]
+    map50_95: float | None = None
+
+    @property
+    def map50(self) -> float | None:
+        return None if self.map50_95 is None else self.accuracy
+
+    @property
+    def terms(self) -> "Terms":
+        return terms_for(self.map50_95)
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What tables and sentences call a task's figures."""
+
+    accuracy: str
+    heading: str
+    class_figure: str
+    case: str  # what is right or wrong
+
+
+def terms_for(map50_95: float | None) -> Terms:
+    if map50_95 is None:
+        return Terms("accuracy", "Accuracy", "recall", "photo")
+    return Terms("mAP50", "mAP50", "AP50", "object")
 
 
 def score_classifier(answers: Sequence[Sequence[int]], samples: Samples) -> Scores:

@@ -24,5 +24,10 @@ def paired_drop_interval(
     return max(-1.0, drop - half), min(1.0, drop + half)
 
 
+def normal_interval(value: float, deviation: float, confidence: float) -> tuple[float, float]:
+    half = _z(confidence) * deviation
+    return value - half, value + half
+
+
 def _z(confidence: float) -> float:
     return NormalDist().inv_cdf((1 + confidence) / 2)

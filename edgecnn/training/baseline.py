@@ -1,9 +1,6 @@
 """Keep a run's model, with the full-precision figures that its exports are compared with."""
 
-import platform
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from datetime import UTC, datetime
 from importlib import import_module
 
 import keras
@@ -20,11 +17,11 @@ from edgecnn.runs.records import Baseline, History, RunRecord
 from edgecnn.runtime.timing import summarise, time_calls
 from edgecnn.storage import replacing, write_record
 from edgecnn.tasks import TASKS, Task
+from edgecnn.tasks.review import Scored, review_classifier
 from edgecnn.text import counted
 from edgecnn.training.hardware import Hardware
 from edgecnn.training.head import Probe
 from edgecnn.training.inference import predict
-from edgecnn.training.review import Scored, save_review
 
 
 def finish_run(
@@ -44,7 +41,8 @@ def finish_run(
     # A model has learned its training photos' labels, so a probe's second opinion is worth more.
     opinions = (probe.photos, probe.second_opinions()) if probe else _scored(model, training)
     on_test = _scored(model, test)
-    save_review(run, opinions, _scored(model, val), on_test)
+    review = review_classifier(opinions, _scored(model, val), on_test)
+    run.save_review(review, [photo for side in sides for photo in side.photos])
     write_record(
         run.baseline_file,
         _measure(model, TASKS[record.task], on_test, hardware, policy, graph.parameters),
@@ -64,10 +62,8 @@ def _save(run: Run, model: keras.Model, history: History) -> None:
 
 
 def _mark_finished(run: Run, record: RunRecord) -> None:
-    modules = ("edgecnn", "keras", keras.backend.backend(), "numpy", "PIL")
-    versions = {name: str(import_module(name).__version__) for name in modules}
-    versions["python"] = platform.python_version()
-    write_record(run.record_file, replace(record, versions=versions, finished=datetime.now(UTC)))
+    names = "keras", keras.backend.backend()
+    run.mark_finished(record, {name: str(import_module(name).__version__) for name in names})
 
 
 def _scored(model: keras.Model, samples: Samples) -> Scored:
@@ -84,7 +80,7 @@ def _measure(
     parameters: int,
 ) -> Baseline:
     test, probabilities = on_test
-    answers = [task.decode([output]) for output in probabilities]
+    answers = [task.decode([output], None) for output in probabilities]
     with working("Timing the baseline"):
         samples_ms = time_calls(_one_inference(model, test.pixels([0]).astype(np.float32)))
     return Baseline(

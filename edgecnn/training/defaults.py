@@ -8,6 +8,7 @@ from typing import Any
 from edgecnn.data.photos import Dataset
 from edgecnn.data.sides import Shares
 from edgecnn.models.registry import MODELS, SIZE_BASE, ModelSpec, find_model
+from edgecnn.runs.folder import Run
 from edgecnn.runtime.errors import InputError
 from edgecnn.runtime.pictures import UnreadableImageError, open_image
 from edgecnn.settings import TrainSettings
@@ -97,7 +98,10 @@ def choose_schedule(settings: TrainSettings, training_photos: int) -> TrainSetti
             "learning_rate": 4e-3,
             "unfreeze": 0.65,
         }
-        if settings.width < 1 and not settings.start_run:
+        if settings.start_run and Run(settings.start_run).record().encoder:
+            # It has never seen a class, so it has further to go than ImageNet's weights have.
+            schedule |= {"epochs": 3 * schedule["epochs"], "learning_rate": 1.2e-2, "unfreeze": 1.0}
+        elif settings.width < 1 and not settings.start_run:
             # Every layer has lost something, and must move far to win it back.
             schedule |= {"epochs": 2 * schedule["epochs"], "learning_rate": 1.2e-2, "unfreeze": 1.0}
         elif settings.teacher or settings.depth < 1:

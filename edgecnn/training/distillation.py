@@ -15,11 +15,12 @@ from edgecnn.data.samples import Indices, Samples
 from edgecnn.models.graph import LINEAR_KINDS, Array, Graph
 from edgecnn.models.kernels import output_count
 from edgecnn.models.names import DERIVED
+from edgecnn.runs.records import Metrics
 from edgecnn.settings import Augmentation, TrainSettings
 from edgecnn.training.augment import augment
 from edgecnn.training.batches import Batch
 from edgecnn.training.inference import predict
-from edgecnn.training.loop import Lesson, Metrics, fit
+from edgecnn.training.loop import Lesson, fit
 from edgecnn.training.optimizers import make_optimizer
 from edgecnn.training.tunable import KernelRules, set_units, tunable_model, tuned_graph
 

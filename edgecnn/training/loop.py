@@ -13,17 +13,15 @@ from typing import Protocol
 import keras
 
 from edgecnn.progress import working
-from edgecnn.runs.records import Epoch, History
+from edgecnn.runs.records import Epoch, History, Metrics
 from edgecnn.runtime.errors import InputError
 from edgecnn.training.batches import Batch
 from edgecnn.training.checkpoint import Progress, restore_checkpoint, save_checkpoint
 from edgecnn.training.parallel import shared_out, training_devices, trains_on_gpu
 from edgecnn.training.resources import monitoring
-from edgecnn.training.watching import watchers
+from edgecnn.training.watching import describe, watchers
 
 logger = logging.getLogger(__name__)
-
-Metrics = dict[str, float]
 
 
 class Batches(Protocol):
@@ -85,7 +83,11 @@ def fit(
         progress = _advanced(progress, epoch, model, lesson)
         if checkpoint:
             save_checkpoint(checkpoint, model, progress)
-        logger.info(_describe(epoch, lesson, best=progress.history.best == number))
+        logger.info(
+            describe(
+                epoch, lesson.epochs, best=progress.history.best == number and bool(lesson.merit)
+            )
+        )
         for watcher in watchers.get():
             watcher.after_epoch(epoch)
 
@@ -136,13 +138,3 @@ def _prefetched(batches: Iterator[Batch]) -> Iterator[Batch]:
         while (batch := coming.result()) is not None:
             coming = pool.submit(next, batches, None)
             yield batch
-
-
-def _describe(epoch: Epoch, lesson: Lesson, *, best: bool) -> str:
-    name = f"Epoch {epoch.number}/{lesson.epochs}" if epoch.number else epoch.phase.capitalize()
-    figures = "  ".join(
-        f"{key.replace('_', ' ')} {value:{'.1%' if key.endswith('accuracy') else '.3f'}}"
-        for key, value in epoch.metrics.items()
-        if key not in ("val_balanced_accuracy", "val_brier")
-    )
-    return f"{name:<12} {figures}  {epoch.seconds:.0f} s{'  best' if best and lesson.merit else ''}"

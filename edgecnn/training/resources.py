@@ -52,7 +52,7 @@ def monitoring(*, gpus: int) -> Iterator[Callable[[], Usage]]:
         assert ram
         share = ram / psutil.virtual_memory().total
         return Usage(
-            min(100 * busy / _core_count(), 100), 100 * share, int(ram), load, memory, watts
+            min(100 * busy / core_count(), 100), 100 * share, int(ram), load, memory, watts
         )
 
     with driver_gpus() as handles:
@@ -96,7 +96,7 @@ def _visible(handles: Sequence[Any]) -> list[Any]:
     ]
 
 
-def _core_count() -> int:
+def core_count() -> int:
     return len(os.sched_getaffinity(0)) if psutil.LINUX else os.cpu_count() or 1
 
 

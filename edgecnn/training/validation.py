@@ -5,9 +5,9 @@ from numpy.typing import NDArray
 from scipy.special import log_softmax, softmax
 
 from edgecnn.data.samples import Indices
+from edgecnn.runs.records import Metrics
 from edgecnn.tasks.caution import fit_temperature, tempered
 from edgecnn.training.batches import photo_weights
-from edgecnn.training.loop import Metrics
 
 
 def validation_metrics(logits: NDArray[np.float32], targets: Indices) -> Metrics:

@@ -1,29 +1,51 @@
-"""edgecnn export MODEL.keras: make a run of a model that was trained elsewhere."""
+"""edgecnn export MODEL: make a run of a Keras model or a float .tflite from elsewhere."""
 
 import logging
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 from edgecnn.bench.labels import read_labels_file
 from edgecnn.data.cache import PixelCache
 from edgecnn.data.classes import check_classes
-from edgecnn.data.photos import SPLITS
+from edgecnn.data.photos import SPLITS, Dataset
 from edgecnn.data.samples import Samples
 from edgecnn.data.sources import locate, remembered, short_name
 from edgecnn.extras import require_training
+from edgecnn.runs.folder import Run
 from edgecnn.runs.placing import place_run, training_in
 from edgecnn.runs.records import RUN_FORMAT, History, RunRecord
-from edgecnn.runtime.card import CLASSIFICATION
+from edgecnn.runtime.card import CLASSIFICATION, ModelCard
 from edgecnn.runtime.errors import InputError
+from edgecnn.runtime.foreign import class_count, describe
+from edgecnn.runtime.interpreter import TfliteModel
+from edgecnn.runtime.machine import describe_machine
+from edgecnn.runtime.timing import summarise, time_calls
 from edgecnn.settings import TrainSettings
+from edgecnn.storage import write_bytes, write_record
 from edgecnn.tasks import TASKS
 from edgecnn.text import counted, listed, percent, printable
+from edgecnn.workflows.baselines import save_baseline
 from edgecnn.workflows.preparing import prepared
 
 logger = logging.getLogger(__name__)
 
 _PHOTOS_FOR_RANGE_CHECK = 96
+
+PixelRange = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class _Guest:
+    card: ModelCard
+    # Checks it against the photos, and gives what then writes it into a run and finishes that.
+    examine: Callable[[list[Samples]], Callable[[Run, RunRecord], None]]
+
+
+def is_tflite(model_file: Path) -> bool:
+    return model_file.suffix.lower() == ".tflite"
 
 
 def adopt(
@@ -32,7 +54,7 @@ def adopt(
     settings: TrainSettings | None = None,
     *,
     labels: Path | None = None,
-    pixel_range: tuple[float, float] | None = None,
+    pixel_range: PixelRange | None = None,
     out: Path | None = None,
     force: bool = False,
 ) -> Path:
@@ -45,35 +67,27 @@ def adopt(
         raise InputError(f"{model_file} needs photos to calibrate and verify it. Pass --data DIR.")
     settings, root = settings or TrainSettings(), locate(data)
     run = place_run(out, root, short_name(data), force=force)
-    found = TASKS[CLASSIFICATION].read_labels(root)
+    file = TfliteModel(model_file) if is_tflite(model_file) else None
+    own = file.card if file else None
+    found = TASKS[own.task if own else CLASSIFICATION].read_labels(root)
     check_classes(found)
-    classes = tuple(read_labels_file(labels)) if labels else found.classes
+    classes = own.labels if own else tuple(read_labels_file(labels)) if labels else found.classes
     if sorted(classes) != sorted(found.classes):
         odd = sorted({*classes} ^ {*found.classes}) or list(classes)
-        raise InputError(f"{labels} must name each class in {root} once. Check {listed(odd)}.")
+        source = model_file if own else labels
+        raise InputError(f"{source} must name each class in {root} once. Check {listed(odd)}.")
+    blank = ModelCard(classes, settings.preprocessing)
+    if file:
+        guest = _tflite(file, found, blank, settings.given().get("size"), pixel_range)
+    else:
+        guest = _keras(model_file, found, blank, settings.given().get("size"), pixel_range)
 
-    from edgecnn.compress import adopting
-    from edgecnn.models.reading import load_keras
-    from edgecnn.training.baseline import finish_run
-    from edgecnn.training.hardware import find_hardware
-
-    graph = adopting.logits_graph(load_keras(model_file), settings.given().get("size"))
-    if (count := graph.build().output_shape[-1]) != len(classes):
-        raise InputError(
-            f"{model_file} has {counted(count, 'class')}, but {root} has {len(classes)}. "
-            "Give the data that it was trained for."
-        )
-    height, width, _ = graph.input_shape
-    cache = PixelCache(replace(settings.preprocessing, width=width, height=height))
+    cache = PixelCache(guest.card.preprocessing)
     dataset, manifest = prepared(found, settings, cache, run.path)
-    sides = [Samples(dataset.side(split), classes, cache) for split in SPLITS]
-    if pixel_range is None:
-        adopting.check_pixel_range(graph, sides[0].balanced_sample(_PHOTOS_FOR_RANGE_CHECK, 0))
-    graph = adopting.taking_raw_pixels(graph, pixel_range or adopting.RAW_PIXELS)
-
+    finish = guest.examine([Samples(dataset.side(split), classes, cache) for split in SPLITS])
     record = RunRecord(
         format=RUN_FORMAT,
-        task=CLASSIFICATION,
+        task=found.task,
         data=remembered(data),
         classes=classes,
         preprocessing=cache.rule,
@@ -83,10 +97,96 @@ def adopt(
         versions={},
         started=datetime.now(UTC),
         imported_from=printable(model_file.name),
+        strides=guest.card.strides,
+        licence=guest.card.provenance.get("licence"),
     )
     with training_in(run):
         run.begin(record, manifest)
-        finish_run(run, record, graph, History((), 0), sides, find_hardware())
+        finish(run, record)
+    _tell(model_file, run, found)
+    return run.path
+
+
+def _keras(
+    path: Path, found: Dataset, card: ModelCard, size: int | None, pixel_range: PixelRange | None
+) -> _Guest:
+    from edgecnn.compress import adopting
+    from edgecnn.models.reading import load_keras
+    from edgecnn.training.baseline import finish_run
+    from edgecnn.training.hardware import find_hardware
+
+    graph = adopting.logits_graph(load_keras(path), size)
+    _check_count(path, graph.build().output_shape[-1], found)
+
+    def examine(sides: list[Samples]) -> Callable[[Run, RunRecord], None]:
+        if pixel_range is None:
+            adopting.check_pixel_range(graph, sides[0].balanced_sample(_PHOTOS_FOR_RANGE_CHECK, 0))
+        raw = adopting.taking_raw_pixels(graph, pixel_range or adopting.RAW_PIXELS)
+        return lambda run, record: finish_run(
+            run, record, raw, History((), 0), sides, find_hardware()
+        )
+
+    return _Guest(_sized(card, *graph.input_shape[:2]), examine)
+
+
+def _tflite(
+    file: TfliteModel,
+    found: Dataset,
+    card: ModelCard,
+    size: int | None,
+    pixel_range: PixelRange | None,
+) -> _Guest:
+    from edgecnn.compress.files.exporting import finished
+    from edgecnn.compress.files.source import as_source, check_float, count_work
+
+    check_float(file)
+    if not file.card:
+        _check_count(Path(file.name), class_count(file), found)
+    described = describe(file, card.labels, pixel_range)
+    rule = described.preprocessing
+    if size and (rule.height, rule.width) != (size, size):
+        raise InputError(f"{file.name} takes only {rule.height}×{rule.width} pixels. Drop --size.")
+    card = (
+        replace(file.card, pixel_range=(0, 255))
+        if file.card
+        else _sized(card, rule.height, rule.width)
+    )
+    source = as_source(file, described.pixel_range)
+    model, (parameters, macs) = finished(source, "float32", card).load(), count_work(source)
+
+    def finish(sides: list[Samples], run: Run, record: RunRecord) -> None:
+        write_bytes(run.source_file, source)
+        write_record(run.history_file, History((), 0))
+        save_baseline(
+            run,
+            record,
+            sides,
+            lambda batch: [model.run(pixels) for pixels in batch],
+            latency_ms=summarise(time_calls(model.model.invoke)),
+            hardware=f"{describe_machine().model} (CPU, 1 thread)",
+            framework=file.runtime,
+            trained_in="float32",
+            parameters=parameters,
+            macs=macs,
+        )
+        run.mark_finished(record, {})
+
+    return _Guest(card, lambda sides: partial(finish, sides))
+
+
+def _sized(card: ModelCard, height: int, width: int) -> ModelCard:
+    return replace(card, preprocessing=replace(card.preprocessing, width=width, height=height))
+
+
+def _check_count(path: Path, count: int, found: Dataset) -> None:
+    if count != len(found.classes):
+        raise InputError(
+            f"{path} has {counted(count, 'class')}, but {found.root} has {len(found.classes)}. "
+            "Give the data that it was trained for."
+        )
+
+
+def _tell(model_file: Path, run: Run, found: Dataset) -> None:
     scores = run.baseline().scores
     logger.info(
         f"{model_file} scores {percent(scores.accuracy)} on {counted(scores.images, 'test photo')}."
@@ -94,9 +194,8 @@ def adopt(
     if not found.side("val"):
         logger.warning(
             "The model may have been trained on the photos that judge it, which flatters its "
-            f"accuracy and hides damage. Give {root} `val` and `test` folders that it has not "
-            "seen, beside `train`."
+            f"accuracy and hides damage. Give {found.root} `val` and `test` folders that it has "
+            "not seen, beside `train`."
         )
-    if scores.balanced_accuracy < 1.5 / len(classes):
+    if scores.confusion and scores.balanced_accuracy < 1.5 / len(found.classes):
         logger.warning("That is little better than chance. Check --labels and --pixel-range.")
-    return run.path

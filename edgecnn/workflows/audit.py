@@ -3,20 +3,20 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from edgecnn.data.annotations.marks import faults_by_kind
 from edgecnn.data.classes import class_problems
 from edgecnn.data.findings import ClassCount, Kind, class_counts, findings
-from edgecnn.data.photos import SkippedFile
+from edgecnn.data.photos import Fault, FaultKind, SkippedFile
 from edgecnn.data.sources import locate, short_name
 from edgecnn.data.split import REASONS
 from edgecnn.report.audit import write_audit
 from edgecnn.report.pages import page_path
 from edgecnn.runs.finding import RUNS
 from edgecnn.runs.records import LeftOut
-from edgecnn.runtime.card import CLASSIFICATION
 from edgecnn.runtime.errors import InputError
 from edgecnn.settings import TrainSettings
-from edgecnn.tasks import TASKS
-from edgecnn.workflows.preparing import divided, surveyed
+from edgecnn.tasks import task_of
+from edgecnn.workflows.preparing import divided, surveyed, task_of_model
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,7 @@ class AuditResult:
     classes: tuple[ClassCount, ...]
     unreadable: tuple[SkippedFile, ...]
     findings: dict[Kind, list[list[str]]]  # sets of paths, below the data's folder
+    box_faults: dict[FaultKind, list[Fault]]  # empty for class folders
     left_out: tuple[LeftOut, ...]  # by `train`
     notes: tuple[str, ...]
     problems: tuple[str, ...]  # for which `train` would refuse the data
@@ -37,7 +38,8 @@ def audit(
     """Check the photos as `train` does, and draw a page. Of `settings`, the split's apply."""
     settings, source = settings or TrainSettings(), locate(data)
     page = page_path(out, f"audit-{short_name(data)}", source)
-    survey, grouped_by = surveyed(TASKS[CLASSIFICATION].read_labels(source), settings)
+    task = task_of_model(settings) or task_of(source)
+    survey, grouped_by = surveyed(task.read_labels(source), settings)
     division, problems = None, class_problems(survey.dataset)
     if not problems:
         try:
@@ -54,6 +56,7 @@ def audit(
             kind: [[name_of(photo.path) for photo in files] for files in sets]
             for kind, sets in found.items()
         },
+        box_faults=faults_by_kind(survey.dataset),
         left_out=tuple(
             LeftOut(photo.sha256, name_of(photo.path), REASONS[why])
             for photo, why in (division.left_out if division else {}).items()

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from edgecnn.bench.baselines import HostBaseline, baseline_scores, benchmark_of, host_baseline
-from edgecnn.bench.comparison import Result, compare
+from edgecnn.bench.baselines import baseline_scores, benchmark_of, host_baseline
+from edgecnn.bench.comparison import HostBaseline, Result, compare
 from edgecnn.bench.connection import connect
 from edgecnn.bench.devices import LOCAL, Device, find_device
 from edgecnn.bench.exams import Exam, set_exams
@@ -19,10 +19,8 @@ from edgecnn.report.devices import write_benchmark_page
 from edgecnn.report.pages import page_path
 from edgecnn.report.run import write_report
 from edgecnn.runs.folder import Run
-from edgecnn.runtime.card import CLASSIFICATION
 from edgecnn.runtime.errors import GateError, InputError, MachineError
 from edgecnn.runtime.machine import Machine
-from edgecnn.tasks import TASKS
 from edgecnn.tasks.scores import Scores
 
 logger = logging.getLogger(__name__)
@@ -151,7 +149,7 @@ def _exams(
     labels = read_labels_file(labels_file) if labels_file else None
     if (labels or pixel_range) and all(subject.model.card for subject in subjects):
         logger.warning("Ignoring --labels and --pixel-range: these files describe themselves.")
-    dataset = held_out_photos(subjects, TASKS[CLASSIFICATION], data)
+    dataset = held_out_photos(subjects, data)
     if dataset is None:
         return [None for _ in subjects]
     cards = [

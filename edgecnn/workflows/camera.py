@@ -14,11 +14,12 @@ from edgecnn.bench.connection import Connection, connect
 from edgecnn.bench.devices import LOCAL, find_device
 from edgecnn.bench.labels import read_labels_file
 from edgecnn.bench.software import require_software
-from edgecnn.bench.subjects import find_subjects
+from edgecnn.bench.subjects import common_task, find_subjects
 from edgecnn.live.keeping import Sighting, UnsurePhotos, log_to
 from edgecnn.live.web import LOOPBACK, serving
 from edgecnn.progress import working
 from edgecnn.runtime.camera.sources import AUTO, frame_files, is_live
+from edgecnn.runtime.card import CLASSIFICATION, DETECTION
 from edgecnn.runtime.errors import InputError, without_password
 from edgecnn.runtime.foreign import describe
 from edgecnn.text import counted, printable
@@ -47,6 +48,7 @@ class CameraResult:
     fps: float | None
     labels: dict[str, int]  # of the frames that were not unsure
     unsure: int
+    objects: dict[str, int] | None  # in all the frames together
     saved: int
     log: Path | None
 
@@ -58,6 +60,8 @@ class _EnoughError(Exception):
 def camera(
     model: Path,
     *,
+    detector: Path | None = None,
+    min_score: float | None = None,
     source: str = AUTO,
     device: str = LOCAL,
     threads: int | None = None,
@@ -70,10 +74,19 @@ def camera(
     pixel_range: tuple[float, float] | None = None,
     on_frame: Callable[[Sighting, float | None], None] = lambda sighting, fps: None,
 ) -> CameraResult:
-    """Classify frames until the source ends, `frames` are done, or Ctrl-C."""
+    """Run on frames until the source ends, `frames` are done, or Ctrl-C.
+
+    With a `detector`, `model` classifies each object that it finds.
+    """
     where, subject = find_device(device), find_subjects([model])[-1]
     names = read_labels_file(labels) if labels else None
-    describe(subject.model, names, pixel_range)
+    card = describe(subject.model, names, pixel_range)
+    finder = find_subjects([detector])[-1] if detector else None
+    if finder and (card.task, common_task([finder]).name) != (CLASSIFICATION, DETECTION):
+        raise InputError(
+            "With --detector, MODEL is the classifier and --detector the model that finds boxes. "
+            f"{model} is for {card.task}, and {detector} for {common_task([finder]).name}."
+        )
     threads, shown = (
         threads or subject.best_threads(where.name),
         printable(without_password(source)),
@@ -86,6 +99,8 @@ def camera(
         connection = stack.enter_context(connect(where))
         require_software(connection, pillow=True)
         connection.put_bytes("model.tflite", subject.path.read_bytes())
+        if finder:
+            connection.put_bytes("detector.tflite", finder.path.read_bytes())
         place = f"{where.name}{' (emulated)' * connection.machine.emulated}"
         setup = f"{subject.path.name} on {place}, {counted(threads, 'thread')}, source {shown}"
         logger.info(f"Running {setup}.{f' Watch it at {page.url}' if page else ''}")
@@ -117,7 +132,13 @@ def camera(
                 handle,
                 model="model.tflite",
                 source=_reachable(source, connection),
-                options={"threads": threads, "labels": names, "pixel_range": pixel_range},
+                options={
+                    "threads": threads,
+                    "labels": names,
+                    "pixel_range": pixel_range,
+                    "min_score": min_score,
+                },
+                detector="detector.tflite" if finder else None,
                 previews=bool(page),
                 unsure_photos=bool(photos),
             )
@@ -130,6 +151,7 @@ def camera(
         fps=tally.fps,
         labels=dict(tally.labels.most_common()),
         unsure=tally.frames - tally.labels.total(),
+        objects=None if tally.objects is None else dict(tally.objects.most_common()),
         saved=photos.saved if photos else 0,
         log=log,
     )
@@ -160,6 +182,7 @@ class _Tally:
     def __init__(self) -> None:
         self.frames = 0
         self.labels: Counter[str] = Counter()
+        self.objects: Counter[str] | None = None
         self._arrivals: deque[float] = deque(maxlen=60)
 
     @property
@@ -173,6 +196,9 @@ class _Tally:
         self._arrivals.append(time.perf_counter())
         if not sighting["unsure"]:
             self.labels[sighting["label"]] += 1
+        if "objects" in sighting:
+            seen = Counter(found["label"] for found in sighting["objects"])
+            self.objects = seen + (self.objects or Counter())
 
     def hold_to(self, fps: float) -> None:
         if self._arrivals:

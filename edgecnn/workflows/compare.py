@@ -12,17 +12,15 @@ from edgecnn.bench.exams import set_exams
 from edgecnn.bench.held_out import held_out_photos, photos_held_out_by, unseen_by_all
 from edgecnn.bench.labels import card_for_scoring, read_labels_file
 from edgecnn.bench.measuring import Measurer, Plan
-from edgecnn.bench.subjects import Subject, find_subjects
+from edgecnn.bench.subjects import Subject, common_task, find_subjects
 from edgecnn.bench.versus import NewlyWrong, Versus
 from edgecnn.data.photos import Dataset
 from edgecnn.data.sources import locate
 from edgecnn.report.pages import page_path
 from edgecnn.report.versus import write_comparison
-from edgecnn.runtime.card import CLASSIFICATION
 from edgecnn.runtime.errors import GateError, InputError
-from edgecnn.tasks import TASKS
 from edgecnn.tasks.gate import GATE_OFF
-from edgecnn.tasks.regression import changes
+from edgecnn.tasks.regression import Answers
 from edgecnn.text import listed, printable
 
 logger = logging.getLogger(__name__)
@@ -49,7 +47,7 @@ def compare(
     """Raise `GateError` if `new` is worse, overall or in a class, by more than chance."""
     where = find_device(device)
     pair = [find_subjects([target])[-1] for target in (old, new)]
-    dataset = _photos(pair, data)
+    task, dataset = common_task(pair), _photos(pair, data)
     page = page_path(out, "compare", locate(data or _data_of(pair[1])))
     names = read_labels_file(labels) if labels else None
     cards = [s.model.card or card_for_scoring(s, dataset, names, pixel_range) for s in pair]
@@ -60,21 +58,12 @@ def compare(
         measured = Measurer(connection).measure(pair, exams, Plan([threads]))
 
     before, after = (
-        [exam.card.labels[answer[0]] for answer in own.answers]
+        Answers(exam.card.labels, exam.samples, own.answers)
         for exam, own in zip(exams, measured, strict=True)
     )
-    rows = list(zip(exams[0].samples.photos, before, after, strict=True))
-    shared = [(photo.label, was, now) for photo, was, now in rows if photo.label in old_classes]
-    if not shared:
-        raise InputError(f"These photos show none of the classes of {old}. Raise --limit.")
-    overall, classes = changes(shared, max_drop)
-    added = {
-        label: sum(right) / len(right)
-        for label in sorted(new_classes - old_classes)
-        if (right := [now == label for photo, _, now in rows if photo.label == label])
-    }
-    wrong = [(photo, now) for photo, was, now in rows if was == photo.label != now]
-    wrong.sort(key=lambda pair: (pair[0].label, pair[0].path))
+    found = task.compare(before, after, max_drop)
+    overall, classes = found.overall, found.classes
+    losses = sorted(found.losses, key=lambda loss: (loss.label, loss.photo.path))
     old_result, new_result = comparison.compare(
         [own.measurement for own in measured], None, where.name, connection.machine
     )
@@ -87,13 +76,15 @@ def compare(
         new=new_result,
         overall=overall,
         classes=tuple(classes),
-        added_classes=added,
-        newly_wrong=tuple(NewlyWrong(printable(str(p.path)), p.label, now) for p, now in wrong),
+        added_classes=found.added,
+        newly_wrong=tuple(
+            NewlyWrong(printable(str(x.photo.path)), x.label, x.answer) for x in losses
+        ),
         overlap_checked=all(subject.knows_its_photos for subject in pair),
         regressions=tuple(regressions),
         page=page,
     )
-    write_comparison(page, result, [photo.path for photo, _ in wrong])
+    write_comparison(page, result, losses)
     if result.regressions:
         raise GateError(f"{new} is worse than {old}: {'; '.join(result.regressions[:3])}.", result)
     return result
@@ -112,7 +103,7 @@ def _photos(pair: list[Subject], data: str | Path | None) -> Dataset:
             "Give --data photos that neither model was trained on."
         )
     if data is not None:
-        dataset = held_out_photos(pair, TASKS[CLASSIFICATION], data)
+        dataset = held_out_photos(pair, data)
         assert dataset
         return dataset
     old, new = (subject.run for subject in pair)
@@ -127,7 +118,7 @@ def _photos(pair: list[Subject], data: str | Path | None) -> Dataset:
 
 
 def _of_known_classes(dataset: Dataset, old: set[str], new: set[str]) -> Dataset:
-    present = {photo.label for photo in dataset.photos}
+    present = dataset.shown()
     if not present & old & new:
         raise InputError(
             f"The old model has {listed(sorted(old))}, the new one {listed(sorted(new))} and the "

@@ -22,7 +22,7 @@ from edgecnn.runtime.card import ModelCard, attach_card
 from edgecnn.runtime.errors import InputError, MachineError, without_password
 from edgecnn.runtime.foreign import describe
 from edgecnn.runtime.images import Pixels, preprocess
-from edgecnn.runtime.interpreter import ImageModel
+from edgecnn.runtime.opening import open_model
 from edgecnn.runtime.selftest import MODEL_FILE, PICTURES_FILE, RELEASE_FILE
 from edgecnn.runtime.service import UNIT
 from edgecnn.text import printable
@@ -76,12 +76,13 @@ def deploy(
     card = describe(subject.model, read_labels_file(labels) if labels else None, pixel_range)
     content = subject.path.read_bytes()
     content = content if subject.model.card else attach_card(content, card)
-    pictures, runner = _pictures(subject, card), ImageModel(subject.model, card.pixel_range)
+    pictures = _pictures(subject, card)
+    predictor = open_model(subject.path, labels=card.labels, pixel_range=card.pixel_range)
     release = {
         "name": printable((subject.run.path if subject.run else subject.path).resolve().name),
         "sha256": hashlib.sha256(content).hexdigest(),
         "threads": threads or subject.best_threads(where.name),
-        "expected": [runner.run(pixels)[0].tolist() for pixels in pictures],
+        "expected": [predictor.shares(pixels).tolist() for pixels in pictures],
     }
     files = {
         MODEL_FILE: content,

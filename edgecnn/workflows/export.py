@@ -1,15 +1,17 @@
 """edgecnn export"""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
 from edgecnn import __version__
 from edgecnn.bench.held_out import split_sketch
-from edgecnn.compress.child import converter_child
+from edgecnn.child import converter_child
+from edgecnn.compress.job import Job
 from edgecnn.data.photos import SPLITS
 from edgecnn.extras import require
 from edgecnn.models.registry import MODELS
+from edgecnn.models.yolo import LICENCE, YOLO_MODELS
 from edgecnn.report.remarks import companion_failures
 from edgecnn.report.run import write_report
 from edgecnn.runs.finding import finished_run
@@ -17,11 +19,13 @@ from edgecnn.runs.folder import Run
 from edgecnn.runs.photos import find_photos, unrelated_photos
 from edgecnn.runs.placing import settle
 from edgecnn.runs.records import Export
-from edgecnn.runtime.card import ModelCard
-from edgecnn.runtime.errors import GateError
+from edgecnn.runtime.card import CLASSIFICATION, ModelCard
+from edgecnn.runtime.errors import GateError, InputError
 from edgecnn.settings import ExportSettings
-from edgecnn.tasks import TASKS
+from edgecnn.tasks import TASKS, Task
 from edgecnn.text import counted, listed, percent
+
+_FOR_KERAS = ("prune", "sparsity", "clusters", "float16", "onnx", "mcu")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,24 +48,15 @@ def export(
     `unrelated` photos, of none of the classes, show how often such things get an answer.
     """
     settings = settings or ExportSettings()
-    require_packages(settings)
     run = finished_run(run_path)
     record = run.record()
+    task, name = TASKS[record.task], record.imported_from or record.settings.model
+    check_export(settings, name, task, converted=run.is_converted, unrelated=unrelated)
     training, val, test = find_photos(run, data, *SPLITS, optional="test")
     strangers = None if unrelated is None else unrelated_photos(run, unrelated)
-
-    # The child starts first, so that both processes import TensorFlow at the same time.
-    with converter_child() as child:
-        from edgecnn.compress.adopting import logits_graph
-        from edgecnn.compress.candidates import Converter
-        from edgecnn.compress.exporting import export_files
-        from edgecnn.compress.job import Job
-        from edgecnn.models.reading import load_keras
-
-        graph = logits_graph(load_keras(run.keras_file))
-        task, seed, answers = TASKS[record.task], record.settings.seed, run.baseline().answers
-        job = Job(graph, task, training, val, settings, seed, test, strangers, answers)
-        outcome, contents = export_files(job, Converter(child, _card(run)))
+    answers = run.baseline().answers
+    job = Job(task, training, val, settings, record.settings.seed, test, strangers, answers)
+    outcome, contents = (_from_file if run.is_converted else _from_keras)(run, job)
     run.save_thumbnails(outcome.spoiled, [*val.photos, *test.photos])
     run.save_export(outcome, contents)
     if outcome.verdict.passed:
@@ -78,6 +73,54 @@ def export(
     if failures := companion_failures(outcome):
         raise GateError(f"{' '.join(failures)} The .tflite files were written.", result)
     return result
+
+
+def _from_keras(run: Run, job: Job) -> tuple[Export, dict[str, bytes]]:
+    # The child starts first, so that both processes import TensorFlow at the same time.
+    with converter_child() as child:
+        from edgecnn.compress.adopting import logits_graph
+        from edgecnn.compress.converting import Converter
+        from edgecnn.compress.exporting import export_graph
+        from edgecnn.models.reading import load_keras
+
+        graph = logits_graph(load_keras(run.keras_file))
+        return export_graph(graph, job, Converter(child, _card(run)))
+
+
+def _from_file(run: Run, job: Job) -> tuple[Export, dict[str, bytes]]:
+    from edgecnn.compress.files.exporting import export_file
+
+    if not run.source_file.is_file():
+        raise InputError(f"{run.source_file} is missing. Restore it from a copy.")
+    return export_file(run.source_file.read_bytes(), job, _card(run), run.baseline().macs)
+
+
+def check_export(
+    settings: ExportSettings,
+    model: str,
+    task: Task = TASKS[CLASSIFICATION],
+    *,
+    converted: bool,
+    unrelated: str | Path | None = None,
+) -> None:
+    """Refuse what cannot be done. A `converted` model is a float .tflite, and not a Keras model."""
+    if not converted:
+        require_packages(settings)
+        return
+    options = [f"--{name}" for name in _FOR_KERAS if getattr(settings, name)]
+    options += [f"--method {settings.method}"] * (settings.method in ("qat", "swap"))
+    options += ["--effort"] * (settings.effort != 1)
+    if options:
+        raise InputError(
+            f"{' and '.join(options)} need{'s' * (len(options) == 1)} a Keras model, and {model} "
+            "is quantized from a float .tflite. Export it with --int8 alone."
+        )
+    if not task.calibrates and (unrelated or "target_precision" in settings.given()):
+        option = "--unrelated" if unrelated else "--target-precision"
+        raise InputError(f"{option} is for classifiers. A detector's threshold is --min-score.")
+    require("Export", "train", "scipy")
+    if settings.int8:
+        require("Quantizing a .tflite", "quantizer", "ai_edge_quantizer")
 
 
 def require_packages(settings: ExportSettings) -> None:
@@ -109,7 +152,11 @@ def _why_rejected(export: Export, model: str) -> str:
     remedy = f"train --model {sturdy}, which quantizes well"
     if export.settings.method != "auto":
         remedy = f"leave out --method, or {remedy}"
-    return f"{cause} The worst layers are {listed(worst)}; {remedy}." if worst else cause
+    return (
+        f"{cause} The worst layers are {listed(worst)}; {remedy}."
+        if worst
+        else f"{cause} Ship the float file, train another model, or raise --max-drop."
+    )
 
 
 def _card(run: Run) -> ModelCard:
@@ -120,9 +167,13 @@ def _card(run: Run) -> ModelCard:
         "model": settings.model,
         "seed": settings.seed,
     }
+    if record.licence:
+        provenance["licence"] = record.licence
     if settings.weights:
         provenance["weights"] = "a local file or an earlier run"
+    elif settings.pretrained and (yolo := YOLO_MODELS.get(settings.model)):
+        provenance |= {"weights": yolo.checkpoint, "weights_licence": LICENCE}
     elif settings.pretrained and (checkpoint := MODELS[settings.model].checkpoint):
         provenance |= {"weights": checkpoint.repository, "weights_licence": checkpoint.licence}
     provenance |= split_sketch(run.manifest(), settings.test_fraction)
-    return ModelCard(record.classes, record.preprocessing, task=record.task, provenance=provenance)
+    return replace(record.card, provenance=provenance)

@@ -14,6 +14,7 @@ from edgecnn.data.photos import Dataset, Photo, Split
 from edgecnn.data.split import Division, Why
 from edgecnn.data.survey import Survey
 from edgecnn.models.registry import find_model
+from edgecnn.models.yolo import YOLO_MODELS
 from edgecnn.runs.finding import finished_run
 from edgecnn.runs.folder import Run
 from edgecnn.runs.records import Manifest, ManifestEntry
@@ -30,8 +31,27 @@ def forebears(settings: TrainSettings) -> list[Run]:
 
 def weights_sha256(path: Path | None) -> str | None:
     """Of a weights file, or of a run's model."""
-    file = Run(path).keras_file if path and path.is_dir() else path
+    file = Run(path).weights_file if path and Run(path).exists() else path
     return file_sha256(file) if file and file.is_file() else None
+
+
+def with_model_of_weights(settings: TrainSettings) -> TrainSettings:
+    """A run's own model.pt stands for the run, so that its photos are known."""
+    weights = settings.weights
+    if (
+        weights
+        and weights.is_file()
+        and (run := Run(weights.parent)).exists()
+        and weights == run.weights_file == run.torch_file
+    ):
+        settings = settings.model_copy(update={"weights": run.path})
+    if start := settings.start_run:
+        return _with_architecture_of(finished_run(start, encoders=True), settings)
+    if weights and weights.suffix == ".pt" and "model" not in settings.given():
+        if weights.stem not in YOLO_MODELS:
+            raise InputError(f"Say which model {weights} is, as in --model yolov8n.")
+        return settings.over({"model": weights.stem})
+    return settings
 
 
 def with_forebears_found(settings: TrainSettings, found: Dataset) -> TrainSettings:
@@ -133,7 +153,8 @@ def _with_architecture_of(run: Run, settings: TrainSettings) -> TrainSettings:
     own = record.settings.model_dump(
         include={"model", "size", "resize", "depth", "width", *ARCHITECTURE}
     )
-    free = ("resize", "size") if find_model(own["model"]).any_size else ("resize",)
+    any_size = own["model"] in YOLO_MODELS or find_model(own["model"]).any_size
+    free = ("resize", "size") if any_size else ("resize",)
     for key, value in own.items():
         if key not in free and given.get(key, value) != value:
             raise InputError(

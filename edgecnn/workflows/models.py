@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from edgecnn.models.registry import MODELS
+from edgecnn.models.yolo import YOLO_MODELS, YoloSpec
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,7 @@ class ModelSummary:
 @dataclass(frozen=True)
 class ModelList:
     models: tuple[ModelSummary, ...]
+    yolo: tuple[YoloSpec, ...]  # these need the yolo extra
 
 
 def list_models() -> ModelList:
@@ -33,5 +35,6 @@ def list_models() -> ModelList:
                 licence=spec.checkpoint.licence if spec.checkpoint else None,
             )
             for spec in MODELS.values()
-        )
+        ),
+        tuple(YOLO_MODELS.values()),
     )

@@ -10,10 +10,13 @@ from edgecnn.bench.subjects import exported_files
 from edgecnn.data.folders import walk_files
 from edgecnn.data.photos import SkippedFile
 from edgecnn.progress import working
+from edgecnn.report.annotating import annotated, annotated_paths
 from edgecnn.runs.finding import finished_run
-from edgecnn.runtime.classifier import Classifier
 from edgecnn.runtime.errors import InputError
+from edgecnn.runtime.opening import open_model
 from edgecnn.runtime.pictures import UnreadableImageError
+from edgecnn.runtime.predictor import Found
+from edgecnn.storage import write_bytes
 from edgecnn.text import listed, printable
 
 logger = logging.getLogger(__name__)
@@ -26,6 +29,9 @@ class FilePrediction:
     score: float
     top: tuple[tuple[str, float], ...]
     unsure: bool
+    objects: tuple[Found, ...] | None  # a detector's
+    size: tuple[int, int] | None
+    annotated: Path | None
 
 
 @dataclass(frozen=True)
@@ -41,22 +47,30 @@ def predict(
     threads: int = 1,
     labels: Path | None = None,
     pixel_range: tuple[float, float] | None = None,
+    min_score: float | None = None,
+    save: Path | None = None,
 ) -> PredictResult:
-    """Classify files, and all below folders, with a .tflite or with a run's int8 file."""
+    """Run a .tflite, or a run's int8 file, on files and on all below folders.
+
+    `save` is a folder for copies of the photos, with the answers drawn on them.
+    """
     if model.is_dir():
         model = exported_files(finished_run(model))[-1]
     names = read_labels_file(labels) if labels else None
-    classifier = Classifier(model, threads=threads, labels=names, pixel_range=pixel_range)
+    predictor = open_model(
+        model, threads=threads, labels=names, pixel_range=pixel_range, min_score=min_score
+    )
     paths = list(_files(images))
+    copies = annotated_paths(paths, images, save) if save else {}
     predictions, skipped = [], []
-    with working("Classifying", len(paths)) as advance:
+    with working("Predicting", len(paths)) as advance:
         for path in paths:
             name = printable(str(path))
             try:
-                answer = classifier.predict(path)
-                predictions.append(
-                    FilePrediction(name, answer.label, answer.score, answer.top, answer.unsure)
-                )
+                answer = predictor.predict(path)
+                if copy := copies.get(path):
+                    write_bytes(copy, annotated(path, answer, predictor.labels))
+                predictions.append(FilePrediction(name, **vars(answer), annotated=copy))
             except UnreadableImageError as error:
                 if len(paths) == 1:
                     raise

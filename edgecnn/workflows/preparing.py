@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from edgecnn import __version__
+from edgecnn.data.annotations.marks import warn_of
 from edgecnn.data.cache import PixelCache
 from edgecnn.data.classes import check_classes
 from edgecnn.data.groups import with_groups
@@ -17,6 +18,8 @@ from edgecnn.data.sides import Shares
 from edgecnn.data.sources import locate, remembered, short_name
 from edgecnn.data.split import REASONS, Division, divide, with_fewer_for_training
 from edgecnn.data.survey import Survey
+from edgecnn.models.registry import find_model
+from edgecnn.models.yolo import YOLO_MODELS
 from edgecnn.runs.earlier import earlier_sides
 from edgecnn.runs.folder import Run
 from edgecnn.runs.photos import manifest_of
@@ -24,7 +27,7 @@ from edgecnn.runs.placing import place_run
 from edgecnn.runs.records import RUN_FORMAT, Manifest, RunRecord
 from edgecnn.runtime.card import CLASSIFICATION
 from edgecnn.settings import TrainSettings
-from edgecnn.tasks import TASKS
+from edgecnn.tasks import TASKS, Task, task_of
 from edgecnn.text import counted, listed
 from edgecnn.workflows.lineage import (
     forebears,
@@ -48,13 +51,21 @@ class Start:
     found: Dataset
 
     @classmethod
-    def of(cls, data: str | Path | None, out: Path | None, force: bool) -> "Start":
+    def of(
+        cls,
+        data: str | Path | None,
+        out: Path | None,
+        force: bool,
+        task: Task | None = TASKS[CLASSIFICATION],
+    ) -> "Start":
+        """Without a `task`, the kind of labels decides."""
         if data is None:
             logger.info(f"No DATA was given, so this trains on the built-in {DIGITS!r}.")
             data = DIGITS
         root = locate(data)
         run = place_run(out, root, short_name(data), force=force)
-        found = TASKS[CLASSIFICATION].read_labels(root)
+        found = (task or task_of(root)).read_labels(root)
+        warn_of(found.faults)
         check_classes(found)
         return cls(run, data, found)
 
@@ -63,7 +74,7 @@ class Start:
         dataset, manifest = prepared(self.found, settings, cache, self.run.path)
         record = RunRecord(
             format=RUN_FORMAT,
-            task=CLASSIFICATION,
+            task=dataset.task,
             data=remembered(self.data),
             classes=dataset.classes,
             preprocessing=settings.preprocessing,
@@ -73,6 +84,16 @@ class Start:
             weights_sha256=weights_sha256(settings.weights),
         )
         return record, manifest, [Samples(dataset.side(s), dataset.classes, cache) for s in SPLITS]
+
+
+def task_of_model(settings: TrainSettings) -> Task | None:
+    """None if the data is to decide."""
+    if "model" not in settings.given():
+        return None
+    spec = YOLO_MODELS.get(settings.model)
+    if not spec:
+        find_model(settings.model)
+    return TASKS[spec.task if spec else CLASSIFICATION]
 
 
 def surveyed(found: Dataset, settings: TrainSettings) -> tuple[Survey, str | None]:

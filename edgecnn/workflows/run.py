@@ -7,20 +7,26 @@ from pathlib import Path
 from typing import cast
 
 from edgecnn.bench.devices import LOCAL
+from edgecnn.data.sources import locate
 from edgecnn.extras import require_training
+from edgecnn.models.yolo import DEFAULT_MODELS, YOLO_MODELS
 from edgecnn.runs.folder import Run
 from edgecnn.runs.placing import run_to_resume
 from edgecnn.runs.searches import Budget, Search
+from edgecnn.runtime.card import CLASSIFICATION
 from edgecnn.runtime.errors import EdgeCnnError, GateError, InputError
 from edgecnn.settings import ExportSettings, TrainSettings
+from edgecnn.tasks import TASKS, task_of
 from edgecnn.text import shell_path
 from edgecnn.workflows.bench import BenchResult, bench
 from edgecnn.workflows.devices import require_device
-from edgecnn.workflows.export import ExportResult, export, require_packages
+from edgecnn.workflows.export import ExportResult, check_export, export
+from edgecnn.workflows.lineage import with_model_of_weights
 from edgecnn.workflows.preparing import Start
 from edgecnn.workflows.proving import Outcome
 from edgecnn.workflows.search import Target, resume_search, start_search
 from edgecnn.workflows.train import TrainResult, train_result, trained_run
+from edgecnn.yolo.guest import require_ultralytics
 
 
 @dataclass(frozen=True)
@@ -58,7 +64,7 @@ def run(
         raise InputError("--time bounds a search. Give it a budget: --latency, --max-size or both.")
     # These fail now, and not after minutes of training.
     require_training("Training", tensorboard=settings.tensorboard)
-    require_packages(exporting)
+    _check_export(data, settings, exporting)
     require_device(device)
     if resume and search and not stopped.record().finished:
         return _searched(resume_search(stopped, data, settings, budget, limit))
@@ -76,6 +82,18 @@ def run(
     with _going_on_with(f"edgecnn bench {shell_path(exported.run)} --device {device}"):
         benched = bench([exported.run], device=device, threads=threads, limit=limit)
     return RunResult(train_result(Run(exported.run)), exported, benched)
+
+
+def _check_export(
+    data: str | Path | None, settings: TrainSettings, exporting: ExportSettings
+) -> None:
+    settings = with_model_of_weights(settings)
+    if data is not None:
+        settings = settings.over(DEFAULT_MODELS.get(task_of(locate(data)).name, {}))
+    if spec := YOLO_MODELS.get(settings.model):
+        require_ultralytics(spec.name)
+    task = TASKS[spec.task if spec else CLASSIFICATION]
+    check_export(exporting, settings.model, task, converted=bool(spec))
 
 
 def _check_resumable(run: Run, search: Search, device: str, threads: int) -> None:

@@ -12,6 +12,7 @@ from edgecnn.models.graph import Graph
 from edgecnn.models.reading import load_keras
 from edgecnn.runs.folder import Run
 from edgecnn.runs.records import History, RunRecord
+from edgecnn.runtime.errors import InputError
 from edgecnn.settings import TrainSettings
 from edgecnn.training.baseline import finish_run
 from edgecnn.training.classifier import train_classifier
@@ -51,6 +52,13 @@ class Student:
                 carry_on,
             )
 
+    @property
+    def hardware_name(self) -> str:
+        return self.hardware.name
+
+    def learn(self) -> None:
+        self.finish(*self.train())
+
     def finish(self, graph: Graph, history: History) -> None:
         run, record, policy = self.run, self.record, self.dtype_policy
         finish_run(run, record, graph, history, self.sides, self.hardware, policy, self._probe)
@@ -79,6 +87,8 @@ def new_encoder(settings: TrainSettings) -> Graph:
 
 
 def tutor_from(teacher: Run, training: Samples) -> Tutor:
+    if teacher.is_converted:
+        raise InputError(f"{teacher.path} has no Keras model, which --teacher needs.")
     record = teacher.record()
     cache = PixelCache(record.preprocessing)
     cache.add(training.photos)

@@ -1,13 +1,17 @@
 """edgecnn train"""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from edgecnn.data.photos import SPLITS, Split
 from edgecnn.data.samples import Samples
 from edgecnn.data.sources import remembered
 from edgecnn.extras import require_training
+from edgecnn.models.yolo import DEFAULT_MODELS, YOLO_MODELS
 from edgecnn.report.run import write_report
 from edgecnn.runs.finding import finished_run, resume_line
 from edgecnn.runs.folder import Run
@@ -20,8 +24,18 @@ from edgecnn.settings import TrainSettings
 from edgecnn.tasks.scores import Scores
 from edgecnn.text import counted, listed
 from edgecnn.training.defaults import choose_model, choose_schedule
-from edgecnn.workflows.lineage import check_same_forebears, with_forebears_found
-from edgecnn.workflows.preparing import Start
+from edgecnn.workflows.lineage import (
+    check_same_forebears,
+    with_forebears_found,
+    with_model_of_weights,
+)
+from edgecnn.workflows.preparing import Start, task_of_model
+from edgecnn.workflows.yolo import YoloStudent
+from edgecnn.yolo.defaults import choose_yolo, choose_yolo_schedule
+from edgecnn.yolo.guest import require_ultralytics, ultralytics_child
+
+if TYPE_CHECKING:
+    from edgecnn.workflows.students import Student
 
 logger = logging.getLogger(__name__)
 
@@ -36,6 +50,7 @@ class TrainResult:
     baseline: Scores  # on the test photos
     latency_ms: Latency
     hardware: str
+    framework: str
     suspect_labels: int | None  # photos that the report lists as probably mislabelled
 
 
@@ -47,7 +62,7 @@ def train(
     resume: bool = False,
     force: bool = False,
 ) -> TrainResult:
-    """Train on a folder, a zip, a CSV or a named data set; without one, on the built-in digits.
+    """Train on a folder, a zip, a CSV, a data.yaml or a named data set; by default, on digits.
 
     `resume` continues `out`, or the newest unfinished run; any `settings` must agree with its own.
     """
@@ -64,10 +79,17 @@ def trained_run(
 
 
 def _start(data: str | Path | None, settings: TrainSettings, out: Path | None, force: bool) -> Run:
-    start = Start.of(data, out, force)
-    settings = choose_model(with_forebears_found(settings, start.found), start.found)
+    settings = with_model_of_weights(settings)
+    start = Start.of(data, out, force, task_of_model(settings))
+    settings = with_forebears_found(settings, start.found)
+    settings = settings.over(DEFAULT_MODELS.get(start.found.task, {}))
+    if spec := YOLO_MODELS.get(settings.model):
+        require_ultralytics(spec.name)
+        settings, schedule = choose_yolo(spec, settings), choose_yolo_schedule
+    else:
+        settings, schedule = choose_model(settings, start.found), choose_schedule
     record, manifest, sides = start.prepared(settings)
-    record = replace(record, settings=choose_schedule(settings, len(sides[0])))
+    record = replace(record, settings=schedule(settings, len(sides[0])))
     return _train_in(start.run, record, sides, manifest)
 
 
@@ -103,30 +125,44 @@ def resumed_settings(run: Run, given: TrainSettings) -> TrainSettings:
 
 def _train_in(run: Run, record: RunRecord, sides: list[Samples], manifest: Manifest | None) -> Run:
     """With a `manifest` the run is new. Nothing is written until the model has been built."""
+    settings, (training, val, test) = record.settings, sides
+    with _student(run, record, sides, is_new=bool(manifest)) as student:
+        logger.info(
+            f"{counted(len(record.classes), 'class')}: {listed(record.classes, 10)}.\n"
+            f"{len(training):,} training, {len(val):,} "
+            f"validation and {len(test):,} test photos.\n"
+            f"Training {settings.model} at {settings.size} px "
+            f"{'by transfer' if settings.transfers else 'from scratch'}"
+            f"{', with a teacher' if settings.teacher else ''}, in {student.dtype_policy}, "
+            f"on {student.hardware_name}."
+        )
+        with training_in(run):
+            if manifest:
+                run.begin(record, manifest)
+            try:
+                student.learn()
+            except KeyboardInterrupt:
+                raise KeyboardInterrupt(f"Continue with `{resume_line(run)}`.") from None
+    return run
+
+
+@contextmanager
+def _student(
+    run: Run, record: RunRecord, sides: list[Samples], *, is_new: bool
+) -> "Iterator[Student | YoloStudent]":
+    settings = record.settings
+    if settings.model in YOLO_MODELS:
+        require_ultralytics(settings.model)
+        with ultralytics_child() as child:
+            yield YoloStudent(child, run, record, sides, is_new=is_new)
+        return
     # Imported late: the framework takes seconds, and bad input should not wait for it.
     from edgecnn.training.hardware import find_hardware
     from edgecnn.workflows.students import Student, shaped_graph, tutor_from
 
-    settings, (training, val, test) = record.settings, sides
-    hardware, graph = find_hardware(), shaped_graph(settings, training, val)
-    tutor = tutor_from(finished_run(settings.teacher), training) if settings.teacher else None
-    student = Student(run, record, sides, graph, hardware, tutor)
-    logger.info(
-        f"{counted(len(record.classes), 'class')}: {listed(record.classes, 10)}.\n"
-        f"{len(training):,} training, {len(val):,} "
-        f"validation and {len(test):,} test photos.\n"
-        f"Training {settings.model} at {settings.size} px "
-        f"{'by transfer' if settings.transfers else 'from scratch'}"
-        f"{', with a teacher' if tutor else ''}, in {student.dtype_policy}, on {hardware.name}."
-    )
-    with training_in(run):
-        if manifest:
-            run.begin(record, manifest)
-        try:
-            student.finish(*student.train())
-        except KeyboardInterrupt:
-            raise KeyboardInterrupt(f"Continue with `{resume_line(run)}`.") from None
-    return run
+    hardware, graph = find_hardware(), shaped_graph(settings, sides[0], sides[1])
+    tutor = tutor_from(finished_run(settings.teacher), sides[0]) if settings.teacher else None
+    yield Student(run, record, sides, graph, hardware, tutor)
 
 
 def train_result(run: Run) -> TrainResult:
@@ -140,5 +176,6 @@ def train_result(run: Run) -> TrainResult:
         baseline=baseline.scores,
         latency_ms=baseline.latency_ms,
         hardware=baseline.hardware,
+        framework=baseline.framework,
         suspect_labels=len(review.suspects) if (review := run.review()) else None,
     )

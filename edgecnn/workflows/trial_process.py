@@ -6,7 +6,7 @@ import threading
 from contextlib import suppress
 from typing import Any
 
-from edgecnn.compress.child import ChildDiedError, serve
+from edgecnn.child import ChildDiedError, serve
 from edgecnn.runs.folder import Run
 from edgecnn.runs.records import Epoch
 from edgecnn.runtime.errors import EdgeCnnError, MachineError, is_out_of_memory

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from edgecnn.compress.child import Child, ChildDiedError
+from edgecnn.child import Child, ChildDiedError
 from edgecnn.progress import working
 from edgecnn.runs.folder import Run
 from edgecnn.runs.records import Epoch, History
@@ -118,7 +118,7 @@ def digest(value: object) -> str:
 
 def _followed(order: Order, go_on: Callable[[Epoch], bool], epochs: list[Epoch]) -> Verdict | None:
     """None if it was stopped early."""
-    child = Child("edgecnn.workflows.trial_process", "Its process", converts=False)
+    child = Child("edgecnn.workflows.trial_process", "Its process", variables={})
     with child, working("Training", order.settings.given().get("epochs")) as advance:
         try:
             news = child.ask(order)

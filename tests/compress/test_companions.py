@@ -17,8 +17,8 @@ from ai_edge_litert import schema_py_generated as schema
 from onnx import numpy_helper
 
 from edgecnn.bench import connection
+from edgecnn.child import Child
 from edgecnn.compress.c_source import c_files
-from edgecnn.compress.child import Child
 from edgecnn.compress.flatbuffer import bare, pack, unpack
 from edgecnn.compress.inspection import op_names
 from edgecnn.runs.folder import C_FILE, FLOAT_FILE, HEADER_FILE, INT8_FILE, Run

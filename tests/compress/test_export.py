@@ -10,15 +10,17 @@ import keras
 import numpy as np
 import pytest
 
-from edgecnn.compress import child
+from edgecnn import child
+from edgecnn.child import converter_child
 from edgecnn.compress.adopting import logits_graph
-from edgecnn.compress.candidates import Candidate, Converter
-from edgecnn.compress.child import converter_child
+from edgecnn.compress.candidates import Candidate
+from edgecnn.compress.converting import Converter
+from edgecnn.compress.evidence import Evidence
 from edgecnn.compress.inspection import inspect_file, op_names
 from edgecnn.compress.lowering import lowered
 from edgecnn.compress.narrowing import narrowed
 from edgecnn.compress.observing import observe
-from edgecnn.compress.ranges import Evidence, choose_ranges, simulated
+from edgecnn.compress.ranges import choose_ranges, simulated
 from edgecnn.compress.stand_in import StandIn
 from edgecnn.compress.tensors import computed_tensors
 from edgecnn.data.cache import PixelCache

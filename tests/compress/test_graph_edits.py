@@ -8,11 +8,10 @@ from keras import layers
 from edgecnn.compress.adopting import logits_graph
 from edgecnn.compress.channels import map_channels, remove_channels
 from edgecnn.compress.equalizing import equalize
+from edgecnn.compress.evidence import Evidence, Observation
 from edgecnn.compress.lowering import lowered
 from edgecnn.compress.matching import refit
-from edgecnn.compress.observing import Observation
 from edgecnn.compress.pruning import check_prunable, choose_channels
-from edgecnn.compress.ranges import Evidence
 from edgecnn.compress.tensors import computed_tensors
 from edgecnn.models.build import build_backbone, with_head
 from edgecnn.models.graph import LINEAR_KINDS

@@ -1,4 +1,4 @@
-"""Classify each frame, and notice when the scene has changed."""
+"""Run a model on each frame, and notice when the scene has changed."""
 
 from __future__ import annotations
 
@@ -8,18 +8,23 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from contextlib import closing
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from PIL import Image
 
+from edgecnn.runtime.camera.cropping import CropClassifier
 from edgecnn.runtime.camera.live import Frame
 from edgecnn.runtime.camera.sources import is_live, open_source
 from edgecnn.runtime.classifier import Classifier
+from edgecnn.runtime.detector import Detector
 from edgecnn.runtime.errors import InputError
-from edgecnn.runtime.images import Pixels, preprocess
+from edgecnn.runtime.images import Pixels
 from edgecnn.runtime.jobs import heard, send_event
+from edgecnn.runtime.opening import open_model
 from edgecnn.runtime.pictures import UnreadableImageError, read_picture
+from edgecnn.runtime.predictor import Predictor
 
 _WINDOW = 5
 _PREVIEW_SIDE, _PREVIEW_SECONDS = 640, 1 / 15
@@ -44,22 +49,22 @@ class Smoother:
 
 
 def watch(
-    classifier: Classifier, frames: Iterator[Frame], note: Callable[[str], None] = lambda _: None
+    predictor: Predictor | CropClassifier,
+    frames: Iterator[Frame],
+    note: Callable[[str], None] = lambda _: None,
 ) -> Iterator[tuple[dict[str, Any], Frame]]:
     """For each frame, what a line of the log holds."""
     smoother, number, asked = Smoother(), 0, time.perf_counter()
     for frame in frames:
         arrived = time.perf_counter()
         try:
-            pixels = preprocess(frame.image, classifier.card.preprocessing)
+            prediction = predictor.predict(frame.image)
         except UnreadableImageError as error:
             note(f"Skipping {frame.name}: {error.reason}.")
             continue
-        resized = time.perf_counter()
-        prediction = classifier.predict_pixels(pixels)
         before = smoother.label
         changed = smoother.changes_with(None if prediction.unsure else prediction.label)
-        invoke_ms, done = classifier.model.invoke_ms, time.perf_counter()
+        whole_ms = 1000 * (time.perf_counter() - arrived)
         sighting: dict[str, Any] = {
             "frame": number,
             "time": round(time.time(), 3),
@@ -70,12 +75,15 @@ def watch(
             "top": prediction.top,
             "ms": {
                 "capture": round(1000 * (arrived - asked), 3),
-                "resize": round(1000 * (resized - arrived), 3),
-                "inference": round(invoke_ms, 3),
-                "post": round(1000 * (done - resized) - invoke_ms, 3),
+                "resize": round(predictor.resize_ms, 3),
+                "inference": round(predictor.inference_ms, 3),
+                "post": round(whole_ms - predictor.resize_ms - predictor.inference_ms, 3),
                 "age": round(1000 * (arrived - frame.captured), 3),
             },
         }
+        if prediction.objects is not None:
+            sighting["objects"] = [asdict(found) for found in prediction.objects]
+            sighting["size"] = prediction.size
         if frame.name:
             sighting["file"] = frame.name
         if changed:
@@ -87,9 +95,20 @@ def watch(
 
 
 def report_frames(
-    model: str, source: str, options: dict[str, Any], previews: bool, unsure_photos: bool
+    model: str,
+    source: str,
+    options: dict[str, Any],
+    previews: bool,
+    unsure_photos: bool,
+    detector: str | None,
 ) -> None:
-    """The agent's job. `options` are the `Classifier`'s."""
+    """The agent's job. `options` are the model's, but a detector takes `min_score`."""
+    predictor: Predictor | CropClassifier
+    if detector:
+        finder = Detector(detector, threads=options["threads"], min_score=options.pop("min_score"))
+        predictor = CropClassifier(finder, Classifier(model, **options))
+    else:
+        predictor = open_model(model, **options)
 
     def note(text: str) -> None:
         send_event({"note": text})
@@ -97,7 +116,7 @@ def report_frames(
     next_preview = next_unsure = 0.0
     heard.set()
     with closing(open_source(source, note)) as frames:
-        for sighting, frame in watch(Classifier(model, **options), frames, note):
+        for sighting, frame in watch(predictor, frames, note):
             pictures, now = {}, time.monotonic()
             # One at a time, or on a slow link they would queue and the page would trail the scene.
             if previews and (not is_live(source) or (now >= next_preview and heard.is_set())):

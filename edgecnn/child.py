@@ -1,8 +1,8 @@
 """Run a troublesome library in a child process.
 
-TensorFlow's converter can abort the process that it runs in, and importing
-tensorflow-model-optimization switches a process to Keras 2. The parent sends pickled requests
-on stdin and reads pickled replies from stdout.
+TensorFlow's converter can abort the process that it runs in, importing
+tensorflow-model-optimization switches a process to Keras 2, and Ultralytics patches others'
+libraries. The parent sends pickled requests on stdin and reads pickled replies from stdout.
 """
 
 import logging
@@ -12,16 +12,19 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import Any, Self
+from typing import Any, BinaryIO, Self
 
-from edgecnn.runtime.errors import MachineError
+from edgecnn.runtime.errors import EdgeCnnError, MachineError
 
 logger = logging.getLogger(__name__)
 
 # -P keeps the user's working directory off the import path.
 PYTHON = [sys.executable, "-P", "-m"]
+
+_CONVERTING = {"KERAS_BACKEND": "tensorflow", "CUDA_VISIBLE_DEVICES": "-1"}
+_replies: list[BinaryIO] = []  # in a child, its one way back
 
 
 class ChildDiedError(MachineError):
@@ -33,11 +36,10 @@ class ChildDiedError(MachineError):
 class Child:
     """One serves many requests, since each start costs an import of TensorFlow."""
 
-    def __init__(self, module: str, name: str, *, converts: bool = True) -> None:
-        self._module, self._name = module, name
-        self._variables = (
-            {"KERAS_BACKEND": "tensorflow", "CUDA_VISIBLE_DEVICES": "-1"} if converts else {}
-        )
+    def __init__(
+        self, module: str, name: str, *, variables: Mapping[str, str] = _CONVERTING
+    ) -> None:
+        self._module, self._name, self._variables = module, name, dict(variables)
 
     def __enter__(self) -> Self:
         self._log = tempfile.TemporaryFile()
@@ -55,15 +57,20 @@ class Child:
         with suppress(BrokenPipeError), self._process, self._log:
             pass
 
-    def ask(self, *arguments: Any) -> Any:
+    def ask(self, *arguments: Any, listener: Callable[[Any], None] = lambda _: None) -> Any:
+        """`listener` hears what the child tells meanwhile."""
         assert self._process.stdin
         assert self._process.stdout
         try:
             pickle.dump(arguments, self._process.stdin)
             self._process.stdin.flush()
-            return pickle.load(self._process.stdout)
+            while (reply := pickle.load(self._process.stdout))[0] == "news":
+                listener(reply[1])
         except (BrokenPipeError, EOFError, pickle.UnpicklingError) as error:
             raise ChildDiedError(self._name, self._fate(), self._process.returncode or 0) from error
+        if reply[0] == "error":
+            raise reply[1]
+        return reply[1]
 
     def _fate(self) -> str:
         with suppress(subprocess.TimeoutExpired):
@@ -87,6 +94,19 @@ def serve(answer: Callable[..., Any]) -> None:
     # The libraries print, so stdout moves out of their way.
     with os.fdopen(os.dup(1), "wb") as replies, os.fdopen(0, "rb") as requests:
         os.dup2(2, 1)
+        _replies.append(replies)
         while requests.peek(1):
-            pickle.dump(answer(*pickle.load(requests)), replies)
-            replies.flush()
+            try:
+                _send("answer", answer(*pickle.load(requests)))
+            except EdgeCnnError as error:
+                _send("error", error)
+
+
+def tell(news: Any) -> None:
+    """From a child that is at work. This fails, and so ends it, once its parent has gone."""
+    _send("news", news)
+
+
+def _send(kind: str, content: Any) -> None:
+    pickle.dump((kind, content), _replies[0])
+    _replies[0].flush()

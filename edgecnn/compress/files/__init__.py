@@ -1,0 +1,1 @@
+"""Quantize a float .tflite, whichever framework it came from."""

@@ -1,0 +1,49 @@
+"""From a float .tflite to judged model files."""
+
+from collections.abc import Callable, Iterator
+
+from edgecnn.compress.candidates import Candidate
+from edgecnn.compress.climbing import climb
+from edgecnn.compress.evidence import Evidence, Range
+from edgecnn.compress.files.ranges import choose_ranges, gather_evidence
+from edgecnn.compress.finishing import concluded
+from edgecnn.compress.flatbuffer import finish_classifier, finish_detector
+from edgecnn.compress.job import Gate, Job
+from edgecnn.runs.records import Export
+from edgecnn.runtime.card import CLASSIFICATION, DETECTION, ModelCard
+from edgecnn.settings import Method
+
+_FINISHES = {CLASSIFICATION: finish_classifier, DETECTION: finish_detector}
+# Both come from one pass over the photos, so the better one is tried first.
+RUNGS: dict[Method, Callable[[Evidence], Range]] = {
+    "refine": Evidence.best_range,
+    "plain": Evidence.full_range,
+}
+
+
+def finished(source: bytes, precision: str, card: ModelCard) -> Candidate:
+    return Candidate.of(_FINISHES[card.task](source), precision, card)
+
+
+def export_file(
+    source: bytes, job: Job, card: ModelCard, macs: int
+) -> tuple[Export, dict[str, bytes]]:
+    """The record, and the content of each file that passed, by name."""
+    files = [finished(source, "float32", card)]
+    on_val = [files[0].run(job.val)]
+    gate, found = Gate(job, on_val[0], on_val[0]), None
+    if job.settings.int8:
+        found = climb(_attempts(source, job, card), job.val, gate.judge, job.settings)
+        files.append(found.candidate)
+        on_val.append(found.outputs)
+    return concluded(files, on_val, found, gate, (macs, macs))
+
+
+def _attempts(source: bytes, job: Job, card: ModelCard) -> Iterator[tuple[Method, Candidate]]:
+    from edgecnn.compress.files.quantizing import quantized  # it needs an extra
+
+    evidence = gather_evidence(source, job.calibration)
+    for method, choose in RUNGS.items():
+        if job.settings.method in ("auto", method):
+            ranges = choose_ranges(source, evidence, choose)
+            yield method, finished(quantized(source, ranges), "int8", card)

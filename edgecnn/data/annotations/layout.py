@@ -1,0 +1,103 @@
+"""Which files are photos and which annotations, which belong together, and on which side."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import takewhile
+from operator import eq
+from pathlib import Path, PureWindowsPath
+
+from edgecnn.data.annotations.marks import UnusableLabelsError
+from edgecnn.data.folders import subfolders, walk_files
+from edgecnn.data.photos import SPLIT_NAMES, Split, as_label
+
+_PHOTO_SUFFIXES = {
+    ".avif", ".bmp", ".gif", ".heic", ".heif", ".jfif", ".jp2", ".jpeg", ".jpg", ".mpo", ".png",
+    ".ppm", ".tif", ".tiff", ".webp",
+}  # fmt: skip
+_ANNOTATION_FOLDER = re.compile(r"annot|^(anns?|labels?|xmls?|voc|coco)$", re.IGNORECASE)
+_PHOTO_FOLDER = re.compile(r"(jpeg)?(images?|imgs?)|photos|data", re.IGNORECASE)
+
+
+def is_photo(path: Path) -> bool:
+    return path.suffix.lower() in _PHOTO_SUFFIXES
+
+
+def side_in(names: Iterable[str]) -> Split | None:
+    """Of the first that has a split's word in it, as train2017 and instances_val.json do."""
+    words = (word for name in names for word in re.findall("[a-z]+", name.lower()))
+    return next(filter(None, map(SPLIT_NAMES.get, words)), None)
+
+
+def has_class_folders(root: Path) -> bool:
+    """Photos are in two or more folders whose names say more than a split does."""
+    kinds = set()
+    for folder, below, names in os.walk(root, followlinks=True):
+        below[:] = [path.name for path in subfolders(Path(folder))]
+        if any(is_photo(Path(name)) for name in names):
+            below.clear()
+            parts = Path(folder).relative_to(root).parts
+            kinds.add(tuple(part for part in parts if not _says_little(part)))
+            if len(kinds) > 1:
+                return True
+        elif len(Path(folder).relative_to(root).parts) > 3:
+            below.clear()
+    return False
+
+
+def annotation_folders(parent: Path) -> list[Path]:
+    return [path for path in subfolders(parent) if _ANNOTATION_FOLDER.search(path.name)]
+
+
+def annotation_files(folders: Iterable[Path]) -> Iterator[Path]:
+    for folder in folders:
+        yield from (p for p in walk_files(folder) if p.suffix.lower() in (".xml", ".json"))
+
+
+class PhotoFinder:
+    """Annotations name a photo by a path that was true on another machine, or by a bare name."""
+
+    def __init__(self, root: Path) -> None:
+        self.root, self.photos = root, [path for path in walk_files(root) if is_photo(path)]
+        self._by_stem = defaultdict(list)
+        for path in self.photos:
+            self._by_stem[as_label(path.stem)].append(path)
+
+    def has(self, name: str) -> bool:
+        return as_label(PureWindowsPath(name).stem) in self._by_stem
+
+    def find(self, name: str, annotation: Path) -> Path:
+        given = PureWindowsPath(name)  # it takes either kind of slash
+        if not self.has(name):
+            raise UnusableLabelsError("missing_photos", f"there is no photo named {given.name!r}")
+        folders = annotation.parent.parts
+        side = side_in([*given.parts[:-1], annotation.stem, *folders[:-3:-1]])
+
+        def fit(path: Path) -> tuple[int, ...]:
+            own = path.parent.parts
+            return (
+                _shared_ending(own, given.parts[:-1]),
+                path.parent == annotation.parent,
+                side is not None and self.side_of(path) == side,
+                _shared_ending(own, folders),
+                _shared_ending(own[::-1], folders[::-1]),
+                path.suffix.lower() == given.suffix.lower(),
+            )
+
+        best, *others = sorted(self._by_stem[as_label(given.stem)], key=fit, reverse=True)
+        if others and fit(others[0]) == fit(best):
+            first, second = (path.relative_to(self.root) for path in (best, others[0]))
+            raise UnusableLabelsError("bad_labels", f"it could be for {first} or for {second}")
+        return best
+
+    def side_of(self, photo: Path) -> Split | None:
+        return side_in(filter(_says_little, photo.relative_to(self.root).parts[:-1]))
+
+
+def _says_little(name: str) -> bool:
+    return bool(_PHOTO_FOLDER.fullmatch(name)) or name.lower().rstrip("0123456789") in SPLIT_NAMES
+
+
+def _shared_ending(first: tuple[str, ...], second: tuple[str, ...]) -> int:
+    return len(list(takewhile(bool, map(eq, first[::-1], second[::-1]))))

@@ -1,0 +1,64 @@
+"""Pascal VOC: an XML file for each photo."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from xml.etree import ElementTree
+
+from edgecnn.data.annotations.layout import PhotoFinder
+from edgecnn.data.annotations.marks import Annotations, Marked, UnusableLabelsError, numbers
+from edgecnn.data.annotations.yolo import read_text
+from edgecnn.data.photos import SPLITS, Box, Split, as_label
+
+
+def is_voc(path: Path) -> bool:
+    with path.open("rb") as stream:
+        return path.suffix.lower() == ".xml" and b"<annotation" in stream.read(500).replace(
+            b"\0", b""
+        )
+
+
+def read_voc(files: Sequence[Path], photos: PhotoFinder) -> Annotations:
+    found, sides = Annotations(photos.root), _image_sets(photos.root)
+    for path in files:
+        try:
+            found.marked.append(_marked(path, photos, sides))
+        except UnusableLabelsError as error:
+            found.faults.append((error.kind, path, str(error)))
+    found.classes = sorted({box.label for own in found.marked for box in own.boxes})
+    return found
+
+
+def _marked(path: Path, photos: PhotoFinder, sides: dict[str, Split]) -> Marked:
+    try:
+        tree = ElementTree.parse(path)
+    except (ElementTree.ParseError, OSError, LookupError, ValueError) as error:
+        raise UnusableLabelsError("bad_labels", f"it is not readable XML ({error})") from error
+    # Files get renamed in pairs, and the name inside then belongs to another photo, or to none.
+    named = Path(tree.findtext("filename", "").strip() or path.name)
+    photo = photos.find(path.stem + named.suffix if photos.has(path.name) else str(named), path)
+    size = [tree.findtext(f"size/{side}", "").strip() or 0 for side in ("width", "height")]
+    width, height = numbers(size, "its size")
+    boxes = [_box(element) for element in tree.iterfind("object")]
+    side = sides.get(photo.stem) or photos.side_of(photo)
+    return Marked(photo, side, boxes, in_pixels=True, frame=(width, height))
+
+
+def _box(element: ElementTree.Element) -> Box:
+    if not (label := as_label(element.findtext("name", "").strip())):
+        raise UnusableLabelsError("unknown_classes", "a box has no name")
+    texts = (element.findtext(f"bndbox/{edge}") for edge in ("xmin", "ymin", "xmax", "ymax"))
+    left, top, right, bottom = numbers(texts, f"a box of {label!r}")
+    # A box that was dragged upwards or leftwards is stored so by some tools.
+    edges = min(left, right), min(top, bottom), max(left, right), max(top, bottom)
+    return Box(label, edges, ignored=element.findtext("difficult", "").strip() == "1")
+
+
+def _image_sets(root: Path) -> dict[str, Split]:
+    """A photo that is in two lists is in the more held-out one."""
+    lists = {side: root / "ImageSets" / "Main" / f"{side}.txt" for side in SPLITS}
+    return {
+        line.strip(): side
+        for side, path in lists.items()
+        if path.is_file()
+        for line in read_text(path).splitlines()
+    }

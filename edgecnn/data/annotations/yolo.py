@@ -1,0 +1,160 @@
+"""YOLO: a data.yaml, and a text file for each photo. Its `download` script is never run."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+import yaml
+
+from edgecnn.data.annotations.layout import is_photo
+from edgecnn.data.annotations.marks import Annotations, Marked, UnusableLabelsError, numbers
+from edgecnn.data.folders import walk_files
+from edgecnn.data.photos import SPLIT_NAMES, Box, Split, as_label
+from edgecnn.runtime.errors import InputError
+from edgecnn.text import listed
+
+YAML_SUFFIXES = (".yaml", ".yml")
+
+_NOTHING = ("", "null", "~", "None")
+_MOST_CLASSES = 10_000
+
+
+def read_yolo(path: Path) -> Annotations:
+    table = _table(path)
+    found = Annotations(path.parent, _names(table, path))
+    sides: dict[Split, list[Path]] = {}
+    for key, value in table.items():
+        if (side := SPLIT_NAMES.get(key.strip().lower())) and value not in _NOTHING:
+            entries = value if isinstance(value, list) else [value]
+            own = [photo for e in entries for photo in _photos(str(e), table, path)]
+            # A split that only repeats another is how the format says that there is none.
+            if own and {*own} not in map(set, sides.values()):
+                sides[side] = own
+    if not sides:
+        raise InputError(f"{path} names no photos. Add a line such as `train: images/train`.")
+    for side in sorted(sides, key=("train", "val", "test").index):
+        labelled = any(_labels_file(photo).is_file() for photo in sides[side])
+        for photo in sides[side]:
+            _add(photo, side, found, side_is_labelled=labelled)
+    return found
+
+
+def is_yolo(path: Path) -> bool:
+    if path.suffix.lower() not in YAML_SUFFIXES:
+        return False
+    content = path.read_bytes().replace(b"\0", b"")
+    return b"train" in content and (b"names" in content or b"nc:" in content)
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+
+
+def _table(path: Path) -> dict[str, Any]:
+    try:
+        # Every value stays text, or classes named `no`, `on` or `01` would change.
+        table = yaml.load(read_text(path), yaml.BaseLoader)
+    except yaml.YAMLError as error:
+        cause = " ".join(str(error).replace('in "<unicode string>", ', "").split())[:200]
+        raise InputError(f"{path} is not valid YAML: {cause}") from error
+    if not isinstance(table, dict):
+        raise InputError(f"{path} has no `train` and no `names`. Give a YOLO data.yaml.")
+    return table
+
+
+def _names(table: dict[str, Any], path: Path) -> list[str]:
+    names, count = table.get("names"), str(table.get("nc", ""))
+    if isinstance(names, dict):
+        if {*names} != {str(number) for number in range(len(names))}:
+            raise InputError(f"{path} must number its names from 0, without a gap.")
+        names = [names[str(number)] for number in range(len(names))]
+    elif names is None and count.isdecimal() and int(count) <= _MOST_CLASSES:
+        names = [str(number) for number in range(int(count))]
+    if not (isinstance(names, list) and names and all(isinstance(n, str) and n for n in names)):
+        raise InputError(f"{path} does not list its classes. Add a line such as `names: [cat]`.")
+    if count and count != str(len(names)):
+        raise InputError(f"{path} has nc: {count}, but {len(names)} names. Correct one of them.")
+    names = [as_label(name.strip()) for name in names]
+    if len({*names}) < len(names):
+        twice = sorted({name for name in names if names.count(name) > 1})
+        raise InputError(f"{path} has two classes named {listed(twice)}. Rename one.")
+    return list(names)
+
+
+def _photos(entry: str, table: dict[str, Any], path: Path) -> list[Path]:
+    """`entry` is a folder, or a text file that lists photos."""
+    given = _portable(entry)
+    bases = [path.parent / _portable(str(table.get("path", ""))), path.parent]
+    # Roboflow writes ../train/images for a folder that is beside the file.
+    beside = path.parent / Path(*(part for part in given.parts if part != ".."))
+    place = _first_there([bases[0] / given, beside, bases[1] / given])
+    if not place.exists():
+        raise InputError(
+            f"{path} names {entry}, and {place} does not exist. Correct that line, or its `path`."
+        )
+    if place.is_dir():
+        return [photo for photo in walk_files(place) if is_photo(photo)]
+    lines = [_portable(line.strip()) for line in read_text(place).splitlines() if line.strip()]
+    return [_first_there([base / line for base in (place.parent, *bases)]) for line in lines]
+
+
+def _portable(text: str) -> Path:
+    return Path(PureWindowsPath(text).as_posix()).expanduser()
+
+
+def _first_there(paths: Sequence[Path]) -> Path:
+    return Path(os.path.normpath(next(filter(os.path.exists, paths), paths[0])))
+
+
+def _labels_file(photo: Path) -> Path:
+    """In the `labels` folder that mirrors the last `images` folder, or else beside it."""
+    parts, beside = list(photo.absolute().parts[::-1]), photo.with_suffix(".txt")
+    if "images" not in parts[1:]:
+        return beside
+    parts[parts.index("images", 1)] = "labels"
+    mirrored = Path(*parts[::-1]).with_suffix(".txt")
+    return mirrored if mirrored.is_file() else beside
+
+
+def _add(photo: Path, side: Split, found: Annotations, *, side_is_labelled: bool) -> None:
+    labels = _labels_file(photo)
+    if not side_is_labelled:
+        found.faults.append(("bad_labels", photo, f"no {side} photo has a labels file"))
+        return
+    if not labels.is_file():
+        found.faults.append(("missing_labels", photo, f"there is no {labels.name}"))
+        found.marked.append(Marked(photo, side, ()))
+        return
+    try:
+        lines = enumerate(read_text(labels).splitlines(), 1)
+        boxes = [_box(line, f"line {n}", found.classes) for n, line in lines if line.strip()]
+    except UnusableLabelsError as error:
+        found.faults.append((error.kind, photo, f"in {labels.name}, {error}"))
+    except InputError as error:
+        found.faults.append(("bad_labels", photo, str(error).rstrip(".")))
+    else:
+        found.marked.append(Marked(photo, side, boxes))
+
+
+def _box(line: str, where: str, classes: Sequence[str]) -> Box:
+    """A class, and a centre and a size; or the corners of an outline."""
+    kind, *values = numbers(line.split(), where)
+    if len(values) < 4 or len(values) % 2:
+        raise UnusableLabelsError("bad_labels", f"{where} is not a class and four numbers")
+    if not (kind.is_integer() and 0 <= kind < len(classes)):
+        raise UnusableLabelsError(
+            "unknown_classes", f"{where} has class {kind:g}, and the last is {len(classes) - 1}"
+        )
+    if max(values) > 2:
+        raise UnusableLabelsError("bad_labels", f"{where} is in pixels, not fractions of the photo")
+    xs, ys = values[::2], values[1::2]
+    if len(values) > 4:
+        return Box(classes[int(kind)], (min(xs), min(ys), max(xs), max(ys)))
+    x, y, width, height = values
+    return Box(classes[int(kind)], (x - width / 2, y - height / 2, x + width / 2, y + height / 2))
