@@ -78,7 +78,7 @@ class Evidence:
         weights = (values != 0) * (self.sensitivity / len(values))  # zero is exact in int8
         low, high = float(values.min()), float(values.max())
         mass, edges = np.histogram(
-            values, _BINS, (low, high + 1e-3 * (high - low) + 1e-6), weights=weights
+            values, _BINS, (low, high + 1e-3 * max(high - low, abs(high)) + 1e-6), weights=weights
         )
         centres = (edges[:-1] + edges[1:]) / 2
         below = np.maximum(lows[:, np.newaxis] - centres, 0) ** 2 @ mass

@@ -14,7 +14,12 @@ _TAIL_OPS = ("CONCATENATION", "LOGISTIC", "RESHAPE", "SOFTMAX")
 
 
 def unpack(content: bytes) -> Any:
-    return schema.ModelT.InitFromPackedBuf(content, 0)
+    model = schema.ModelT.InitFromPackedBuf(content, 0)
+    # Newer converters put the weights after the flatbuffer, where older runtimes never look.
+    for buffer in (own for own in model.buffers if own.offset > 1):
+        buffer.data = np.frombuffer(content, np.uint8, buffer.size, buffer.offset)
+        buffer.offset = buffer.size = 0
+    return model
 
 
 def op_code(code: Any) -> int:

@@ -1,0 +1,118 @@
+"""edgecnn's int8 detector against Ultralytics' own, from one checkpoint. It needs the yolo extra.
+
+python -m quantize.yolo_benchmark BCCD --work FOLDER
+"""
+
+import argparse
+import os
+import shutil
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from edgecnn.data.samples import Samples
+from edgecnn.runs.folder import FLOAT_FILE, INT8_FILE, Run
+from edgecnn.runs.photos import find_photos
+from edgecnn.runtime import Detector
+from edgecnn.runtime.images import photo_edges
+from edgecnn.runtime.pictures import read_picture
+from edgecnn.runtime.timing import medians_in_turns
+from edgecnn.settings import TrainSettings
+from edgecnn.tasks import TASKS
+from edgecnn.text import file_size, percent, points, times
+from edgecnn.workflows.bench import bench
+from edgecnn.workflows.export import export
+from edgecnn.workflows.train import train
+from edgecnn.yolo.guest import guest_variables
+from quantize.tables import markdown, publish
+
+SIZE = 256
+_FRAMES = 8
+
+Maps = tuple[float, float]  # mAP50 and mAP50-95
+
+
+def by_coco(model: Any, test: Samples) -> Maps:
+    """Ultralytics' own predictions, in the evaluator that scores edgecnn's."""
+    answers = []
+    for photo in test.photos:
+        assert photo.size
+        [result] = model.predict(photo.path, imgsz=SIZE, conf=0.001, verbose=False)
+        first, last = np.reshape(photo_edges(photo.size, test.cache.rule), (2, 2))
+        edges = first + result.boxes.xyxyn.numpy().reshape(-1, 2, 2) * (last - first)
+        answers.append(np.column_stack([result.boxes.cls, result.boxes.conf, edges.reshape(-1, 4)]))
+    scores = TASKS["detection"].score(answers, test)
+    return scores.accuracy, scores.map50_95 or 0
+
+
+def by_ultralytics(model: Any, data: Path) -> Maps:
+    options = {"split": "test", "imgsz": SIZE, "plots": False, "project": data.parent}
+    found = model.val(data=data, **options).box
+    return found.map50, found.map
+
+
+def cells(maps: Maps, reference: Maps) -> list[str]:
+    if maps is reference:
+        return [percent(own) for own in maps]
+    return [
+        f"{percent(own)} ({points(own - was)})" for own, was in zip(maps, reference, strict=True)
+    ]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--work", required=True, type=Path)
+    arguments = parser.parse_args()
+    run, theirs = Run(arguments.work / "bccd"), arguments.work.absolute() / "ultralytics"
+    if not run.exists():
+        settings = TrainSettings(model="yolov8n", size=SIZE, epochs=30, pretrained=False)
+        train(arguments.data, settings, out=run.path)
+    if not run.shipped_export():
+        export(run.path)
+    ours = [(own.accuracy or 0, own.map50_95 or 0) for own in bench([run.path]).results]
+
+    # It writes beside its checkpoint and among the labels, so it gets copies of both.
+    if not theirs.exists():
+        shutil.copytree(arguments.data, theirs, copy_function=shutil.copyfile)
+        shutil.copyfile(run.torch_file, theirs / "model.pt")
+    os.environ.update(guest_variables(theirs))
+    from ultralytics import YOLO
+
+    data, checkpoint, file = theirs / "data.yaml", theirs / "model.pt", theirs / "model_int8.tflite"
+    if not file.exists():
+        YOLO(checkpoint).export(format="litert", quantize=8, imgsz=SIZE, data=data)
+    [test] = find_photos(run, None, "test")
+    own = [by_ultralytics(YOLO(path), data) for path in (checkpoint, file)]
+    common = [by_coco(YOLO(path), test) for path in (checkpoint, file)]
+
+    rival, detector = YOLO(file), Detector(run.path / INT8_FILE)
+    frames = [np.asarray(read_picture(photo.path, None)) for photo in test.photos[:_FRAMES]]
+    as_bgr = [np.ascontiguousarray(frame[..., ::-1]) for frame in frames]
+    rival.predict(as_bgr[0], imgsz=SIZE, verbose=False)
+    slow, quick = medians_in_turns(
+        [
+            lambda: [rival.predict(frame, imgsz=SIZE, verbose=False) for frame in as_bgr],
+            lambda: [detector.predict(frame) for frame in frames],
+        ],
+        seconds=10,
+    )
+    sizes = [
+        file_size(path.stat().st_size)
+        for path in (file, run.path / FLOAT_FILE, run.path / INT8_FILE)
+    ]
+    rows = [
+        ["The checkpoint", "Ultralytics'", *cells(own[0], own[0]), "", ""],
+        ["Ultralytics' int8", "Ultralytics'", *cells(own[1], own[0]), sizes[0], times(1)],
+        ["The checkpoint", "COCO's", *cells(common[0], common[0]), "", ""],
+        ["Ultralytics' int8", "COCO's", *cells(common[1], common[0]), "", ""],
+        ["edgecnn's float", "COCO's", *cells(ours[0], ours[0]), sizes[1], ""],
+        ["edgecnn's int8", "COCO's", *cells(ours[1], ours[0]), sizes[2], times(slow / quick)],
+    ]
+    header = ["Model", "Evaluator", "mAP50", "mAP50-95", "File", "Speed, frame to boxes"]
+    publish("yolo", markdown(header, rows))
+
+
+if __name__ == "__main__":
+    main()
