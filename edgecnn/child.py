@@ -23,7 +23,6 @@ logger = logging.getLogger(__name__)
 # -P keeps the user's working directory off the import path.
 PYTHON = [sys.executable, "-P", "-m"]
 
-_CONVERTING = {"KERAS_BACKEND": "tensorflow", "CUDA_VISIBLE_DEVICES": "-1"}
 _replies: list[BinaryIO] = []  # in a child, its one way back
 
 
@@ -34,12 +33,12 @@ class ChildDiedError(MachineError):
 
 
 class Child:
-    """One serves many requests, since each start costs an import of TensorFlow."""
+    """One serves many requests, since each start costs seconds of imports."""
 
     def __init__(
-        self, module: str, name: str, *, variables: Mapping[str, str] = _CONVERTING
+        self, module: str, name: str, *, variables: Mapping[str, str] | None = None
     ) -> None:
-        self._module, self._name, self._variables = module, name, dict(variables)
+        self._module, self._name, self._variables = module, name, dict(variables or {})
 
     def __enter__(self) -> Self:
         self._log = tempfile.TemporaryFile()
@@ -83,10 +82,6 @@ class Child:
             return f"was stopped by {signal.Signals(-status).name}"
         last_line = log.rpartition("\n")[2]
         return f"failed ({last_line[:200].rstrip('.') or f'exit status {status}'})"
-
-
-def converter_child() -> Child:
-    return Child("edgecnn.compress.converter_process", "TensorFlow's converter")
 
 
 def serve(answer: Callable[..., Any]) -> None:

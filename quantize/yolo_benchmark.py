@@ -20,7 +20,7 @@ from edgecnn.runtime.pictures import read_picture
 from edgecnn.runtime.timing import medians_in_turns
 from edgecnn.settings import TrainSettings
 from edgecnn.tasks import TASKS
-from edgecnn.text import file_size, percent, points, times
+from edgecnn.text import file_size, points, times
 from edgecnn.workflows.bench import bench
 from edgecnn.workflows.export import export
 from edgecnn.workflows.train import train
@@ -46,18 +46,22 @@ def by_coco(model: Any, test: Samples) -> Maps:
     return scores.accuracy, scores.map50_95 or 0
 
 
-def by_ultralytics(model: Any, data: Path) -> Maps:
-    options = {"split": "test", "imgsz": SIZE, "plots": False, "project": data.parent}
+def by_ultralytics(model: Any, data: Path, *, square: bool = False) -> Maps:
+    options = {
+        "split": "test",
+        "imgsz": SIZE,
+        "plots": False,
+        "project": data.parent,
+        "rect": not square,
+    }
     found = model.val(data=data, **options).box
     return found.map50, found.map
 
 
 def cells(maps: Maps, reference: Maps) -> list[str]:
     if maps is reference:
-        return [percent(own) for own in maps]
-    return [
-        f"{percent(own)} ({points(own - was)})" for own, was in zip(maps, reference, strict=True)
-    ]
+        return [f"{own:.2%}" for own in maps]
+    return [f"{own:.2%} ({points(own - was)})" for own, was in zip(maps, reference, strict=True)]
 
 
 def main() -> None:
@@ -102,7 +106,9 @@ def main() -> None:
         file_size(path.stat().st_size)
         for path in (file, run.path / FLOAT_FILE, run.path / INT8_FILE)
     ]
+    square = by_ultralytics(YOLO(checkpoint), data, square=True)
     rows = [
+        ["The checkpoint, on square inputs", "Ultralytics'", *cells(square, square), "", ""],
         ["The checkpoint", "Ultralytics'", *cells(own[0], own[0]), "", ""],
         ["Ultralytics' int8", "Ultralytics'", *cells(own[1], own[0]), sizes[0], times(1)],
         ["The checkpoint", "COCO's", *cells(common[0], common[0]), "", ""],

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -176,3 +177,13 @@ def browser():
             options.add_argument(flag)
         with webdriver.Chrome(options, webdriver.ChromeService(driver)) as page:
             yield page
+
+
+@contextmanager
+def camera_page(*arguments):
+    command = [*EDGECNN, "camera", *map(str, arguments), "--web", "--port", "0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            yield re.search(r"http://\S+", process.stdout.readline())[0], process
+        finally:
+            process.terminate()

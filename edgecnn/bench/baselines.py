@@ -12,6 +12,7 @@ from edgecnn.data.samples import Samples
 from edgecnn.progress import working
 from edgecnn.runs.folder import FLOAT_FILE, Run
 from edgecnn.runs.records import Benchmark
+from edgecnn.runtime.card import RAW_PIXELS
 from edgecnn.runtime.interpreter import ImageModel, TfliteModel
 from edgecnn.runtime.machine import Machine
 from edgecnn.tasks import TASKS
@@ -46,14 +47,13 @@ def benchmark_of(
 
 def baseline_scores(run: Run, samples: Samples) -> Scores:
     """From the answers stored at training; for other photos, from the float file on this host."""
-    task, answers = TASKS[run.record().task], dict(run.baseline().answers)
+    record = run.record()
+    task, answers = TASKS[record.task], dict(run.baseline().answers)
     new = replace(samples, photos=[p for p in samples.photos if p.sha256 not in answers])
     if new:
-        model = ImageModel(TfliteModel(run.path / FLOAT_FILE), (0, 255))
+        model = ImageModel(TfliteModel(run.path / FLOAT_FILE), RAW_PIXELS)
         with working("Scoring the baseline", len(new)) as advance:
             for index, photo in enumerate(new.photos):
-                answers[photo.sha256] = task.decode(
-                    model.run(new.pixels([index])[0]), model.model.card
-                )
+                answers[photo.sha256] = task.decode(model.run(new.pixels([index])[0]), record.card)
                 advance(1)
     return task.score([answers[photo.sha256] for photo in samples.photos], samples)

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from edgecnn.runs.finding import finished_run, run_of_file
 from edgecnn.runs.folder import Run
-from edgecnn.runtime.card import CLASSIFICATION
 from edgecnn.runtime.errors import InputError
 from edgecnn.runtime.interpreter import TfliteModel
 from edgecnn.storage import file_sha256
@@ -48,7 +47,7 @@ def find_subjects(targets: Sequence[Path]) -> list[Subject]:
 
 
 def common_task(subjects: Sequence[Subject]) -> Task:
-    paths = {s.model.card.task if s.model.card else CLASSIFICATION: s.path for s in subjects}
+    paths = {s.model.task: s.path for s in subjects}
     if len(paths) > 1:
         kinds = " and ".join(f"{path} is for {task}" for task, path in paths.items())
         raise InputError(f"{kinds}, so they cannot share photos. Give one kind at a time.")

@@ -90,7 +90,7 @@ def export(
                     f"{source} is a PyTorch checkpoint. Export the run that made it, or make one "
                     "with `edgecnn train DATA --model NAME --weights FILE`."
                 )
-            workflow.check_export(settings, source.name, converted=is_tflite(source))
+            workflow.check_export(settings, source.name, from_tflite=is_tflite(source))
             pixels = options.parse_pixel_range(pixel_range)
             source = adopt(
                 source,

@@ -43,9 +43,6 @@ Json = Annotated[
 ]
 Verbose = Annotated[bool, Option("--verbose", help="Show tracebacks and the frameworks' logs.")]
 
-RunFolder = Annotated[
-    Path | None, Argument(metavar="[RUN]", help="A run. Default: the newest finished in ./runs.")
-]
 DATA_HELP = (
     "Class folders, a zip of them, a CSV of path and label, digits, cifar10 or cifar100. "
     "For boxes: a data.yaml, or a folder with VOC or COCO annotations."

@@ -55,9 +55,10 @@ def show_run(console: Console, result: RunResult) -> None:
 
 def _baseline(console: Console, result: TrainResult) -> None:
     scores, best = result.baseline, result.history.best
-    figures = f"top-1 {percent(scores.accuracy)} ({span(scores.accuracy_interval)})"
+    name = scores.terms.accuracy.replace("accuracy", "top-1")
+    figures = f"{name} {percent(scores.accuracy)} ({span(scores.accuracy_interval)})"
     if scores.map50_95 is not None:
-        figures = f"{figures.replace('top-1', 'mAP50')}, mAP50-95 {percent(scores.map50_95)}"
+        figures += f", mAP50-95 {percent(scores.map50_95)}"
     elif len(scores.classes) > 5:
         figures += f", top-5 {percent(scores.top5_accuracy)}"
     console.print(

@@ -9,15 +9,13 @@ from edgecnn.models.graph import Array, Graph
 from edgecnn.models.names import DERIVED
 from edgecnn.models.reading import read_graph
 from edgecnn.models.simplify import simplify
+from edgecnn.runtime.card import RAW_PIXELS, PixelRange
 from edgecnn.runtime.errors import InputError
+from edgecnn.runtime.interpreter import GREY_WEIGHTS
 from edgecnn.tasks.statistics import paired_drop_interval
 from edgecnn.training.inference import predict
 
-PixelRange = tuple[float, float]
-
-RAW_PIXELS = (0.0, 255.0)
 _USUAL_RANGES = ((0.0, 1.0), (-1.0, 1.0))
-_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
 def logits_graph(model: keras.Model, size: int | None = None) -> Graph:
@@ -38,7 +36,7 @@ def logits_graph(model: keras.Model, size: int | None = None) -> Graph:
         grey = graph.insert_after(graph.input_name, f"image{DERIVED}grey", "Conv2D", filters=1)
         grey.config |= dict.fromkeys(("kernel_size", "strides", "dilation_rate"), (1, 1))
         grey.config |= {"padding": "valid", "groups": 1, "activation": "linear", "use_bias": False}
-        grey.weights["kernel"] = _LUMA.reshape(1, 1, 3, 1)
+        grey.weights["kernel"] = GREY_WEIGHTS.astype(np.float32).reshape(1, 1, 3, 1)
     return graph
 
 

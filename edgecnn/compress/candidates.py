@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
-from edgecnn.compress.flatbuffer import with_temperature
+from edgecnn.compress.flatbuffer import FINISHES, with_temperature
 from edgecnn.compress.inspection import inspect_file
 from edgecnn.data.samples import Samples
 from edgecnn.progress import working
 from edgecnn.runs.folder import MODEL_FILES
 from edgecnn.runs.records import ExportedFile
-from edgecnn.runtime.card import Caution, ModelCard, attach_card
+from edgecnn.runtime.card import RAW_PIXELS, Caution, ModelCard, attach_card
 from edgecnn.runtime.errors import InputError, MachineError
 from edgecnn.runtime.interpreter import ImageModel, TfliteModel
 from edgecnn.storage import writing
@@ -26,14 +26,19 @@ class Candidate:
     card: ModelCard
 
     @classmethod
-    def of(cls, flatbuffer: bytes, precision: str, card: ModelCard) -> Self:
+    def finished(cls, converted: bytes, precision: str, card: ModelCard) -> Self:
+        """From what a converter or the quantizer wrote."""
+        return cls._with_card(FINISHES[card.task](converted), precision, card)
+
+    @classmethod
+    def _with_card(cls, flatbuffer: bytes, precision: str, card: ModelCard) -> Self:
         card = replace(card, provenance={**card.provenance, "precision": precision})
         content = attach_card(flatbuffer, card)
         return cls(inspect_file(MODEL_FILES[precision], content, precision), content, card)
 
     def recalibrated(self, temperature: float, caution: Caution) -> Self:
         flatbuffer = with_temperature(self.content, temperature)
-        return self.of(flatbuffer, self.file.precision, replace(self.card, unsure=caution))
+        return self._with_card(flatbuffer, self.file.precision, replace(self.card, unsure=caution))
 
     def load(self, threads: int = 1) -> ImageModel:
         """From a written file, in LiteRT, with the delegate that boards use."""
@@ -42,7 +47,7 @@ class Candidate:
             with writing(path):
                 path.write_bytes(self.content)
             try:
-                return ImageModel(TfliteModel(path, threads), (0, 255))
+                return ImageModel(TfliteModel(path, threads), RAW_PIXELS)
             except InputError as error:
                 raise MachineError(
                     f"The converted {self.file.name} does not load ({error.__cause__}). "

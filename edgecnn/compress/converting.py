@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 from edgecnn.child import Child
 from edgecnn.compress.candidates import Candidate
-from edgecnn.compress.flatbuffer import finish_classifier
 from edgecnn.models.graph import Graph
 from edgecnn.progress import working
 from edgecnn.runtime.card import ModelCard
@@ -18,8 +17,8 @@ class Converter:
 
     def convert(self, graph: Graph, precision: str, photos: Pixels | None = None) -> Candidate:
         with working(f"Converting to {precision}"):
-            flatbuffer = finish_classifier(self.child.ask(graph, precision, photos))
-        return Candidate.of(flatbuffer, precision, self.card)
+            converted = self.child.ask(graph, precision, photos)
+        return Candidate.finished(converted, precision, self.card)
 
     def to_onnx(self, graph: Graph) -> bytes:
         with working("Converting to ONNX"):

@@ -12,8 +12,8 @@ import math
 import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
-from edgecnn.compress.evidence import Evidence
-from edgecnn.compress.lowering import POOLING_AND_PADDING, SIGMOID_RANGE, make_depthwise
+from edgecnn.compress.evidence import SIGMOID_RANGE, Evidence
+from edgecnn.compress.lowering import POOLING_AND_PADDING, make_depthwise
 from edgecnn.compress.tensors import fixed_ranges
 from edgecnn.models.graph import CONVOLUTIONS, LINEAR_KINDS, Array, Graph, Node
 from edgecnn.models.kernels import scale_inputs, scale_outputs

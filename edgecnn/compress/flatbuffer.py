@@ -8,6 +8,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 from edgecnn.compress.metadata import METADATA_NAME, classifier_metadata
 from edgecnn.models.names import BOXES, DERIVED, INPUT, PROBABILITIES, SCORES
+from edgecnn.runtime.card import CLASSIFICATION, DETECTION
 
 _OP_NAMES = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
 _TAIL_OPS = ("CONCATENATION", "LOGISTIC", "RESHAPE", "SOFTMAX")
@@ -147,3 +148,6 @@ def shorten_names(graph: Any) -> None:
         scopes = (tensor.name or b"").decode().partition(";")[0].split("/")
         layer = scopes[1].removesuffix("_1") if index in computed and scopes[2:] else ""
         tensor.name = f"{layer.partition(DERIVED)[0]}:{index}"
+
+
+FINISHES = {CLASSIFICATION: finish_classifier, DETECTION: finish_detector}

@@ -33,7 +33,7 @@ def inspect_file(name: str, content: bytes, precision: str) -> ExportedFile:
         oldest = ".".join(map(str, OLDEST_RUNTIME))
         problems.append(f"it needs TFLite {min_runtime}, and boards may have only {oldest}")
     if precision == "int8":
-        problems += _int8_problems(graph, names, float_tail(model))
+        problems += _int8_problems(model)
     if problems:
         raise MachineError(
             f"The converter made an unusable {name}: {'; '.join(problems)}. "
@@ -48,8 +48,20 @@ def inspect_file(name: str, content: bytes, precision: str) -> ExportedFile:
     return ExportedFile(name, precision, sha256, len(content), compressed, versions, min_runtime)
 
 
-def _int8_problems(graph: Any, names: list[str], tail: set[int]) -> list[str]:
-    problems = []
+def float_ops(model: Any) -> list[str]:
+    """The kinds of op that compute in float, before the tail."""
+    graph, tail = model.subgraphs[0], float_tail(model)
+    kinds = {
+        kind
+        for place, (op, kind) in enumerate(zip(graph.operators, op_kinds(model), strict=True))
+        if place not in tail
+        if any(i >= 0 and graph.tensors[i].type == schema.TensorType.FLOAT32 for i in op.inputs)
+    }
+    return sorted(kinds)
+
+
+def _int8_problems(model: Any) -> list[str]:
+    graph, problems = model.subgraphs[0], []
     image = graph.tensors[graph.inputs[0]]
     if (
         image.type != schema.TensorType.UINT8
@@ -57,14 +69,8 @@ def _int8_problems(graph: Any, names: list[str], tail: set[int]) -> list[str]:
         or image.quantization.zeroPoint[0] != 0
     ):
         problems.append("its input is not raw uint8 pixels")
-    in_float = {
-        name
-        for place, (op, name) in enumerate(zip(graph.operators, names, strict=True))
-        if place not in tail
-        if any(i >= 0 and graph.tensors[i].type == schema.TensorType.FLOAT32 for i in op.inputs)
-    }
-    if in_float:
-        problems.append(f"{listed(sorted(in_float))} stayed in float")
+    if in_float := float_ops(model):
+        problems.append(f"{listed(in_float)} stayed in float")
     return problems
 
 

@@ -3,8 +3,9 @@
 import logging
 from collections.abc import Mapping
 
+from edgecnn.compress.children import tfmot_child
 from edgecnn.compress.pruning import check_prunable, prune
-from edgecnn.compress.shrinking import cluster, shrinkable, sparsify, tfmot_child, zero_share
+from edgecnn.compress.shrinking import cluster, shrinkable, sparsify, zero_share
 from edgecnn.data.samples import Indices
 from edgecnn.models.graph import Graph
 from edgecnn.settings import ExportSettings

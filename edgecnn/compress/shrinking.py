@@ -25,10 +25,6 @@ _FEWEST_WEIGHTS = 1024
 _MOST_SPARSITY_IN_A_LAYER = 0.98
 
 
-def tfmot_child() -> Child:
-    return Child("edgecnn.compress.tfmot_process", "tensorflow-model-optimization")
-
-
 def shrinkable(graph: Graph) -> list[Node]:
     return [
         layer

@@ -40,14 +40,15 @@ class Samples:
         return np.array([self._numbers.get(name, len(self.classes)) for name in names], np.intp)
 
     def boxes(self, index: int) -> NDArray[np.float64]:
-        """A row for each box that the model can see: class, whether to ignore it, and edges."""
+        """A row for each box: class, whether to ignore it, and edges in pixels of the input."""
         photo, view = self.photos[index], self.view(index)
         known = [box for box in photo.boxes or () if box.label in self._numbers]
         corners = self._in_input(photo, [box.edges for box in known])
         centres = corners.mean(axis=1)
         seen = ((view[0] <= centres) & (centres <= view[1])).all(axis=1)
         heads = np.reshape([(self._numbers[box.label], box.ignored) for box in known], (-1, 2))
-        return np.asarray(np.hstack([heads, corners.clip(*view).reshape(-1, 4)])[seen])
+        heads[~seen, 1] = 1  # outside the region of interest
+        return np.hstack([heads, corners.clip(*view).reshape(-1, 4)])
 
     def view(self, index: int) -> NDArray[np.float64]:
         """Two corners of the part of the input that shows the photo, and not padding."""

@@ -4,15 +4,14 @@ import numpy as np
 from keras import layers
 
 from edgecnn.models.blocks import Tensor, activate, conv, dense
-
-_LUMA = (0.299, 0.587, 0.114)
+from edgecnn.runtime.interpreter import GREY_WEIGHTS
 
 
 def lenet5(x: Tensor, activation: str = "relu") -> Tensor:
     # Grey inside the graph, so that the file takes RGB like every other model.
     grey = layers.Conv2D(1, 1, use_bias=False, trainable=False, name="grey")
     x = grey(x)
-    grey.set_weights([np.reshape(_LUMA, (1, 1, 3, 1))])
+    grey.set_weights([np.reshape(GREY_WEIGHTS, (1, 1, 3, 1))])
     for number, filters in enumerate((6, 16), 1):
         name = f"conv{number}"
         x = activate(layers.Conv2D(filters, 5, name=name)(x), activation, name)

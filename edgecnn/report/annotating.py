@@ -19,7 +19,7 @@ def annotated_paths(
     for path in given:
         refuse_among_photos(folder, path, "--save")
     places = {photo: Path(os.path.normpath(photo.absolute())) for photo in photos}
-    root = Path(os.path.commonpath([place.parent for place in places.values()] or [os.sep]))
+    root = Path(os.path.commonpath([place.parent for place in places.values()] or [folder]))
     return {
         photo: folder / f"{place.relative_to(root)}{_SUFFIX}" for photo, place in places.items()
     }

@@ -10,8 +10,7 @@ from importlib import import_module
 from pathlib import Path
 
 from edgecnn.data.photos import Photo
-from edgecnn.data.thumbnails import COLOURS, Outline, thumbnail
-from edgecnn.models.yolo import YOLO_MODELS
+from edgecnn.data.thumbnails import thumbnail
 from edgecnn.runs.records import (
     RUN_FORMAT,
     Baseline,
@@ -34,7 +33,6 @@ ONNX_FILES = {"float32": "model-float.onnx", "int8": "model-int8.onnx"}
 C_FILE, HEADER_FILE = "edgecnn_model.c", "edgecnn_model.h"
 
 _COMPANIONS = (*ONNX_FILES.values(), C_FILE, HEADER_FILE)
-_OUTLINES = {"found": COLOURS[2], "missed": COLOURS[1], "false": COLOURS[3]}
 _THUMBNAILS = "report-photos"
 _FOLDERS = ("exports", "benchmarks", _THUMBNAILS)
 
@@ -79,7 +77,7 @@ class Run:
     @property
     def weights_file(self) -> Path:
         """What another run can start from."""
-        return self.torch_file if self.record().settings.model in YOLO_MODELS else self.keras_file
+        return self.torch_file if self.record().is_yolo else self.keras_file
 
     @property
     def checkpoint_file(self) -> Path:
@@ -97,13 +95,6 @@ class Run:
     @property
     def knows_its_photos(self) -> bool:
         return not (self.record().imported_from or self.manifest().inherited_unknown)
-
-    @property
-    def is_converted(self) -> bool:
-        """It has a `source_file` in place of a Keras model."""
-        record = self.record()
-        is_imported_file = (record.imported_from or "").lower().endswith(".tflite")
-        return is_imported_file or record.settings.model in YOLO_MODELS
 
     @property
     def search_file(self) -> Path:
@@ -134,7 +125,7 @@ class Run:
         if entry in (self.search_file, self.search_folder):
             return self.search() is not None
         if entry == self.source_file:
-            return self.is_converted
+            return self.record().from_tflite
         if entry == self.tensorboard_folder:
             return self.record().settings.tensorboard
         names = (*MODEL_FILES.values(), *self._companions(), *_FOLDERS)
@@ -203,11 +194,7 @@ class Run:
             self.save_thumbnails(gallery, photos)
         paths = {photo.sha256: photo.path for photo in photos}
         for boxed in review.boxed:
-            outlines = [
-                Outline(edges, _OUTLINES[outcome], "" if outcome == "found" else label)
-                for outcome, label, edges in sorted(boxed.boxes, key=lambda box: box[0] == "found")
-            ]
-            if content := thumbnail(paths[boxed.sha256], outlines):
+            if content := thumbnail(paths[boxed.sha256], boxed.outlines):
                 write_bytes(self.thumbnail_file(boxed.sha256), content)
         write_record(self.review_file, review)
 

@@ -5,8 +5,9 @@ from datetime import datetime
 from typing import Any, TypeAlias
 
 from edgecnn.data.photos import SkippedFile, Split
+from edgecnn.models.yolo import YOLO_MODELS
 from edgecnn.runtime.boxes import MIN_SCORE
-from edgecnn.runtime.card import Caution, ModelCard, Preprocessing
+from edgecnn.runtime.card import DETECTION, Caution, ModelCard, Preprocessing
 from edgecnn.runtime.machine import Machine
 from edgecnn.runtime.timing import Latency
 from edgecnn.settings import ExportSettings, Method, TrainSettings
@@ -42,9 +43,22 @@ class RunRecord:
     licence: str | None = None  # that the model is under, from the tool that trained it
 
     @property
+    def model_name(self) -> str:
+        return self.imported_from or self.settings.model
+
+    @property
+    def is_yolo(self) -> bool:
+        return self.settings.model in YOLO_MODELS
+
+    @property
+    def from_tflite(self) -> bool:
+        """Export starts from a float .tflite, and there is no Keras model."""
+        return self.is_yolo or self.model_name.lower().endswith(".tflite")
+
+    @property
     def card(self) -> ModelCard:
         """Without its provenance. A classifier's threshold is chosen at export."""
-        unsure = Caution(MIN_SCORE if self.strides else 0.0)
+        unsure = Caution(MIN_SCORE if self.task == DETECTION else 0.0)
         return ModelCard(
             self.classes, self.preprocessing, task=self.task, unsure=unsure, strides=self.strides
         )

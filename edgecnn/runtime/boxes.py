@@ -80,11 +80,15 @@ def _grid(width: int, height: int, strides: tuple[int, ...]) -> Floats:
 
 def _unsuppressed(boxes: Floats, classes: NDArray[np.intp]) -> list[int]:
     """Greedy non-maximum suppression within each class, of boxes that come best first."""
+    # As `overlaps`, in a third of the NumPy calls, which are most of the time here.
+    first, last = np.ascontiguousarray(boxes.T).reshape(2, 2, -1)
+    limits = _area(boxes) * np.float32(_MOST_OVERLAP / (1 + _MOST_OVERLAP))
     kept: list[int] = []
-    waiting = np.arange(len(boxes))
-    while len(waiting) and len(kept) < MOST_BOXES:
-        best, waiting = waiting[0], waiting[1:]
-        kept.append(int(best))
-        apart = overlaps(boxes[best], boxes[waiting]) <= _MOST_OVERLAP
-        waiting = waiting[apart | (classes[waiting] != classes[best])]
+    waiting = np.ones(len(boxes), bool)
+    while len(kept) < MOST_BOXES and waiting.any():
+        kept.append(best := int(waiting.argmax()))
+        sides = np.minimum(last, last[:, best, None]) - np.maximum(first, first[:, best, None])
+        shared = sides[0] * np.maximum(sides[1], 0)
+        waiting &= (shared <= limits + limits[best]) | (classes != classes[best])
+        waiting[best] = False
     return kept

@@ -6,7 +6,7 @@ import io
 import json
 import zipfile
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, Tuple
 
 from edgecnn.runtime.errors import InputError
 
@@ -14,6 +14,9 @@ CARD_FORMAT = 3
 CARD_NAME = "edgecnn.json"
 LABELS_NAME = "labels.txt"  # for the programs that read TFLite's standard metadata
 CLASSIFICATION, DETECTION = "classification", "detection"
+
+PixelRange = Tuple[float, float]  # the input values that stand for black and for white
+RAW_PIXELS: PixelRange = (0, 255)
 
 
 @dataclass(frozen=True)
@@ -42,8 +45,7 @@ class Caution:
 class ModelCard:
     labels: tuple[str, ...]
     preprocessing: Preprocessing
-    # The input values that stand for black and for white.
-    pixel_range: tuple[float, float] = (0, 255)
+    pixel_range: PixelRange = RAW_PIXELS
     task: str = CLASSIFICATION
     provenance: dict[str, Any] = field(default_factory=dict)
     unsure: Caution = Caution()

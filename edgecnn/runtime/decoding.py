@@ -1,4 +1,4 @@
-"""From a model's raw outputs to its answer. This is the board's half of a task."""
+"""From a model's raw outputs to its answer."""
 
 from __future__ import annotations
 

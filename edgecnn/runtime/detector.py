@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from edgecnn.runtime.boxes import find_boxes
 from edgecnn.runtime.card import DETECTION
+from edgecnn.runtime.decoding import top_classes
 from edgecnn.runtime.images import Pixels, Size, photo_edges
 from edgecnn.runtime.predictor import Found, Prediction, Predictor
 
@@ -42,6 +43,5 @@ class Detector(Predictor):
             if box[0] < box[2] and box[1] < box[3]
         )
         best = outputs[1].max(axis=0)
-        ranked = np.argsort(-best, kind="stable")[:5]
-        classes = tuple((self.labels[index], float(best[index])) for index in ranked)
+        classes = tuple((self.labels[index], float(best[index])) for index in top_classes([best]))
         return Prediction(*classes[0], classes, not objects, objects, size)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from edgecnn.runtime.card import ModelCard, read_card
+from edgecnn.runtime.card import CLASSIFICATION, ModelCard, read_card
 from edgecnn.runtime.errors import InputError, MachineError
 
 GREY_WEIGHTS = np.array([[0.299], [0.587], [0.114]])
@@ -73,6 +73,11 @@ class TfliteModel:
             self.outputs = [named[name] for name in sorted(named)]
         # Bound once, so that a timing loop measures the interpreter and nothing else.
         self.invoke = self._interpreter.invoke
+
+    @property
+    def task(self) -> str:
+        """Other people's files are taken for classifiers."""
+        return self.card.task if self.card else CLASSIFICATION
 
     @property
     def delegate(self) -> str:

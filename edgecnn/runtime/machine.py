@@ -23,6 +23,10 @@ class Machine:
     board: str | None  # "pi" or "jetson"
     emulated: bool
 
+    @property
+    def as_cpu(self) -> str:
+        return f"{self.model} (CPU, {self.cores} cores)"
+
 
 def describe_machine(root: Path = Path("/")) -> Machine:
     cpuinfo = read_text(root / "proc/cpuinfo")

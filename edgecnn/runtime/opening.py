@@ -6,7 +6,6 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from edgecnn.runtime.card import CLASSIFICATION
 from edgecnn.runtime.classifier import Classifier
 from edgecnn.runtime.detector import Detector
 from edgecnn.runtime.interpreter import TfliteModel
@@ -18,4 +17,4 @@ _PREDICTORS: dict[str, Callable[..., Predictor]] = {own.task: own for own in (Cl
 def open_model(path: str | os.PathLike[str], *, threads: int = 1, **options: Any) -> Predictor:
     """A `Classifier` or a `Detector`, whichever the file is."""
     model = TfliteModel(path, threads)
-    return _PREDICTORS[model.card.task if model.card else CLASSIFICATION](model, **options)
+    return _PREDICTORS[model.task](model, **options)

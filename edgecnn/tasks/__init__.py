@@ -1,6 +1,6 @@
-"""All that differs between a classifier and a detector, behind one interface.
+"""What the commands need of a classifier or a detector, behind one interface.
 
-`edgecnn.runtime.Predictor` is its half on a board.
+`edgecnn.runtime.predictor.Predictor` is its half on a board.
 """
 
 from collections.abc import Callable, Sequence
@@ -34,7 +34,7 @@ class Task:
     name: str
     calibrates: bool  # export fits its scores, and chooses when it is unsure
     read_labels: Callable[[Path], Dataset]
-    decode: Callable[[Outputs, ModelCard | None], Answer]
+    decode: Callable[[Outputs, ModelCard], Answer]
     score: Callable[[Sequence[Answer], Samples], Scores]
     compare: Callable[[Answers, Answers, float], Changes]
     # What is worth keeping of the outputs, for the two that follow.

@@ -13,10 +13,16 @@ from edgecnn.runtime.boxes import MIN_SCORE, overlaps
 from edgecnn.runtime.errors import InputError
 from edgecnn.runtime.images import Edges
 from edgecnn.tasks.coco import Floats, Matches, match_boxes
-from edgecnn.tasks.gate import CLASS_DROP_ALLOWED, STRICT_ALLOWANCE, Verdict, disagreement
-from edgecnn.tasks.regression import FALSE_ALARMS, Answers, Change, Changes, Loss
+from edgecnn.tasks.gate import (
+    CLASS_DROP_ALLOWED,
+    STRICT_ALLOWANCE,
+    Verdict,
+    disagreement,
+    past_limit,
+)
+from edgecnn.tasks.regression import Answers, Change, Changes, Loss
 from edgecnn.tasks.scores import ClassScores, Scores
-from edgecnn.tasks.statistics import normal_interval
+from edgecnn.tasks.statistics import FALSE_ALARMS, normal_interval
 
 _IOUS = 10
 _SAME_OBJECT = 0.5  # IoU
@@ -46,9 +52,7 @@ def judge_detector(
     drop, strict_drop = before.accuracy - after.accuracy, before.map50_95 - after.map50_95
     interval = _interval(drop, drops[..., 0])
 
-    failures = []
-    if round(100 * drop, 9) > max_drop and interval[0] > 0:
-        failures.append(f"the drop of {100 * drop:.1f} points is past --max-drop {max_drop:g}")
+    failures = past_limit(drop, interval, max_drop)
     if (
         100 * strict_drop > STRICT_ALLOWANCE * max_drop
         and _interval(strict_drop, drops.mean(2))[0] > 0

@@ -1,4 +1,4 @@
-"""The accuracy gate: compare a compressed classifier with its float model, photo by photo."""
+"""The accuracy gate: its verdict and its rules, and how it judges a classifier."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from edgecnn.data.samples import Samples
 from edgecnn.runtime.decoding import top_classes
 from edgecnn.tasks.scores import Scores, score_classifier
-from edgecnn.tasks.statistics import paired_drop_interval
+from edgecnn.tasks.statistics import FALSE_ALARMS, paired_drop_interval
 
 GATE_OFF = 100  # as --max-drop
 # The share of photos, beyond --max-drop, on which the two models may differ.
@@ -70,9 +70,7 @@ def judge_classifier(
     interval = paired_drop_interval(int(lost.sum()), int(gained.sum()), total)
     changed = int((before.argmax(1) != after.argmax(1)).sum())
 
-    failures = []
-    if round(100 * drop, 9) > max_drop and interval[0] > 0:
-        failures.append(f"the drop of {100 * drop:.1f} points is past --max-drop {max_drop:g}")
+    failures = past_limit(drop, interval, max_drop)
     failures += disagreement(changed, total, max_drop, "photos")
     failures += _ruined_classes(lost, gained, samples, CLASS_DROP_ALLOWED + max_drop / 100)
     return Verdict(
@@ -85,6 +83,12 @@ def judge_classifier(
         divergence=_divergence(before, after),
         failures=tuple(failures),
     )
+
+
+def past_limit(drop: float, interval: tuple[float, float], max_drop: float) -> list[str]:
+    if round(100 * drop, 9) > max_drop and interval[0] > 0:
+        return [f"the drop of {100 * drop:.1f} points is past --max-drop {max_drop:g}"]
+    return []
 
 
 def disagreement(changed: int, total: int, max_drop: float, what: str) -> list[str]:
@@ -100,7 +104,7 @@ def _ruined_classes(
 ) -> list[str]:
     """A rare class can vanish without moving the overall accuracy."""
     # Every class is one more chance of a false alarm, so each is held to a stricter interval.
-    confidence = 1 - 0.10 / len(samples.classes)
+    confidence = 1 - FALSE_ALARMS / len(samples.classes)
     failures = []
     for index, label in enumerate(samples.classes):
         members = samples.targets == index

@@ -9,10 +9,8 @@ from edgecnn.data.photos import Photo
 from edgecnn.data.samples import Samples
 from edgecnn.runtime.errors import InputError
 from edgecnn.runtime.images import Edges
-from edgecnn.tasks.statistics import paired_drop_interval
+from edgecnn.tasks.statistics import FALSE_ALARMS, paired_drop_interval
 from edgecnn.text import points
-
-FALSE_ALARMS = 0.10  # two-sided, and shared among the classes
 
 
 @dataclass(frozen=True)

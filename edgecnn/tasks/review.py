@@ -7,12 +7,15 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from edgecnn.data.samples import Samples
+from edgecnn.data.thumbnails import COLOURS, Outline
 from edgecnn.runtime.images import Edges
 from edgecnn.tasks.caution import Probabilities, fit_temperature, tempered
 from edgecnn.tasks.coco import match_boxes
 from edgecnn.tasks.mistakes import Mistake, mistakes, suspect_labels
 
 GALLERY_PHOTOS, _BOXED_PHOTOS = 24, 9
+
+_COLOURS = {"found": COLOURS[2], "missed": COLOURS[1], "false": COLOURS[3]}
 
 Scored: TypeAlias = tuple[Samples, Probabilities]
 Outcome: TypeAlias = Literal["found", "missed", "false"]
@@ -22,6 +25,14 @@ Outcome: TypeAlias = Literal["found", "missed", "false"]
 class BoxedPhoto:
     sha256: str
     boxes: tuple[tuple[Outcome, str, Edges], ...]  # with a class, and as fractions of the photo
+
+    @property
+    def outlines(self) -> list[Outline]:
+        """Only the errors are named, and they are on top."""
+        return [
+            Outline(edges, _COLOURS[outcome], "" if outcome == "found" else label)
+            for outcome, label, edges in sorted(self.boxes, key=lambda box: box[0] == "found")
+        ]
 
     def count(self, outcome: Outcome) -> int:
         return sum(box[0] == outcome for box in self.boxes)

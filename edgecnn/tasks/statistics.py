@@ -3,6 +3,8 @@
 import math
 from statistics import NormalDist
 
+FALSE_ALARMS = 0.10  # two-sided, and shared among the classes
+
 
 def wilson_interval(right: int, total: int, confidence: float = 0.95) -> tuple[float, float]:
     z = _z(confidence)

@@ -16,7 +16,7 @@ from edgecnn.runs.folder import Run
 from edgecnn.runs.records import Baseline, History, RunRecord
 from edgecnn.runtime.timing import summarise, time_calls
 from edgecnn.storage import replacing, write_record
-from edgecnn.tasks import TASKS, Task
+from edgecnn.tasks import TASKS
 from edgecnn.tasks.review import Scored, review_classifier
 from edgecnn.text import counted
 from edgecnn.training.hardware import Hardware
@@ -45,7 +45,7 @@ def finish_run(
     run.save_review(review, [photo for side in sides for photo in side.photos])
     write_record(
         run.baseline_file,
-        _measure(model, TASKS[record.task], on_test, hardware, policy, graph.parameters),
+        _measure(model, record, on_test, hardware, policy, graph.parameters),
     )
     _mark_finished(run, record)
 
@@ -73,14 +73,14 @@ def _scored(model: keras.Model, samples: Samples) -> Scored:
 
 def _measure(
     model: keras.Model,
-    task: Task,
+    record: RunRecord,
     on_test: Scored,
     hardware: Hardware,
     trained_in: str,
     parameters: int,
 ) -> Baseline:
-    test, probabilities = on_test
-    answers = [task.decode([output], None) for output in probabilities]
+    (test, probabilities), task = on_test, TASKS[record.task]
+    answers = [task.decode([output], record.card) for output in probabilities]
     with working("Timing the baseline"):
         samples_ms = time_calls(_one_inference(model, test.pixels([0]).astype(np.float32)))
     return Baseline(

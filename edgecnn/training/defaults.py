@@ -35,14 +35,7 @@ def choose_model(settings: TrainSettings, dataset: Dataset) -> TrainSettings:
     side = typical_side(dataset, settings)
     tiny = side <= TINY_SIDE and not given.get("pretrained") and not settings.weights
     spec = find_model(given.get("model", _TINY_MODEL if tiny else _PHOTO_MODEL))
-    pretrained = given.get("pretrained", bool(spec.checkpoint or settings.weights))
-    if settings.weights and not pretrained:
-        raise InputError("--weights and --no-pretrained contradict each other. Drop one.")
-    if pretrained and not (spec.checkpoint or settings.weights):
-        raise InputError(
-            f"{spec.name} has no pretrained weights. Pass --weights FILE or --no-pretrained, "
-            "or choose a model that `edgecnn models` lists with weights."
-        )
+    pretrained = starts_pretrained(settings, spec.name, has_weights=bool(spec.checkpoint))
     size = max(spec.min_size, round(spec.size * SIZE_BASE**settings.scaling))
     if spec.name == _TINY_MODEL and side <= TINY_SIDE:
         size = max(16, 4 * math.ceil(side / 4))
@@ -53,6 +46,19 @@ def choose_model(settings: TrainSettings, dataset: Dataset) -> TrainSettings:
     if chosen.epochs == 0 and not chosen.transfers:
         raise InputError("With 0 epochs this model would learn nothing. Give --epochs 1 or more.")
     return chosen.over({"epochs": 0}) if chosen.freeze else chosen
+
+
+def starts_pretrained(settings: TrainSettings, model: str, *, has_weights: bool) -> bool:
+    has_weights = has_weights or bool(settings.weights)
+    pretrained: bool = settings.given().get("pretrained", has_weights)
+    if settings.weights and not pretrained:
+        raise InputError("--weights and --no-pretrained contradict each other. Drop one.")
+    if pretrained and not has_weights:
+        raise InputError(
+            f"{model} has no pretrained weights. Pass --weights FILE or --no-pretrained, "
+            "or choose a model that `edgecnn models` lists with weights."
+        )
+    return pretrained
 
 
 def choose_encoder(settings: TrainSettings, dataset: Dataset) -> TrainSettings:

@@ -45,8 +45,7 @@ def find_hardware() -> Hardware:
             f"The driver shows {in_driver[0]}, but {backend} cannot use it, so training runs on "
             f"the CPU. To use the GPU, {remedy}, and check CUDA_VISIBLE_DEVICES."
         )
-    machine = describe_machine()
-    return Hardware(f"{machine.model} (CPU, {machine.cores} cores)", False, _has_bfloat16())
+    return Hardware(describe_machine().as_cpu, False, _has_bfloat16())
 
 
 def make_repeatable(seed: int) -> None:

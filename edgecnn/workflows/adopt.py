@@ -9,15 +9,14 @@ from pathlib import Path
 
 from edgecnn.bench.labels import read_labels_file
 from edgecnn.data.cache import PixelCache
-from edgecnn.data.classes import check_classes
 from edgecnn.data.photos import SPLITS, Dataset
 from edgecnn.data.samples import Samples
-from edgecnn.data.sources import locate, remembered, short_name
+from edgecnn.data.sources import remembered
 from edgecnn.extras import require_training
 from edgecnn.runs.folder import Run
-from edgecnn.runs.placing import place_run, training_in
+from edgecnn.runs.placing import training_in
 from edgecnn.runs.records import RUN_FORMAT, History, RunRecord
-from edgecnn.runtime.card import CLASSIFICATION, ModelCard
+from edgecnn.runtime.card import CLASSIFICATION, RAW_PIXELS, ModelCard, PixelRange
 from edgecnn.runtime.errors import InputError
 from edgecnn.runtime.foreign import class_count, describe
 from edgecnn.runtime.interpreter import TfliteModel
@@ -28,17 +27,15 @@ from edgecnn.storage import write_bytes, write_record
 from edgecnn.tasks import TASKS
 from edgecnn.text import counted, listed, percent, printable
 from edgecnn.workflows.baselines import save_baseline
-from edgecnn.workflows.preparing import prepared
+from edgecnn.workflows.preparing import Start, split_and_cached
 
 logger = logging.getLogger(__name__)
 
 _PHOTOS_FOR_RANGE_CHECK = 96
 
-PixelRange = tuple[float, float]
-
 
 @dataclass(frozen=True)
-class _Guest:
+class _Import:
     card: ModelCard
     # Checks it against the photos, and gives what then writes it into a run and finishes that.
     examine: Callable[[list[Samples]], Callable[[Run, RunRecord], None]]
@@ -65,26 +62,32 @@ def adopt(
     require_training("Export")
     if data is None:
         raise InputError(f"{model_file} needs photos to calibrate and verify it. Pass --data DIR.")
-    settings, root = settings or TrainSettings(), locate(data)
-    run = place_run(out, root, short_name(data), force=force)
-    file = TfliteModel(model_file) if is_tflite(model_file) else None
-    own = file.card if file else None
-    found = TASKS[own.task if own else CLASSIFICATION].read_labels(root)
-    check_classes(found)
+    settings, file = (
+        settings or TrainSettings(),
+        TfliteModel(model_file) if is_tflite(model_file) else None,
+    )
+    start = Start.of(data, out, force, TASKS[file.task if file else CLASSIFICATION])
+    run, found, own = start.run, start.found, file.card if file else None
+    if own and (labels or pixel_range or {"resize", "roi"} & settings.given().keys()):
+        raise InputError(
+            f"{model_file} describes itself. Drop --labels, --pixel-range, resize and roi."
+        )
     classes = own.labels if own else tuple(read_labels_file(labels)) if labels else found.classes
     if sorted(classes) != sorted(found.classes):
         odd = sorted({*classes} ^ {*found.classes}) or list(classes)
         source = model_file if own else labels
-        raise InputError(f"{source} must name each class in {root} once. Check {listed(odd)}.")
+        raise InputError(
+            f"{source} must name each class in {found.root} once. Check {listed(odd)}."
+        )
     blank = ModelCard(classes, settings.preprocessing)
     if file:
-        guest = _tflite(file, found, blank, settings.given().get("size"), pixel_range)
+        imported = _tflite(file, found, blank, settings.given().get("size"), pixel_range)
     else:
-        guest = _keras(model_file, found, blank, settings.given().get("size"), pixel_range)
+        imported = _keras(model_file, found, blank, settings.given().get("size"), pixel_range)
 
-    cache = PixelCache(guest.card.preprocessing)
-    dataset, manifest = prepared(found, settings, cache, run.path)
-    finish = guest.examine([Samples(dataset.side(split), classes, cache) for split in SPLITS])
+    cache = PixelCache(imported.card.preprocessing)
+    dataset, manifest = split_and_cached(found, settings, cache, run.path)
+    finish = imported.examine([Samples(dataset.side(split), classes, cache) for split in SPLITS])
     record = RunRecord(
         format=RUN_FORMAT,
         task=found.task,
@@ -97,8 +100,8 @@ def adopt(
         versions={},
         started=datetime.now(UTC),
         imported_from=printable(model_file.name),
-        strides=guest.card.strides,
-        licence=guest.card.provenance.get("licence"),
+        strides=imported.card.strides,
+        licence=imported.card.provenance.get("licence"),
     )
     with training_in(run):
         run.begin(record, manifest)
@@ -109,7 +112,7 @@ def adopt(
 
 def _keras(
     path: Path, found: Dataset, card: ModelCard, size: int | None, pixel_range: PixelRange | None
-) -> _Guest:
+) -> _Import:
     from edgecnn.compress import adopting
     from edgecnn.models.reading import load_keras
     from edgecnn.training.baseline import finish_run
@@ -121,12 +124,12 @@ def _keras(
     def examine(sides: list[Samples]) -> Callable[[Run, RunRecord], None]:
         if pixel_range is None:
             adopting.check_pixel_range(graph, sides[0].balanced_sample(_PHOTOS_FOR_RANGE_CHECK, 0))
-        raw = adopting.taking_raw_pixels(graph, pixel_range or adopting.RAW_PIXELS)
+        raw = adopting.taking_raw_pixels(graph, pixel_range or RAW_PIXELS)
         return lambda run, record: finish_run(
             run, record, raw, History((), 0), sides, find_hardware()
         )
 
-    return _Guest(_sized(card, *graph.input_shape[:2]), examine)
+    return _Import(_sized(card, *graph.input_shape[:2]), examine)
 
 
 def _tflite(
@@ -135,8 +138,8 @@ def _tflite(
     card: ModelCard,
     size: int | None,
     pixel_range: PixelRange | None,
-) -> _Guest:
-    from edgecnn.compress.files.exporting import finished
+) -> _Import:
+    from edgecnn.compress.candidates import Candidate
     from edgecnn.compress.files.source import as_source, check_float, count_work
 
     check_float(file)
@@ -147,12 +150,15 @@ def _tflite(
     if size and (rule.height, rule.width) != (size, size):
         raise InputError(f"{file.name} takes only {rule.height}×{rule.width} pixels. Drop --size.")
     card = (
-        replace(file.card, pixel_range=(0, 255))
+        replace(file.card, pixel_range=RAW_PIXELS)
         if file.card
         else _sized(card, rule.height, rule.width)
     )
     source = as_source(file, described.pixel_range)
-    model, (parameters, macs) = finished(source, "float32", card).load(), count_work(source)
+    model, (parameters, macs) = (
+        Candidate.finished(source, "float32", card).load(),
+        count_work(source),
+    )
 
     def finish(sides: list[Samples], run: Run, record: RunRecord) -> None:
         write_bytes(run.source_file, source)
@@ -171,7 +177,7 @@ def _tflite(
         )
         run.mark_finished(record, {})
 
-    return _Guest(card, lambda sides: partial(finish, sides))
+    return _Import(card, lambda sides: partial(finish, sides))
 
 
 def _sized(card: ModelCard, height: int, width: int) -> ModelCard:
@@ -197,5 +203,5 @@ def _tell(model_file: Path, run: Run, found: Dataset) -> None:
             f"accuracy and hides damage. Give {found.root} `val` and `test` folders that it has "
             "not seen, beside `train`."
         )
-    if scores.confusion and scores.balanced_accuracy < 1.5 / len(found.classes):
+    if found.task == CLASSIFICATION and scores.balanced_accuracy < 1.5 / len(found.classes):
         logger.warning("That is little better than chance. Check --labels and --pixel-range.")

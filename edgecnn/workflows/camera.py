@@ -14,7 +14,7 @@ from edgecnn.bench.connection import Connection, connect
 from edgecnn.bench.devices import LOCAL, find_device
 from edgecnn.bench.labels import read_labels_file
 from edgecnn.bench.software import require_software
-from edgecnn.bench.subjects import common_task, find_subjects
+from edgecnn.bench.subjects import find_subjects
 from edgecnn.live.keeping import Sighting, UnsurePhotos, log_to
 from edgecnn.live.web import LOOPBACK, serving
 from edgecnn.progress import working
@@ -82,10 +82,10 @@ def camera(
     names = read_labels_file(labels) if labels else None
     card = describe(subject.model, names, pixel_range)
     finder = find_subjects([detector])[-1] if detector else None
-    if finder and (card.task, common_task([finder]).name) != (CLASSIFICATION, DETECTION):
+    if finder and (card.task, finder.model.task) != (CLASSIFICATION, DETECTION):
         raise InputError(
             "With --detector, MODEL is the classifier and --detector the model that finds boxes. "
-            f"{model} is for {card.task}, and {detector} for {common_task([finder]).name}."
+            f"{model} is for {card.task}, and {detector} for {finder.model.task}."
         )
     threads, shown = (
         threads or subject.best_threads(where.name),

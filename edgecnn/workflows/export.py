@@ -6,7 +6,7 @@ from typing import Any
 
 from edgecnn import __version__
 from edgecnn.bench.held_out import split_sketch
-from edgecnn.child import converter_child
+from edgecnn.compress.children import converter_child
 from edgecnn.compress.job import Job
 from edgecnn.data.photos import SPLITS
 from edgecnn.extras import require
@@ -50,13 +50,13 @@ def export(
     settings = settings or ExportSettings()
     run = finished_run(run_path)
     record = run.record()
-    task, name = TASKS[record.task], record.imported_from or record.settings.model
-    check_export(settings, name, task, converted=run.is_converted, unrelated=unrelated)
+    task, name = TASKS[record.task], record.model_name
+    check_export(settings, name, task, from_tflite=record.from_tflite, unrelated=unrelated)
     training, val, test = find_photos(run, data, *SPLITS, optional="test")
     strangers = None if unrelated is None else unrelated_photos(run, unrelated)
     answers = run.baseline().answers
     job = Job(task, training, val, settings, record.settings.seed, test, strangers, answers)
-    outcome, contents = (_from_file if run.is_converted else _from_keras)(run, job)
+    outcome, contents = (_from_file if record.from_tflite else _from_keras)(run, job)
     run.save_thumbnails(outcome.spoiled, [*val.photos, *test.photos])
     run.save_export(outcome, contents)
     if outcome.verdict.passed:
@@ -100,11 +100,11 @@ def check_export(
     model: str,
     task: Task = TASKS[CLASSIFICATION],
     *,
-    converted: bool,
+    from_tflite: bool,
     unrelated: str | Path | None = None,
 ) -> None:
-    """Refuse what cannot be done. A `converted` model is a float .tflite, and not a Keras model."""
-    if not converted:
+    """Refuse what cannot be done. With `from_tflite` there is no Keras model."""
+    if not from_tflite:
         require_packages(settings)
         return
     options = [f"--{name}" for name in _FOR_KERAS if getattr(settings, name)]

@@ -3,6 +3,7 @@
 Whatever they saw, or their own forebears saw, is no test photo of the new run.
 """
 
+import logging
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -22,6 +23,8 @@ from edgecnn.runtime.errors import InputError
 from edgecnn.settings import ARCHITECTURE, TrainSettings
 from edgecnn.storage import file_sha256
 from edgecnn.text import listed
+
+logger = logging.getLogger(__name__)
 
 
 def forebears(settings: TrainSettings) -> list[Run]:
@@ -56,6 +59,11 @@ def with_model_of_weights(settings: TrainSettings) -> TrainSettings:
 
 def with_forebears_found(settings: TrainSettings, found: Dataset) -> TrainSettings:
     """Refuses those that do not suit these photos. Their paths then hold from any folder."""
+    if _is_unknown_checkpoint(settings) and not found.has_own_test_split:
+        logger.warning(
+            f"If {settings.weights} was trained on these photos, the scores will be too high. Give "
+            "--weights the run that made it, or give the data a test split that it has not seen."
+        )
     for run in forebears(settings):
         if not (run.knows_its_photos or found.has_own_test_split):
             raise InputError(
@@ -115,7 +123,7 @@ def with_inheritance(manifest: Manifest, settings: TrainSettings) -> Manifest:
     for run in runs:
         entries, related = run.manifest().seen, _shares_groups(run, manifest.photos)
         theirs += [e if related else replace(e, group=None) for e in entries if e.sha256 not in own]
-    unknown = not all(run.knows_its_photos for run in runs)
+    unknown = _is_unknown_checkpoint(settings) or not all(run.knows_its_photos for run in runs)
     return replace(manifest, inherited=tuple(dict.fromkeys(theirs)), inherited_unknown=unknown)
 
 
@@ -132,6 +140,12 @@ def check_same_forebears(settings: TrainSettings, run: Run) -> None:
             f"{run.path} was not started with this teacher or these weights. Say where its own "
             "are with --teacher or --weights, or start a new run."
         )
+
+
+def _is_unknown_checkpoint(settings: TrainSettings) -> bool:
+    """Not Ultralytics' own, and so perhaps trained on these very photos."""
+    spec, weights = YOLO_MODELS.get(settings.model), settings.weights
+    return bool(spec and weights and not settings.start_run and weights.name != spec.checkpoint)
 
 
 def _shares_photos(run: Run, photos: Sequence[Photo | ManifestEntry]) -> bool:

@@ -23,7 +23,7 @@ from edgecnn.models.yolo import YOLO_MODELS
 from edgecnn.runs.earlier import earlier_sides
 from edgecnn.runs.folder import Run
 from edgecnn.runs.photos import manifest_of
-from edgecnn.runs.placing import place_run
+from edgecnn.runs.placing import place_run, refuse_among_photos
 from edgecnn.runs.records import RUN_FORMAT, Manifest, RunRecord
 from edgecnn.runtime.card import CLASSIFICATION
 from edgecnn.settings import TrainSettings
@@ -65,13 +65,15 @@ class Start:
         root = locate(data)
         run = place_run(out, root, short_name(data), force=force)
         found = (task or task_of(root)).read_labels(root)
+        for folder in {photo.path.parent for photo in found.photos if photo.boxes is not None}:
+            refuse_among_photos(run.path, folder)  # a data.yaml may point anywhere
         warn_of(found.faults)
         check_classes(found)
         return cls(run, data, found)
 
     def prepared(self, settings: TrainSettings) -> tuple[RunRecord, Manifest, list[Samples]]:
         cache = PixelCache(settings.preprocessing)
-        dataset, manifest = prepared(self.found, settings, cache, self.run.path)
+        dataset, manifest = split_and_cached(self.found, settings, cache, self.run.path)
         record = RunRecord(
             format=RUN_FORMAT,
             task=dataset.task,
@@ -115,7 +117,7 @@ def divided(
     return divide(survey, Shares(settings.val_fraction, settings.test_fraction), earlier)
 
 
-def prepared(
+def split_and_cached(
     found: Dataset, settings: TrainSettings, cache: PixelCache, run_path: Path
 ) -> tuple[Dataset, Manifest]:
     """Checked, split and cached. What was left out, or needs a look, is named."""
@@ -123,7 +125,7 @@ def prepared(
     division = divided(survey, grouped_by, settings, run_path.parent)
     for earlier in forebears(settings):
         division = without_seen_tests(division, survey, earlier)
-    tell(survey, division)
+    tell_of_division(survey, division)
     dataset = division.dataset
     if settings.per_class:
         dataset = with_fewer_for_training(dataset, settings.per_class)
@@ -132,7 +134,7 @@ def prepared(
     return dataset, with_inheritance(manifest, settings)
 
 
-def tell(survey: Survey, division: Division) -> None:
+def tell_of_division(survey: Survey, division: Division) -> None:
     name_of, names = survey.dataset.name_of, defaultdict(list)
     for photo, why in division.left_out.items():
         names[why].append(name_of(photo.path))

@@ -64,7 +64,10 @@ def run(
         raise InputError("--time bounds a search. Give it a budget: --latency, --max-size or both.")
     # These fail now, and not after minutes of training.
     require_training("Training", tensorboard=settings.tensorboard)
-    _check_export(data, settings, exporting)
+    if resume:
+        _check_export(None, run_to_resume(out).record().settings, exporting)
+    else:
+        _check_export(data, with_model_of_weights(settings), exporting)
     require_device(device)
     if resume and search and not stopped.record().finished:
         return _searched(resume_search(stopped, data, settings, budget, limit))
@@ -87,13 +90,12 @@ def run(
 def _check_export(
     data: str | Path | None, settings: TrainSettings, exporting: ExportSettings
 ) -> None:
-    settings = with_model_of_weights(settings)
     if data is not None:
         settings = settings.over(DEFAULT_MODELS.get(task_of(locate(data)).name, {}))
     if spec := YOLO_MODELS.get(settings.model):
         require_ultralytics(spec.name)
     task = TASKS[spec.task if spec else CLASSIFICATION]
-    check_export(exporting, settings.model, task, converted=bool(spec))
+    check_export(exporting, settings.model, task, from_tflite=bool(spec))
 
 
 def _check_resumable(run: Run, search: Search, device: str, threads: int) -> None:

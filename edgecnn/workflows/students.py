@@ -87,7 +87,7 @@ def new_encoder(settings: TrainSettings) -> Graph:
 
 
 def tutor_from(teacher: Run, training: Samples) -> Tutor:
-    if teacher.is_converted:
+    if teacher.record().from_tflite:
         raise InputError(f"{teacher.path} has no Keras model, which --teacher needs.")
     record = teacher.record()
     cache = PixelCache(record.preprocessing)

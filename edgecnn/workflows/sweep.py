@@ -21,7 +21,7 @@ from edgecnn.text import counted
 from edgecnn.training.defaults import choose_model
 from edgecnn.workflows.export import require_packages
 from edgecnn.workflows.lineage import weights_sha256, with_forebears_found
-from edgecnn.workflows.preparing import divided, surveyed, tell
+from edgecnn.workflows.preparing import divided, surveyed, tell_of_division
 from edgecnn.workflows.trials import CHANGED_PHOTOS, Trainer, digest, essentials
 
 logger = logging.getLogger(__name__)
@@ -131,7 +131,7 @@ def _on_photos(plan: Plan, found: Dataset, folder: SweepFolder) -> tuple[Plan, D
         choose_model(settings, found)
     survey, grouped_by = surveyed(found, settings)
     division = divided(survey, grouped_by, settings, folder.path)
-    tell(survey, division)
+    tell_of_division(survey, division)
     if not earlier_sides(survey.dataset, settings, grouped_by, folder.path)[1]:
         # Or each trial would read the manifests of all the others.
         plan = replace(plan, given=plan.given | {"split_from": FRESH_SPLIT})

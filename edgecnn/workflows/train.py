@@ -151,7 +151,7 @@ def _student(
     run: Run, record: RunRecord, sides: list[Samples], *, is_new: bool
 ) -> "Iterator[Student | YoloStudent]":
     settings = record.settings
-    if settings.model in YOLO_MODELS:
+    if record.is_yolo:
         require_ultralytics(settings.model)
         with ultralytics_child() as child:
             yield YoloStudent(child, run, record, sides, is_new=is_new)

@@ -14,10 +14,10 @@ from edgecnn.settings import TrainSettings
 from edgecnn.training.watching import Watcher, watched_by
 from edgecnn.workflows.export import export
 from edgecnn.workflows.train import train
-from edgecnn.workflows.trials import Order, Verdict
+from edgecnn.workflows.trials import Ending, Order
 
 _PARENT = os.getppid()
-_news: "queue.Queue[Epoch | Verdict]" = queue.Queue()
+_news: "queue.Queue[Epoch | Ending]" = queue.Queue()
 
 
 class _Reporter(Watcher):
@@ -35,7 +35,7 @@ def answer(order: Order | None) -> Any:
     os._exit(1)  # an orphan would keep the run locked
 
 
-def _carried_out(order: Order) -> Verdict:
+def _carried_out(order: Order) -> Ending:
     run, trained = Run(order.out), False
     try:
         with watched_by(_Reporter()):
@@ -47,18 +47,18 @@ def _carried_out(order: Order) -> Verdict:
         trained = True
         if order.export:
             exported = run.shipped_export() or export(run.path, order.export, data=order.data)
-            return Verdict(int8_accuracy=exported.verdict.candidate.accuracy)
-        return Verdict()
+            return Ending(int8_accuracy=exported.verdict.candidate.accuracy)
+        return Ending()
     except Exception as error:
         if is_out_of_memory(error):
-            return Verdict(failure="It ran out of memory.")
+            return Ending(failure="It ran out of memory.")
         is_known = isinstance(error, EdgeCnnError)
         failure = str(error) if is_known else f"{type(error).__name__}: {str(error).strip()[:300]}"
         # A full disk or a failed download would fail every trial, and can be put right.
         # The converter's failures are this one model's.
         on_disk = isinstance(error, OSError) or isinstance(error.__cause__, OSError)
         stops = on_disk if trained else on_disk or isinstance(error, MachineError)
-        return Verdict(
+        return Ending(
             failure=failure, stops_the_sweep=stops and not isinstance(error, ChildDiedError)
         )
 

@@ -38,7 +38,7 @@ class Order:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Ending:
     int8_accuracy: float | None = None
     failure: str | None = None
     stops_the_sweep: bool = False
@@ -80,18 +80,18 @@ class Trainer:
     ) -> Trial:
         run, title, epochs = Run(self.folder.path / name), self._title(slot), list[Epoch]()
         export = self.export if self.plan.settings.rank_by == "int8_accuracy" else None
-        verdict = _followed(Order(self.data, settings, export, run.path), go_on, epochs)
-        if verdict and verdict.stops_the_sweep:
-            raise MachineError(f"{verdict.failure} Repeat the command to go on with the sweep.")
+        ending = _followed(Order(self.data, settings, export, run.path), go_on, epochs)
+        if ending and ending.stops_the_sweep:
+            raise MachineError(f"{ending.failure} Repeat the command to go on with the sweep.")
         if run.exists() and {entry.sha256 for entry in run.manifest().side("val")} != self.val:
             shutil.rmtree(run.path)
             raise InputError(CHANGED_PHOTOS)
-        if verdict and verdict.failure:
+        if ending and ending.failure:
             self.check_photos()  # or a drive that came loose would fail every trial that is left
         trial = Trial(*slot, picks, "finished", folder=name)
-        if verdict and not verdict.failure:
+        if ending and not ending.failure:
             history = run.history()
-            trial = replace(trial, history=history, int8_accuracy=verdict.int8_accuracy)
+            trial = replace(trial, history=history, int8_accuracy=ending.int8_accuracy)
             logger.info(f"{title} scored {percent(trial.accuracy)} on validation photos.")
             return replace(trial, usage=mean_usage(history))
         if not (run.exists() and run.record().finished):
@@ -99,9 +99,9 @@ class Trainer:
         best = max(epochs, key=lambda epoch: epoch.metrics["val_accuracy"], default=None)
         so_far = History(tuple(epochs), best.number) if best else None
         trial = replace(trial, history=so_far, folder=None)
-        if verdict:
-            logger.warning(f"{title} failed. {verdict.failure}")
-            return replace(trial, state="failed", why=verdict.failure)
+        if ending:
+            logger.warning(f"{title} failed. {ending.failure}")
+            return replace(trial, state="failed", why=ending.failure)
         logger.info(f"{title} was stopped after epoch {epochs[-1].number}, behind most others.")
         return replace(trial, state="stopped")
 
@@ -116,9 +116,9 @@ def digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:10]
 
 
-def _followed(order: Order, go_on: Callable[[Epoch], bool], epochs: list[Epoch]) -> Verdict | None:
+def _followed(order: Order, go_on: Callable[[Epoch], bool], epochs: list[Epoch]) -> Ending | None:
     """None if it was stopped early."""
-    child = Child("edgecnn.workflows.trial_process", "Its process", variables={})
+    child = Child("edgecnn.workflows.trial_process", "Its process")
     with child, working("Training", order.settings.given().get("epochs")) as advance:
         try:
             news = child.ask(order)
@@ -130,8 +130,8 @@ def _followed(order: Order, go_on: Callable[[Epoch], bool], epochs: list[Epoch])
                 news = child.ask(None)
         except ChildDiedError as error:
             if error.status == -signal.SIGKILL:
-                return Verdict(failure="Its process was killed, probably for want of memory.")
+                return Ending(failure="Its process was killed, probably for want of memory.")
             was_asked = -error.status in (signal.SIGINT, signal.SIGTERM)
-            return Verdict(failure=f"Its process {error.fate}.", stops_the_sweep=was_asked)
-    assert isinstance(news, Verdict)
+            return Ending(failure=f"Its process {error.fate}.", stops_the_sweep=was_asked)
+    assert isinstance(news, Ending)
     return news

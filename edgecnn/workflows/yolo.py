@@ -96,10 +96,10 @@ class YoloStudent:
         return list(zip(*self._child.ask("run", batch), strict=True))
 
     def _check(self, source: bytes, record: RunRecord) -> None:
-        from edgecnn.compress.files.exporting import finished
+        from edgecnn.compress.candidates import Candidate  # it needs LiteRT, which 32-bit ARM lacks
 
         model, batch = (
-            finished(source, "float32", record.card).load(),
+            Candidate.finished(source, "float32", record.card).load(),
             next(self._sides[1].batches(4)),
         )
         for pixels, expected in zip(batch, self._outputs(batch), strict=True):

@@ -7,6 +7,7 @@ from edgecnn.models.yolo import YOLO_MODELS, YoloSpec
 from edgecnn.runtime.card import CLASSIFICATION, DETECTION
 from edgecnn.runtime.errors import InputError
 from edgecnn.settings import ARCHITECTURE, TrainSettings
+from edgecnn.training.defaults import starts_pretrained
 
 _STRIDE = 32
 # How many pictures a default run shows the model, by task and by whether it starts pretrained.
@@ -33,13 +34,7 @@ _UNUSED = {
 
 
 def choose_yolo(spec: YoloSpec, settings: TrainSettings) -> TrainSettings:
-    pretrained = settings.given().get("pretrained", bool(spec.checkpoint or settings.weights))
-    if settings.weights and not pretrained:
-        raise InputError("--weights and --no-pretrained contradict each other. Drop one.")
-    if pretrained and not (spec.checkpoint or settings.weights):
-        raise InputError(
-            f"{spec.name} has no pretrained weights. Pass --weights or --no-pretrained."
-        )
+    pretrained = starts_pretrained(settings, spec.name, has_weights=bool(spec.checkpoint))
     if (file := settings.weights) and not (
         file.is_dir() or (file.is_file() and file.suffix == ".pt")
     ):

@@ -1,5 +1,6 @@
 """Start Ultralytics where it can report nothing, install nothing and change no setting."""
 
+import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -42,6 +43,8 @@ def guest_variables(scratch: Path) -> dict[str, str]:
         "YOLO_CONFIG_DIR": str(scratch),
         "YOLO_AUTOINSTALL": "false",
         "YOLO_OFFLINE": "true",  # no analytics and no update check. Weights still download
+        # Threads that spin while they wait make training crawl as soon as a core is busy.
+        "OMP_WAIT_POLICY": os.getenv("OMP_WAIT_POLICY", "passive"),
         "JAX_PLATFORMS": "cpu",  # only the converter uses it
     }
 

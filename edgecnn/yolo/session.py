@@ -48,11 +48,11 @@ class Session:
             shutil.copyfile(source, _START)  # Ultralytics rewrites names with a quote or "yolov5"
             if course.weights:
                 check_weights(source, _START, course.spec)
-        self._gpu, machine = torch.cuda.is_available(), describe_machine()
-        self._cpu = f"{machine.model} (CPU, {machine.cores} cores)"
-        self._precision: str = settings.precision
-        if settings.precision == "auto" or not self._gpu:
-            self._precision = "mixed_float16" if self._gpu else "float32"
+        self._gpu, self._cpu = torch.cuda.is_available(), describe_machine().as_cpu
+        self._precision: str = settings.precision if self._gpu else "float32"
+        if self._precision == "auto":  # in float16, some older cards train to nothing
+            is_recent = torch.cuda.is_bf16_supported(including_emulation=False)
+            self._precision = "mixed_bfloat16" if is_recent else "float32"
         return f"{torch.cuda.get_device_name()} (GPU)" if self._gpu else self._cpu, self._precision
 
     def train(self) -> Trained:

@@ -33,8 +33,9 @@ class Trainer:
     def __init__(self, course: Course, precision: str, folder: Path, **start: Any) -> None:
         """`start` names the weights or the checkpoint, as Ultralytics takes them."""
         self.course, self.figures = course, dict[str, float]()
-        options = self._options() | {"amp": _PRECISIONS[precision], "save_dir": str(folder)}
+        options = self._options() | {"save_dir": str(folder)}
         super().__init__(overrides=options | start)  # type: ignore[call-arg]
+        self.args.amp = _PRECISIONS[precision]  # or a resumed run would keep another machine's
 
     @property
     def phase(self) -> str:
@@ -83,7 +84,7 @@ class Trainer:
         }
 
 
-class _Classifier(Trainer, ClassificationTrainer):
+class _ClassifierTrainer(Trainer, ClassificationTrainer):
     def get_dataloader(self, _: str, batch_size: int, rank: int, mode: str) -> Any:
         course, trains = self.course, mode == "train"
         sides = (course.training, course.settings.augment) if trains else (course.val, None)
@@ -130,7 +131,7 @@ class _CrossEntropy:
         return loss, {"loss": loss.detach(), "right": (logits.argmax(1) == targets).float().mean()}
 
 
-class _Detector(Trainer, DetectionTrainer):
+class _DetectorTrainer(Trainer, DetectionTrainer):
     def build_dataset(self, _: str, mode: str, batch: int) -> BoxPhotos:
         trains = mode == "train"
         return BoxPhotos(
@@ -167,4 +168,4 @@ class _Detector(Trainer, DetectionTrainer):
         }
 
 
-TRAINERS: dict[str, Any] = {CLASSIFICATION: _Classifier, DETECTION: _Detector}
+TRAINERS: dict[str, Any] = {CLASSIFICATION: _ClassifierTrainer, DETECTION: _DetectorTrainer}

@@ -58,8 +58,10 @@ def _shape(architecture: dict[str, Any]) -> tuple[Any, ...]:
     scales = architecture.get("scales") or {}
     given = architecture.get("depth_multiple", 1), architecture.get("width_multiple", 1)
     scale = scales.get(architecture.get("scale")) or next(iter(scales.values()), given)
-    layers = [(layer[2], layer[1]) for layer in architecture["backbone"]]
-    return layers, len(architecture["head"]), tuple(scale[:2])
+    # The last layer's arguments hold the number of classes, which may differ.
+    *layers, last = architecture["backbone"] + architecture["head"]
+    widths = [(kind, repeats, arguments[:1]) for _, repeats, kind, arguments in layers]
+    return str(widths).replace("'", ""), last[2], tuple(scale[:2]), architecture.get("reg_max", 16)
 
 
 def for_ultralytics(model: Any, size: int) -> bytes:

@@ -1,4 +1,4 @@
-"""A trained model as a board runs it: raw NHWC pixels in, and logits out."""
+"""A trained model as a board runs it: raw NHWC pixels in, and its last layers' outputs out."""
 
 import tempfile
 from copy import deepcopy
@@ -10,7 +10,7 @@ from ultralytics.nn.modules import Classify
 
 
 class Wrapper(torch.nn.Module):
-    """A detector gives its boxes' and its scores' logits apart, with a row for each cell."""
+    """A classifier gives logits. A detector gives distances and scores, a row for each cell."""
 
     def __init__(self, model: Any) -> None:
         super().__init__()

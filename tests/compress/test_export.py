@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 from edgecnn import child
-from edgecnn.child import converter_child
 from edgecnn.compress.adopting import logits_graph
 from edgecnn.compress.candidates import Candidate
+from edgecnn.compress.children import converter_child
 from edgecnn.compress.converting import Converter
 from edgecnn.compress.evidence import Evidence
 from edgecnn.compress.inspection import inspect_file, op_names

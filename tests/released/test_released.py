@@ -1,7 +1,8 @@
 """What each release stored still opens.
 
 Each archive holds what that release wrote for `write_corner_photos(per_class=30)`: a run from
-`edgecnn run` (with a budget, from 0.2.0 on), a saved device, and its own predictions.
+`edgecnn run` (with a budget, in 0.2.0), a saved device, and its own predictions. That of 0.3.0 also
+has an encoder and a sweep.
 """
 
 import json
@@ -21,8 +22,10 @@ from edgecnn.workflows.report import report
 from edgecnn.workflows.train import train
 from tests.support import write_corner_photos
 
+ARCHIVES = sorted(Path(__file__).parent.glob("*.tar.xz"))
 
-@pytest.fixture(params=sorted(Path(__file__).parent.glob("*.tar.xz")), ids=lambda path: path.name)
+
+@pytest.fixture(params=ARCHIVES, ids=lambda path: path.name)
 def released(request, tmp_path):
     with tarfile.open(request.param) as archive:
         archive.extractall(tmp_path, filter="data")
@@ -45,15 +48,26 @@ def test_saved_devices_are_there(released):
     assert (device.host, device.python) == ("me@raspberrypi.local", "edgecnn-env/bin/python")
 
 
-def test_a_run_is_reported_benchmarked_exported_and_succeeded(released):
+def test_a_run_is_reported_benchmarked_and_exported(released):
     page = report(released.path).report.read_text()
     assert "passed the accuracy gate" in page
     assert "Measured on local" in page
     assert bench([released.path], data="photos").results[-1].accuracy == 1
     assert export(released.path, data="photos").unsure.test.images == 23
 
+
+@pytest.mark.parametrize("released", ARCHIVES[:1], indirect=True)
+def test_the_oldest_run_has_a_successor(released):
     write_corner_photos(Path("photos"), per_class=10, seed=1)
     new = Run(train("photos", TrainSettings(model="lenet5", epochs=15), out=Path("new")).run)
     assert set(released.manifest().photos) < set(new.manifest().photos)
     export(new.path)
     assert compare(released.path, new.path).overall.images == len(new.manifest().side("test"))
+
+
+@pytest.mark.parametrize("released", ARCHIVES[2:3], indirect=True)
+def test_an_encoder_is_trained_from_and_a_sweep_is_reported(released):
+    assert "batch_size 16" in report(Path("sweep")).report.read_text()
+    assert "kNN accuracy" in report(Path("encoder")).report.read_text()
+    frozen = train("photos", TrainSettings(weights=Path("encoder"), freeze=True))
+    assert frozen.baseline.accuracy > 0.9

@@ -1,14 +1,12 @@
 import itertools
 import json
 import os
-import re
 import signal
 import subprocess
 import sys
 import threading
 import urllib.error
 import urllib.request
-from contextlib import contextmanager
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from types import SimpleNamespace
@@ -34,6 +32,7 @@ from tests.support import (
     CORNERS,
     EDGECNN,
     browser,
+    camera_page,
     corner_picture,
     edgecnn,
     eventually,
@@ -251,16 +250,6 @@ def test_the_agent_gives_up_on_a_caller_that_has_gone_silent(exported, picamera2
         agent.stdin.write(json.dumps(job).encode() + b"\n")
         agent.stdin.flush()
         assert agent.wait(30) == -signal.SIGTERM
-
-
-@contextmanager
-def camera_page(*arguments):
-    command = [*EDGECNN, "camera", *map(str, arguments), "--web", "--port", "0"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-        try:
-            yield re.search(r"http://\S+", process.stdout.readline())[0], process
-        finally:
-            process.terminate()
 
 
 def test_the_page_shows_a_boards_video_and_answers(exported, shared_data, fake_board, tmp_path):

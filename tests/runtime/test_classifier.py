@@ -92,3 +92,8 @@ def test_light_commands_import_no_framework(command, run, photos, tmp_path):
     if command == "--help":
         heavy |= {"numpy", "PIL", "matplotlib"}
     assert not heavy & set((tmp_path / "modules").read_text().split())
+
+
+def test_the_commands_load_without_litert_as_on_a_32_bit_pi():
+    code = "import sys; sys.modules['ai_edge_litert'] = None; import edgecnn.cli.summaries"
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -7,13 +7,11 @@ from edgecnn.compress.climbing import climb
 from edgecnn.compress.evidence import Evidence, Range
 from edgecnn.compress.files.ranges import choose_ranges, gather_evidence
 from edgecnn.compress.finishing import concluded
-from edgecnn.compress.flatbuffer import finish_classifier, finish_detector
 from edgecnn.compress.job import Gate, Job
 from edgecnn.runs.records import Export
-from edgecnn.runtime.card import CLASSIFICATION, DETECTION, ModelCard
+from edgecnn.runtime.card import ModelCard
 from edgecnn.settings import Method
 
-_FINISHES = {CLASSIFICATION: finish_classifier, DETECTION: finish_detector}
 # Both come from one pass over the photos, so the better one is tried first.
 RUNGS: dict[Method, Callable[[Evidence], Range]] = {
     "refine": Evidence.best_range,
@@ -21,15 +19,11 @@ RUNGS: dict[Method, Callable[[Evidence], Range]] = {
 }
 
 
-def finished(source: bytes, precision: str, card: ModelCard) -> Candidate:
-    return Candidate.of(_FINISHES[card.task](source), precision, card)
-
-
 def export_file(
     source: bytes, job: Job, card: ModelCard, macs: int
 ) -> tuple[Export, dict[str, bytes]]:
     """The record, and the content of each file that passed, by name."""
-    files = [finished(source, "float32", card)]
+    files = [Candidate.finished(source, "float32", card)]
     on_val = [files[0].run(job.val)]
     gate, found = Gate(job, on_val[0], on_val[0]), None
     if job.settings.int8:
@@ -46,4 +40,4 @@ def _attempts(source: bytes, job: Job, card: ModelCard) -> Iterator[tuple[Method
     for method, choose in RUNGS.items():
         if job.settings.method in ("auto", method):
             ranges = choose_ranges(source, evidence, choose)
-            yield method, finished(quantized(source, ranges), "int8", card)
+            yield method, Candidate.finished(quantized(source, ranges), "int8", card)

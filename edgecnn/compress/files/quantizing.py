@@ -9,8 +9,9 @@ from ai_edge_quantizer import Quantizer, qtyping, recipe
 
 from edgecnn.compress.evidence import Range
 from edgecnn.compress.flatbuffer import add_tensor, float_tail, new_op, pack, unpack
-from edgecnn.compress.inspection import MIN_RUNTIME
-from edgecnn.runtime.errors import MachineError
+from edgecnn.compress.inspection import MIN_RUNTIME, float_ops
+from edgecnn.runtime.errors import InputError, MachineError
+from edgecnn.text import listed
 
 
 def quantized(content: bytes, ranges: Mapping[int, Range]) -> bytes:
@@ -50,6 +51,11 @@ def quantized(content: bytes, ranges: Mapping[int, Range]) -> bytes:
             f"ai-edge-quantizer failed ({cause}). No model file was changed."
         ) from error
     model = unpack(bytes(result.quantized_model))
+    if left := [kind for kind in float_ops(model) if kind != "QUANTIZE"]:
+        raise InputError(
+            f"ai-edge-quantizer has no int8 form of {listed(left)}, so no file was written. "
+            "Export the Keras model if there is one, or build the model without those."
+        )
     _take_uint8(model)
     return pack(model)
 

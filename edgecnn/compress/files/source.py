@@ -25,8 +25,14 @@ def as_source(file: TfliteModel, pixel_range: tuple[float, float]) -> bytes:
             "again with a fixed input shape and TFLITE_BUILTINS alone."
         )
     [graph] = model.subgraphs
-    if len(graph.outputs) == 1 and op_kinds(model)[-1] in ("SOFTMAX", "LOGISTIC"):
-        graph.outputs = [graph.operators.pop().inputs[0]]
+    kinds = op_kinds(model)
+    last = max(place for place, kind in enumerate(kinds) if kind not in ("RESHAPE", "SQUEEZE"))
+    if len(graph.outputs) == 1 and kinds[last] in ("SOFTMAX", "LOGISTIC"):
+        squashing = graph.operators.pop(last)
+        renamed = {squashing.outputs[0]: squashing.inputs[0]}
+        graph.outputs = [renamed.get(index, index) for index in graph.outputs]
+        for op in graph.operators[last:]:
+            op.inputs = [renamed.get(index, index) for index in op.inputs]
     for tensor in graph.tensors:
         tensor.shapeSignature = None  # the batch is one photo
     _take_raw_pixels(model, *pixel_range)

@@ -11,13 +11,15 @@ from edgecnn.data.annotations.marks import Annotations, Marked, UnusableLabelsEr
 from edgecnn.data.photos import Box, as_label
 from edgecnn.runtime.errors import InputError
 
+_OTHER_TASKS = ("captions_", "panoptic_", "person_keypoints_", "stuff_")
+
 
 def is_coco(path: Path) -> bool:
-    """Without parsing it. COCO's own files of captions and of people have the same keys."""
-    if path.suffix.lower() != ".json" or path.name.startswith(("captions_", "person_keypoints_")):
+    """Without parsing it. COCO's own files for its other tasks have the same keys."""
+    if path.suffix.lower() != ".json" or path.name.startswith(_OTHER_TASKS):
         return False
     content = path.read_bytes().replace(b"\0", b"")
-    return b'"images"' in content and b'"annotations"' in content
+    return all(key in content for key in (b'"images"', b'"annotations"', b'"bbox"'))
 
 
 def read_coco(files: Sequence[Path], photos: PhotoFinder) -> Annotations:

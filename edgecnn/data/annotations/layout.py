@@ -30,18 +30,22 @@ def side_in(names: Iterable[str]) -> Split | None:
     return next(filter(None, map(SPLIT_NAMES.get, words)), None)
 
 
+def folder_side(names: Iterable[str]) -> Split | None:
+    return side_in(filter(_says_little, names))
+
+
 def has_class_folders(root: Path) -> bool:
     """Photos are in two or more folders whose names say more than a split does."""
     kinds = set()
     for folder, below, names in os.walk(root, followlinks=True):
         below[:] = [path.name for path in subfolders(Path(folder))]
-        if any(is_photo(Path(name)) for name in names):
+        parts = Path(folder).relative_to(root).parts
+        if parts and any(is_photo(Path(name)) for name in names):
             below.clear()
-            parts = Path(folder).relative_to(root).parts
             kinds.add(tuple(part for part in parts if not _says_little(part)))
             if len(kinds) > 1:
                 return True
-        elif len(Path(folder).relative_to(root).parts) > 3:
+        elif len(parts) > 3:
             below.clear()
     return False
 
@@ -69,10 +73,15 @@ class PhotoFinder:
 
     def find(self, name: str, annotation: Path) -> Path:
         given = PureWindowsPath(name)  # it takes either kind of slash
-        if not self.has(name):
-            raise UnusableLabelsError("missing_photos", f"there is no photo named {given.name!r}")
         folders = annotation.parent.parts
-        side = side_in([*given.parts[:-1], annotation.stem, *folders[:-3:-1]])
+        side = folder_side([*given.parts[:-1], *folders[:-3:-1]])
+        side = side_in([annotation.stem] * (annotation.suffix.lower() == ".json")) or side
+        photos = self._by_stem.get(as_label(given.stem), [])
+        # Each split may have a 1.jpg. Where the root is one of them, the others' are not here.
+        if side and folder_side([self.root.absolute().name]) not in (None, side):
+            photos = []
+        if not photos:
+            raise UnusableLabelsError("missing_photos", f"there is no photo named {given.name!r}")
 
         def fit(path: Path) -> tuple[int, ...]:
             own = path.parent.parts
@@ -85,18 +94,20 @@ class PhotoFinder:
                 path.suffix.lower() == given.suffix.lower(),
             )
 
-        best, *others = sorted(self._by_stem[as_label(given.stem)], key=fit, reverse=True)
+        best, *others = sorted(photos, key=fit, reverse=True)
         if others and fit(others[0]) == fit(best):
             first, second = (path.relative_to(self.root) for path in (best, others[0]))
             raise UnusableLabelsError("bad_labels", f"it could be for {first} or for {second}")
         return best
 
     def side_of(self, photo: Path) -> Split | None:
-        return side_in(filter(_says_little, photo.relative_to(self.root).parts[:-1]))
+        return folder_side(photo.relative_to(self.root).parts[:-1])
 
 
 def _says_little(name: str) -> bool:
-    return bool(_PHOTO_FOLDER.fullmatch(name)) or name.lower().rstrip("0123456789") in SPLIT_NAMES
+    """Such as images, train2017 or test_images; but not a class named 7, or test_tube."""
+    words = re.findall(r"[^\W\d_]+", name.lower())
+    return bool(words) and all(w in SPLIT_NAMES or _PHOTO_FOLDER.fullmatch(w) for w in words)
 
 
 def _shared_ending(first: tuple[str, ...], second: tuple[str, ...]) -> int:

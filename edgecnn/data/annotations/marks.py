@@ -13,7 +13,7 @@ from PIL import Image
 from edgecnn.data.database import Table
 from edgecnn.data.folders import SUBFOLDER
 from edgecnn.data.hashing import Listed, identify
-from edgecnn.data.photos import BOXED, Box, Dataset, Fault, FaultKind, Photo, Split
+from edgecnn.data.photos import BOXED, SPLITS, Box, Dataset, Fault, FaultKind, Photo, Split
 from edgecnn.runtime.card import DETECTION
 from edgecnn.runtime.errors import InputError
 from edgecnn.runtime.images import Edges, Size
@@ -71,7 +71,8 @@ class Annotations:
 
 
 def checked(annotations: Annotations) -> Dataset:
-    root, by_path = annotations.root, {own.path: own for own in annotations.marked}
+    root, faults = annotations.root, list(annotations.faults)
+    by_path = _one_for_each_photo(annotations.marked, faults)
     files = [Listed(own.path, BOXED, own.split) for own in by_path.values()]
     dataset = identify(root, (), files, {SUBFOLDER: {p: p.parent.name for p in by_path}})
     table = Table("sizes", ["width", "height"])
@@ -82,7 +83,6 @@ def checked(annotations: Annotations) -> Dataset:
     sizes = table.get([photo.sha256 for photo in dataset.photos], "width", "height")
 
     photos: list[Photo] = []
-    faults = list(annotations.faults)
     for photo, size in zip(dataset.photos, sizes, strict=True):
         assert size
         try:
@@ -127,6 +127,21 @@ def numbers(texts: Iterable[object], what: str) -> list[float]:
     if not all(map(math.isfinite, values)):
         raise UnusableLabelsError("bad_labels", f"{what} has something that is not a number")
     return values
+
+
+def _one_for_each_photo(
+    marked: Iterable[Marked], faults: list[tuple[FaultKind, Path, str]]
+) -> dict[Path, Marked]:
+    """Of those that agree, the most held-out one counts."""
+    by_path, chosen = defaultdict(list), {}
+    for own in marked:
+        by_path[own.path].append(own)
+    for path, versions in by_path.items():
+        if len({frozenset(own.boxes) for own in versions}) > 1:
+            faults.append(("bad_labels", path, "two annotations give it different boxes"))
+        else:
+            chosen[path] = max(versions, key=lambda own: SPLITS.index(own.split or "train"))
+    return chosen
 
 
 def _in_fractions(marked: Marked, size: Size) -> list[Box]:

@@ -8,12 +8,13 @@ from edgecnn.data.annotations.layout import (
     PhotoFinder,
     annotation_files,
     annotation_folders,
+    folder_side,
     has_class_folders,
 )
 from edgecnn.data.annotations.marks import Annotations, checked
 from edgecnn.data.annotations.voc import is_voc, read_voc
 from edgecnn.data.annotations.yolo import YAML_SUFFIXES, is_yolo, read_yolo
-from edgecnn.data.folders import is_hidden, subfolders
+from edgecnn.data.folders import is_hidden
 from edgecnn.data.photos import Dataset
 from edgecnn.runtime.errors import InputError
 from edgecnn.text import listed
@@ -25,8 +26,8 @@ def holds_boxes(source: Path) -> bool:
         return source.suffix.lower() in YAML_SUFFIXES
     root = _unwrapped(source)
     if has_class_folders(root):
-        apart = [folder for folder in subfolders(root) if folder.name.lower() == "annotations"]
-        return any(map(_is_annotation, annotation_files(apart)))
+        has_labels = any(root.glob("[Ll]abels")) or any(root.glob("*/[Ll]abels"))
+        return (has_labels and bool(_data_files(root))) or (root / "JPEGImages").is_dir()
     return bool(_data_files(root)) or any(_annotations_near(root))
 
 
@@ -40,8 +41,9 @@ def read_boxes(source: Path) -> Dataset:
         return checked(read_yolo(files[0]))
     if not (root and (files := list(_annotations_near(root)))):
         raise InputError(
-            f"{source} has no boxes, which a detector needs. Give a YOLO data.yaml, or a folder of "
-            "photos with Pascal VOC or COCO annotations beside them or in a sibling folder."
+            f"{source} has no boxes that can be read, and a detector needs them. Give a YOLO "
+            "data.yaml, or a folder of photos with Pascal VOC or COCO annotations beside them or "
+            "in a sibling folder."
         )
     return checked(_read(root, files))
 
@@ -70,7 +72,8 @@ def _read(root: Path, files: list[Path]) -> Annotations:
 def _unwrapped(folder: Path) -> Path:
     """As unpacking an archive leaves it."""
     inside = [path for path in folder.iterdir() if not is_hidden(path.name)]
-    return inside[0] if len(inside) == 1 and inside[0].is_dir() else folder
+    is_wrapper = len(inside) == 1 and inside[0].is_dir() and not inside[0].is_symlink()
+    return _unwrapped(inside[0]) if is_wrapper and not folder_side([inside[0].name]) else folder
 
 
 def _data_files(root: Path) -> list[Path]:

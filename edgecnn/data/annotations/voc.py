@@ -1,10 +1,11 @@
 """Pascal VOC: an XML file for each photo."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from xml.etree import ElementTree
 
-from edgecnn.data.annotations.layout import PhotoFinder
+from edgecnn.data.annotations.layout import PhotoFinder, folder_side, is_photo
 from edgecnn.data.annotations.marks import Annotations, Marked, UnusableLabelsError, numbers
 from edgecnn.data.annotations.yolo import read_text
 from edgecnn.data.photos import SPLITS, Box, Split, as_label
@@ -12,16 +13,19 @@ from edgecnn.data.photos import SPLITS, Box, Split, as_label
 
 def is_voc(path: Path) -> bool:
     with path.open("rb") as stream:
-        return path.suffix.lower() == ".xml" and b"<annotation" in stream.read(500).replace(
-            b"\0", b""
-        )
+        start = stream.read(500).replace(b"\0", b"")
+    return path.suffix.lower() == ".xml" and bool(re.search(rb"<annotation[\s>]", start))
 
 
 def read_voc(files: Sequence[Path], photos: PhotoFinder) -> Annotations:
-    found, sides = Annotations(photos.root), _image_sets(photos.root)
+    found = Annotations(photos.root)
+    sides = {
+        folder: _image_sets(folder.parent) | _image_sets(photos.root)
+        for folder in {p.parent for p in files}
+    }
     for path in files:
         try:
-            found.marked.append(_marked(path, photos, sides))
+            found.marked.append(_marked(path, photos, sides[path.parent]))
         except UnusableLabelsError as error:
             found.faults.append((error.kind, path, str(error)))
     found.classes = sorted({box.label for own in found.marked for box in own.boxes})
@@ -35,11 +39,12 @@ def _marked(path: Path, photos: PhotoFinder, sides: dict[str, Split]) -> Marked:
         raise UnusableLabelsError("bad_labels", f"it is not readable XML ({error})") from error
     # Files get renamed in pairs, and the name inside then belongs to another photo, or to none.
     named = Path(tree.findtext("filename", "").strip() or path.name)
-    photo = photos.find(path.stem + named.suffix if photos.has(path.name) else str(named), path)
+    own_name = path.stem + (named.suffix if is_photo(named) else path.suffix)
+    photo = photos.find(own_name if photos.has(path.name) else str(named), path)
     size = [tree.findtext(f"size/{side}", "").strip() or 0 for side in ("width", "height")]
     width, height = numbers(size, "its size")
     boxes = [_box(element) for element in tree.iterfind("object")]
-    side = sides.get(photo.stem) or photos.side_of(photo)
+    side = sides.get(photo.stem) or photos.side_of(photo) or folder_side([path.parent.name])
     return Marked(photo, side, boxes, in_pixels=True, frame=(width, height))
 
 

@@ -1,5 +1,6 @@
 """YOLO: a data.yaml, and a text file for each photo. Its `download` script is never run."""
 
+import logging
 import os
 from collections.abc import Sequence
 from pathlib import Path, PureWindowsPath
@@ -10,40 +11,41 @@ import yaml
 from edgecnn.data.annotations.layout import is_photo
 from edgecnn.data.annotations.marks import Annotations, Marked, UnusableLabelsError, numbers
 from edgecnn.data.folders import walk_files
-from edgecnn.data.photos import SPLIT_NAMES, Box, Split, as_label
+from edgecnn.data.photos import SPLIT_NAMES, SPLITS, Box, Split, as_label
 from edgecnn.runtime.errors import InputError
 from edgecnn.text import listed
+
+logger = logging.getLogger(__name__)
 
 YAML_SUFFIXES = (".yaml", ".yml")
 
 _NOTHING = ("", "null", "~", "None")
+_LABEL_FOLDERS = {"images": "labels", "Images": "Labels"}
 _MOST_CLASSES = 10_000
 
 
 def read_yolo(path: Path) -> Annotations:
     table = _table(path)
     found = Annotations(path.parent, _names(table, path))
-    sides: dict[Split, list[Path]] = {}
-    for key, value in table.items():
-        if (side := SPLIT_NAMES.get(key.strip().lower())) and value not in _NOTHING:
-            entries = value if isinstance(value, list) else [value]
-            own = [photo for e in entries for photo in _photos(str(e), table, path)]
-            # A split that only repeats another is how the format says that there is none.
-            if own and {*own} not in map(set, sides.values()):
-                sides[side] = own
-    if not sides:
+    entries = {SPLIT_NAMES.get(key.strip().lower()): value for key, value in table.items()}
+    listed_before: list[set[Path]] = []
+    for side in SPLITS:
+        given = [] if (value := entries.get(side, "")) in _NOTHING else value
+        lines = map(str, given if isinstance(given, list) else [given])
+        photos = [photo for line in lines for photo in _photos(line, side, table, path)]
+        # A split that only repeats another is how the format says that there is none.
+        if photos and {*photos} not in listed_before:
+            listed_before.append({*photos})
+            _add_side(photos, side, found, has_keypoints="kpt_shape" in table)
+    if not listed_before:
         raise InputError(f"{path} names no photos. Add a line such as `train: images/train`.")
-    for side in sorted(sides, key=("train", "val", "test").index):
-        labelled = any(_labels_file(photo).is_file() for photo in sides[side])
-        for photo in sides[side]:
-            _add(photo, side, found, side_is_labelled=labelled)
     return found
 
 
 def is_yolo(path: Path) -> bool:
     if path.suffix.lower() not in YAML_SUFFIXES:
         return False
-    content = path.read_bytes().replace(b"\0", b"")
+    content = path.read_bytes().replace(b"\0", b"").lower()
     return b"train" in content and (b"names" in content or b"nc:" in content)
 
 
@@ -87,21 +89,30 @@ def _names(table: dict[str, Any], path: Path) -> list[str]:
     return list(names)
 
 
-def _photos(entry: str, table: dict[str, Any], path: Path) -> list[Path]:
+def _photos(entry: str, side: Split, table: dict[str, Any], path: Path) -> list[Path]:
     """`entry` is a folder, or a text file that lists photos."""
     given = _portable(entry)
     bases = [path.parent / _portable(str(table.get("path", ""))), path.parent]
     # Roboflow writes ../train/images for a folder that is beside the file.
     beside = path.parent / Path(*(part for part in given.parts if part != ".."))
-    place = _first_there([bases[0] / given, beside, bases[1] / given])
+    places = [bases[0] / given, beside, bases[1] / given]
+    place = _first_there(places if "path" in table else places[1:])
     if not place.exists():
-        raise InputError(
-            f"{path} names {entry}, and {place} does not exist. Correct that line, or its `path`."
-        )
+        problem = f"{path} names {entry}, and {place} does not exist."
+        if side != "test":
+            raise InputError(f"{problem} Correct that line, or its `path`.")
+        logger.warning(f"{problem} Going on without a test split of its own.")
+        return []
     if place.is_dir():
         return [photo for photo in walk_files(place) if is_photo(photo)]
     lines = [_portable(line.strip()) for line in read_text(place).splitlines() if line.strip()]
-    return [_first_there([base / line for base in (place.parent, *bases)]) for line in lines]
+    # CVAT starts each line with a folder that its archive does not have.
+    return [
+        _first_there(
+            [base / own for own in (line, Path(*line.parts[1:])) for base in (place.parent, *bases)]
+        )
+        for line in lines
+    ]
 
 
 def _portable(text: str) -> Path:
@@ -115,36 +126,49 @@ def _first_there(paths: Sequence[Path]) -> Path:
 def _labels_file(photo: Path) -> Path:
     """In the `labels` folder that mirrors the last `images` folder, or else beside it."""
     parts, beside = list(photo.absolute().parts[::-1]), photo.with_suffix(".txt")
-    if "images" not in parts[1:]:
+    place = next((n for n, part in enumerate(parts) if n and part in _LABEL_FOLDERS), None)
+    if place is None:
         return beside
-    parts[parts.index("images", 1)] = "labels"
+    parts[place] = _LABEL_FOLDERS[parts[place]]
     mirrored = Path(*parts[::-1]).with_suffix(".txt")
     return mirrored if mirrored.is_file() else beside
 
 
-def _add(photo: Path, side: Split, found: Annotations, *, side_is_labelled: bool) -> None:
-    labels = _labels_file(photo)
-    if not side_is_labelled:
-        found.faults.append(("bad_labels", photo, f"no {side} photo has a labels file"))
-        return
-    if not labels.is_file():
-        found.faults.append(("missing_labels", photo, f"there is no {labels.name}"))
-        found.marked.append(Marked(photo, side, ()))
-        return
-    try:
-        lines = enumerate(read_text(labels).splitlines(), 1)
-        boxes = [_box(line, f"line {n}", found.classes) for n, line in lines if line.strip()]
-    except UnusableLabelsError as error:
-        found.faults.append((error.kind, photo, f"in {labels.name}, {error}"))
-    except InputError as error:
-        found.faults.append(("bad_labels", photo, str(error).rstrip(".")))
-    else:
-        found.marked.append(Marked(photo, side, boxes))
+def _add_side(photos: list[Path], side: Split, found: Annotations, *, has_keypoints: bool) -> None:
+    files = {photo: _labels_file(photo) for photo in photos}
+    is_labelled = any(labels.is_file() for labels in files.values())
+    for photo, labels in files.items():
+        try:
+            if not photo.exists():
+                raise UnusableLabelsError("missing_photos", "it is listed, and does not exist")
+            if not is_labelled:
+                raise UnusableLabelsError(
+                    "bad_labels",
+                    f"no {side} photo has a .txt of labels, beside it or under `labels`",
+                )
+            if not labels.is_file():
+                found.faults.append(("missing_labels", photo, f"there is no {labels.name}"))
+            lines = read_text(labels).splitlines() if labels.is_file() else []
+            boxes = [
+                _box(
+                    line.split()[: 5 if has_keypoints else None],
+                    f"in {labels.name}, line {n}",
+                    found.classes,
+                )
+                for n, line in enumerate(lines, 1)
+                if line.strip()
+            ]
+        except UnusableLabelsError as error:
+            found.faults.append((error.kind, photo, str(error)))
+        except InputError as error:
+            found.faults.append(("bad_labels", photo, str(error).rstrip(".")))
+        else:
+            found.marked.append(Marked(photo, side, boxes))
 
 
-def _box(line: str, where: str, classes: Sequence[str]) -> Box:
+def _box(words: list[str], where: str, classes: Sequence[str]) -> Box:
     """A class, and a centre and a size; or the corners of an outline."""
-    kind, *values = numbers(line.split(), where)
+    kind, *values = numbers(words, where)
     if len(values) < 4 or len(values) % 2:
         raise UnusableLabelsError("bad_labels", f"{where} is not a class and four numbers")
     if not (kind.is_integer() and 0 <= kind < len(classes)):
