@@ -35,7 +35,7 @@ def test_a_run_stays_out_of_the_folders_that_a_data_file_names(data):
         ({"size": 100}, "multiple of 32"),
         ({"resize": "crop"}, "would hide objects"),
         ({"width": 0.5}, "without width"),
-        ({"model": "yolov6n"}, "no pretrained weights"),
+        ({"model": "yolov6n", "pretrained": True}, "no pretrained weights"),
         ({"weights": Path("best.pt")}, "Say which model"),
         ({"weights": Path("yolov8n.pt")}, "does not exist"),
     ],
