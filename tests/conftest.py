@@ -37,6 +37,12 @@ def _own_folders(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture(autouse=True)
+def _brief_timings(monkeypatch):
+    """No test judges a speed. Commands in their own process still take their full time."""
+    monkeypatch.setattr("edgecnn.bench.measuring._PATIENCE", 0.1)
+
+
 @pytest.fixture(scope="session")
 def shared_data():
     return outside("EDGECNN_TEST_DATA")

@@ -31,7 +31,7 @@ logger = logging.getLogger(__name__)
 # Fresh processes differ by more than one process's own samples do.
 ROUNDS = 3
 # On a board the timing runs longer, so that the power is sampled often enough meanwhile.
-_BOARD_PATIENCE = 3
+_PATIENCE, _BOARD_PATIENCE = 1.0, 3.0
 
 Reply = dict[str, Any]
 
@@ -119,7 +119,7 @@ class Measurer:
         frames: dict[str, Any] | None = {} if subject.model.card else None
         if exam and frames is None:
             frames = {"labels": exam.card.labels, "pixel_range": exam.card.pixel_range}
-        share = (_BOARD_PATIENCE if self._connection.machine.board else 1) / ROUNDS
+        share = (_BOARD_PATIENCE if self._connection.machine.board else _PATIENCE) / ROUNDS
         label = f"Measuring {subject.path.name} on {self._connection.device.name}"
         total = len(exam.samples) if exam and scored else None
         with _blaming_the_device(number, subject), working(label, total) as advance:

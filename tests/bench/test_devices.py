@@ -39,10 +39,10 @@ def board_tmp(emulated_pi, tmp_path):
 
 
 def test_the_board_gives_the_hosts_answers_and_keeps_no_files(run, board_tmp):
-    found = edgecnn_json("bench", "--device", "pi")
-    assert (found["device"]["machine"], found["device"]["emulated"]) == ("aarch64", True)
-    assert [r["accuracy"] for r in found["results"]] == [r.accuracy for r in bench().results]
-    assert found["results"][1]["delegate"] == "XNNPACK"
+    found = bench(device="pi")
+    assert (found.device.machine, found.device.emulated) == ("aarch64", True)
+    assert [r.accuracy for r in found.results] == [r.accuracy for r in bench().results]
+    assert found.results[1].delegate == "XNNPACK"
     assert not list(board_tmp.iterdir())
     assert "say nothing about a board" in run.report_file.read_text()
 

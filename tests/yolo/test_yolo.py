@@ -26,6 +26,7 @@ from edgecnn.runtime.card import attach_card
 from edgecnn.runtime.errors import GateError, InputError
 from edgecnn.runtime.images import preprocess
 from edgecnn.settings import ExportSettings, TrainSettings
+from edgecnn.storage import to_json
 from edgecnn.workflows.bench import bench
 from edgecnn.workflows.camera import camera
 from edgecnn.workflows.compare import compare
@@ -124,7 +125,7 @@ def facts(detector, frozen, data, offline):
 
 def test_it_learns_and_bench_gives_both_maps(detector):
     assert [epoch.number for epoch in detector.history().epochs] == list(range(1, 11))
-    found = edgecnn_json("bench", detector.path)
+    found = to_json(bench([detector.path]))
     as_float, int8 = found["results"]
     assert found["baseline"]["map50"] == pytest.approx(as_float["map50"], abs=0.002)
     assert 0.8 < int8["map50"] == pytest.approx(as_float["map50"], abs=0.03)
