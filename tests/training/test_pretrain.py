@@ -13,6 +13,7 @@ from edgecnn.runs.folder import Run
 from edgecnn.runtime.errors import GateError, InputError
 from edgecnn.settings import Augmentation, TrainSettings
 from edgecnn.training.augment import augment
+from edgecnn.training.defaults import choose_schedule
 from edgecnn.training.simsiam import siamese_loss, spread
 from edgecnn.training.watching import Watcher, watched_by
 from edgecnn.workflows import students
@@ -162,3 +163,10 @@ def test_a_run_does_not_resume_on_other_weights(encoder, photos):
         file.write(b"retrained")
     with pytest.raises(InputError, match="not started with this teacher or these weights"):
         train(resume=True)
+
+
+def test_an_encoder_is_fine_tuned_further_than_a_classifier(encoder, exported):
+    after_encoder, after_classifier = (
+        choose_schedule(TrainSettings(weights=run.path), 1000) for run in (encoder, exported)
+    )
+    assert (after_encoder.epochs, after_encoder.unfreeze) == (3 * after_classifier.epochs, 1)
