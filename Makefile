@@ -7,8 +7,9 @@ BIN = $(VENV)/bin
 demo: $(VENV)/.installed
 	"$(BIN)/edgecnn" run digits
 
+# The tests start many processes, and each would otherwise compile TensorFlow's modules again.
 test: $(VENV)/.installed-dev
-	"$(BIN)/pytest" --numprocesses 2 --dist loadfile --durations 10
+	PYTHONDONTWRITEBYTECODE= "$(BIN)/pytest" --numprocesses 2 --dist loadfile --durations 10
 
 lint: $(VENV)/.installed-dev
 	"$(BIN)/ruff" format --check .

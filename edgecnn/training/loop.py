@@ -17,9 +17,10 @@ from edgecnn.runs.records import Epoch, History, Metrics
 from edgecnn.runtime.errors import InputError
 from edgecnn.training.batches import Batch
 from edgecnn.training.checkpoint import Progress, restore_checkpoint, save_checkpoint
+from edgecnn.training.lines import describe
 from edgecnn.training.parallel import shared_out, training_devices, trains_on_gpu
 from edgecnn.training.resources import monitoring
-from edgecnn.training.watching import describe, watchers
+from edgecnn.training.watching import watchers
 
 logger = logging.getLogger(__name__)
 

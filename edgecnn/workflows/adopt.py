@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 
-from edgecnn.bench.labels import read_labels_file
 from edgecnn.data.cache import PixelCache
+from edgecnn.data.label_files import read_labels_file
 from edgecnn.data.photos import SPLITS, Dataset
 from edgecnn.data.samples import Samples
 from edgecnn.data.sources import remembered

@@ -11,10 +11,11 @@ from edgecnn.bench.connection import connect
 from edgecnn.bench.devices import LOCAL, Device, find_device
 from edgecnn.bench.exams import Exam, set_exams
 from edgecnn.bench.held_out import held_out_photos
-from edgecnn.bench.labels import card_for_scoring, read_labels_file
+from edgecnn.bench.labels import card_for_scoring
 from edgecnn.bench.limits import Limits
 from edgecnn.bench.measuring import Measured, Measurer, Plan
 from edgecnn.bench.subjects import Subject, find_subjects
+from edgecnn.data.label_files import read_labels_file
 from edgecnn.report.devices import write_benchmark_page
 from edgecnn.report.pages import page_path
 from edgecnn.report.run import write_report

@@ -12,9 +12,9 @@ from typing import Any
 
 from edgecnn.bench.connection import Connection, connect
 from edgecnn.bench.devices import LOCAL, find_device
-from edgecnn.bench.labels import read_labels_file
 from edgecnn.bench.software import require_software
 from edgecnn.bench.subjects import find_subjects
+from edgecnn.data.label_files import read_labels_file
 from edgecnn.live.keeping import Sighting, UnsurePhotos, log_to
 from edgecnn.live.web import LOOPBACK, serving
 from edgecnn.progress import working

@@ -10,10 +10,11 @@ from edgecnn.bench.connection import connect
 from edgecnn.bench.devices import LOCAL, find_device
 from edgecnn.bench.exams import set_exams
 from edgecnn.bench.held_out import held_out_photos, photos_held_out_by, unseen_by_all
-from edgecnn.bench.labels import card_for_scoring, read_labels_file
+from edgecnn.bench.labels import card_for_scoring
 from edgecnn.bench.measuring import Measurer, Plan
 from edgecnn.bench.subjects import Subject, common_task, find_subjects
 from edgecnn.bench.versus import NewlyWrong, Versus
+from edgecnn.data.label_files import read_labels_file
 from edgecnn.data.photos import Dataset
 from edgecnn.data.sources import locate
 from edgecnn.report.pages import page_path

@@ -12,9 +12,9 @@ from pydantic import TypeAdapter
 
 from edgecnn.bench.connection import connect
 from edgecnn.bench.devices import find_device
-from edgecnn.bench.labels import read_labels_file
 from edgecnn.bench.software import require_software
 from edgecnn.bench.subjects import Subject, find_subjects
+from edgecnn.data.label_files import read_labels_file
 from edgecnn.progress import working
 from edgecnn.runs.photos import find_photos
 from edgecnn.runtime.camera.sources import AUTO

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from edgecnn.bench.labels import read_labels_file
 from edgecnn.bench.subjects import exported_files
 from edgecnn.data.folders import walk_files
+from edgecnn.data.label_files import read_labels_file
 from edgecnn.data.photos import SkippedFile
 from edgecnn.progress import working
 from edgecnn.report.annotating import annotated, annotated_paths

@@ -18,7 +18,7 @@ from edgecnn.runtime.images import Pixels
 from edgecnn.runtime.timing import summarise
 from edgecnn.storage import write_bytes, write_record
 from edgecnn.tasks import Outputs
-from edgecnn.training.watching import describe
+from edgecnn.training.lines import describe
 from edgecnn.workflows.baselines import save_baseline
 from edgecnn.yolo.guest import Course, Trained
 

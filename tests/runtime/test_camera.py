@@ -243,7 +243,7 @@ def test_the_agent_gives_up_on_a_caller_that_has_gone_silent(exported, picamera2
         "agent.serve(pathlib.Path('runtime.pyz').absolute(), sys.stdin.buffer)"
     )
     job = {"job": "camera", "model": str(exported.path / INT8_FILE), "source": "picamera"}
-    job |= {"options": {}, "previews": False, "unsure_photos": False}
+    job |= {"options": {}, "previews": False, "unsure_photos": False, "detector": None}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL}
     env = os.environ | {"PYTHONPATH": str(picamera2)}
     with subprocess.Popen([sys.executable, "-c", code], env=env, **pipes) as agent:

@@ -22,7 +22,6 @@ from edgecnn.runs.folder import Run
 from edgecnn.runs.photos import find_photos
 from edgecnn.runtime.errors import InputError
 from edgecnn.settings import TrainSettings
-from edgecnn.tasks import TASKS
 from edgecnn.training import hardware
 from edgecnn.training.classifier import train_classifier
 from edgecnn.training.head import Probe
@@ -258,6 +257,6 @@ def test_a_csv_with_groups_trains_and_a_later_run_keeps_its_sides(tmp_path, capl
     for path in Path("new").glob("*/*-8.bmp"):
         path.rename(Path("data", *path.parts[1:]))
     write_table()
-    subject = Subject(Path(), SimpleNamespace(card=None), finished_run(None))
-    scored = held_out_photos([subject], TASKS["classification"], "labels.csv")
+    subject = Subject(Path(), SimpleNamespace(card=None, task="classification"), finished_run(None))
+    scored = held_out_photos([subject], "labels.csv")
     assert len(scored.photos) == len(second.side("test"))
