@@ -31,7 +31,7 @@ def row(title: str, paper: str, run: Run) -> list[str]:
     scale = f"{len(run.manifest().side('train')):,} photos, {settings.size} px"
     if not run.exports():
         with suppress(GateError):
-            export(run.path, ExportSettings())
+            export(run.path, ExportSettings(method="refine"))
     figures = ["refused", NOT_MEASURED, NOT_MEASURED]
     if run.shipped_export():
         int8 = bench([run.model_files()[-1]]).results[0]

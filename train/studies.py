@@ -19,7 +19,7 @@ REDUCED: dict[str, dict[str, Any]] = {
     "animals10-staged": {"sweep": {"trial": {"epochs": 10, "per_class": 100}}},
     "animals10-alexnet": {"size": 67, "epochs": 6},
     "animals10-googlenet": {"size": 48, "epochs": 6},
-    "animals10-simsiam": {"size": 48, "epochs": 3},
+    "animals10-simsiam": {"size": 48, "epochs": 1},
     "animals10-yolov8": {"size": 64, "epochs": 15, "pretrained": False, "freeze": False},
 }
 SWEEP_PHOTOS = 300  # of each CIFAR-10 class
