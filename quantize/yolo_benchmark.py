@@ -83,6 +83,7 @@ def main() -> None:
         shutil.copyfile(run.torch_file, theirs / "model.pt")
     os.environ.update(guest_variables(theirs))
     from ultralytics import YOLO
+    from ultralytics.utils import NUM_THREADS
 
     data, checkpoint, file = theirs / "data.yaml", theirs / "model.pt", theirs / "model_int8.tflite"
     if not file.exists():
@@ -91,7 +92,7 @@ def main() -> None:
     own = [by_ultralytics(YOLO(path), data) for path in (checkpoint, file)]
     common = [by_coco(YOLO(path), test) for path in (checkpoint, file)]
 
-    rival, detector = YOLO(file), Detector(run.path / INT8_FILE)
+    rival, detector = YOLO(file), Detector(run.path / INT8_FILE, threads=NUM_THREADS)
     frames = [np.asarray(read_picture(photo.path, None)) for photo in test.photos[:_FRAMES]]
     as_bgr = [np.ascontiguousarray(frame[..., ::-1]) for frame in frames]
     rival.predict(as_bgr[0], imgsz=SIZE, verbose=False)

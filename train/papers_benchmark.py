@@ -14,7 +14,7 @@ from edgecnn.report.sweep import trial_label
 from edgecnn.runs.folder import Run
 from edgecnn.runtime.errors import GateError
 from edgecnn.settings import ExportSettings
-from edgecnn.text import NOT_MEASURED, file_size, milliseconds, percent
+from edgecnn.text import NOT_MEASURED, counted, file_size, milliseconds, percent
 from edgecnn.workflows.bench import bench
 from edgecnn.workflows.export import export
 from quantize.tables import RESULTS_PAGE, markdown, publish
@@ -36,7 +36,7 @@ def row(title: str, paper: str, run: Run) -> list[str]:
     if run.shipped_export():
         int8 = bench([run.model_files()[-1]]).results[0]
         figures = [percent(int8.accuracy), file_size(int8.bytes), milliseconds(int8.latency_ms.p50)]
-    scale += f", {epochs} epochs" if epochs else ""
+    scale += f", {counted(epochs, 'epoch')}" if epochs else ""
     return [title, scale, paper, percent(run.baseline().scores.accuracy), *figures]
 
 
