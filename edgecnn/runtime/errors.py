@@ -1,6 +1,23 @@
 """Errors that users are meant to read. Each message gives the cause and the remedy."""
 
+from __future__ import annotations
+
+import errno
+import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+# EINVAL and EOVERFLOW come from seeking to where a damaged header points.
+_FAULTS_OF_THE_FILE = {
+    errno.EACCES, errno.EINVAL, errno.EISDIR, errno.ELOOP, errno.ENAMETOOLONG, errno.ENOENT,
+    errno.ENOTDIR, errno.ENXIO, errno.EOVERFLOW, errno.EPERM,
+}  # fmt: skip
+_OUT_OF_MEMORY = re.compile(
+    "RESOURCE_EXHAUSTED|out of memory|bad_alloc|allocate memory|memory allocation"
+    "|failed to map segment|can't start new thread",
+    re.IGNORECASE,
+)
 
 
 def without_password(text: str) -> str:
@@ -36,6 +53,36 @@ class MachineError(EdgeCnnError):
 
 
 def is_out_of_memory(error: Exception) -> bool:
-    """In Python, TensorFlow, PyTorch or JAX, none of which need be imported."""
+    """In Python, TensorFlow, PyTorch, JAX or a C library, none of which need be imported."""
     named = type(error).__name__ in ("ResourceExhaustedError", "OutOfMemoryError")
-    return named or isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error)
+    refused = isinstance(error, OSError) and error.errno == errno.ENOMEM
+    # An OSError with a number quotes a file's name, which could say anything.
+    said = not getattr(error, "errno", None) and _OUT_OF_MEMORY.search(str(error))
+    return named or refused or bool(said) or isinstance(error, MemoryError)
+
+
+def raise_if_machine_failed(error: Exception, path: str | os.PathLike[str]) -> None:
+    """Raise `MachineError` if the machine, and not the file, is why `path` could not be read.
+
+    Call it before a file is skipped or called bad, since a good file must never be left out.
+    """
+    number = error.errno if isinstance(error, OSError) else None
+    if is_out_of_memory(error):
+        cause = "out of memory. Close other programs, or raise the memory limit"
+    elif number in (errno.EMFILE, errno.ENFILE):
+        cause = "too many files are open. Close other programs, or raise `ulimit -n`"
+    elif number and number not in _FAULTS_OF_THE_FILE:
+        cause = f"{os.strerror(number)}. Check the disk or the network share that holds it"
+    else:
+        return
+    raise MachineError(f"Cannot read {os.fspath(path)}: {cause}.") from error
+
+
+@contextmanager
+def reading(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Turn a failure to read `path` into an `InputError` or a `MachineError`, by its cause."""
+    try:
+        yield
+    except OSError as error:
+        raise_if_machine_failed(error, path)
+        raise InputError(f"Cannot read {os.fspath(path)}: {error.strerror}.") from error
