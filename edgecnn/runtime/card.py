@@ -6,17 +6,19 @@ import io
 import json
 import zipfile
 from dataclasses import asdict, dataclass, field
-from typing import Any, Tuple
+from typing import Any, Tuple, Union
 
 from edgecnn.runtime.errors import InputError
 
-CARD_FORMAT = 3
+CARD_FORMAT = 4
 CARD_NAME = "edgecnn.json"
 LABELS_NAME = "labels.txt"  # for the programs that read TFLite's standard metadata
 CLASSIFICATION, DETECTION = "classification", "detection"
 
 PixelRange = Tuple[float, float]  # the input values that stand for black and for white
 RAW_PIXELS: PixelRange = (0, 255)
+# Someone else's model may have a black and a white for each of red, green and blue.
+InputRange = Union[PixelRange, Tuple[Tuple[float, ...], Tuple[float, ...]]]
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,9 @@ class Preprocessing:
     # Models from edgecnn 0.1 were trained without these two.
     colour_managed: bool = False  # a file's ICC profile is applied
     block_means: bool = False  # a picture of twice the size or more is shrunk the quick way
+    # How many of a 16-bit file's bits its camera uses. With None, each file's own values decide.
+    # Models from before edgecnn 0.5 were trained with all 16.
+    bit_depth: int | None = 16
 
 
 @dataclass(frozen=True)
@@ -45,7 +50,7 @@ class Caution:
 class ModelCard:
     labels: tuple[str, ...]
     preprocessing: Preprocessing
-    pixel_range: PixelRange = RAW_PIXELS
+    pixel_range: InputRange = RAW_PIXELS
     task: str = CLASSIFICATION
     provenance: dict[str, Any] = field(default_factory=dict)
     unsure: Caution = Caution()
@@ -53,9 +58,17 @@ class ModelCard:
 
 
 def card_text(card: ModelCard) -> str:
-    # A board that is a release behind can still run a classifier.
-    document = {"format": CARD_FORMAT if card.strides else 2, **asdict(card)}
+    document = {"format": _oldest_format(card), **asdict(card)}
+    # Older runtimes ignore a key that they do not know, unless it is in the preprocessing.
+    document["bit_depth"] = document["preprocessing"].pop("bit_depth")
     return json.dumps(document, ensure_ascii=False, separators=(",", ":"))
+
+
+def _oldest_format(card: ModelCard) -> int:
+    """So that a board that is a release behind runs what it can, and refuses the rest."""
+    if card.preprocessing.bit_depth not in (None, 16) or isinstance(card.pixel_range[0], tuple):
+        return CARD_FORMAT
+    return 3 if card.strides else 2
 
 
 def attach_card(flatbuffer: bytes, card: ModelCard) -> bytes:
@@ -78,11 +91,12 @@ def read_card(content: bytes, name: str) -> ModelCard | None:
             document = json.loads(archive.read(CARD_NAME))
         if document["format"] > CARD_FORMAT:
             raise InputError(f"{name} was written by a newer edgecnn. Upgrade edgecnn to use it.")
-        rule = document["preprocessing"]
+        rule = {**document["preprocessing"], "bit_depth": document.get("bit_depth", 16)}
+        black, white = document["pixel_range"]
         return ModelCard(
             labels=tuple(document["labels"]),
             preprocessing=Preprocessing(**{**rule, "roi": rule["roi"] and tuple(rule["roi"])}),
-            pixel_range=tuple(document["pixel_range"]),
+            pixel_range=(tuple(black), tuple(white)) if isinstance(black, list) else (black, white),
             task=document["task"],
             provenance=document["provenance"],
             unsure=Caution(**document.get("unsure", {})),

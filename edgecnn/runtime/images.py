@@ -47,7 +47,7 @@ def preprocess_sized(source: ImageSource, rule: Preprocessing) -> tuple[Pixels, 
             )
         return _resize(source, rule), (source.shape[1], source.shape[0])
     if isinstance(source, Image.Image):
-        picture = as_shown(source, colour_managed=rule.colour_managed)
+        picture = as_shown(source, colour_managed=rule.colour_managed, bit_depth=rule.bit_depth)
         return _resize(np.asarray(picture), rule), picture.size
     picture = _decode(source, rule)
     return _resize(np.asarray(picture), rule), picture.info["upright_size"]
@@ -67,7 +67,7 @@ def _decode(path: str | os.PathLike[str], rule: Preprocessing) -> Image.Image:
     side = math.ceil(
         _DRAFT_OVERSAMPLING * max(rule.width / (right - left), rule.height / (bottom - top))
     )
-    return read_picture(path, side, colour_managed=rule.colour_managed)
+    return read_picture(path, side, colour_managed=rule.colour_managed, bit_depth=rule.bit_depth)
 
 
 def _layout(photo: Size, rule: Preprocessing) -> tuple[Edges, Size, float]:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import io
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -11,7 +13,8 @@ from typing import Any
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
-from edgecnn.runtime.errors import InputError
+from edgecnn.runtime.bit_depth import is_deep, read_deep
+from edgecnn.runtime.errors import InputError, raise_if_machine_failed
 
 MOST_PIXELS = 150_000_000
 
@@ -22,6 +25,12 @@ _ORIENTATION_TAG = 0x0112
 _TURNS = "FLIP_LEFT_RIGHT ROTATE_180 FLIP_TOP_BOTTOM TRANSPOSE ROTATE_270 TRANSVERSE ROTATE_90"
 _TO_UPRIGHT = {value: Image.Transpose[name] for value, name in enumerate(_TURNS.split(), 2)}
 _TOO_LARGE = f"it has more than {MOST_PIXELS // 10**6} megapixels"
+# The most that a decoder needs for each pixel, and for loading its library.
+_DECODER_BYTES_PER_PIXEL = 16
+_DECODER_BYTES = 32_000_000
+# WebP's decoder takes its memory before Pillow tells the size, so a large photo is assumed.
+_WEBP_FAILURE = "could not create decoder object"
+_ASSUMED_WEBP_PIXELS = 25_000_000
 
 
 class UnreadableImageError(InputError):
@@ -30,17 +39,28 @@ class UnreadableImageError(InputError):
         self.reason = reason
 
 
+@contextmanager
+def decoding(path: str | os.PathLike[str], image: Image.Image | None = None) -> Iterator[None]:
+    """Raise `UnreadableImageError` for a bad file, and `MachineError` if the machine failed."""
+    try:
+        yield
+    except Exception as error:  # Pillow's parsers raise many kinds on a damaged file
+        raise_if_machine_failed(error, path)
+        # Several decoders report a failed allocation in the same words as a damaged file.
+        pixels = _ASSUMED_WEBP_PIXELS if _WEBP_FAILURE in str(error) else 0
+        _require_memory(path, image.width * image.height if image else pixels)
+        raise UnreadableImageError(path, _reason(error)) from error
+
+
 def open_image(path: str | os.PathLike[str]) -> Image.Image:
     """Read the header alone. The content decides the format, not the extension."""
-    Image.init()
     image: Image.Image
-    try:
+    with decoding(path):
+        Image.init()
         try:
             image = Image.open(path, formats=[name for name in _FORMATS if name in Image.OPEN])
         except UnidentifiedImageError:
             image = _open_heif(path)
-    except Exception as error:  # Pillow's parsers raise many kinds on a damaged file
-        raise UnreadableImageError(path, _reason(error)) from error
     if image.width * image.height > MOST_PIXELS:
         image.close()
         raise UnreadableImageError(path, _TOO_LARGE)
@@ -48,21 +68,23 @@ def open_image(path: str | os.PathLike[str]) -> Image.Image:
 
 
 def read_picture(
-    path: str | os.PathLike[str], least_side: int | None, *, colour_managed: bool = True
+    path: str | os.PathLike[str],
+    least_side: int | None,
+    *,
+    colour_managed: bool = True,
+    bit_depth: int | None = None,
 ) -> Image.Image:
     """Upright RGB. `info` has the file's own "stored_size", and its "upright_size".
 
     A JPEG is decoded at 1/2 to 1/8 scale, as long as both sides keep `least_side` pixels.
+    `bit_depth` is as in `Preprocessing`.
     """
-    with open_image(path) as image:
-        try:
-            stored_size = image.size
-            if least_side:
-                image.draft(None, (least_side, least_side))
-            picture = as_shown(image, colour_managed=colour_managed)
-            upright_size = stored_size if picture.size == image.size else stored_size[::-1]
-        except Exception as error:
-            raise UnreadableImageError(path, _reason(error)) from error
+    with open_image(path) as image, decoding(path, image):
+        stored_size = image.size
+        if least_side:
+            image.draft(None, (least_side, least_side))
+        picture = as_shown(image, colour_managed=colour_managed, bit_depth=bit_depth)
+        upright_size = stored_size if picture.size == image.size else stored_size[::-1]
         # Its tags and its profile have been applied.
         picture.info = {"stored_size": stored_size, "upright_size": upright_size}
         return picture
@@ -73,19 +95,18 @@ def turn_of(image: Image.Image) -> Image.Transpose | None:
     return _TO_UPRIGHT.get(image.getexif().get(_ORIENTATION_TAG, 1))
 
 
-def as_shown(image: Image.Image, *, colour_managed: bool) -> Image.Image:
+def as_shown(image: Image.Image, *, colour_managed: bool, bit_depth: int | None) -> Image.Image:
     """Upright RGB, with white behind what is transparent."""
+    deep_pixels = read_deep(image) if is_deep(image) else None
     image.load()
     profile = image.info.get("icc_profile") if colour_managed else None
     # Not Pillow's exif_transpose, which also rewrites the other tags and fails on a mistyped one.
-    if (turn := turn_of(image)) is not None:
+    turn = turn_of(image)
+    if deep_pixels:
+        image = deep_pixels.as_8_bit(bit_depth)
+    if turn is not None:
         image = image.transpose(turn)
-    if image.mode.startswith("I"):
-        # Pillow's own conversion clips 16-bit grey at 255.
-        values = np.asarray(image).clip(0, 65535)
-        values[values == image.info.get("transparency", -1)] = 65535
-        image = Image.fromarray((values >> 8).astype(np.uint8))
-    elif image.mode == "F":
+    if image.mode == "F":
         raise ValueError("floating-point pixels have no fixed range; save it as 8- or 16-bit")
     if image.mode in ("RGBA", "LA", "PA") or "transparency" in image.info:
         white = Image.new("RGBA", image.size, "white")
@@ -117,10 +138,18 @@ def _open_heif(path: str | os.PathLike[str]) -> Image.Image:
         raise ValueError("not an image in a supported format" if header else "the file is empty")
     try:
         import pi_heif
-    except ImportError:
+    except ModuleNotFoundError:
         raise ValueError("HEIC needs a plug-in; run `pip install pi-heif`") from None
     pi_heif.register_heif_opener()
     return Image.open(path, formats=["HEIF"])
+
+
+def _require_memory(path: str | os.PathLike[str], pixels: int) -> None:
+    """Reserve what a decoder needs. No page is touched, so this costs neither time nor memory."""
+    try:
+        np.empty(_DECODER_BYTES + _DECODER_BYTES_PER_PIXEL * pixels, np.uint8)
+    except MemoryError as error:
+        raise_if_machine_failed(error, path)
 
 
 def _reason(error: Exception) -> str:

@@ -1,0 +1,61 @@
+"""Measure how many bits a data set's 16-bit files use, so that all of them get one scale."""
+
+import logging
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from edgecnn.data.photos import Dataset
+from edgecnn.runtime.bit_depth import FULL_DEPTH, is_deep, read_deep
+from edgecnn.runtime.card import Preprocessing
+from edgecnn.runtime.pictures import UnreadableImageError, decoding, open_image
+
+logger = logging.getLogger(__name__)
+
+_SAMPLE_SIZE = 128
+# Frames of this many bits fewer than the deepest would keep 16 grey levels at most.
+_CRUSHING_BITS = 4
+_FEWEST_FRAMES_OF_A_CAMERA = 5
+_NEARLY_WHITE = 7 / 8
+
+
+def with_bit_depth(rule: Preprocessing, dataset: Dataset) -> Preprocessing:
+    """The rule for a new model of these photos.
+
+    Its depth is that of the brightest frame, so that a dark frame stays darker than the others.
+    """
+    brightest_by_depth = defaultdict(list)
+    # Photos are in hash order, so the first ones are a fair sample.
+    for photo in [photo for photo in dataset.photos if photo.split != "test"][:_SAMPLE_SIZE]:
+        if measured := _depth_and_brightest(photo.path):
+            brightest_by_depth[measured[0]].append(measured[1])
+    deepest = max(brightest_by_depth, default=None)
+    if deepest is None:
+        return replace(rule, bit_depth=None)
+    for depth, brightest in brightest_by_depth.items():
+        if depth <= deepest - _CRUSHING_BITS and _are_of_their_own_camera(depth, brightest):
+            logger.warning(
+                f"{dataset.root} mixes {depth}-bit and {deepest}-bit frames, so each 16-bit file "
+                "is scaled by its own values. Save all at one depth if brightness tells the "
+                "classes apart."
+            )
+            return replace(rule, bit_depth=None)
+    if deepest < FULL_DEPTH:
+        logger.info(f"The 16-bit files hold {deepest}-bit values, so {2**deepest - 1} is white.")
+    return replace(rule, bit_depth=deepest)
+
+
+def _depth_and_brightest(path: Path) -> tuple[int, int] | None:
+    """None for an 8-bit file, of which only the header is read, and for an unreadable one."""
+    with suppress(UnreadableImageError), open_image(path) as image, decoding(path, image):
+        if is_deep(image):
+            pixels = read_deep(image)
+            return pixels.depth, int(pixels.colours.max())
+    return None
+
+
+def _are_of_their_own_camera(depth: int, brightest: list[int]) -> bool:
+    """A shallower camera's frames mostly reach its white. Frames that are merely dark do not."""
+    nearly_white = sum(value >= _NEARLY_WHITE * 2**depth for value in brightest)
+    return nearly_white >= max(_FEWEST_FRAMES_OF_A_CAMERA, len(brightest) / 2)
