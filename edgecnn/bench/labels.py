@@ -6,7 +6,7 @@ from edgecnn.bench.subjects import Subject
 from edgecnn.data.photos import Dataset
 from edgecnn.runtime.card import ModelCard
 from edgecnn.runtime.errors import InputError
-from edgecnn.runtime.foreign import class_count, describe
+from edgecnn.runtime.foreign import class_count, describe, stated_range
 from edgecnn.text import counted, listed
 
 
@@ -15,19 +15,31 @@ def card_for_scoring(
     dataset: Dataset,
     labels: Sequence[str] | None,
     pixel_range: tuple[float, float] | None,
+    beside: Sequence[Subject] = (),
 ) -> ModelCard:
-    """Classes are matched by name. Without `labels`, a file's order is taken to be the data's."""
-    count = len(own.labels) if (own := subject.model.card) else class_count(subject.model)
+    """Classes are matched by name. A file that names none is taken to have the data's order.
+
+    Where files `beside` it need `labels` or `pixel_range`, one that states its own keeps those.
+    """
+    model = subject.model
+    others = [other.model for other in beside if not other.model.card]
+    if model.metadata.labels and not all(other.metadata.labels for other in others):
+        labels = None
+    if stated_range(model) and not all(map(stated_range, others)):
+        pixel_range = None
+    if labels is None and model.metadata.labels is None:
+        labels = dataset.classes
+    count = len(model.card.labels) if model.card else class_count(model)
     if count != len(dataset.classes):
         raise InputError(
             f"{subject.path} has {counted(count, 'class')}, but {dataset.root} has "
             f"{len(dataset.classes)}. Score it on data with the same classes."
         )
-    card = describe(subject.model, dataset.classes if labels is None else labels, pixel_range)
+    card = describe(model, labels, pixel_range)
     if unknown := sorted({*dataset.classes} - {*card.labels}):
         raise InputError(
             f"{dataset.root} has {listed(unknown)}, and {subject.path} has "
             f"{listed(sorted({*card.labels} - {*dataset.classes})) or 'a repeated name'} instead. "
-            "The names must match."
+            f"The names must match{'' if model.card else '; --labels can rename its classes'}."
         )
     return card

@@ -178,11 +178,13 @@ Source = Annotated[
 Limit = Annotated[int | None, Option(metavar="N", min=1, help="Score at most this many photos.")]
 Labels = Annotated[
     Path | None,
-    Option(metavar="FILE", help="For others' models: class names, one a line, in output order."),
+    Option(metavar="FILE", help="For a model without them: class names, one a line, in order."),
 ]
 PixelRange = Annotated[
     str | None,
-    Option(metavar="LO,HI", help="For others' models: the input values of black and white."),
+    Option(
+        metavar="LO,HI", help="For a model that does not say: the input values of black and white."
+    ),
 ]
 
 

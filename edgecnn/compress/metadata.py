@@ -11,12 +11,11 @@ import numpy as np
 
 from edgecnn.models.names import INPUT, PROBABILITIES
 from edgecnn.runtime.card import LABELS_NAME
-
-METADATA_NAME = "TFLITE_METADATA"
+from edgecnn.runtime.metadata import AXIS_LABELS, NORMALIZATION
+from edgecnn.runtime.metadata import METADATA_NAME as METADATA_NAME
 
 _FEATURES, _IMAGE = 1, 2  # kinds of content
-_RGB = _NORMALIZATION = 1
-_AXIS_LABELS = 2
+_RGB = 1
 
 
 def classifier_metadata() -> bytes:
@@ -38,10 +37,10 @@ def classifier_metadata() -> bytes:
     text = builder.CreateString
     # The graph takes pixels as they are: a mean of 0 and a spread of 1.
     mean, spread = (builder.CreateNumpyVector(np.array([x], np.float32)) for x in (0, 1))
-    unchanged = table({1: table({0: mean, 1: spread})}, {0: _NORMALIZATION})
+    unchanged = table({1: table({0: mean, 1: spread})}, {0: NORMALIZATION})
     picture = table({1: table({}, {0: _RGB})}, {0: _IMAGE})
     image = table({0: text(INPUT), 3: picture, 4: only(unchanged)})
-    labels = table({0: text(LABELS_NAME)}, {2: _AXIS_LABELS})
+    labels = table({0: text(LABELS_NAME)}, {2: AXIS_LABELS})
     features = table({1: table({})}, {0: _FEATURES})
     scores = table({0: text(PROBABILITIES), 3: features, 6: only(labels)})
     subgraph = table({2: only(image), 3: only(scores)})

@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from edgecnn.runtime.card import CLASSIFICATION, ModelCard, read_card
-from edgecnn.runtime.errors import InputError, MachineError
+from edgecnn.runtime.card import CLASSIFICATION, InputRange, ModelCard, read_card
+from edgecnn.runtime.errors import InputError, MachineError, raise_if_machine_failed, reading
+from edgecnn.runtime.metadata import Metadata, read_metadata
 
 GREY_WEIGHTS = np.array([[0.299], [0.587], [0.114]])
 WEIGHTED_OPS = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
@@ -40,10 +41,8 @@ class TfliteModel:
     def __init__(self, path: str | os.PathLike[str], threads: int = 1) -> None:
         self.name = os.fspath(path)
         interpreter_class, self.runtime = find_interpreter()
-        try:
+        with reading(path):
             content = Path(path).read_bytes()
-        except OSError as error:
-            raise InputError(f"Cannot read {self.name}: {error.strerror}.") from error
         if self.name.endswith((".engine", ".plan", ".trt", ".onnx")):
             raise InputError(
                 f"{self.name} is not a .tflite, and a TensorRT engine runs only where it was "
@@ -60,12 +59,14 @@ class TfliteModel:
                 apply_xnnpack(self._interpreter, threads)
             self._interpreter.allocate_tensors()
         except (ValueError, RuntimeError) as error:
+            raise_if_machine_failed(error, path)
             # The interpreter runs all its complaints together. The first is enough.
             cause = re.split(r"\n|\.\s*(?=[A-Z]|$)", str(error).strip())[0]
             raise InputError(
                 f"{self.runtime} cannot load {self.name}: {cause}. The file is truncated or "
                 "was made for another runtime; copy or export it again."
             ) from error
+        self.metadata = Metadata() if self.card else read_metadata(content)
         self.inputs: list[dict[str, Any]] = self._interpreter.get_input_details()
         self.outputs: list[dict[str, Any]] = self._interpreter.get_output_details()
         if self.card and self.outputs[1:]:  # converters do not keep their order, but their names
@@ -130,7 +131,7 @@ class TfliteModel:
 class ImageModel:
     """A model with one image input, fed RGB uint8 pixels whatever its own type and range."""
 
-    def __init__(self, model: TfliteModel, pixel_range: tuple[float, float]) -> None:
+    def __init__(self, model: TfliteModel, pixel_range: InputRange) -> None:
         self.model = model
         self.invoke_ms = 0.0  # of the latest run
         details = model.inputs[0]
@@ -147,7 +148,12 @@ class ImageModel:
         """Outputs for one preprocessed (height, width, 3) picture."""
         if self._grey:
             pixels = np.round(pixels @ GREY_WEIGHTS).astype(np.uint8)
-        values = pixels if self._table is None else self._table[pixels]
+        if self._table is None:
+            values = pixels
+        elif self._table.ndim == 1:
+            values = self._table[pixels]
+        else:  # a column for each channel
+            values = self._table[pixels, np.arange(3)]
         self.model.set_input(values[np.newaxis].astype(self._dtype, copy=False))
         start = time.perf_counter()
         self.model.invoke()

@@ -11,6 +11,7 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
+from edgecnn.runtime.card import InputRange
 from edgecnn.runtime.errors import InputError
 from edgecnn.runtime.foreign import describe
 from edgecnn.runtime.images import ImageSource, Pixels, Size, preprocess_sized
@@ -41,8 +42,8 @@ class Prediction:
 class Predictor:
     """A model file, ready to predict. Use one instance in each thread.
 
-    `labels` and `pixel_range` are for files that edgecnn did not write. `min_score` replaces the
-    file's own threshold.
+    `labels` and `pixel_range` are for others' files whose TFLite metadata lacks them. `min_score`
+    replaces the file's own threshold.
     """
 
     task: ClassVar[str]
@@ -53,7 +54,7 @@ class Predictor:
         *,
         threads: int = 1,
         labels: Sequence[str] | None = None,
-        pixel_range: tuple[float, float] | None = None,
+        pixel_range: InputRange | None = None,
         min_score: float | None = None,
     ) -> None:
         model = path if isinstance(path, TfliteModel) else TfliteModel(path, threads)

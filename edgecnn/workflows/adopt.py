@@ -6,7 +6,9 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
+from typing import cast
 
+from edgecnn.data.bit_depth import with_bit_depth
 from edgecnn.data.cache import PixelCache
 from edgecnn.data.label_files import read_labels_file
 from edgecnn.data.photos import SPLITS, Dataset
@@ -72,14 +74,8 @@ def adopt(
         raise InputError(
             f"{model_file} describes itself. Drop --labels, --pixel-range, resize and roi."
         )
-    classes = own.labels if own else tuple(read_labels_file(labels)) if labels else found.classes
-    if sorted(classes) != sorted(found.classes):
-        odd = sorted({*classes} ^ {*found.classes}) or list(classes)
-        source = model_file if own else labels
-        raise InputError(
-            f"{source} must name each class in {found.root} once. Check {listed(odd)}."
-        )
-    blank = ModelCard(classes, settings.preprocessing)
+    classes = _classes(model_file, file, labels, found)
+    blank = ModelCard(classes, with_bit_depth(settings.preprocessing, found))
     if file:
         imported = _tflite(file, found, blank, settings.given().get("size"), pixel_range)
     else:
@@ -108,6 +104,24 @@ def adopt(
         finish(run, record)
     _tell(model_file, run, found)
     return run.path
+
+
+def _classes(
+    model_file: Path, file: TfliteModel | None, labels: Path | None, found: Dataset
+) -> tuple[str, ...]:
+    """The names of its outputs: the user's, or else the file's, or else the sorted folders'."""
+    stated = (file.card or file.metadata).labels if file else None
+    if not labels and stated is None:
+        return found.classes
+    classes = tuple(read_labels_file(labels)) if labels else stated or ()
+    if sorted(classes) != sorted(found.classes):
+        odd = sorted({*classes} ^ {*found.classes}) or list(classes)
+        remedy = "" if labels or (file and file.card) else ", or name its outputs with --labels"
+        raise InputError(
+            f"{labels or model_file} must name each class in {found.root} once. "
+            f"Check {listed(odd)}{remedy}."
+        )
+    return classes
 
 
 def _keras(
@@ -154,7 +168,7 @@ def _tflite(
         if file.card
         else _sized(card, rule.height, rule.width)
     )
-    source = as_source(file, described.pixel_range)
+    source = as_source(file, cast(PixelRange, described.pixel_range))
     model, (parameters, macs) = (
         Candidate.finished(source, "float32", card).load(),
         count_work(source),
