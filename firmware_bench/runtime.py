@@ -17,7 +17,7 @@ from pathlib import Path
 import psutil
 
 from edgecnn.runtime import Classifier
-from edgecnn.runtime.camera.live import Frame
+from edgecnn.runtime.camera.frames import Frame
 from edgecnn.runtime.camera.watching import watch
 from edgecnn.runtime.card import Preprocessing
 from edgecnn.runtime.images import preprocess
@@ -47,7 +47,7 @@ def start_up(model: Path, photo: Path) -> tuple[float, int]:
 def camera_frames(photo: Path) -> Iterator[Frame]:
     pixels = preprocess(photo, Preprocessing(*FRAME_SIZE))
     while True:
-        yield Frame(pixels.copy(), time.perf_counter())
+        yield Frame(pixels.copy(), live=True)
 
 
 def overheads_ms(model: Path, photo: Path) -> list[float]:

@@ -8,12 +8,24 @@ from typer import Option
 
 from edgecnn.cli import options
 from edgecnn.cli.terminal import terminal
+from edgecnn.runtime.camera.smoothing import DEFAULT_SMOOTH
 from edgecnn.runtime.errors import InputError
 
 if TYPE_CHECKING:
     from rich.console import Console
 
     from edgecnn.workflows.camera import CameraResult
+
+Smooth = Annotated[
+    float | None,
+    Option(
+        metavar="SECONDS",
+        help=f"The frames of this long vote on the answer. Default: {DEFAULT_SMOOTH}. 0: off. "
+        "Separate photos never vote.",
+    ),
+]
+
+_MOST_CLASSES_NAMED = 10
 
 
 def camera(
@@ -23,6 +35,7 @@ def camera(
     ] = None,
     min_score: options.MinScore = None,
     source: options.Source = "auto",
+    smooth: Smooth = None,
     device: options.Device = "local",
     threads: options.SavedThreads = None,
     web: Annotated[bool, Option("--web", help="Serve a live page, on this machine only.")] = False,
@@ -60,6 +73,7 @@ def camera(
                 detector=detector,
                 min_score=min_score,
                 source=source,
+                smooth=smooth,
                 device=device,
                 threads=threads,
                 frames=frames,
@@ -76,30 +90,29 @@ def camera(
 
 @contextmanager
 def _live_line(console: "Console") -> Iterator[Callable[[dict[str, Any], float | None], None]]:
-    """One line that is redrawn on a terminal. Elsewhere, a line each time the answer changes."""
+    """Print a line for each event. On a terminal, also redraw one line with the latest answer."""
     from rich.live import Live
     from rich.text import Text
 
-    from edgecnn.text import milliseconds, tallied
+    from edgecnn.live.answers import answer_text, event_text
+    from edgecnn.text import milliseconds
 
     live, due = Live(console=console, auto_refresh=False, transient=True), 0.0
 
     def show(sighting: dict[str, Any], fps: float | None) -> None:
         nonlocal due
-        answer = "unsure" if sighting["smoothed"] is None else sighting["smoothed"]
-        if "objects" in sighting:
-            answer = tallied(found["label"] for found in sighting["objects"])
-        if not console.is_terminal:
-            if "event" in sighting:
-                console.print(f"Frame {sighting['frame']}: {answer}")
-        elif time.monotonic() >= due:
+        is_event = "event" in sighting
+        is_due = is_event or time.monotonic() >= due
+        if console.is_terminal and is_due and not sighting["outvoted"]:
             due = time.monotonic() + 0.1
-            figures = (
-                f"  {sighting['label']} {sighting['score']:4.0%}  {fps or 0:.1f} fps  "
-                f"inference {milliseconds(sighting['ms']['inference'])} ms"
-            )
+            has_score = not sighting["unsure"] and "objects" not in sighting
+            score = f" {sighting['score']:.0%}" if has_score else ""
+            inference = milliseconds(sighting["ms"]["inference"])
+            figures = f"{score}  {fps or 0:.1f} fps  inference {inference} ms"
             live.start()  # not before: ssh may have been asking for a password
-            live.update(Text.assemble((answer, "bold"), figures), refresh=True)
+            live.update(Text.assemble((answer_text(sighting), "bold"), figures), refresh=True)
+        if is_event:
+            console.print(event_text(sighting))
 
     try:
         yield show
@@ -115,10 +128,17 @@ def _render(console: "Console", result: "CameraResult") -> None:
         if result.objects is None
         else (result.objects, "empty or unsure frames")
     )
-    counts = [f"{label} {count:,}" for label, count in list(seen.items())[:10]]
+    counts = [f"{label} {count:,}" for label, count in seen.items()][:_MOST_CLASSES_NAMED]
+    if others := sum(list(seen.values())[_MOST_CLASSES_NAMED:]):
+        counts.append(f"other classes {others:,}")
     console.print(
         f"{counted(result.frames, 'frame')}: {', '.join([*counts, f'{rest} {result.unsure:,}'])}."
     )
+    if result.outvoted:
+        console.print(
+            f"Smoothing over {result.smooth:g} s outvoted {counted(result.outvoted, 'frame')}, "
+            f"which left {counted(result.events, 'event')}. `--smooth 0` reports every change."
+        )
     if result.log:
         console.print(f"Wrote {result.log}.")
     if result.saved:

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from edgecnn.cli import options
+from edgecnn.cli.camera import Smooth
 from edgecnn.cli.terminal import terminal
 from edgecnn.runtime.errors import InputError
 
@@ -25,6 +26,7 @@ def deploy(
         bool, Option("--service", help="Install a systemd unit that runs it on the camera.")
     ] = False,
     source: options.Source = "auto",
+    smooth: Smooth = None,
     threads: options.SavedThreads = None,
     labels: options.Labels = None,
     pixel_range: options.PixelRange = None,
@@ -36,7 +38,7 @@ def deploy(
         from edgecnn.workflows import deploy as workflow
 
         if rollback:
-            if service or threads or source != "auto":
+            if service or threads or source != "auto" or smooth is not None:
                 raise InputError("--rollback changes only the model. Leave out the other options.")
             result = workflow.rollback(device)
         elif model is None:
@@ -48,6 +50,7 @@ def deploy(
                 threads=threads,
                 service=service,
                 source=source,
+                smooth=smooth,
                 labels=labels,
                 pixel_range=options.parse_pixel_range(pixel_range),
             )

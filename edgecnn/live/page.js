@@ -29,23 +29,28 @@ function outline({ label, score, box: [left, top, right, bottom], unsure }, [wid
   return box;
 }
 
-function tallied(objects) {
-  const counts = new Map();
-  for (const { label } of objects) counts.set(label, (counts.get(label) ?? 0) + 1);
-  const commonest = [...counts].sort((a, b) => b[1] - a[1]);
-  return commonest.map(([label, count]) => `${count}\u00a0${label}`).join(", ") || "nothing";
+function showEvents(lines) {
+  // Left alone while nothing is new, so that a line can be selected.
+  const shown = [...byId("events").children].map(item => item.textContent);
+  if (shown.join("\n") === lines.join("\n")) return;
+  byId("events").replaceChildren(...lines.map(line => element("li", line)));
 }
 
-function show(state) {
-  byId("video").src = `data:image/jpeg;base64,${state.preview}`;
+async function show(state) {
+  // Decoded first, or the new answer would stand beside the old picture for a moment.
+  const picture = byId("video").cloneNode();
+  picture.src = `data:image/jpeg;base64,${state.preview}`;
+  await picture.decode();
+  byId("video").replaceWith(picture);
   byId("setup").textContent = `· ${state.setup}`;
-  byId("answer").textContent = state.objects ? tallied(state.objects) : state.smoothed ?? "unsure";
-  if (state.objects) {
-    byId("boxes").style.setProperty("--shape", state.size[0] / state.size[1]);
-    byId("boxes").replaceChildren(...state.objects.map(own => outline(own, state.size)).reverse());
-  }
-  document.body.classList.toggle("unsure", state.smoothed === null);
-  byId("bars").replaceChildren(...state.top.map(bar));
+  byId("answer").textContent = state.answer;
+  byId("reason").textContent = state.reason;
+  if (state.size) byId("boxes").style.setProperty("--shape", state.size[0] / state.size[1]);
+  const boxes = (state.objects ?? []).map(box => outline(box, state.size));
+  byId("boxes").replaceChildren(...boxes.reverse());
+  document.body.classList.toggle("unsure", state.unsure);
+  byId("bars").replaceChildren(...state.bars.map(bar));
+  showEvents(state.events);
   byId("fps").textContent = state.fps?.toFixed(1) ?? "–";
   for (const [stage, ms] of Object.entries(state.ms)) {
     byId(stage).textContent = `${ms.toFixed(ms < 10 ? 2 : 1)} ms`;
@@ -64,7 +69,7 @@ async function follow(frame) {
     if (state.frame === frame || state.frame < 0) {
       setStatus("Waiting for a frame.");
     } else {
-      show(state);
+      await show(state);
       setStatus("");
     }
     setTimeout(follow, 0, state.frame);

@@ -44,4 +44,6 @@ class Detector(Predictor):
         )
         best = outputs[1].max(axis=0)
         classes = tuple((self.labels[index], float(best[index])) for index in top_classes([best]))
-        return Prediction(*classes[0], classes, not objects, objects, size)
+        # The highest score may be that of a box in the padding, which is no object.
+        label, score = (objects[0].label, objects[0].score) if objects else classes[0]
+        return Prediction(label, score, classes, not objects, objects, size)

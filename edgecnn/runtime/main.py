@@ -11,6 +11,7 @@ from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
 
+from edgecnn.runtime.camera.smoothing import DEFAULT_SMOOTH, smoothing_seconds
 from edgecnn.runtime.errors import EdgeCnnError
 
 
@@ -25,8 +26,16 @@ def main() -> None:
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("selftest", help="check its answers against the stored ones")
     commands.add_parser("predict", help="run it on photos").add_argument("images", nargs="+")
-    camera = commands.add_parser("camera", help="print a JSON line each time the label changes")
+    camera = commands.add_parser(
+        "camera", help="print a JSON line for each photo, or change of answer"
+    )
     camera.add_argument("--source", default=os.environ.get("EDGECNN_SOURCE", "auto"))
+    camera.add_argument(
+        "--smooth",
+        metavar="SECONDS",
+        default=os.environ.get("EDGECNN_SMOOTH", DEFAULT_SMOOTH),
+        help="let the frames of this long vote on the answer; 0 turns that off",
+    )
     arguments = parser.parse_args()
     try:
         # Resolved once, so that a deploy meanwhile cannot mix two releases.
@@ -57,9 +66,10 @@ def _run(arguments: argparse.Namespace, folder: Path) -> None:
     def note(text: str) -> None:
         print(text, file=sys.stderr, flush=True)
 
+    smooth = smoothing_seconds(arguments.smooth)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # so that the camera is released
     with closing(open_source(arguments.source, note)) as frames:
-        for sighting, _ in watch(predictor, frames, note):
+        for sighting, _ in watch(predictor, frames, note, smooth):
             if not sighting["frame"]:
                 announce_ready()
             if "event" in sighting:

@@ -32,8 +32,8 @@ from edgecnn.runtime.selftest import (
 KEPT_RELEASES = 5
 
 
-def deploy(service_source: str | None) -> dict[str, Any]:
-    """From the files in the working directory."""
+def deploy(service_options: dict[str, Any] | None) -> dict[str, Any]:
+    """Deploy the files in the working directory, and install the service if it has options."""
     with _only_deploy() as home:
         prefix = time.strftime("%Y%m%d-%H%M%S-")
         release = Path(tempfile.mkdtemp(prefix=prefix, dir=home / "releases"))
@@ -44,7 +44,7 @@ def deploy(service_source: str | None) -> dict[str, Any]:
         before = (r for r in _history(home) if read_release(r)["sha256"] != sha256)
         if previous := next(before, None):
             (release / "previous").symlink_to(Path("..", previous.name))
-        return _switch(home, release, service_source)
+        return _switch(home, release, service_options)
 
 
 def rollback() -> dict[str, Any]:
@@ -83,7 +83,7 @@ def _history(home: Path) -> list[Path]:
     return found
 
 
-def _switch(home: Path, release: Path, service_source: str | None) -> dict[str, Any]:
+def _switch(home: Path, release: Path, service_options: dict[str, Any] | None) -> dict[str, Any]:
     command = [sys.executable, str(release / RUNTIME_FILE), "selftest"]
     test = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
     if test.returncode:
@@ -98,8 +98,8 @@ def _switch(home: Path, release: Path, service_source: str | None) -> dict[str, 
     link.replace(home / "current")
     _flush(home)
 
-    if service_source is not None:
-        service.install(service_source)
+    if service_options is not None:
+        service.install(**service_options)
     current, *earlier = (read_release(folder) for folder in _history(home))
     return {
         "folder": str(home / "current"),
@@ -109,7 +109,7 @@ def _switch(home: Path, release: Path, service_source: str | None) -> dict[str, 
         "threads": current["threads"],
         "previous": earlier[0]["name"] if earlier else None,
         "self_test": json.loads(test.stdout),
-        "service": service.restart(even_if_stopped=service_source is not None),
+        "service": service.restart(even_if_stopped=service_options is not None),
     }
 
 

@@ -27,7 +27,8 @@ StartLimitIntervalSec=0
 [Service]
 # It counts as started at its first classified frame.
 Type=notify
-Environment={source}
+# These are not options, which the runtime of an earlier release would refuse after a rollback.
+Environment={source} EDGECNN_SMOOTH={smooth}
 # To keep a stream's password out of this file, set EDGECNN_SOURCE in that one.
 EnvironmentFile=-%h/{home}/camera.env
 ExecStart={python} {runtime} camera
@@ -40,23 +41,24 @@ WantedBy=default.target
 """
 
 
-def unit_text(python: str, runtime: str, source: str) -> str:
+def unit_text(python: str, runtime: str, source: str, smooth: float) -> str:
     return _TEMPLATE.format(
         source=_quoted(f"EDGECNN_SOURCE={source}"),
+        smooth=float(smooth),
         home=HOME,
         python=_quoted(python),
         runtime=_quoted(runtime.replace("$", "$$")),
     )
 
 
-def install(source: str) -> None:
+def install(source: str, smooth: float) -> None:
     """Written and enabled, as `systemctl --user enable` would."""
     unit, runtime = Path.home() / _UNITS / UNIT, Path.home() / HOME / "current" / RUNTIME_FILE
     wanted = unit.parent / "default.target.wants" / UNIT
     wanted.parent.mkdir(parents=True, exist_ok=True)
     scratch = unit.with_name(f".{UNIT}")
     with scratch.open("w", encoding="utf-8") as stream:
-        stream.write(unit_text(sys.executable, str(runtime), source))
+        stream.write(unit_text(sys.executable, str(runtime), source, smooth))
         stream.flush()
         os.fsync(stream.fileno())
     scratch.replace(unit)

@@ -2,6 +2,7 @@
 
 import base64
 import logging
+import math
 import time
 from collections import Counter, deque
 from collections.abc import Callable
@@ -15,9 +16,11 @@ from edgecnn.bench.devices import LOCAL, find_device
 from edgecnn.bench.software import require_software
 from edgecnn.bench.subjects import find_subjects
 from edgecnn.data.label_files import read_labels_file
+from edgecnn.live.answers import answer_panel, event_text
 from edgecnn.live.keeping import Sighting, UnsurePhotos, log_to
 from edgecnn.live.web import LOOPBACK, serving
 from edgecnn.progress import working
+from edgecnn.runtime.camera.smoothing import DEFAULT_SMOOTH, smoothing_seconds
 from edgecnn.runtime.camera.sources import AUTO, frame_files, is_live
 from edgecnn.runtime.card import CLASSIFICATION, DETECTION
 from edgecnn.runtime.errors import InputError, without_password
@@ -28,8 +31,10 @@ logger = logging.getLogger(__name__)
 
 SAVE_LIMIT = 200 * 10**6
 
-# A recording would be over before anyone could watch it, so the page slows it to these rates.
-_VIDEO_FPS, _FOLDER_FPS = 25, 5
+# A recording would be over before anyone could watch it. The page plays a video at its own speed,
+# and shows a photo, or a frame of a time-lapse, for this long.
+_PHOTO_SECONDS = 0.2
+_EVENTS_ON_PAGE = 100
 
 
 @dataclass(frozen=True)
@@ -48,7 +53,10 @@ class CameraResult:
     fps: float | None
     labels: dict[str, int]  # of the frames that were not unsure
     unsure: int
-    objects: dict[str, int] | None  # in all the frames together
+    objects: dict[str, int] | None  # that were not unsure, in all the frames together
+    smooth: float  # seconds
+    events: int
+    outvoted: int  # frames whose own answer was not the smoothed one
     saved: int
     log: Path | None
 
@@ -63,6 +71,7 @@ def camera(
     detector: Path | None = None,
     min_score: float | None = None,
     source: str = AUTO,
+    smooth: float | None = None,
     device: str = LOCAL,
     threads: int | None = None,
     frames: int | None = None,
@@ -76,8 +85,10 @@ def camera(
 ) -> CameraResult:
     """Run on frames until the source ends, `frames` are done, or Ctrl-C.
 
-    With a `detector`, `model` classifies each object that it finds.
+    With a `detector`, `model` classifies each object that it finds. The frames of the last
+    `smooth` seconds vote on the answer, but separate photos never do.
     """
+    smooth = DEFAULT_SMOOTH if smooth is None else smoothing_seconds(smooth)
     where, subject = find_device(device), find_subjects([model])[-1]
     names = read_labels_file(labels) if labels else None
     card = describe(subject.model, names, pixel_range)
@@ -91,6 +102,7 @@ def camera(
         threads or subject.best_threads(where.name),
         printable(without_password(source)),
     )
+    threshold = card.unsure.threshold if min_score is None else min_score
     tally = _Tally()
     with ExitStack() as stack:
         write = stack.enter_context(log_to(log)) if log else None
@@ -110,17 +122,19 @@ def camera(
                 logger.info(event["note"])
                 return
             sighting = event["sighting"]
+            if "file" in sighting:
+                sighting["file"] = printable(sighting["file"])
             if page and not is_live(source):
-                tally.hold_to(_FOLDER_FPS if "file" in sighting else _VIDEO_FPS)
+                tally.wait_until_due(sighting)
             tally.add(sighting)
             if write:
                 write(sighting)
             if photos and "photo" in event:
                 photos.save(base64.b64decode(event["photo"]), sighting)
             if page and "preview" in event:
-                page.show(
-                    {**sighting, "preview": event["preview"], "fps": tally.fps, "setup": setup}
-                )
+                state = sighting | answer_panel(sighting, threshold)
+                state |= {"preview": event["preview"], "fps": tally.fps, "setup": setup}
+                page.show(state | {"events": list(tally.latest_events)})
                 connection.nod()
             on_frame(sighting, tally.fps)
             if tally.frames == frames:
@@ -139,6 +153,7 @@ def camera(
                     "min_score": min_score,
                 },
                 detector="detector.tflite" if finder else None,
+                smooth=smooth,
                 previews=bool(page),
                 unsure_photos=bool(photos),
             )
@@ -152,6 +167,9 @@ def camera(
         labels=dict(tally.labels.most_common()),
         unsure=tally.frames - tally.labels.total(),
         objects=None if tally.objects is None else dict(tally.objects.most_common()),
+        smooth=smooth,
+        events=tally.events,
+        outvoted=tally.outvoted,
         saved=photos.saved if photos else 0,
         log=log,
     )
@@ -181,9 +199,13 @@ def _reachable(source: str, connection: Connection) -> str:
 class _Tally:
     def __init__(self) -> None:
         self.frames = 0
+        self.events = 0
+        self.outvoted = 0
+        self.latest_events: deque[str] = deque(maxlen=_EVENTS_ON_PAGE)  # the newest first
         self.labels: Counter[str] = Counter()
         self.objects: Counter[str] | None = None
         self._arrivals: deque[float] = deque(maxlen=60)
+        self._video_time = 0.0
 
     @property
     def fps(self) -> float | None:
@@ -194,12 +216,19 @@ class _Tally:
     def add(self, sighting: Sighting) -> None:
         self.frames += 1
         self._arrivals.append(time.perf_counter())
+        self._video_time = sighting.get("video_time", 0.0)
+        self.outvoted += sighting["outvoted"]
+        if "event" in sighting:
+            self.events += 1
+            self.latest_events.appendleft(event_text(sighting))
         if not sighting["unsure"]:
             self.labels[sighting["label"]] += 1
         if "objects" in sighting:
-            seen = Counter(found["label"] for found in sighting["objects"])
+            seen = Counter(box["label"] for box in sighting["objects"] if not box["unsure"])
             self.objects = seen + (self.objects or Counter())
 
-    def hold_to(self, fps: float) -> None:
+    def wait_until_due(self, sighting: Sighting) -> None:
+        """Wait until the frame before this one has been on the page for long enough."""
+        seconds = min(sighting.get("video_time", math.inf) - self._video_time, _PHOTO_SECONDS)
         if self._arrivals:
-            time.sleep(max(0, self._arrivals[-1] + 1 / fps - time.perf_counter()))
+            time.sleep(max(0, self._arrivals[-1] + seconds - time.perf_counter()))

@@ -17,6 +17,7 @@ from edgecnn.bench.subjects import Subject, find_subjects
 from edgecnn.data.label_files import read_labels_file
 from edgecnn.progress import working
 from edgecnn.runs.photos import find_photos
+from edgecnn.runtime.camera.smoothing import DEFAULT_SMOOTH, smoothing_seconds
 from edgecnn.runtime.camera.sources import AUTO
 from edgecnn.runtime.card import ModelCard, attach_card
 from edgecnn.runtime.errors import InputError, MachineError, without_password
@@ -67,12 +68,13 @@ def deploy(
     threads: int | None = None,
     service: bool = False,
     source: str = AUTO,
+    smooth: float | None = None,
     labels: Path | None = None,
     pixel_range: tuple[float, float] | None = None,
 ) -> DeployResult:
     """Copy a model and the runtime to a board, test them there, and only then switch to them."""
     where, subject = find_device(device), find_subjects([model])[-1]
-    _check_source(source, service)
+    service_options = _service_options(service, source, smooth)
     card = describe(subject.model, read_labels_file(labels) if labels else None, pixel_range)
     content = subject.path.read_bytes()
     content = content if subject.model.card else attach_card(content, card)
@@ -93,7 +95,7 @@ def deploy(
         require_software(connection, pillow=True, alone=False)
         for name, own in files.items():
             connection.put_bytes(name, own)
-        reply = connection.run("deploy", service_source=source if service else None)
+        reply = connection.run("deploy", service_options=service_options)
     return _result(where.name, reply)
 
 
@@ -115,14 +117,19 @@ def _result(device: str, reply: dict[str, Any]) -> DeployResult:
     return result
 
 
-def _check_source(source: str, service: bool) -> None:
-    if source != AUTO and not service:
-        raise InputError("--source is for the service. Add --service.")
+def _service_options(service: bool, source: str, smooth: float | None) -> dict[str, Any] | None:
+    """Check the service's options. Return them, or None if no service is wanted."""
+    if not service:
+        if source != AUTO or smooth is not None:
+            raise InputError("--source and --smooth are for the service. Add --service.")
+        return None
     if without_password(source) != source:
         raise InputError(
             "edgecnn does not store passwords. Deploy without --source, and on the board put "
             "EDGECNN_SOURCE=URL in ~/.local/share/edgecnn/camera.env."
         )
+    seconds = DEFAULT_SMOOTH if smooth is None else smoothing_seconds(smooth)
+    return {"source": source, "smooth": seconds}
 
 
 def _pictures(subject: Subject, card: ModelCard) -> Pixels:

@@ -57,7 +57,8 @@ def test_deploy_switches_and_rollback_returns(exported, photos, fake_board, monk
         systemd.bind("notify")
         systemd.settimeout(10)
         monkeypatch.setenv("NOTIFY_SOCKET", "notify")
-        assert on_board(home, "camera", "--source", photos / "10")[0]["event"]["to"] == "10"
+        events = [line["event"] for line in on_board(home, "camera", "--source", photos / "10")]
+        assert [event["to"] for event in events] == 60 * ["10"]
         assert systemd.recv(99) == b"READY=1"
     edgecnn("deploy", "--rollback", "--device", "pi")
     assert current(home) == file_sha256(old)
@@ -99,9 +100,10 @@ def test_the_service_is_a_valid_unit_whatever_its_source_is_called(exported, fak
     analyze = shutil.which("systemd-analyze") or absent("systemd-analyze")
     tools = {"systemctl": 'echo "$@" >> "$HOME/calls"', "loginctl": "echo Linger=yes"}
     home, source = fake_board(tools=tools), '/my "clips"/100%$HOME\nExecStartPre=/bin/false'
-    service = deploy(exported.path, "pi", service=True, source=source).service
+    service = deploy(exported.path, "pi", service=True, source=source, smooth=0).service
     assert (service.running, service.starts_at_boot) == (True, True)
     assert f"--user restart {UNIT}" in (home / "calls").read_text()
+    assert " EDGECNN_SMOOTH=0.0\n" in Path(service.unit).read_text()
     assert "\nExecStartPre" not in Path(service.unit).read_text()
     env = os.environ | {"XDG_RUNTIME_DIR": str(home / "tmp"), "SYSTEMD_LOG_LEVEL": "warning"}
     done = subprocess.run([analyze, "--user", "verify", service.unit], capture_output=True, env=env)

@@ -21,8 +21,8 @@ from edgecnn.live.web import serving
 from edgecnn.runs.folder import INT8_FILE
 from edgecnn.runtime import Classifier
 from edgecnn.runtime.camera import finding, live
+from edgecnn.runtime.camera.frames import Frame
 from edgecnn.runtime.camera.sources import open_source
-from edgecnn.runtime.camera.watching import Smoother
 from edgecnn.runtime.card import Preprocessing
 from edgecnn.runtime.errors import InputError, MachineError, without_password
 from edgecnn.runtime.images import preprocess
@@ -63,9 +63,9 @@ class Picamera2:
 """
 
 
-def write_video(path, frames):
+def write_video(path, frames, fps=25):
     height, width, _ = frames[0].shape
-    video = cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*"MJPG"), 25, (width, height))
+    video = cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*"MJPG"), fps, (width, height))
     for frame in frames:
         video.write(np.ascontiguousarray(frame[..., ::-1]))
     video.release()
@@ -118,7 +118,7 @@ def test_a_slow_reader_gets_the_newest_frame():
 
     def counting():
         for number in itertools.count():
-            yield number
+            yield Frame(number)
             made.release()
             waiting.acquire()
 
@@ -135,18 +135,12 @@ def test_a_stalled_camera_is_reopened_and_then_given_up(monkeypatch):
     openings, notes, seen = itertools.count(), [], []
 
     def freezing():
-        yield next(openings)
+        yield Frame(next(openings))
         threading.Event().wait()
 
     with pytest.raises(MachineError, match="reopened 2 times"):
         seen.extend(frame.image for frame in live.newest_frames("camera", freezing, notes.append))
     assert (seen, len(notes)) == ([0, 1, 2], 2)
-
-
-def test_one_odd_frame_is_no_event():
-    smoother = Smoother()
-    changes = [n for n, answer in enumerate("aaabaabbbbab") if smoother.changes_with(answer)]
-    assert (changes, smoother.label) == ([0, 7], "b")
 
 
 def test_a_video_gives_every_frame_in_order_with_an_event_at_each_change(exported, tmp_path):

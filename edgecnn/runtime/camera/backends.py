@@ -5,11 +5,13 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable, Generator
+from contextlib import closing
+from dataclasses import replace
 from importlib import import_module
 from typing import Any
 
+from edgecnn.runtime.camera.frames import Frame
 from edgecnn.runtime.errors import MachineError
-from edgecnn.runtime.images import Pixels
 
 _WIDTH, _HEIGHT = 640, 480
 _READ_SECONDS = 4
@@ -45,7 +47,7 @@ def widest_mode(modes: list[dict[str, Any]]) -> dict[str, Any]:
     return min(whole, key=lambda mode: (mode["size"][0] < _WIDTH, mode["size"][0]))
 
 
-def pi_frames(number: int, note: Callable[[str], None]) -> Generator[Pixels, None, None]:
+def pi_frames(number: int, note: Callable[[str], None]) -> Generator[Frame, None, None]:
     camera = library("picamera2").Picamera2(number)
     # A read that waited for ever would keep the camera from being reopened. Early versions of
     # picamera2 have no other kind.
@@ -61,14 +63,14 @@ def pi_frames(number: int, note: Callable[[str], None]) -> Generator[Pixels, Non
         camera.configure(camera.create_video_configuration(main=main, raw={"size": mode["size"]}))
         camera.start()
         while True:
-            yield camera.capture_array(**patience)
+            yield Frame(camera.capture_array(**patience))
     finally:
         if patience:
             camera.cancel_all_and_flush()
         camera.close()
 
 
-def usb_frames(device: int | str) -> Generator[Pixels, None, None]:
+def usb_frames(device: int | str) -> Generator[Frame, None, None]:
     os.environ.setdefault("OPENCV_VIDEOIO_V4L_SELECT_TIMEOUT", str(_READ_SECONDS))
     cv2 = library("cv2")
     capture = cv2.VideoCapture(device, cv2.CAP_V4L2 if sys.platform == "linux" else cv2.CAP_ANY)
@@ -77,7 +79,7 @@ def usb_frames(device: int | str) -> Generator[Pixels, None, None]:
     return _read(capture)
 
 
-def csi_frames(sensor: int, names: list[str]) -> Generator[Pixels, None, None]:
+def csi_frames(sensor: int, names: list[str]) -> Generator[Frame, None, None]:
     cv2 = library("cv2")
     # Left to itself it takes 1920×1080, which on an IMX219 is a crop of the middle.
     binned = any("imx219" in name for name in names[sensor : sensor + 1])
@@ -86,21 +88,32 @@ def csi_frames(sensor: int, names: list[str]) -> Generator[Pixels, None, None]:
     return _read(cv2.VideoCapture(pipeline, cv2.CAP_GSTREAMER))
 
 
-def video_frames(address: str) -> Generator[Pixels, None, None]:
-    """A file or a stream."""
+def video_frames(address: str) -> Generator[Frame, None, None]:
+    """Read a file or a stream. Each frame has the time that the video gives it."""
     # Their complaints quote the URL, with its password.
     os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
     os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
-    return _read(library("cv2").VideoCapture(address))
+    cv2 = library("cv2")
+    capture = cv2.VideoCapture(address)
+    rate = capture.get(cv2.CAP_PROP_FPS)
+    previous = None
+    with closing(_read(capture)) as frames:
+        for frame in frames:
+            seconds = capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
+            # A raw H.264 file has no timestamps, and OpenCV may lose those of the last few frames.
+            if previous is not None and not seconds > previous:
+                seconds = previous + 1 / rate if rate > 0 else None
+            yield replace(frame, video_time=seconds)
+            previous = seconds
 
 
-def _read(capture: Any) -> Generator[Pixels, None, None]:
+def _read(capture: Any) -> Generator[Frame, None, None]:
     cv2 = library("cv2")
     try:
         while True:
             arrived, frame_bgr = capture.read()
             if not arrived:
                 return
-            yield cv2.cvtColor(frame_bgr, cv2.COLOR_BGR2RGB)
+            yield Frame(cv2.cvtColor(frame_bgr, cv2.COLOR_BGR2RGB))
     finally:
         capture.release()

@@ -21,7 +21,7 @@ class CropClassifier:
         self.resize_ms = self.inference_ms = 0.0  # of both models, for the latest frame
 
     def predict(self, image: Pixels | os.PathLike[str]) -> Prediction:
-        """The frame's own answer is that for the detector's best box."""
+        """The frame's own answer is that for the detector's best box whose class is sure."""
         frame = image if isinstance(image, np.ndarray) else np.asarray(read_picture(image, None))
         found = self._detector.predict(frame)
         self.resize_ms, self.inference_ms = self._detector.resize_ms, self._detector.inference_ms
@@ -32,7 +32,8 @@ class CropClassifier:
             Found(answer.label, answer.score, own.box, answer.unsure)
             for answer, own in zip(answers, found.objects)
         )
-        return replace(answers[0], objects=objects, size=found.size)
+        best = next((answer for answer in answers if not answer.unsure), answers[0])
+        return replace(best, objects=objects, size=found.size)
 
     def _classified(self, frame: Pixels, found: Found) -> Prediction:
         left, top, right, bottom = found.box

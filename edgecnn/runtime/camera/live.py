@@ -6,11 +6,10 @@ import threading
 import time
 from collections.abc import Callable, Generator
 from contextlib import closing
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import replace
 
+from edgecnn.runtime.camera.frames import Frame
 from edgecnn.runtime.errors import EdgeCnnError, MachineError
-from edgecnn.runtime.images import Pixels
 
 STALL_SECONDS = 5.0
 _REOPENINGS = 2
@@ -18,15 +17,8 @@ _REOPENINGS = 2
 _FRAMES_TO_RECOVER = 30
 
 
-@dataclass(frozen=True)
-class Frame:
-    image: Pixels | Path
-    captured: float  # by time.perf_counter
-    name: str | None = None  # of its file
-
-
 def newest_frames(
-    name: str, start: Callable[[], Generator[Pixels, None, None]], note: Callable[[str], None]
+    name: str, start: Callable[[], Generator[Frame, None, None]], note: Callable[[str], None]
 ) -> Generator[Frame, None, None]:
     """No frame is given twice, so a frozen camera can never pass for a still scene."""
     failures = 0
@@ -55,7 +47,7 @@ def newest_frames(
 class _Reader:
     """Reads as fast as the source gives, in a thread that can be abandoned if a read hangs."""
 
-    def __init__(self, start: Callable[[], Generator[Pixels, None, None]]) -> None:
+    def __init__(self, start: Callable[[], Generator[Frame, None, None]]) -> None:
         self.error: Exception | None = None
         self._newest: Frame | None = None
         self._ended = False
@@ -73,14 +65,14 @@ class _Reader:
         self._ended = True
         self._thread.join(STALL_SECONDS / 5)
 
-    def _read(self, start: Callable[[], Generator[Pixels, None, None]]) -> None:
+    def _read(self, start: Callable[[], Generator[Frame, None, None]]) -> None:
         try:
             with closing(start()) as frames:
-                for pixels in frames:
+                for frame in frames:
                     if self._ended:
                         break
                     with self._changed:
-                        self._newest = Frame(pixels, time.perf_counter())
+                        self._newest = replace(frame, live=True)
                         self._changed.notify()
         except Exception as error:  # each camera library has its own kinds
             self.error = error

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import re
 import sys
-import time
 from collections.abc import Callable, Generator
 from importlib.util import find_spec
 from pathlib import Path
 
 from edgecnn.runtime.camera import backends, finding
-from edgecnn.runtime.camera.live import Frame, newest_frames
+from edgecnn.runtime.camera.frames import Frame
+from edgecnn.runtime.camera.live import newest_frames
 from edgecnn.runtime.errors import InputError, MachineError, without_password
 
 AUTO = "auto"
@@ -75,15 +75,10 @@ def _recorded(path: Path) -> Generator[Frame, None, None]:
             f"{without_password(str(path))} does not exist. As --source, give picamera, usb, csi, "
             "/dev/videoN, a URL, a video or a folder of images."
         )
-    return _images(path) if path.is_dir() else _video(path)
+    return _images(path) if path.is_dir() else backends.video_frames(str(path))
 
 
 def _images(folder: Path) -> Generator[Frame, None, None]:
     # Left undecoded, so that the model gets the very pixels that `predict` would give it.
     for path in frame_files(folder):
-        yield Frame(path, time.perf_counter(), path.relative_to(folder).as_posix())
-
-
-def _video(path: Path) -> Generator[Frame, None, None]:
-    for pixels in backends.video_frames(str(path)):
-        yield Frame(pixels, time.perf_counter())
+        yield Frame(path, name=path.relative_to(folder).as_posix())

@@ -5,7 +5,6 @@ from __future__ import annotations
 import base64
 import io
 import time
-from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import asdict
@@ -15,8 +14,9 @@ from typing import Any
 from PIL import Image
 
 from edgecnn.runtime.camera.cropping import CropClassifier
-from edgecnn.runtime.camera.live import Frame
-from edgecnn.runtime.camera.sources import is_live, open_source
+from edgecnn.runtime.camera.frames import Frame
+from edgecnn.runtime.camera.smoothing import DEFAULT_SMOOTH, Smoother
+from edgecnn.runtime.camera.sources import open_source
 from edgecnn.runtime.classifier import Classifier
 from edgecnn.runtime.detector import Detector
 from edgecnn.runtime.errors import InputError
@@ -26,35 +26,27 @@ from edgecnn.runtime.opening import open_model
 from edgecnn.runtime.pictures import UnreadableImageError, read_picture
 from edgecnn.runtime.predictor import Predictor
 
-_WINDOW = 5
 _PREVIEW_SIDE, _PREVIEW_SECONDS = 640, 1 / 15
 # A camera gives thirty frames of one doubtful scene each second.
 _UNSURE_SECONDS = 1.0
-
-
-class Smoother:
-    """The answer of most of the last few frames. One odd frame changes nothing."""
-
-    def __init__(self) -> None:
-        self._recent: deque[str | None] = deque(maxlen=_WINDOW)
-        self.label: str | None = None  # None: unsure
-
-    def changes_with(self, answer: str | None) -> bool:
-        self._recent.append(answer)
-        [(commonest, count)] = Counter(self._recent).most_common(1)
-        changed = len(self._recent) == 1 or (commonest != self.label and count > _WINDOW / 2)
-        if changed:
-            self.label = commonest
-        return changed
 
 
 def watch(
     predictor: Predictor | CropClassifier,
     frames: Iterator[Frame],
     note: Callable[[str], None] = lambda _: None,
+    smooth: float = DEFAULT_SMOOTH,
 ) -> Iterator[tuple[dict[str, Any], Frame]]:
-    """For each frame, what a line of the log holds."""
-    smoother, number, asked = Smoother(), 0, time.perf_counter()
+    """Yield each frame with its line of the log.
+
+    The first frame, each separate photo and each change of the smoothed answer is an event. An
+    event's frame always gives that answer itself. A frame that gives another is marked outvoted.
+    """
+    smoother = Smoother(smooth)
+    smoothed_label = None
+    previous = None
+    number = 0
+    asked = time.perf_counter()
     for frame in frames:
         arrived = time.perf_counter()
         try:
@@ -62,8 +54,14 @@ def watch(
         except UnreadableImageError as error:
             note(f"Skipping {frame.name}: {error.reason}.")
             continue
-        before = smoother.label
-        changed = smoother.changes_with(None if prediction.unsure else prediction.label)
+        label = None if prediction.unsure else prediction.label
+        # A defect that comes into view must count, even beside a box with a higher score.
+        classes = frozenset(box.label for box in prediction.objects or () if not box.unsure)
+        changed = smoother.changes_with((label, classes), frame.seconds_since(previous))
+        event = None
+        if changed or frame.name:
+            event = {"from": smoothed_label, "to": label}
+            smoothed_label = label
         whole_ms = 1000 * (time.perf_counter() - arrived)
         sighting: dict[str, Any] = {
             "frame": number,
@@ -71,7 +69,8 @@ def watch(
             "label": prediction.label,
             "score": prediction.score,
             "unsure": prediction.unsure,
-            "smoothed": smoother.label,
+            "smoothed": smoothed_label,
+            "outvoted": smoother.answer != (label, classes),
             "top": prediction.top,
             "ms": {
                 "capture": round(1000 * (arrived - asked), 3),
@@ -86,10 +85,14 @@ def watch(
             sighting["size"] = prediction.size
         if frame.name:
             sighting["file"] = frame.name
-        if changed:
-            sighting["event"] = {"from": before, "to": smoother.label}
+        if frame.video_time is not None and not frame.live:
+            sighting["video_time"] = round(frame.video_time, 3)
+        if event:
+            sighting["event"] = event
         yield sighting, frame
-        number, asked = number + 1, time.perf_counter()
+        previous = frame
+        number += 1
+        asked = time.perf_counter()
     if not number:
         raise InputError("No frame can be read from that source. Give a video, or images.")
 
@@ -101,6 +104,7 @@ def report_frames(
     previews: bool,
     unsure_photos: bool,
     detector: str | None,
+    smooth: float = DEFAULT_SMOOTH,
 ) -> None:
     """The agent's job. `options` are the model's, but a detector takes `min_score`."""
     predictor: Predictor | CropClassifier
@@ -113,19 +117,24 @@ def report_frames(
     def note(text: str) -> None:
         send_event({"note": text})
 
-    next_preview = next_unsure = 0.0
+    next_preview = 0.0
+    last_unsure = None
     heard.set()
     with closing(open_source(source, note)) as frames:
-        for sighting, frame in watch(predictor, frames, note):
-            pictures, now = {}, time.monotonic()
+        for sighting, frame in watch(predictor, frames, note, smooth):
+            pictures = {}
+            now = time.monotonic()
             # One at a time, or on a slow link they would queue and the page would trail the scene.
-            if previews and (not is_live(source) or (now >= next_preview and heard.is_set())):
+            is_due = not frame.live or (now >= next_preview and heard.is_set())
+            # The page shows one frame with its own scores, so never one that the vote overruled.
+            if previews and not sighting["outvoted"] and is_due:
                 heard.clear()
                 pictures["preview"] = _jpeg(frame.image, _PREVIEW_SIDE, quality=70)
                 next_preview = now + _PREVIEW_SECONDS
-            if unsure_photos and sighting["unsure"] and (frame.name or now >= next_unsure):
+            is_new = round(frame.seconds_since(last_unsure), 3) >= _UNSURE_SECONDS
+            if unsure_photos and sighting["unsure"] and is_new:
                 pictures["photo"] = _jpeg(frame.image, 4096, quality=95)
-                next_unsure = now + _UNSURE_SECONDS
+                last_unsure = frame
             send_event({"sighting": sighting, **pictures})
 
 

@@ -1,0 +1,52 @@
+"""A frame's answer in words and bars. The terminal and the page both take theirs from here."""
+
+from typing import Any
+
+from edgecnn.live.keeping import Sighting
+from edgecnn.text import tallied
+
+_UNSURE = "unsure"
+_MOST_BARS = 5
+
+
+def answer_text(sighting: Sighting) -> str:
+    """Return the frame's own answer, such as "cat", "unsure" or "2 cat, 1 dog"."""
+    if "objects" in sighting:
+        return tallied(_name(box) for box in sighting["objects"])
+    return _name(sighting)
+
+
+def event_text(sighting: Sighting) -> str:
+    """Return the line that announces an event, with its photo or its place in the video."""
+    line = f"Frame {sighting['frame']}: {answer_text(sighting)}"
+    if "file" in sighting:
+        return f"{line} ({sighting['file']})"
+    if "video_time" in sighting:
+        return f"{line} (at {sighting['video_time']:.2f} s)"
+    return line
+
+
+def answer_panel(sighting: Sighting, min_score: float) -> dict[str, Any]:
+    """Return the page's headline, the bars that bear it out, and the reason for any doubt."""
+    bars = sighting["top"]
+    reason = ""
+    if "objects" in sighting:
+        bars = _best_of_each_class(sighting["objects"])
+    elif sighting["unsure"] and sighting["score"] >= min_score:
+        bars = []
+        reason = "The picture is blank. Is the camera covered?"
+    elif sighting["unsure"]:
+        reason = f"No class reaches the {min_score:.1%} that an answer needs."
+    return {"answer": answer_text(sighting), "bars": bars, "reason": reason}
+
+
+def _name(prediction: dict[str, Any]) -> str:
+    return _UNSURE if prediction["unsure"] else str(prediction["label"])
+
+
+def _best_of_each_class(boxes: list[dict[str, Any]]) -> list[tuple[str, float]]:
+    scores: dict[str, float] = {}
+    for box in sorted(boxes, key=lambda box: -box["score"]):
+        if not box["unsure"]:
+            scores.setdefault(box["label"], box["score"])
+    return list(scores.items())[:_MOST_BARS]
