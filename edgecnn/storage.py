@@ -1,21 +1,29 @@
-"""Atomic writes, and dataclasses to and from JSON files."""
+"""Atomic writes that lose no file of the user's, and dataclasses to and from JSON files."""
 
 import hashlib
+import itertools
 import json
+import logging
 import os
+import re
 import secrets
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
+from edgecnn.locking import check_still_locked
 from edgecnn.runtime.errors import InputError, MachineError
 
+logger = logging.getLogger(__name__)
+
 Record = TypeVar("Record")
+
+_SCRATCH_NAME = re.compile(r"\.[0-9a-f]{8}\.partial(\.\w+)?")
 
 
 @dataclass(frozen=True)
@@ -40,6 +48,7 @@ def replacing(path: Path) -> Iterator[Path]:
     """Yield a scratch path that takes the place of `path` only if the block succeeds."""
     scratch = path.with_name(f".{secrets.token_hex(4)}.partial{path.suffix}")
     with writing(path):
+        check_still_locked(path)
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             yield scratch
@@ -61,6 +70,48 @@ def building(folder: Path) -> Iterator[Path]:
             yield staged
             if not folder.is_dir():  # another process may have been quicker
                 staged.rename(folder)
+
+
+def is_scratch(path: Path) -> bool:
+    """Tell whether this is a file that `replacing` left when its process was killed."""
+    return bool(_SCRATCH_NAME.fullmatch(path.name))
+
+
+def unused_path(path: Path) -> Path:
+    """Return `path` if nothing is there, or else NAME.kept.SUFFIX, numbered if need be."""
+    tags = itertools.chain(["", ".kept"], (f".kept-{number}" for number in itertools.count(2)))
+    paths = (path.with_name(f"{path.stem}{tag}{path.suffix}") for tag in tags)
+    return next(candidate for candidate in paths if not os.path.lexists(candidate))
+
+
+def set_aside(path: Path) -> None:
+    """Rename whatever is at `path`, to make way without losing it."""
+    kept = unused_path(path)
+    if kept == path:
+        return
+    with writing(path):
+        check_still_locked(path)
+        path.rename(kept)
+    logger.warning(f"edgecnn cannot show that it wrote {path}, so that is kept as {kept.name}.")
+
+
+def refuse_overwriting(path: Path, remedy: str) -> NoReturn:
+    raise InputError(f"{path} exists, and is not as edgecnn wrote it. {remedy}")
+
+
+def remove_files(paths: Iterable[Path], below: Path) -> None:
+    """Delete these files in order, and then the subfolders of `below` that this has emptied."""
+    folders = set()
+    with writing(below):
+        check_still_locked(below)
+        for path in paths:
+            path.unlink(missing_ok=True)
+            folders.add(path.parent)
+    for folder in sorted(folders, reverse=True):
+        with suppress(OSError):  # something else is in it
+            while folder != below:
+                folder.rmdir()
+                folder = folder.parent
 
 
 def write_bytes(path: Path, content: bytes) -> None:
@@ -91,6 +142,14 @@ def read_record(path: Path, kind: type[Record], newest_format: int | None = None
             f"{path} is damaged ({'.'.join(map(str, problem['loc'])) or 'JSON'}: "
             f"{problem['msg']}). Restore it from a copy."
         ) from error
+
+
+def record_or_none(path: Path, kind: type[Record]) -> Record | None:
+    """Read a record, or return None if the file is missing, damaged or something else."""
+    try:
+        return read_record(path, kind) if path.is_file() else None
+    except InputError:
+        return None
 
 
 def file_sha256(path: Path) -> str:

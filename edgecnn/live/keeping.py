@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,7 +11,8 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from edgecnn.runtime.errors import InputError
-from edgecnn.storage import write_bytes, writing
+from edgecnn.signatures import is_own_log
+from edgecnn.storage import unused_path, write_bytes, writing
 from edgecnn.text import file_size
 
 logger = logging.getLogger(__name__)
@@ -23,11 +25,11 @@ def log_to(path: Path) -> Iterator[Callable[[Sighting], None]]:
     """An earlier log is added to. Any other file is left alone."""
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
-        if path.is_file():
-            with path.open("rb") as earlier:
-                if earlier.read(1) not in (b"", b"{"):
-                    raise InputError(f"{path} exists and is not a log. Choose another --log.")
+        if path.is_file() and not is_own_log(path):
+            raise InputError(f"{path} exists and is not a log of edgecnn's. Choose another --log.")
         stream = path.open("ab", buffering=0)
+        if _ends_within_a_line(path):
+            stream.write(b"\n")
 
     def write(sighting: Sighting) -> None:
         with writing(path):
@@ -35,6 +37,14 @@ def log_to(path: Path) -> Iterator[Callable[[Sighting], None]]:
 
     with stream:
         yield write
+
+
+def _ends_within_a_line(path: Path) -> bool:
+    if not (path.is_file() and path.stat().st_size):
+        return False
+    with path.open("rb") as stream:
+        stream.seek(-1, os.SEEK_END)
+        return stream.read() != b"\n"
 
 
 class UnsurePhotos:
@@ -59,5 +69,5 @@ class UnsurePhotos:
             return
         guess = re.sub(r"\W+", "-", sighting["label"]).strip("-")[:40]
         name = f"{datetime.now():%Y%m%d-%H%M%S-%f}-{sighting['frame']}-{guess}.jpg"
-        write_bytes(self._folder / name, jpeg)
+        write_bytes(unused_path(self._folder / name), jpeg)
         self._bytes, self.saved = self._bytes + len(jpeg), self.saved + 1

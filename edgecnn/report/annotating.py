@@ -8,6 +8,8 @@ from edgecnn.data.thumbnails import COLOURS, Outline, as_jpeg, outlined
 from edgecnn.runs.placing import refuse_among_photos
 from edgecnn.runtime.pictures import read_picture
 from edgecnn.runtime.predictor import Prediction
+from edgecnn.signatures import ANNOTATED_QUALITY, is_own_annotated_photo
+from edgecnn.storage import refuse_overwriting
 
 _SUFFIX = ".predicted.jpg"
 
@@ -20,9 +22,13 @@ def annotated_paths(
         refuse_among_photos(folder, path, "--save")
     places = {photo: Path(os.path.normpath(photo.absolute())) for photo in photos}
     root = Path(os.path.commonpath([place.parent for place in places.values()] or [folder]))
-    return {
+    copies = {
         photo: folder / f"{place.relative_to(root)}{_SUFFIX}" for photo, place in places.items()
     }
+    for copy in copies.values():
+        if os.path.exists(copy) and not is_own_annotated_photo(copy):  # noqa: PTH110 - any length
+            refuse_overwriting(copy, "Move it, or choose another folder with --save.")
+    return copies
 
 
 def annotated(photo: Path, answer: Prediction, labels: Sequence[str]) -> bytes:
@@ -42,4 +48,4 @@ def annotated(photo: Path, answer: Prediction, labels: Sequence[str]) -> bytes:
     if answer.objects is None:
         name = f"unsure ({answer.label})" if answer.unsure else answer.label
         outlines = [Outline((0, 0, 1, 1), colours[answer.label], f"{name} {answer.score:.0%}")]
-    return as_jpeg(outlined(picture, outlines), quality=90)
+    return as_jpeg(outlined(picture, outlines), quality=ANNOTATED_QUALITY)

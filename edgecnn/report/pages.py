@@ -10,25 +10,29 @@ import jinja2
 from edgecnn import text
 from edgecnn.bench import remarks
 from edgecnn.bench.comparison import span
+from edgecnn.runs.placing import refuse_among_photos
 from edgecnn.runtime.errors import InputError
-from edgecnn.storage import write_bytes
+from edgecnn.signatures import is_own_page, signed_page
+from edgecnn.storage import refuse_overwriting, set_aside, write_bytes
 
 
 def page_path(out: Path | None, name: str, data: Path | None) -> Path:
-    """By default in the working directory, or above the photos if that is among them."""
+    """Return where a page goes, and refuse a place that holds some other file.
+
+    By default that is the working directory, or above the photos if that is among them.
+    """
     data = data and data.resolve()
     if out is None:
-        return (
-            data.parent if data and Path.cwd().is_relative_to(data) else Path()
-        ) / f"{name}.html"
-    page = out if out.suffix.lower() in (".html", ".htm") else out / f"{name}.html"
+        folder = data.parent if data and Path.cwd().is_relative_to(data) else Path()
+        page = folder / f"{name}.html"
+    else:
+        page = out if out.suffix.lower() in (".html", ".htm") else out / f"{name}.html"
     if page.parent.is_file():
         raise InputError(f"{out} is a file and not a page. Give --out a name that ends in .html.")
-    if data and page.resolve().is_relative_to(data):
-        raise InputError(
-            f"{page} is inside the photo folder {data}, which edgecnn never writes to. "
-            "Choose another place with --out."
-        )
+    if data:
+        refuse_among_photos(page, data)
+    if not _may_replace(page):
+        refuse_overwriting(page, "Move it, or choose another place with --out.")
     return page
 
 
@@ -46,8 +50,15 @@ def write_page(path: Path, template: str, **values: object) -> None:
     for name in ("charts", "curves"):
         values[name] = import_module(f"edgecnn.report.{name}") if find_spec("matplotlib") else None
     page = environment.get_template(template).render(bench_remarks=remarks, **values)
-    write_bytes(path, page.encode(errors="backslashreplace"))
+    if not _may_replace(path):
+        set_aside(path)
+    write_bytes(path, signed_page(page.encode(errors="backslashreplace")))
 
 
 def embedded(jpeg: bytes | None) -> str | None:
     return f"data:image/jpeg;base64,{base64.b64encode(jpeg).decode()}" if jpeg else None
+
+
+def _may_replace(path: Path) -> bool:
+    is_empty = path.is_file() and not path.stat().st_size  # as `mktemp` leaves one
+    return not path.exists() or is_empty or is_own_page(path)

@@ -1,11 +1,19 @@
 """Which run a command means."""
 
+import logging
+import math
+from collections.abc import Callable
+from datetime import datetime
 from pathlib import Path
 
 from edgecnn.runs.folder import Run
+from edgecnn.runs.ownership import export_records, holds_a_run
+from edgecnn.runs.records import Export, RunRecord
 from edgecnn.runtime.errors import InputError
-from edgecnn.storage import file_sha256
+from edgecnn.storage import file_sha256, read_record
 from edgecnn.text import shell_path
+
+logger = logging.getLogger(__name__)
 
 RUNS = Path("runs")
 
@@ -13,14 +21,13 @@ RUNS = Path("runs")
 def finished_run(path: Path | None, *, encoders: bool = False) -> Run:
     """The given run, or else the newest finished one under ./runs."""
     if path is None:
-        records = [(run.record(), run) for run in _all_runs()]
-        finished = [(r.finished, run) for r, run in records if r.finished and r.encoder <= encoders]
-        if not finished:
+        newest = _newest(lambda record: record.finished if record.encoder <= encoders else None)
+        if not newest:
             raise InputError(
                 f"There is no finished run under ./{RUNS}. Run `edgecnn train DATA` first, "
                 "or name the run's folder."
             )
-        return max(finished, key=lambda pair: pair[0])[1]
+        return newest
     run = Run(path)
     if not run.exists():
         problem = "is not a run: it has no run.json" if path.exists() else "does not exist"
@@ -36,8 +43,7 @@ def finished_run(path: Path | None, *, encoders: bool = False) -> Run:
 
 
 def newest_unfinished_run() -> Run | None:
-    unfinished = [run for run in _all_runs() if not run.record().finished]
-    return max(unfinished, key=lambda run: run.record().started, default=None)
+    return _newest(lambda record: None if record.finished else record.started)
 
 
 def run_of_file(path: Path) -> Run | None:
@@ -45,9 +51,33 @@ def run_of_file(path: Path) -> Run | None:
     for parent in (path.parent, *path.resolve().parents[:3]):
         run = Run(parent)
         if run.exists() and run.manifest_file.exists():
-            exported = {file.sha256 for export in run.exports() for file in export.files}
-            return run if file_sha256(path) in exported else None
+            records = export_records(run)
+            exports = [export for export in records.values() if export]
+            if file_sha256(path) in {file.sha256 for export in exports for file in export.files}:
+                return run
+            # A damaged record may be this file's, and without its run it could be scored on
+            # photos that it has seen.
+            for record_file, export in records.items():
+                if export is None and (record_file.parent / path.name).exists():
+                    read_record(record_file, Export)
+            return None
     return None
+
+
+def runs_in(folder: Path) -> tuple[dict[Run, RunRecord], dict[Run, InputError]]:
+    """Return the runs that open, and why each of the others does not.
+
+    Other tools write a run.json too. Their folders are in neither.
+    """
+    records = {}
+    failures = {}
+    for run in (Run(path.parent) for path in sorted(folder.glob("*/run.json"))):
+        try:
+            records[run] = run.record()
+        except InputError as error:
+            if holds_a_run(run):
+                failures[run] = error
+    return records, failures
 
 
 def resume_line(run: Run) -> str:
@@ -55,6 +85,27 @@ def resume_line(run: Run) -> str:
     return f"edgecnn {command} --resume --out {shell_path(run.path)}"
 
 
-def _all_runs() -> list[Run]:
-    """A run that does not open is an error here: skipping it could pick the wrong one."""
-    return [Run(path.parent) for path in RUNS.glob("*/run.json")]
+def _newest(time_of: Callable[[RunRecord], datetime | None]) -> Run | None:
+    """Return the run under ./runs with the latest time, among those that have one.
+
+    A run that does not open is passed over only if its files show that it is older.
+    """
+    records, failures = runs_in(RUNS)
+    times = {run: time for run, record in records.items() if (time := time_of(record))}
+    newest = max(times, key=times.__getitem__, default=None)
+    for run, error in failures.items():
+        if newest is None:
+            raise error
+        if _last_trained(run) > max(times[newest].timestamp(), _last_trained(newest)):
+            raise InputError(
+                f"{error} That may be the newest run, so name the one that you mean, "
+                f"such as {shell_path(newest.path)}."
+            )
+        logger.warning(f"Passing over an older run. {error}")
+    return newest
+
+
+def _last_trained(run: Run) -> float:
+    """Return when training last wrote to the run. Damage to run.json does not change that."""
+    paths = (run.manifest_file, run.checkpoint_file, run.history_file)
+    return max((path.stat().st_mtime for path in paths if path.exists()), default=math.inf)

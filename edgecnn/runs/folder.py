@@ -1,8 +1,8 @@
 """Read and write one run folder. Nothing in it depends on where the folder is."""
 
 import hashlib
+import logging
 import platform
-import shutil
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -11,6 +11,7 @@ from pathlib import Path
 
 from edgecnn.data.photos import Photo
 from edgecnn.data.thumbnails import thumbnail
+from edgecnn.runs import ownership
 from edgecnn.runs.records import (
     RUN_FORMAT,
     Baseline,
@@ -21,9 +22,22 @@ from edgecnn.runs.records import (
     RunRecord,
 )
 from edgecnn.runs.searches import SEARCH_FORMAT, Search
-from edgecnn.storage import file_sha256, read_record, write_bytes, write_record
+from edgecnn.settings import ExportSettings
+from edgecnn.storage import (
+    Record,
+    file_sha256,
+    read_record,
+    record_or_none,
+    refuse_overwriting,
+    remove_files,
+    set_aside,
+    write_bytes,
+    write_record,
+)
 from edgecnn.tasks.mistakes import Mistake
 from edgecnn.tasks.review import GALLERY_PHOTOS, Review
+
+logger = logging.getLogger(__name__)
 
 FLOAT_FILE = "model-float.tflite"
 INT8_FILE = "model-int8.tflite"
@@ -33,8 +47,6 @@ ONNX_FILES = {"float32": "model-float.onnx", "int8": "model-int8.onnx"}
 C_FILE, HEADER_FILE = "edgecnn_model.c", "edgecnn_model.h"
 
 _COMPANIONS = (*ONNX_FILES.values(), C_FILE, HEADER_FILE)
-_THUMBNAILS = "report-photos"
-_FOLDERS = ("exports", "benchmarks", _THUMBNAILS)
 
 
 @dataclass(frozen=True)
@@ -114,41 +126,46 @@ class Run:
         return self.path / "tensorboard"
 
     @property
-    def lock_file(self) -> Path:
-        return self.path / ".lock"
+    def exports_folder(self) -> Path:
+        return self.path / "exports"
+
+    @property
+    def benchmarks_folder(self) -> Path:
+        return self.path / "benchmarks"
+
+    @property
+    def thumbnails_folder(self) -> Path:
+        return self.path / "report-photos"
 
     def exists(self) -> bool:
         return self.record_file.is_file()
 
-    def owns(self, entry: Path) -> bool:
-        """Whether edgecnn, and not the user, put this file or folder in the run."""
-        if entry in (self.search_file, self.search_folder):
-            return self.search() is not None
-        if entry == self.source_file:
-            return self.record().from_tflite
-        if entry == self.tensorboard_folder:
-            return self.record().settings.tensorboard
-        names = (*MODEL_FILES.values(), *self._companions(), *_FOLDERS)
-        return entry.name in names or entry.match(".*.partial*") or entry in (
-            self.record_file, self.manifest_file, self.history_file, self.baseline_file,
-            self.weights_file, self.checkpoint_file, self.report_file, self.lock_file,
-            self.review_file,
-        )  # fmt: skip
+    def model_paths(self, record: RunRecord) -> list[Path]:
+        """Return where a run of this kind keeps its trained model."""
+        if record.is_yolo:
+            return [self.torch_file, self.source_file]
+        return [self.source_file if record.from_tflite else self.keras_file]
 
     def begin(self, record: RunRecord, manifest: Manifest, search: Search | None = None) -> None:
         """Start afresh, without what an abandoned attempt left here."""
-        self.checkpoint_file.unlink(missing_ok=True)
-        if self.search():
-            shutil.rmtree(self.search_folder, ignore_errors=True)
-            self.search_file.unlink()
-        if self.exists() and self.owns(self.tensorboard_folder):
-            shutil.rmtree(self.tensorboard_folder, ignore_errors=True)
-        for folder in _FOLDERS:
-            shutil.rmtree(self.path / folder, ignore_errors=True)
+        ownership.clear(self)
+        for path in (self.record_file, self.manifest_file, self.checkpoint_file):
+            set_aside(path)
+        if search:
+            set_aside(self.search_file)
+        self.make_way_for_results(record)
         write_record(self.manifest_file, manifest)
         if search:
             write_record(self.search_file, search)
         write_record(self.record_file, record)
+
+    def make_way_for_results(self, record: RunRecord) -> None:
+        """Set aside any file of the user's that the end of training would overwrite."""
+        owned = ownership.training_files(self)
+        results = (self.history_file, self.baseline_file, self.review_file)
+        for path in (*results, *self.model_paths(record)):
+            if path not in owned:
+                set_aside(path)
 
     def mark_finished(self, record: RunRecord, frameworks: Mapping[str, str]) -> None:
         versions = {
@@ -180,7 +197,7 @@ class Run:
         return read_record(self.search_file, Search, newest_format=SEARCH_FORMAT)
 
     def thumbnail_file(self, sha256: str) -> Path:
-        return self.path / _THUMBNAILS / f"{sha256[:16]}.jpg"
+        return self.thumbnails_folder / f"{sha256[:16]}.jpg"
 
     def save_thumbnails(self, gallery: Sequence[Mistake], photos: Iterable[Photo]) -> None:
         """So that the page can be drawn again when the photos are elsewhere."""
@@ -199,15 +216,14 @@ class Run:
         write_record(self.review_file, review)
 
     def model_files(self) -> list[Path]:
-        return [path for name in MODEL_FILES.values() if (path := self.path / name).is_file()]
+        return self._exported(MODEL_FILES.values())
 
     def onnx_files(self) -> list[Path]:
-        return [self.path / name for name in ONNX_FILES.values() if name in self._companions()]
+        return self._exported(ONNX_FILES.values())
 
     def exports(self) -> list[Export]:
         """Passed and rejected, oldest first."""
-        paths = self.path.glob("exports/*/[!.]*.json")
-        return sorted((read_record(path, Export) for path in paths), key=lambda e: e.created)
+        return sorted(_readable(ownership.export_records(self)), key=lambda e: e.created)
 
     def shipped_export(self) -> Export | None:
         """The export that the model file at the top of the run is a copy of."""
@@ -215,46 +231,72 @@ class Run:
         matching = [e for e in self.exports() if e.verdict.passed and e.files[-1].sha256 in hashes]
         return matching[-1] if matching else None
 
+    def check_room_for_export(self, settings: ExportSettings) -> None:
+        """Refuse, before the work, if a file of the user's has a name that this export needs."""
+        names = [FLOAT_FILE]
+        names += [MODEL_FILES["float16"]] * settings.float16 + [INT8_FILE] * settings.int8
+        names += [*ONNX_FILES.values()] * settings.onnx + [C_FILE, HEADER_FILE] * settings.mcu
+        for path in (self.path / name for name in names):
+            # A file that edgecnn once wrote may only be damaged, so `save_export` sets that aside.
+            was_exported = any(self.exports_folder.glob(f"*/{path.name}"))
+            if path.exists() and not (was_exported or ownership.has_card(path)):
+                refuse_overwriting(path, "Move or rename it, since the export needs its name.")
+
     def save_export(self, export: Export, contents: Mapping[str, bytes]) -> None:
         """A rejected export leaves its record and touches no model file."""
-        folder = self.path / "exports" / export.recipe
+        folder = self.exports_folder / export.recipe
+        owned = ownership.export_files(self)
+        rejection = folder / "rejected.json"
+        record_file = folder / "export.json" if export.verdict.passed else rejection
+        if record_file not in owned:
+            set_aside(record_file)
         if not export.verdict.passed:
-            write_record(folder / "rejected.json", export)
+            write_record(record_file, export)
             return
+        for path in (place / name for place in (folder, self.path) for name in contents):
+            if path not in owned:
+                set_aside(path)
+        # What this recipe wrote last time and not now would be left without a record.
+        outdated = [path for path in owned if path.parent == folder and path != record_file]
         int8_file = self.path / INT8_FILE
-        if (
-            INT8_FILE in contents
-            and int8_file.is_file()
-            and int8_file.read_bytes() != contents[INT8_FILE]
-        ):
+        keeps_int8 = int8_file in owned and int8_file.read_bytes() == contents.get(INT8_FILE)
+        if INT8_FILE in contents and not keeps_int8:
             # They are of the model that is being replaced. Their own export's folder keeps them.
-            for name in self._companions():
-                (self.path / name).unlink()
+            outdated += [self.path / name for name in _COMPANIONS if self.path / name in owned]
         for name, content in contents.items():
             write_bytes(folder / name, content)
-        write_record(folder / "export.json", export)
-        (folder / "rejected.json").unlink(missing_ok=True)
+        write_record(record_file, export)
+        remove_files((path for path in outdated if path.name not in contents), below=self.path)
         for name, content in contents.items():
             write_bytes(self.path / name, content)
 
     def benchmarks(self, sha256: str) -> list[Benchmark]:
-        paths = self._benchmark_folder(sha256).glob("[!.]*.json")
-        return sorted((read_record(path, Benchmark) for path in paths), key=lambda b: b.created)
+        records = ownership.benchmark_records(self._benchmark_folder(sha256))
+        return sorted(_readable(records), key=lambda b: b.created)
 
     def save_benchmark(self, benchmark: Benchmark) -> None:
         """Replaces only an earlier one of the same file, device, threads and photos."""
         measurement = benchmark.measurement
         setup = (benchmark.device, benchmark.machine.model, measurement.threads, benchmark.photos)
         name = hashlib.sha256(repr(setup).encode()).hexdigest()[:12]
-        write_record(self._benchmark_folder(measurement.sha256) / f"{name}.json", benchmark)
+        path = self._benchmark_folder(measurement.sha256) / f"{name}.json"
+        if not record_or_none(path, Benchmark):
+            set_aside(path)
+        write_record(path, benchmark)
 
-    def _companions(self) -> list[str]:
-        """The ONNX and C files at the top that an export wrote. Others are the user's."""
-        return [
-            name
-            for name in _COMPANIONS
-            if (self.path / name).is_file() and any(self.path.glob(f"exports/*/{name}"))
-        ]
+    def _exported(self, names: Iterable[str]) -> list[Path]:
+        """Return these files at the top, but for those that no export wrote: the user's."""
+        exports = ownership.export_records(self).values()
+        exported = {name for export in exports if export for name in ownership.hashes_of(export)}
+        paths = (self.path / name for name in names if name in exported)
+        return [path for path in paths if path.is_file()]
 
     def _benchmark_folder(self, sha256: str) -> Path:
-        return self.path / "benchmarks" / sha256[:16]
+        return self.benchmarks_folder / sha256[:16]
+
+
+def _readable(records: Mapping[Path, Record | None]) -> list[Record]:
+    for path, record in records.items():
+        if record is None:
+            logger.warning(f"Leaving out {path}, which is damaged. Restore it, or delete it.")
+    return [record for record in records.values() if record]

@@ -3,11 +3,13 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from edgecnn.locking import holding_locks
 from edgecnn.report.pages import page_path
 from edgecnn.report.run import write_report
 from edgecnn.report.survey import Survey, survey_of, write_survey
 from edgecnn.report.sweep import write_sweep_report
 from edgecnn.runs.finding import finished_run
+from edgecnn.runs.placing import run_to_change
 from edgecnn.runs.sweeps import SweepFolder
 from edgecnn.runtime.errors import InputError
 
@@ -18,6 +20,7 @@ class ReportResult:
     comparison: Survey | None = None
 
 
+@holding_locks()
 def report(run: Path | None = None, *others: Path, out: Path | None = None) -> ReportResult:
     """Draw a run's or a sweep's page again, or compare several runs. It needs no photos."""
     if run and others:
@@ -29,4 +32,4 @@ def report(run: Path | None = None, *others: Path, out: Path | None = None) -> R
         raise InputError("--out is for a comparison of several runs. Name them, or drop it.")
     if run and SweepFolder(run).exists():
         return ReportResult(write_sweep_report(SweepFolder(run)))
-    return ReportResult(write_report(finished_run(run, encoders=True)))
+    return ReportResult(write_report(run_to_change(run, encoders=True)))

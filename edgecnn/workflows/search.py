@@ -15,8 +15,9 @@ from edgecnn.models.registry import find_model
 from edgecnn.progress import working
 from edgecnn.runs.finding import resume_line
 from edgecnn.runs.folder import Run
+from edgecnn.runs.moving import promote
 from edgecnn.runs.photos import find_photos
-from edgecnn.runs.placing import promote, settle, training_in
+from edgecnn.runs.placing import settle, training_in
 from edgecnn.runs.searches import DEFAULT_MINUTES, SEARCH_FORMAT, Budget, Search
 from edgecnn.runtime.card import ModelCard
 from edgecnn.runtime.errors import GateError, InputError, MachineError

@@ -11,6 +11,7 @@ from edgecnn.data.photos import SPLITS, Split
 from edgecnn.data.samples import Samples
 from edgecnn.data.sources import remembered
 from edgecnn.extras import require_training
+from edgecnn.locking import holding_locks
 from edgecnn.models.yolo import DEFAULT_MODELS, YOLO_MODELS
 from edgecnn.report.run import write_report
 from edgecnn.runs.finding import finished_run, resume_line
@@ -54,6 +55,7 @@ class TrainResult:
     suspect_labels: int | None  # photos that the report lists as probably mislabelled
 
 
+@holding_locks()
 def train(
     data: str | Path | None = None,
     settings: TrainSettings | None = None,
@@ -139,6 +141,8 @@ def _train_in(run: Run, record: RunRecord, sides: list[Samples], manifest: Manif
         with training_in(run):
             if manifest:
                 run.begin(record, manifest)
+            else:
+                run.make_way_for_results(record)
             try:
                 student.learn()
             except KeyboardInterrupt:

@@ -6,7 +6,6 @@ import pytest
 
 from edgecnn.runs.finding import finished_run
 from edgecnn.runs.folder import Run
-from edgecnn.runs.placing import training_in
 from edgecnn.runtime.errors import InputError, MachineError
 from edgecnn.storage import replacing
 
@@ -31,12 +30,6 @@ def test_a_newer_or_damaged_run_is_named(exported):
         finished_run(copy_with(exported, "newer", format=999).path)
     with pytest.raises(InputError, match=r"run\.json is damaged \(classes"):
         finished_run(copy_with(exported, "damaged", classes=5).path)
-
-
-def test_two_processes_cannot_train_in_one_run():
-    run = Run(Path("run"))
-    with training_in(run), pytest.raises(InputError, match="Another process"), training_in(run):
-        pass
 
 
 def test_a_failed_write_keeps_the_old_file(tmp_path):
