@@ -35,6 +35,12 @@ def holds_a_run(run: "Run") -> bool:
     return any(record_or_none(path, kind) for path, kind in _record_kinds(run).items())
 
 
+def is_damaged(run: "Run") -> bool:
+    """Tell whether one of the records of its training is there but does not parse."""
+    kinds = _record_kinds(run)
+    return any(path.exists() and not record_or_none(path, kinds[path]) for path in kinds)
+
+
 def owned_files(run: "Run") -> list[Path]:
     """List every file that edgecnn wrote here. Each comes before the record that vouches for it."""
     paths = [
