@@ -1,5 +1,6 @@
 """A frame's answer in words and bars. The terminal and the page both take theirs from here."""
 
+import math
 from typing import Any
 
 from edgecnn.live.keeping import Sighting
@@ -36,7 +37,10 @@ def answer_panel(sighting: Sighting, min_score: float) -> dict[str, Any]:
         bars = []
         reason = "The picture is blank. Is the camera covered?"
     elif sighting["unsure"]:
-        reason = f"No class reaches the {min_score:.1%} that an answer needs."
+        # Rounded apart, so that no bar seems to reach the threshold.
+        bars = [(label, math.floor(100 * score) / 100) for label, score in bars]
+        needed = math.ceil(round(1000 * min_score, 6)) / 10
+        reason = f"No class reaches the {needed:g}% that an answer needs."
     return {"answer": answer_text(sighting), "bars": bars, "reason": reason}
 
 

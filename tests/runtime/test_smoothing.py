@@ -162,7 +162,8 @@ def test_the_bars_never_gainsay_the_headline():
     blank = {"label": "good", "score": 0.99, "unsure": True, "top": [["good", 0.99]]}
     panel = answer_panel(blank, 0.8)
     assert (panel["answer"], panel["bars"], "blank" in panel["reason"]) == ("unsure", [], True)
-    assert "99.5%" in answer_panel(blank, 0.995)["reason"]
+    panel = answer_panel(blank | {"score": 0.998, "top": [["good", 0.998]]}, 0.999)
+    assert (panel["bars"], "99.9%" in panel["reason"]) == ([("good", 0.99)], True)
     boxes = [
         {"label": "bent", "score": 0.4, "unsure": True},
         {"label": "good", "score": 0.9, "unsure": False},

@@ -18,11 +18,16 @@ from edgecnn.runtime.predictor import Found, Prediction
 class CropClassifier:
     def __init__(self, detector: Detector, classifier: Classifier) -> None:
         self._detector, self._classifier = detector, classifier
+        self.card = detector.card  # of the model that sees the whole frame
         self.resize_ms = self.inference_ms = 0.0  # of both models, for the latest frame
 
     def predict(self, image: Pixels | os.PathLike[str]) -> Prediction:
         """The frame's own answer is that for the detector's best box whose class is sure."""
-        frame = image if isinstance(image, np.ndarray) else np.asarray(read_picture(image, None))
+        if isinstance(image, np.ndarray):
+            frame = image
+        else:
+            bit_depth = self.card.preprocessing.bit_depth
+            frame = np.asarray(read_picture(image, None, bit_depth=bit_depth))
         found = self._detector.predict(frame)
         self.resize_ms, self.inference_ms = self._detector.resize_ms, self._detector.inference_ms
         if not found.objects:

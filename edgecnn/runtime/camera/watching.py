@@ -17,6 +17,7 @@ from edgecnn.runtime.camera.cropping import CropClassifier
 from edgecnn.runtime.camera.frames import Frame
 from edgecnn.runtime.camera.smoothing import DEFAULT_SMOOTH, Smoother
 from edgecnn.runtime.camera.sources import open_source
+from edgecnn.runtime.card import Preprocessing
 from edgecnn.runtime.classifier import Classifier
 from edgecnn.runtime.detector import Detector
 from edgecnn.runtime.errors import InputError
@@ -117,6 +118,7 @@ def report_frames(
     def note(text: str) -> None:
         send_event({"note": text})
 
+    rule = predictor.card.preprocessing
     next_preview = 0.0
     last_unsure = None
     heard.set()
@@ -129,17 +131,20 @@ def report_frames(
             # The page shows one frame with its own scores, so never one that the vote overruled.
             if previews and not sighting["outvoted"] and is_due:
                 heard.clear()
-                pictures["preview"] = _jpeg(frame.image, _PREVIEW_SIDE, quality=70)
+                pictures["preview"] = _jpeg(frame.image, rule, _PREVIEW_SIDE, quality=70)
                 next_preview = now + _PREVIEW_SECONDS
             is_new = round(frame.seconds_since(last_unsure), 3) >= _UNSURE_SECONDS
             if unsure_photos and sighting["unsure"] and is_new:
-                pictures["photo"] = _jpeg(frame.image, 4096, quality=95)
+                pictures["photo"] = _jpeg(frame.image, rule, 4096, quality=95)
                 last_unsure = frame
             send_event({"sighting": sighting, **pictures})
 
 
-def _jpeg(image: Pixels | Path, most_side: int, quality: int) -> str:
-    picture = read_picture(image, most_side) if isinstance(image, Path) else Image.fromarray(image)
+def _jpeg(image: Pixels | Path, rule: Preprocessing, most_side: int, quality: int) -> str:
+    if isinstance(image, Path):
+        picture = read_picture(image, most_side, bit_depth=rule.bit_depth)
+    else:
+        picture = Image.fromarray(image)
     picture.thumbnail((most_side, most_side))
     stream = io.BytesIO()
     picture.save(stream, "JPEG", quality=quality)
