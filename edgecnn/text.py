@@ -50,6 +50,10 @@ def percent(fraction: float | None) -> str:
     return NOT_MEASURED if fraction is None else f"{fraction:.1%}"
 
 
+def span(interval: tuple[float, float] | None) -> str:
+    return f"{100 * interval[0]:.1f}–{interval[1]:.1%}" if interval else NOT_MEASURED
+
+
 def points(change: float | None) -> str:
     """A change in accuracy, in percentage points."""
     return NOT_MEASURED if change is None else f"{round(100 * change, 1) + 0.0:+.1f}"

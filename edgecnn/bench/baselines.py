@@ -38,11 +38,16 @@ def benchmark_of(
         device=device,
         machine=machine,
         photos=hashlib.sha256("".join(hashes).encode()).hexdigest(),
-        whole_test_split=hashes == sorted(e.sha256 for e in run.manifest().side("test")),
+        whole_test_split=is_whole_test_split(run, measured.exam.samples),
         baseline=baseline,
         measurement=replace(measured.measurement, file=Path(measured.measurement.file).name),
         samples_ms=tuple(round(sample, 4) for sample in measured.samples_ms),
     )
+
+
+def is_whole_test_split(run: Run, samples: Samples) -> bool:
+    hashes = sorted(photo.sha256 for photo in samples.photos)
+    return hashes == sorted(entry.sha256 for entry in run.manifest().side("test"))
 
 
 def baseline_scores(run: Run, samples: Samples) -> Scores:

@@ -9,7 +9,8 @@ from edgecnn.runs.records import Conditions, Measurement, OpTime, Stretch
 from edgecnn.runtime.machine import Machine
 from edgecnn.runtime.timing import Latency
 from edgecnn.tasks.scores import Scores, Terms, terms_for
-from edgecnn.text import NOT_MEASURED, counted, file_size, milliseconds, percent, points, times
+from edgecnn.text import counted, file_size, milliseconds, percent, points, times
+from edgecnn.text import span as span
 
 EMULATION_CAVEAT = (
     "This device is emulated. Its accuracy is real; its times and memory say nothing about a board."
@@ -199,10 +200,6 @@ def throttling(result: Result) -> str:
     if result.conditions.throttled is None:
         return _UNKNOWN
     return ", ".join(result.conditions.flags).upper() or "none"
-
-
-def span(interval: tuple[float, float] | None) -> str:
-    return f"{100 * interval[0]:.1f}–{interval[1]:.1%}" if interval else NOT_MEASURED
 
 
 def describe_setup(machine: Machine, results: Sequence[Result]) -> str:

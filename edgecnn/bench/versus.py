@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from edgecnn.bench.comparison import Result
 from edgecnn.runtime.machine import Machine
+from edgecnn.tasks.assessment import Assessment
 from edgecnn.tasks.regression import Change
 from edgecnn.text import file_size, milliseconds, percent, points, times
 
@@ -30,6 +31,12 @@ class Versus:
     newly_wrong: tuple[NewlyWrong, ...]
     overlap_checked: bool  # false if either may have been trained on these photos
     regressions: tuple[str, ...]
+    doubts: tuple[str, ...]  # why the lack of a regression may not be good news
+    assessment: Assessment  # of the new model, on these photos
+
+    @property
+    def is_success(self) -> bool:
+        return self.assessment.is_good and not (self.regressions or self.doubts)
 
 
 def change_table(versus: Versus) -> list[list[str]]:

@@ -61,6 +61,7 @@ def _render(console: "Console", result: "CompareResult") -> None:
     from edgecnn.bench.remarks import cautions
     from edgecnn.bench.versus import change_table, cost_table
     from edgecnn.cli.display import print_table
+    from edgecnn.cli.summaries import show_assessment
     from edgecnn.text import counted
 
     console.print(f"Old: {result.old.file}\nNew: {result.new.file}")
@@ -78,6 +79,9 @@ def _render(console: "Console", result: "CompareResult") -> None:
         console.print(f"  {wrong.path}: {wrong.label}, now {wrong.outcome}")
     if more := len(result.newly_wrong[_EXAMPLES:]):
         console.print(f"  and {more:,} more")
+    show_assessment(console, result.assessment, "New", may_be_green=result.is_success)
+    for doubt in result.doubts:
+        console.print(doubt, style="yellow")
     if not result.regressions:
-        console.print("\nNo regression beyond chance.", style="green")
+        console.print("\nNo regression beyond chance.", style="green" if result.is_success else "")
     console.print(f"Wrote {result.page}.")

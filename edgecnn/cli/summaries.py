@@ -2,42 +2,53 @@
 
 from rich.console import Console
 
-from edgecnn.bench.comparison import describe_setup, span, table
+from edgecnn.bench.comparison import describe_setup, table
 from edgecnn.bench.devices import LOCAL
 from edgecnn.bench.remarks import cautions, ops_by_kind, remarks
 from edgecnn.cli.display import print_table
 from edgecnn.report.remarks import against_float, companion_remarks, export_remarks, unsure_remarks
 from edgecnn.report.search import search_summary, search_table
+from edgecnn.runs.assessing import assess_run
+from edgecnn.runs.folder import Run
+from edgecnn.tasks.assessment import Assessment, Grade
 from edgecnn.tasks.gate import GATE_OFF
-from edgecnn.text import counted, file_size, milliseconds, percent, points, shell_path
+from edgecnn.text import counted, file_size, milliseconds, percent, points, shell_path, span
 from edgecnn.workflows.bench import BenchResult
 from edgecnn.workflows.export import ExportResult
 from edgecnn.workflows.run import RunResult
 from edgecnn.workflows.train import TrainResult
 
+_STYLES: dict[Grade, str] = {"good": "green", "doubtful": "yellow", "poor": "red"}
+
 
 def show_train(console: Console, result: TrainResult) -> None:
+    assessment = assess_run(Run(result.run))
     _baseline(console, result)
+    show_assessment(console, assessment)
     console.print(f"\nWrote {result.run}, with {result.report.name}.")
-    console.print(f"Next: edgecnn export {shell_path(result.run)} --int8", style="bold")
+    show_next(console, f"export {shell_path(result.run)} --int8", assessment)
 
 
 def show_export(console: Console, result: ExportResult) -> None:
     _verdict(console, result)
+    show_assessment(console, result.assessment)
     console.print()
     for path in (result.run / name for name in result.written):
         console.print(f"Wrote {path} ({file_size(path.stat().st_size)}).")
     following = "bench {} --device local" if len(result.files) > 1 else "export {} --int8"
-    console.print(f"Next: edgecnn {following.format(shell_path(result.run))}", style="bold")
+    show_next(console, following.format(shell_path(result.run)), result.assessment)
 
 
 def show_bench(console: Console, result: BenchResult) -> None:
     _comparison(console, result)
+    for file, assessment in result.assessments.items():
+        name = file if len(result.assessments) > 1 else ""
+        show_assessment(console, assessment, name, may_be_green=not result.misses)
     console.print()
     for report in result.reports:
         console.print(f"Wrote {report}.")
     if result.reports and not result.misses:
-        _suggest_next(console, result)
+        show_next(console, _after_bench(result), result.assessments.get(_shipped(result)))
 
 
 def show_run(console: Console, result: RunResult) -> None:
@@ -45,12 +56,39 @@ def show_run(console: Console, result: RunResult) -> None:
     if search := result.search:
         console.print()
         print_table(console, search_table(search), left=(0, 6))
-        console.print(f"\n{search_summary(search)}", style="green")
+        style = "green" if result.assessment.is_good else ""
+        console.print(f"\n{search_summary(search)}", style=style)
     _baseline(console, result.train)
     _verdict(console, result.export)
     _comparison(console, result.bench)
+    show_assessment(console, result.assessment)
     console.print(f"\nWrote {_shipped(result.bench)} and {result.train.report}.")
-    _suggest_next(console, result.bench)
+    show_next(console, _after_bench(result.bench), result.assessment)
+
+
+def show_assessment(
+    console: Console, assessment: Assessment, name: str = "", *, may_be_green: bool = True
+) -> None:
+    """Print whether a model is any good. `name` tells several apart."""
+    colour = "" if assessment.is_good and not may_be_green else _STYLES[assessment.grade]
+    prefix = f"{name}: " if name else ""
+    console.print(f"\n{prefix}{assessment.headline}.", style=f"bold {colour}")
+    for line in assessment.summary:
+        console.print(line)
+    for problem in assessment.problems:
+        console.print(f"- {problem.text}", style="red" if problem.severe else "yellow")
+    if assessment.advice:
+        console.print("What to do next:", style="bold")
+    for line in assessment.advice:
+        console.print(f"- {line}")
+
+
+def show_next(console: Console, command: str, assessment: Assessment | None) -> None:
+    """Name the next command, without recommending it for a poor model."""
+    if assessment and assessment.grade == "poor":
+        console.print(f"To go on with it anyway: edgecnn {command}")
+    else:
+        console.print(f"Next: edgecnn {command}", style="bold")
 
 
 def _baseline(console: Console, result: TrainResult) -> None:
@@ -65,10 +103,6 @@ def _baseline(console: Console, result: TrainResult) -> None:
         f"\nKept {f'epoch {best}' if best else 'the head-only phase'}. In full precision, on "
         f"{counted(scores.images, 'test photo')}: {figures}."
     )
-    weakest = min(scores.classes, key=lambda row: 2 if row.figure is None else row.figure)
-    if weakest.figure != 1 and scores.classes[1:]:
-        figure = f"{scores.terms.class_figure} {percent(weakest.figure)}"
-        console.print(f"Weakest class: {weakest.label}, with {figure}.")
     if result.suspect_labels:
         console.print(
             f"The report shows {counted(result.suspect_labels, 'photo')} that may be mislabelled."
@@ -85,7 +119,7 @@ def _verdict(console: Console, result: ExportResult) -> None:
     console.print(
         f"\nThe {precision} file {outcome} {photos}: "
         f"{against_float(verdict)}, with the same answer for {percent(verdict.agreement)}.",
-        style="green" if gated else "yellow",
+        style="yellow" if not gated else "green" if result.assessment.is_good else "",
     )
     for line in export_remarks(result):
         console.print(line)
@@ -121,10 +155,10 @@ def _comparison(console: Console, result: BenchResult) -> None:
             console.print("\n" * (not number) + prefix + line, style=style)
 
 
-def _suggest_next(console: Console, result: BenchResult) -> None:
-    model, device = shell_path(_shipped(result)), shell_path(result.device.name)
-    following = f"predict {model} PHOTO" if device == LOCAL else f"deploy {model} --device {device}"
-    console.print(f"Next: edgecnn {following}", style="bold")
+def _after_bench(result: BenchResult) -> str:
+    model = shell_path(_shipped(result))
+    device = shell_path(result.device.name)
+    return f"predict {model} PHOTO" if device == LOCAL else f"deploy {model} --device {device}"
 
 
 def _shipped(result: BenchResult) -> str:

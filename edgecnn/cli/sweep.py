@@ -62,7 +62,10 @@ def sweep(
 
 def _render(console: "Console", result: "SweepResult") -> None:
     from edgecnn.cli.display import print_table
+    from edgecnn.cli.summaries import show_assessment, show_next
     from edgecnn.report.sweep import RANKED_BY, stage_table
+    from edgecnn.runs.assessing import assess_winner
+    from edgecnn.runs.sweeps import SweepFolder
     from edgecnn.text import described, percent, shell_path
 
     for stage in (stage for stage in result.stages if stage.trials):
@@ -71,9 +74,12 @@ def _render(console: "Console", result: "SweepResult") -> None:
     console.print(f"\nRanked by {RANKED_BY[result.rank_by]}, on validation photos.")
     if result.winner and result.full_run and not result.full_run.why:
         winner, score = described(result.winner.picks), percent(result.full_run.accuracy)
-        console.print(f"The winner is {winner}. Its run scores {score}.", style="green")
+        console.print(f"The winner is {winner}. Its run scores {score}.")
         if not result.run:
             console.print(f"Another worker has that run, in {result.full_run.folder}.")
-    console.print(f"Wrote {result.report}.")
+    assessment = assess_winner(SweepFolder(result.folder))
+    if assessment:
+        show_assessment(console, assessment)
+    console.print(f"\nWrote {result.report}.")
     if result.run:
-        console.print(f"Next: edgecnn export {shell_path(result.run)} --int8", style="bold")
+        show_next(console, f"export {shell_path(result.run)} --int8", assessment)

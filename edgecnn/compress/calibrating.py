@@ -4,16 +4,15 @@ from dataclasses import dataclass, replace
 
 from edgecnn.compress.candidates import Candidate
 from edgecnn.compress.job import Gate, Job
-from edgecnn.data.samples import Samples
 from edgecnn.runs.records import Export, Unsure
 from edgecnn.runtime.card import Caution
-from edgecnn.runtime.decoding import is_unsure
 from edgecnn.tasks import Outputs, stacked
 from edgecnn.tasks.caution import (
+    Abstention,
     Answered,
-    Probabilities,
     choose_threshold,
     fit_temperature,
+    is_answered,
     tempered,
 )
 from edgecnn.tasks.mistakes import Mistake, mistakes
@@ -48,46 +47,45 @@ def calibrated(
         candidate.recalibrated(own.temperature, own.caution)
         for candidate, own in zip(judged, calibrations, strict=True)
     ]
-    unsure, on_test = _try_out(files[-1], calibrations[-1], gate.job)
-    return replace(record, unsure=unsure, spoiled=(*on_test, *spoiled)), files
+    unsure = _unsure(files[-1], calibrations[-1], gate.job)
+    return replace(record, unsure=unsure, spoiled=tuple(spoiled)), files
+
+
+def with_answered(record: Export, on_test: list[Outputs], caution: Caution, job: Job) -> Export:
+    """Add how many test photos the file answers, and those that only float gets right."""
+    assert record.unsure
+    test = job.test
+    probabilities = stacked(on_test)
+    abstention = Abstention.of(probabilities, test, caution, record.unsure.target_precision)
+    unsure = replace(
+        record.unsure, test=abstention.test, unanswered_classes=abstention.unanswered_classes
+    )
+    spoiled = [
+        mistake
+        for mistake in mistakes(probabilities, test)
+        if test.classes[job.test_answers[mistake.sha256][0]] == mistake.label
+    ]
+    return replace(record, unsure=unsure, spoiled=(*spoiled, *record.spoiled))
 
 
 def _spoiled_on_val(gate: Gate, outputs: list[Outputs]) -> list[Mistake]:
     val = gate.job.val
-    wrong_anyway = {mistake.sha256 for mistake in mistakes(stacked(gate.original), val)}
+    wrong_anyway = {
+        mistake.sha256 for mistake in mistakes(stacked(gate.job.on_val(gate.original)), val)
+    }
     return [m for m in mistakes(stacked(outputs), val) if m.sha256 not in wrong_anyway]
 
 
-def _try_out(
-    shipped: Candidate, calibration: Calibration, job: Job
-) -> tuple[Unsure, list[Mistake]]:
-    """How often the finished file is unsure; and the test photos that only float gets right."""
-
-    def answered(samples: Samples, probabilities: Probabilities) -> list[bool]:
-        frames = (pixels for batch in samples.batches() for pixels in batch)
-        return [
-            not is_unsure(score, pixels, calibration.caution)
-            for score, pixels in zip(probabilities.max(axis=1).tolist(), frames, strict=True)
-        ]
-
-    on_test, on_unrelated, spoiled = None, None, []
-    if test := job.test:
-        probabilities = stacked(shipped.run(test))
-        sure, right = answered(test, probabilities), probabilities.argmax(axis=1) == test.targets
-        on_test = Answered(len(test), sum(sure), int(right[sure].sum()))
-        spoiled = [
-            mistake
-            for mistake in mistakes(probabilities, test)
-            if test.classes[job.test_answers[mistake.sha256][0]] == mistake.label
-        ]
+def _unsure(shipped: Candidate, calibration: Calibration, job: Job) -> Unsure:
+    on_unrelated = None
     if others := job.unrelated:
-        on_unrelated = Answered(len(others), sum(answered(others, stacked(shipped.run(others)))), 0)
-    unsure = Unsure(
+        accepted = is_answered(stacked(shipped.run(others)), others, calibration.caution)
+        on_unrelated = Answered(len(others), int(accepted.sum()), 0)
+    return Unsure(
         target_precision=job.settings.target_precision,
         temperature=calibration.temperature,
         threshold=calibration.caution.threshold,
         confirmed=calibration.confirmed,
-        test=on_test,
+        test=None,
         unrelated=on_unrelated,
     )
-    return unsure, spoiled

@@ -2,11 +2,11 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from edgecnn.compress.candidates import Candidate
-from edgecnn.data.samples import Samples
+from edgecnn.compress.job import Gate
 from edgecnn.runs.records import LayerError, Rung
 from edgecnn.settings import METHODS, ExportSettings, Method
 from edgecnn.tasks import Outputs
@@ -15,14 +15,11 @@ from edgecnn.text import percent, points
 
 logger = logging.getLogger(__name__)
 
-# A file's outputs on the validation photos, to its verdict and whether the climb can end.
-Judge = Callable[[list[Outputs]], tuple[Verdict, bool]]
-
 
 @dataclass(frozen=True)
 class Climb:
     candidate: Candidate
-    outputs: list[Outputs]  # on the validation photos
+    outputs: list[Outputs]  # on the gate's photos
     verdict: Verdict
     method: Method
     rungs: tuple[Rung, ...]
@@ -30,14 +27,12 @@ class Climb:
     swapped: tuple[str, ...] = ()
 
 
-def climb(
-    files: Iterable[tuple[Method, Candidate]], val: Samples, judge: Judge, settings: ExportSettings
-) -> Climb:
+def climb(files: Iterable[tuple[Method, Candidate]], gate: Gate, settings: ExportSettings) -> Climb:
     """The first rung that holds; if none does, the one closest to the float model."""
     start, tried, rungs = time.perf_counter(), list[Climb](), list[Rung]()
     for method, candidate in files:
-        outputs = candidate.run(val)
-        verdict, holds = judge(outputs)
+        outputs = candidate.run(gate.job.gate_photos)
+        verdict, holds = gate.judge(outputs)
         tried.append(Climb(candidate, outputs, verdict, method, ()))
         rungs.append(_rung(method, verdict, holds, time.perf_counter() - start))
         logger.info(_describe(rungs[-1], verdict.candidate.terms.accuracy))

@@ -31,7 +31,8 @@ _FLOAT_TOLERANCE = 0.01
 
 def export_graph(source: Graph, job: Job, converter: Converter) -> tuple[Export, dict[str, bytes]]:
     """The record, and the content of each file that passed, by name."""
-    settings, val = job.settings, job.val
+    settings = job.settings
+    photos = job.gate_photos
     if settings.method == "swap" and (
         settings.sparsity or settings.clusters or not worst_swishes(source, {})
     ):
@@ -43,12 +44,14 @@ def export_graph(source: Graph, job: Job, converter: Converter) -> tuple[Export,
     with ThreadPoolExecutor(1) as pool:  # the converter is another process, with a core of its own
         converting = pool.submit(converter.convert, source, "float32")
         original = source.build()
-        teacher = Teacher(original, job.train, val, predict(original, val), job.seed)
-    reference, candidates = _as_outputs(teacher.val_logits), [converting.result()]
-    _check_float_file(candidates[0], val, reference)
+        logits = predict(original, photos)
+        teacher = Teacher(original, job.train, job.val, logits[: len(job.val)], job.seed)
+    reference = _as_outputs(logits)
+    candidates = [converting.result()]
+    _check_float_file(candidates[0], photos, reference)
 
     graph, rules = reduce(source, settings, teacher)
-    reduced = reference if graph is source else _as_outputs(predict(graph.build(), val))
+    reduced = reference if graph is source else _as_outputs(predict(graph.build(), photos))
     gate = Gate(job, reference, reduced)
     reduced_verdict = None if reduced is reference else gate.verdict(reduced)
     if reduced_verdict and not reduced_verdict.passed and settings.method == "auto":
@@ -56,20 +59,18 @@ def export_graph(source: Graph, job: Job, converter: Converter) -> tuple[Export,
         settings = settings.model_copy(update={"method": "refine"})
 
     # The float file has just been shown to match Keras, so it runs only if it is the one to ship.
-    on_val = [reference if settings.int8 or settings.float16 else candidates[0].run(val)]
+    outputs = [reference if settings.int8 or settings.float16 else candidates[0].run(photos)]
     if settings.float16:
         candidates.append(converter.convert(graph, "float16"))
-        on_val.append(candidates[-1].run(val))
+        outputs.append(candidates[-1].run(photos))
     climb = None
-    if settings.int8 and gate.verdict(on_val[-1]).passed:
-        climb = Ladder(converter, teacher, job.calibration, settings, rules).climb(
-            graph, gate.judge
-        )
+    if settings.int8 and gate.verdict(outputs[-1]).passed:
+        climb = Ladder(converter, teacher, job.calibration, settings, rules).climb(graph, gate)
         candidates.append(climb.candidate)
-        on_val.append(climb.outputs)
+        outputs.append(climb.outputs)
 
     record, contents = concluded(
-        candidates, on_val, climb, gate, (source.macs, graph.macs), reduced_verdict
+        candidates, outputs, climb, gate, (source.macs, graph.macs), reduced_verdict
     )
     if contents and settings.onnx:
         from edgecnn.compress.onnx_files import export_onnx  # it needs an extra
@@ -86,8 +87,8 @@ def _as_outputs(logits: Array) -> list[Outputs]:
     return [[probabilities] for probabilities in softmax(logits, axis=1)]
 
 
-def _check_float_file(candidate: Candidate, val: Samples, reference: list[Outputs]) -> None:
-    some = replace(val, photos=val.photos[:_FLOAT_CHECK_PHOTOS])
+def _check_float_file(candidate: Candidate, samples: Samples, reference: list[Outputs]) -> None:
+    some = replace(samples, photos=samples.photos[:_FLOAT_CHECK_PHOTOS])
     error = np.abs(np.array(candidate.run(some)) - np.array(reference[: len(some)])).max()
     if not error <= _FLOAT_TOLERANCE:
         raise MachineError(

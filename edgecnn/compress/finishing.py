@@ -3,10 +3,10 @@
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from edgecnn.compress.calibrating import calibrated
+from edgecnn.compress.calibrating import calibrated, with_answered
 from edgecnn.compress.candidates import Candidate
 from edgecnn.compress.climbing import Climb
-from edgecnn.compress.job import Gate
+from edgecnn.compress.job import Gate, Job
 from edgecnn.runs.records import Export
 from edgecnn.runtime.machine import describe_machine
 from edgecnn.runtime.timing import medians_in_turns
@@ -16,13 +16,16 @@ from edgecnn.tasks.gate import Verdict
 
 def concluded(
     files: list[Candidate],
-    on_val: list[list[Outputs]],
+    outputs: list[list[Outputs]],
     climb: Climb | None,
     gate: Gate,
     macs: tuple[int, int],
     reduced: Verdict | None = None,
 ) -> tuple[Export, dict[str, bytes]]:
-    """The last file is the one to ship. `macs` are before and after pruning."""
+    """Calibrate, score and time the files. The last is the one to ship.
+
+    `outputs` are each file's on the gate's photos, and `macs` are before and after pruning.
+    """
     job = gate.job
     record = Export(
         recipe=job.settings.recipe_name,
@@ -30,7 +33,7 @@ def concluded(
         settings=job.settings,
         files=tuple(candidate.file for candidate in files),
         host=describe_machine().model,
-        verdict=climb.verdict if climb else gate.verdict(on_val[-1]),
+        verdict=climb.verdict if climb else gate.verdict(outputs[-1]),
         macs=macs[1],
         original_macs=macs[0],
         reduced=reduced,
@@ -45,9 +48,23 @@ def concluded(
             swapped=climb.swapped,
         )
     if job.task.calibrates:
-        record, files = calibrated(record, files, on_val, gate)
+        record, files = calibrated(record, files, list(map(job.on_val, outputs)), gate)
     if not record.verdict.passed:
         return record, {}
+    record = _with_test_results(record, files[-1], job)
     latencies = medians_in_turns([file.load().model.invoke for file in files], seconds=1)
     timed = tuple(replace(c.file, host_ms=ms) for c, ms in zip(files, latencies, strict=True))
     return replace(record, files=timed), {file.file.name: file.content for file in files}
+
+
+def _with_test_results(record: Export, shipped: Candidate, job: Job) -> Export:
+    """Record how the finished file does on the test photos, which decide nothing."""
+    if not job.test:
+        return record
+    outputs = shipped.run(job.test)
+    if job.task.calibrates:
+        record = with_answered(record, outputs, shipped.card.unsure, job)
+    if len(job.test) < len(job.test_answers):  # the photos that are left may be the easy ones
+        return record
+    answers = list(map(job.task.decode_condensed, outputs))
+    return replace(record, test_scores=job.task.score(answers, job.test))

@@ -9,10 +9,11 @@ from functools import partial
 from itertools import chain
 
 from edgecnn.compress.candidates import Candidate
-from edgecnn.compress.climbing import Climb, Judge, climb
+from edgecnn.compress.climbing import Climb, climb
 from edgecnn.compress.converting import Converter
 from edgecnn.compress.equalizing import equalize
 from edgecnn.compress.evidence import Evidence, Range
+from edgecnn.compress.job import Gate
 from edgecnn.compress.lowering import lowered
 from edgecnn.compress.matching import correct_bias, match_layers
 from edgecnn.compress.ranges import choose_ranges, gather_evidence, simulated
@@ -55,7 +56,7 @@ class Ladder:
     settings: ExportSettings
     rules: KernelRules
 
-    def climb(self, graph: Graph, judge: Judge) -> Climb:
+    def climb(self, graph: Graph, gate: Gate) -> Climb:
         attempts = self._attempts(graph)
         plain, made = next(attempts), dict[Method, _Attempt]()
 
@@ -68,7 +69,7 @@ class Ladder:
                     made[attempt.method] = attempt
                     yield attempt.method, self.converter.convert(attempt.graph, "int8", photos)
 
-        found = climb(files(), self.teacher.val, judge, self.settings)
+        found = climb(files(), gate, self.settings)
         best = made[found.method]
         layer_errors = tuple(
             LayerError(name, math.sqrt(error), math.sqrt(best.errors.get(name, 0)))

@@ -24,15 +24,15 @@ _ACCELERATOR = "ethos-u55-128"
 
 def export_micro(judged: bytes, shipped: bytes, gate: Gate) -> tuple[Micro, dict[str, bytes]]:
     """`judged` is `shipped` before its scores were calibrated, as the gate's reference is."""
-    val = gate.job.val
+    photos = gate.job.gate_photos
     flatbuffer, names, outputs = bare(shipped), op_names(shipped), list[Outputs]()
     with Child("edgecnn.compress.micro_process", "TFLite Micro") as child:
         missing, arena, complaint = child.ask("load", bare(judged))
         if arena is None:
             lacking = tuple(names[place] for place in missing)
             return Micro(len(flatbuffer), lacking, complaint=complaint or None), {}
-        with working("Running it in TFLite Micro", len(val)) as advance:
-            for batch in val.batches(8):
+        with working("Running it in TFLite Micro", len(photos)) as advance:
+            for batch in photos.batches(8):
                 outputs += child.ask("run", batch)
                 advance(len(batch))
     card = read_card(shipped, "")

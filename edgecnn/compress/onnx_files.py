@@ -9,11 +9,9 @@ from dataclasses import replace
 import onnx
 
 from edgecnn.compress.calibrating import Calibration
-from edgecnn.compress.climbing import Judge
 from edgecnn.compress.converting import Converter
 from edgecnn.compress.job import Gate
 from edgecnn.compress.onnx_graphs import examine, quantized, run_graph, with_softmax
-from edgecnn.data.samples import Samples
 from edgecnn.models.graph import Graph
 from edgecnn.progress import working
 from edgecnn.runs.folder import ONNX_FILES
@@ -32,12 +30,12 @@ def export_onnx(
     converter: Converter, original: Graph, reduced: Graph, gate: Gate
 ) -> tuple[tuple[OnnxFile, ...], dict[str, bytes]]:
     """The float file is the model as it was trained, and the int8 file is `reduced`."""
-    val = gate.job.val
+    photos = gate.job.gate_photos
 
     def outputs_of(logits: onnx.ModelProto) -> list[Outputs]:
-        with working("Running it in ONNX Runtime", len(val)) as advance:
+        with working("Running it in ONNX Runtime", len(photos)) as advance:
             found: list[Outputs] = []
-            for [probabilities] in run_graph(with_softmax(logits, 1), val):
+            for [probabilities] in run_graph(with_softmax(logits, 1), photos):
                 found.append([probabilities[0]])
                 advance(1)
             return found
@@ -47,11 +45,11 @@ def export_onnx(
     whole_outputs = outputs_of(whole)
     attempts = {
         "float32": (whole, whole_outputs, gate.verdict(whole_outputs), 0, 0),
-        "int8": _climb(smaller, gate.job.calibration, outputs_of, gate.judge),
+        "int8": _climb(smaller, outputs_of, gate),
     }
     records, contents = [], {}
     for kind, (logits, outputs, verdict, in_int8, in_float) in attempts.items():
-        found = Calibration.of(outputs, gate.job)
+        found = Calibration.of(gate.job.on_val(outputs), gate.job)
         model, card = with_softmax(logits, found.temperature), converter.card
         card = replace(
             card, unsure=found.caution, provenance={**card.provenance, "precision": kind}
@@ -68,18 +66,17 @@ def export_onnx(
 
 def _climb(
     model: onnx.ModelProto,
-    calibration: Samples,
     outputs_of: Callable[[onnx.ModelProto], list[Outputs]],
-    judge: Judge,
+    gate: Gate,
 ) -> tuple[onnx.ModelProto, list[Outputs], Verdict, int, int]:
     """Symmetric int8 has half the levels after a ReLU. What cannot bear that stays in float."""
     with working("Calibrating for TensorRT"):
-        convolutions = examine(model, calibration)
+        convolutions = examine(model, gate.job.calibration)
     total = len(convolutions)
     for spared in sorted({min(math.ceil(s * total), max(0, total - 1)) for s in _FLOAT_SHARES}):
         candidate = quantized(model, convolutions[spared:])
         outputs = outputs_of(candidate)
-        verdict, holds = judge(outputs)
+        verdict, holds = gate.judge(outputs)
         logger.info(
             f"ONNX, {total - spared} of {total} convolutions in int8: agreement "
             f"{verdict.agreement:.1%}  divergence {verdict.divergence:.3f}  "

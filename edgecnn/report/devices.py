@@ -11,6 +11,7 @@ from edgecnn.runs.folder import Run
 from edgecnn.runs.records import Benchmark
 from edgecnn.runtime.machine import Machine
 from edgecnn.storage import file_sha256
+from edgecnn.tasks.assessment import Assessment
 
 
 @dataclass(frozen=True)
@@ -73,10 +74,16 @@ def together(tables: Sequence[DeviceTable]) -> DeviceTable | None:
 
 
 def write_benchmark_page(
-    page: Path, machines: Mapping[str, Machine], results: Sequence[Result], baseline: HostBaseline
+    page: Path,
+    machines: Mapping[str, Machine],
+    results: Sequence[Result],
+    baseline: HostBaseline,
+    assessments: Mapping[str, Assessment],
 ) -> None:
     tables = [
         DeviceTable(machine, [result for result in results if result.device == name], baseline)
         for name, machine in machines.items()
     ]
-    write_page(page, "bench.html", devices=tables, together=together(tables))
+    write_page(
+        page, "bench.html", devices=tables, together=together(tables), assessments=assessments
+    )

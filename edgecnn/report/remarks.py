@@ -70,12 +70,6 @@ def unsure_remarks(unsure: Unsure) -> list[str]:
         if unsure.confirmed
         else f"{rule}. The validation photos were too few, or too hard, to confirm {target}."
     ]
-    if test := unsure.test:
-        right = f", and {percent(test.precision)} of those are right" if test.answered else ""
-        remarks.append(
-            f"It answers {test.answered:,} of {counted(test.images, 'test photo')} "
-            f"({percent(test.share)}){right}."
-        )
     if unrelated := unsure.unrelated:
         remarks.append(
             f"It accepts {unrelated.answered:,} of {counted(unrelated.images, 'unrelated photo')} "

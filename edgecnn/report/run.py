@@ -9,6 +9,7 @@ from edgecnn.report.devices import device_tables, headline, together
 from edgecnn.report.pages import embedded, write_page
 from edgecnn.report.remarks import against_float, companion_remarks, export_remarks, unsure_remarks
 from edgecnn.report.search import search_summary, search_table
+from edgecnn.runs.assessing import assess_run, shipped_scores
 from edgecnn.runs.folder import Run
 from edgecnn.settings import METHODS
 from edgecnn.tasks.review import GALLERY_PHOTOS
@@ -39,6 +40,7 @@ def write_report(run: Run) -> Path:
         run.report_file,
         "run.html",
         **common,
+        assessment=assess_run(run),
         photos={split: len(manifest.side(split)) for split in SPLITS},
         search=run.search(),
         search_table=search_table,
@@ -57,6 +59,7 @@ def write_report(run: Run) -> Path:
         baseline=baseline,
         confusion_matrix=confusion_matrix,
         shipped=shipped,
+        test_scores=shipped_scores(run, shipped) if shipped else None,
         rejected=exports[-1] if exports and not exports[-1].verdict.passed else None,
         devices=devices,
         together=together(devices),

@@ -7,8 +7,10 @@ from pathlib import Path
 
 from edgecnn.report.devices import device_tables
 from edgecnn.report.pages import write_page
+from edgecnn.runs.assessing import assess_run, shipped_scores
 from edgecnn.runs.folder import Run
 from edgecnn.runtime.errors import InputError
+from edgecnn.tasks.assessment import Grade
 from edgecnn.tasks.scores import Terms
 from edgecnn.text import counted, file_size, milliseconds, percent, printable
 
@@ -19,12 +21,13 @@ class Entry:
     model: str
     accuracy: float  # in full precision, on its own test photos
     accuracy_interval: tuple[float, float]
-    int8_accuracy: float | None  # on the same photos, once it has been benchmarked
+    int8_accuracy: float | None  # on the same photos, once it has been exported
     parameters: int
     macs: int
     latency_ms: float | None
     training_photos: int
     bytes: int | None
+    grade: Grade
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,7 @@ def survey_table(survey: Survey) -> list[list[str]]:
         "Latency, ms",
         "Photos",
         "File",
+        "Grade",
     ]
     return [header] + [
         [
@@ -83,6 +87,7 @@ def survey_table(survey: Survey) -> list[list[str]]:
             milliseconds(entry.latency_ms),
             f"{entry.training_photos:,}",
             file_size(entry.bytes),
+            entry.grade,
         ]
         for entry in survey.entries
     ]
@@ -91,19 +96,19 @@ def survey_table(survey: Survey) -> list[list[str]]:
 def _entry(run: Run, name: str, latency_ms: float | None) -> Entry:
     record, baseline, export = run.record(), run.baseline(), run.shipped_export()
     file = export.files[-1] if export else None
-    tests = run.benchmarks(file.sha256) if file and file.precision == "int8" else []
-    scores = [test.measurement.scores for test in tests if test.whole_test_split]
+    scores = shipped_scores(run, export) if export and file and file.precision == "int8" else None
     return Entry(
         name=name,
         model=record.imported_from or f"{record.settings.model}, {record.preprocessing.width} px",
         accuracy=baseline.scores.accuracy,
         accuracy_interval=baseline.scores.accuracy_interval,
-        int8_accuracy=scores[-1].accuracy if scores and scores[-1] else None,
+        int8_accuracy=scores.accuracy if scores else None,
         parameters=baseline.parameters,
         macs=baseline.macs,
         latency_ms=latency_ms,
         training_photos=len(run.manifest().side("train")),
         bytes=file.bytes if file else None,
+        grade=assess_run(run).grade,
     )
 
 

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from edgecnn.report.pages import write_page
+from edgecnn.runs.assessing import assess_winner
 from edgecnn.runs.sweeps import Stage, SweepFolder, Trial
 from edgecnn.text import NOT_MEASURED, counted, described, percent
 
@@ -15,6 +16,7 @@ def write_sweep_report(folder: SweepFolder) -> Path:
         folder.report_file,
         "sweep.html",
         sweep=record,
+        assessment=assess_winner(folder),
         ranked_by=RANKED_BY[record.settings.rank_by],
         stage_table=stage_table,
         described=described,

@@ -170,6 +170,7 @@ class Unsure:
     confirmed: bool  # the validation photos were enough to show that precision
     test: Answered | None
     unrelated: Answered | None
+    unanswered_classes: tuple[str, ...] = ()  # no test photo of theirs gets a sure, right answer
 
 
 @dataclass(frozen=True)
@@ -260,6 +261,7 @@ class Export:
     unsure: Unsure | None = None
     onnx: tuple[OnnxFile, ...] = ()
     mcu: Micro | None = None
+    test_scores: Scores | None = None  # of the last file, if all the test photos were there
 
     def worst_layers(self, count: int) -> list[LayerError]:
         return sorted(self.layer_errors, key=lambda error: -error.shipped)[:count]

@@ -17,10 +17,16 @@ from edgecnn.data.samples import Samples
 from edgecnn.data.sources import read_classes
 from edgecnn.runtime.boxes import find_boxes
 from edgecnn.runtime.card import CLASSIFICATION, DETECTION, ModelCard
-from edgecnn.runtime.decoding import DECODERS
-from edgecnn.tasks.detection import compare_detectors, judge_detector, score_detector
+from edgecnn.runtime.decoding import DECODERS, top_classes
+from edgecnn.tasks.dead_classes import Tallies
+from edgecnn.tasks.detection import (
+    compare_detectors,
+    judge_detector,
+    score_detector,
+    tally_detectors,
+)
 from edgecnn.tasks.gate import Verdict, judge_classifier
-from edgecnn.tasks.regression import Answers, Changes, compare_classifiers
+from edgecnn.tasks.regression import Answers, Changes, compare_classifiers, tally_classifiers
 from edgecnn.tasks.review import Review, review_classifier, review_detector
 from edgecnn.tasks.scores import Scores, score_classifier
 
@@ -36,11 +42,14 @@ class Task:
     read_labels: Callable[[Path], Dataset]
     decode: Callable[[Outputs, ModelCard], Answer]
     score: Callable[[Sequence[Answer], Samples], Scores]
-    compare: Callable[[Answers, Answers, float], Changes]
-    # What is worth keeping of the outputs, for the two that follow.
+    tally: Callable[[Answers, Answers], Tallies]
+    # Old answers, new answers, the drop allowed in points, and both models on training photos.
+    compare: Callable[[Answers, Answers, float, Tallies], Changes]
+    # What is worth keeping of the outputs, for the three that follow.
     condense: Callable[[Outputs, ModelCard], Outputs]
-    # Float outputs, compressed outputs, their photos, and the drop allowed in points.
-    judge: Callable[[Sequence[Outputs], Sequence[Outputs], Samples, float], Verdict]
+    decode_condensed: Callable[[Outputs], Answer]
+    # Float outputs, compressed outputs, their photos, and the last two arguments of `compare`.
+    judge: Callable[[Sequence[Outputs], Sequence[Outputs], Samples, float, Tallies], Verdict]
     review: Callable[[Model, Sequence[Samples]], Review]  # of the training, val and test photos
 
 
@@ -62,8 +71,10 @@ TASKS = {
             read_labels=read_classes,
             decode=DECODERS[CLASSIFICATION],
             score=score_classifier,
+            tally=tally_classifiers,
             compare=compare_classifiers,
             condense=lambda outputs, _: outputs,
+            decode_condensed=top_classes,
             judge=judge_classifier,
             review=lambda model, sides: review_classifier(*((s, stacked(model(s))) for s in sides)),
         ),
@@ -73,8 +84,10 @@ TASKS = {
             read_labels=read_boxes,
             decode=DECODERS[DETECTION],
             score=score_detector,
+            tally=tally_detectors,
             compare=compare_detectors,
             condense=lambda outputs, card: [find_boxes(outputs, card, 0)],
+            decode_condensed=lambda outputs: outputs[0],
             judge=judge_detector,
             review=lambda model, sides: review_detector([o[0] for o in model(sides[2])], sides[2]),
         ),

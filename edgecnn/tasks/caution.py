@@ -5,7 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from edgecnn.data.samples import Indices
+from edgecnn.data.samples import Indices, Samples
+from edgecnn.runtime.card import Caution
+from edgecnn.runtime.decoding import is_unsure
 from edgecnn.tasks.statistics import wilson_interval
 
 Probabilities = NDArray[np.float32]  # (photos, classes)
@@ -30,6 +32,41 @@ class Answered:
     @property
     def precision(self) -> float | None:
         return self.right / self.answered if self.answered else None
+
+
+@dataclass(frozen=True)
+class Abstention:
+    """How a classifier's file does on test photos, given that it may answer "unsure"."""
+
+    test: Answered
+    target_precision: float | None  # None for a file that is outside its run
+    unanswered_classes: tuple[str, ...] = ()  # no photo of theirs gets a sure, right answer
+
+    @classmethod
+    def of(
+        cls,
+        probabilities: Probabilities,
+        test: Samples,
+        caution: Caution,
+        target_precision: float | None,
+    ) -> "Abstention":
+        sure = is_answered(probabilities, test, caution)
+        sure_and_right = sure & (probabilities.argmax(axis=1) == test.targets)
+        unanswered = np.setdiff1d(test.targets, test.targets[sure_and_right])
+        return cls(
+            Answered(len(test), int(sure.sum()), int(sure_and_right.sum())),
+            target_precision,
+            tuple(test.classes[target] for target in unanswered),
+        )
+
+
+def is_answered(
+    probabilities: Probabilities, samples: Samples, caution: Caution
+) -> NDArray[np.bool_]:
+    """Say for each photo whether a board would give its answer, and not "unsure"."""
+    frames = (pixels for batch in samples.batches() for pixels in batch)
+    pairs = zip(probabilities.max(axis=1).tolist(), frames, strict=True)
+    return np.array([not is_unsure(score, pixels, caution) for score, pixels in pairs])
 
 
 def fit_temperature(probabilities: Probabilities, targets: Indices) -> float:

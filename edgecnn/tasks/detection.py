@@ -1,7 +1,7 @@
 """A detector's scores, its gate and its regressions. Intervals come from resampling the photos."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
@@ -13,6 +13,7 @@ from edgecnn.runtime.boxes import MIN_SCORE, overlaps
 from edgecnn.runtime.errors import InputError
 from edgecnn.runtime.images import Edges
 from edgecnn.tasks.coco import Floats, Matches, match_boxes
+from edgecnn.tasks.dead_classes import Tallies, Tally, dead_classes, describe_loss
 from edgecnn.tasks.gate import (
     CLASS_DROP_ALLOWED,
     STRICT_ALLOWANCE,
@@ -20,7 +21,7 @@ from edgecnn.tasks.gate import (
     disagreement,
     past_limit,
 )
-from edgecnn.tasks.regression import Answers, Change, Changes, Loss
+from edgecnn.tasks.regression import Answers, Change, Changes, Loss, with_dead_classes
 from edgecnn.tasks.scores import ClassScores, Scores
 from edgecnn.tasks.statistics import FALSE_ALARMS, normal_interval
 
@@ -39,7 +40,12 @@ def judge_detector(
     candidate: Sequence[Sequence[Boxes]],
     samples: Samples,
     max_drop: float,
+    training: Tallies | None = None,
 ) -> Verdict:
+    """Compare two detectors' boxes on the validation photos.
+
+    `training` says how both did on some training photos, which can show that a class is dead.
+    """
     answers = [[outputs[0] for outputs in run] for run in (reference, candidate)]
     was, now = (match_boxes(own, samples) for own in answers)
     before, after = _scores(was, samples), _scores(now, samples)
@@ -61,6 +67,8 @@ def judge_detector(
     pairs = np.hstack([_counterparts(*own) for own in zip(*answers, strict=True)])
     changed = int((pairs.min(axis=0) < MIN_SCORE / 2).sum())
     failures += disagreement(changed, pairs.shape[1], max_drop, "boxes")
+    held_out = _tallies(*(dict(zip(samples.classes, run, strict=True)) for run in (was, now)))
+    dead = dead_classes(held_out, training or {}, max_drop)
     # Every class is one more chance of a false alarm, so each is held to a stricter interval.
     confidence = 1 - FALSE_ALARMS / len(was)
     for label, old, new, own in zip(samples.classes, was, now, drops, strict=True):
@@ -68,6 +76,8 @@ def judge_detector(
         is_large = lost > CLASS_DROP_ALLOWED + max_drop / 100
         if is_large and _interval(lost, own[np.newaxis, :, 0], confidence)[0] > 0:
             failures.append(f"{label!r} loses {100 * lost:.0f} points of AP50")
+        elif label in dead:
+            failures.append(describe_loss(label, dead[label], "object"))
     return Verdict(
         reference=before,
         candidate=after,
@@ -81,12 +91,16 @@ def judge_detector(
     )
 
 
-def compare_detectors(old: Answers, new: Answers, max_drop: float) -> Changes:
-    """A regression is a fall in AP50 that is past `max_drop` points and beyond chance."""
-    was, now = (
-        dict(zip(own.samples.classes, match_boxes(own.answers, own.samples), strict=True))
-        for own in (old, new)
-    )
+def tally_detectors(old: Answers, new: Answers) -> dict[str, Tally]:
+    return _tallies(_matches_by_class(old), _matches_by_class(new))
+
+
+def compare_detectors(
+    old: Answers, new: Answers, max_drop: float, training: Tallies | None = None
+) -> Changes:
+    """A regression is a fall in AP50 past `max_drop` points and beyond chance, or a dead class."""
+    was = _matches_by_class(old)
+    now = _matches_by_class(new)
     shared = [label for label in sorted(old.labels) if _has_objects(was[label], now.get(label))]
     if not shared:
         raise InputError("These photos show none of the old model's classes. Raise --limit.")
@@ -110,16 +124,33 @@ def compare_detectors(old: Answers, new: Answers, max_drop: float) -> Changes:
         )
 
     added = [label for label in sorted({*new.labels} - {*old.labels}) if now[label].objects.any()]
+    classes = [change(label, [label], FALSE_ALARMS / len(shared)) for label in shared]
+    tallies = _tallies({label: was[label] for label in shared}, now)
     return Changes(
         overall=change(None, shared, FALSE_ALARMS),
-        classes=[change(label, [label], FALSE_ALARMS / len(shared)) for label in shared],
+        classes=with_dead_classes(classes, tallies, training or {}, max_drop),
         added={label: float(now[label].average_precision[0]) for label in added},
         losses=[
             Loss(old.samples.photos[photo], label, None, _edges(old.samples, photo, place))
             for label in shared
             for photo, place in sorted(was[label].found - now[label].found)
         ],
+        tallies=tallies,
     )
+
+
+def _matches_by_class(model: Answers) -> dict[str, Matches]:
+    matches = match_boxes(model.answers, model.samples)
+    return dict(zip(model.samples.classes, matches, strict=True))
+
+
+def _tallies(was: Mapping[str, Matches], now: Mapping[str, Matches]) -> dict[str, Tally]:
+    """Count the objects of each class that the two detectors find at the default score."""
+    return {
+        label: Tally.of(int(matches.objects.sum()), matches.found, now[label].found)
+        for label, matches in was.items()
+        if _has_objects(matches, now.get(label))
+    }
 
 
 def _edges(samples: Samples, photo: int, place: int) -> Edges:

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from edgecnn.data.samples import Samples
 from edgecnn.runtime.decoding import top_classes
+from edgecnn.tasks.dead_classes import Tallies, dead_classes, describe_loss, pooled, tally_answers
 from edgecnn.tasks.scores import Scores, score_classifier
 from edgecnn.tasks.statistics import FALSE_ALARMS, paired_drop_interval
 
@@ -60,8 +61,12 @@ def judge_classifier(
     candidate: Sequence[Sequence[NDArray[np.float32]]],
     samples: Samples,
     max_drop: float,
+    training: Tallies | None = None,
 ) -> Verdict:
-    """Both models' outputs are probabilities."""
+    """Compare two models' probabilities on the validation photos.
+
+    `training` says how both did on some training photos, which count only in each class's checks.
+    """
     before, after = (np.stack([outputs[0] for outputs in run]) for run in (reference, candidate))
     was_right, is_right = (scores.argmax(1) == samples.targets for scores in (before, after))
     lost, gained = was_right & ~is_right, is_right & ~was_right
@@ -70,9 +75,15 @@ def judge_classifier(
     interval = paired_drop_interval(int(lost.sum()), int(gained.sum()), total)
     changed = int((before.argmax(1) != after.argmax(1)).sum())
 
+    names = samples.classes
+    held_out = tally_answers(
+        (photo.label, names[was], names[now])
+        for photo, was, now in zip(samples.photos, before.argmax(1), after.argmax(1), strict=True)
+    )
+
     failures = past_limit(drop, interval, max_drop)
     failures += disagreement(changed, total, max_drop, "photos")
-    failures += _ruined_classes(lost, gained, samples, CLASS_DROP_ALLOWED + max_drop / 100)
+    failures += _class_failures(held_out, training or {}, max_drop)
     return Verdict(
         reference=score_classifier([top_classes(outputs) for outputs in reference], samples),
         candidate=score_classifier([top_classes(outputs) for outputs in candidate], samples),
@@ -99,19 +110,22 @@ def disagreement(changed: int, total: int, max_drop: float, what: str) -> list[s
     return [f"the two agree on {share:.1%} of {what}, under the floor of {floor:.0%}"]
 
 
-def _ruined_classes(
-    lost: NDArray[np.bool_], gained: NDArray[np.bool_], samples: Samples, allowed: float
-) -> list[str]:
+def _class_failures(held_out: Tallies, training: Tallies, max_drop: float) -> list[str]:
     """A rare class can vanish without moving the overall accuracy."""
+    together = pooled(held_out, training)
+    allowed = CLASS_DROP_ALLOWED + max_drop / 100
     # Every class is one more chance of a false alarm, so each is held to a stricter interval.
-    confidence = 1 - FALSE_ALARMS / len(samples.classes)
-    failures = []
-    for index, label in enumerate(samples.classes):
-        members = samples.targets == index
-        down, up, total = int(lost[members].sum()), int(gained[members].sum()), int(members.sum())
-        if down - up > allowed * total and paired_drop_interval(down, up, total, confidence)[0] > 0:
-            failures.append(f"{label!r} loses {100 * (down - up) / total:.0f} points of recall")
-    return failures
+    confidence = 1 - FALSE_ALARMS / len(together)
+    failures = {
+        label: describe_loss(label, tally, "photo")
+        for label, tally in dead_classes(held_out, training, max_drop).items()
+    }
+    for label, tally in (*together.items(), *held_out.items()):
+        drop = (tally.before - tally.after) / tally.total
+        least = paired_drop_interval(tally.lost, tally.gained, tally.total, confidence)[0]
+        if drop > allowed and least > 0:
+            failures[label] = f"{label!r} loses {100 * drop:.0f} points of recall"
+    return list(failures.values())
 
 
 def _divergence(before: NDArray[np.float32], after: NDArray[np.float32]) -> float:

@@ -1,14 +1,14 @@
 """Whether a new model is worse than an old one, from their answers on the same photos."""
 
-from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from edgecnn.data.photos import Photo
 from edgecnn.data.samples import Samples
 from edgecnn.runtime.errors import InputError
 from edgecnn.runtime.images import Edges
+from edgecnn.tasks.dead_classes import Tallies, Tally, dead_classes, tally_answers
 from edgecnn.tasks.statistics import FALSE_ALARMS, paired_drop_interval
 from edgecnn.text import points
 
@@ -55,11 +55,19 @@ class Changes:
     classes: list[Change]
     added: dict[str, float]  # the new model's figure in each class that only it has
     losses: list[Loss]
+    tallies: Tallies  # of the classes in `classes`
 
 
-def compare_classifiers(old: Answers, new: Answers, max_drop: float) -> Changes:
-    before, after = ([own.labels[answer[0]] for answer in own.answers] for own in (old, new))
-    rows, known = list(zip(old.samples.photos, before, after, strict=True)), {*old.labels}
+def tally_classifiers(old: Answers, new: Answers) -> dict[str, Tally]:
+    return tally_answers((photo.label, was, now) for photo, was, now in _named(old, new))
+
+
+def compare_classifiers(
+    old: Answers, new: Answers, max_drop: float, training: Tallies | None = None
+) -> Changes:
+    """`training` says how both did on training photos, which can show that a class is dead."""
+    rows = _named(old, new)
+    known = {*old.labels}
     shared = [(photo.label, was, now) for photo, was, now in rows if photo.label in known]
     if not shared:
         raise InputError("These photos show none of the old model's classes. Raise --limit.")
@@ -69,46 +77,52 @@ def compare_classifiers(old: Answers, new: Answers, max_drop: float) -> Changes:
         if (right := [now == label for photo, _, now in rows if photo.label == label])
     }
     losses = [Loss(photo, was, now) for photo, was, now in rows if was == photo.label != now]
-    return Changes(*changes(shared, max_drop), added, losses)
+    return Changes(*changes(shared, max_drop, training), added, losses, tally_answers(shared))
 
 
 def changes(
-    answers: Sequence[tuple[str, str, str]], max_drop: float
+    answers: Sequence[tuple[str, str, str]], max_drop: float, training: Tallies | None = None
 ) -> tuple[Change, list[Change]]:
     """Overall and in each class, from each photo's label, old answer and new answer.
 
-    A regression is past `max_drop` points and beyond chance.
+    A regression is past `max_drop` points and beyond chance, or is a class that has died.
     """
-    outcomes = defaultdict(list)
-    for label, before, after in answers:
-        outcomes[label].append((before == label, after == label))
-    everything = [outcome for own in outcomes.values() for outcome in own]
+    tallies = tally_answers(answers)
+    overall = _change(None, sum(tallies.values(), Tally()), max_drop, FALSE_ALARMS)
     # Every class is one more chance of a false alarm, so each is held to a stricter interval.
-    return _change(None, everything, max_drop, FALSE_ALARMS), [
-        _change(label, own, max_drop, FALSE_ALARMS / len(outcomes))
-        for label, own in sorted(outcomes.items())
+    classes = [
+        _change(label, tallies[label], max_drop, FALSE_ALARMS / len(tallies))
+        for label in sorted(tallies)
     ]
+    return overall, with_dead_classes(classes, tallies, training or {}, max_drop)
 
 
-def _change(
-    label: str | None, outcomes: list[tuple[bool, bool]], max_drop: float, false_alarms: float
-) -> Change:
-    total, lost, gained = (
-        len(outcomes),
-        outcomes.count((True, False)),
-        outcomes.count((False, True)),
-    )
-    least, most = paired_drop_interval(lost, gained, total)
-    real = paired_drop_interval(lost, gained, total, 1 - false_alarms)[0] > 0
+def with_dead_classes(
+    classes: Sequence[Change], held_out: Tallies, training: Tallies, max_drop: float
+) -> list[Change]:
+    """Mark each class that has died as a regression, however wide its interval."""
+    dead = dead_classes(held_out, training, max_drop)
+    return [replace(row, regressed=True) if row.label in dead else row for row in classes]
+
+
+def _named(old: Answers, new: Answers) -> list[tuple[Photo, str, str]]:
+    """Pair each photo with the classes that the two models answer."""
+    before, after = ([model.labels[top[0]] for top in model.answers] for model in (old, new))
+    return list(zip(old.samples.photos, before, after, strict=True))
+
+
+def _change(label: str | None, tally: Tally, max_drop: float, false_alarms: float) -> Change:
+    least, most = paired_drop_interval(tally.lost, tally.gained, tally.total)
+    real = paired_drop_interval(tally.lost, tally.gained, tally.total, 1 - false_alarms)[0] > 0
     return Change(
         label=label,
-        images=total,
-        old=sum(before for before, _ in outcomes) / total,
-        new=sum(after for _, after in outcomes) / total,
-        change=(gained - lost) / total,
+        images=tally.total,
+        old=tally.before / tally.total,
+        new=tally.after / tally.total,
+        change=(tally.after - tally.before) / tally.total,
         interval=(-most, -least),
-        newly_wrong=lost,
-        newly_right=gained,
-        regressed=real and 100 * (lost - gained) > max_drop * total,
+        newly_wrong=tally.lost,
+        newly_right=tally.gained,
+        regressed=real and 100 * (tally.before - tally.after) > max_drop * tally.total,
         measure="accuracy" if label is None else "recall",
     )

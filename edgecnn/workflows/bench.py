@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from edgecnn.bench.assessing import assess_measured
 from edgecnn.bench.baselines import baseline_scores, benchmark_of, host_baseline
 from edgecnn.bench.comparison import HostBaseline, Result, compare
 from edgecnn.bench.connection import connect
@@ -22,6 +23,7 @@ from edgecnn.report.run import write_report
 from edgecnn.runs.folder import Run
 from edgecnn.runtime.errors import GateError, InputError, MachineError
 from edgecnn.runtime.machine import Machine
+from edgecnn.tasks.assessment import Assessment
 from edgecnn.tasks.scores import Scores
 
 logger = logging.getLogger(__name__)
@@ -40,6 +42,8 @@ class BenchResult:
     reports: tuple[Path, ...]
     misses: tuple[str, ...]  # of the limits
     devices: tuple[BenchedDevice, ...]
+    # By file, on the first device. Of the scored files that were named, or that a run ships.
+    assessments: dict[str, Assessment]
 
 
 def bench(
@@ -85,6 +89,7 @@ def bench(
     baseline = host_baseline(baselines)
     devices, results, misses = [], [], []
     reports: dict[Path, None] = {}
+    assessments: dict[str, Assessment] = {}
     for place in places:
         machine, measured = _measure_on(place, subjects, exams, plan)
         own = compare([m.measurement for m in measured], baseline.accuracy, place.name, machine)
@@ -92,6 +97,7 @@ def bench(
         results += own
         # Kept at once, so that a later device's failure does not cost these figures.
         reports |= dict.fromkeys(_keep(measured, baselines, place.name, machine))
+        assessments = assessments or _assessments(measured, on_given_data=data is not None)
         misses += [
             f"{m.measurement.file} on {result.place}: {miss}"
             for m, result in zip(measured, own, strict=True)
@@ -100,10 +106,16 @@ def bench(
             for miss in limits.missed_by(m.measurement)
         ]
     if page:
-        write_benchmark_page(page, {d.name: d for d in devices}, results, baseline)
+        write_benchmark_page(page, {d.name: d for d in devices}, results, baseline, assessments)
         reports[page] = None
     result = BenchResult(
-        devices[0], baseline, tuple(results), tuple(reports), tuple(misses), tuple(devices)
+        devices[0],
+        baseline,
+        tuple(results),
+        tuple(reports),
+        tuple(misses),
+        tuple(devices),
+        assessments,
     )
     if misses:
         raise GateError(f"{'. '.join(misses)}.", result)
@@ -122,6 +134,17 @@ def _measure_on(
                 with measurer.optional(f"{onnx.name} was not measured."):
                     measured.append(measurer.measure_engine(subject, exam, onnx))
         return connection.machine, measured
+
+
+def _assessments(measured: Sequence[Measured], *, on_given_data: bool) -> dict[str, Assessment]:
+    # Every thread count gives the same answers, so one measurement of each file is enough.
+    scored = {
+        one.measurement.file: one
+        for one in measured
+        if one.measurement.scores and one.measurement.processor == "CPU"
+        if not one.subject.reference
+    }
+    return {file: assess_measured(one, on_given_data=on_given_data) for file, one in scored.items()}
 
 
 def _keep(

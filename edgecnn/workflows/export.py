@@ -14,6 +14,7 @@ from edgecnn.models.registry import MODELS
 from edgecnn.models.yolo import LICENCE, YOLO_MODELS
 from edgecnn.report.remarks import companion_failures
 from edgecnn.report.run import write_report
+from edgecnn.runs.assessing import assess_run
 from edgecnn.runs.finding import finished_run
 from edgecnn.runs.folder import Run
 from edgecnn.runs.photos import find_photos, unrelated_photos
@@ -23,6 +24,7 @@ from edgecnn.runtime.card import CLASSIFICATION, ModelCard
 from edgecnn.runtime.errors import GateError, InputError
 from edgecnn.settings import ExportSettings
 from edgecnn.tasks import TASKS, Task
+from edgecnn.tasks.assessment import Assessment
 from edgecnn.text import counted, listed, percent
 
 _FOR_KERAS = ("prune", "sparsity", "clusters", "float16", "onnx", "mcu")
@@ -34,6 +36,7 @@ class ExportResult(Export):
     report: Path
     passed: bool
     written: tuple[str, ...]  # the files' names
+    assessment: Assessment  # of what the run now ships
 
 
 def export(
@@ -67,6 +70,7 @@ def export(
         report=write_report(run),
         passed=outcome.verdict.passed,
         written=tuple(contents),
+        assessment=assess_run(run),
     )
     if not result.passed:
         raise GateError(_why_rejected(outcome, record.settings.model), result)

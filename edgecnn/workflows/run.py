@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import cast
 
+from pydantic import computed_field
+
 from edgecnn.bench.devices import LOCAL
 from edgecnn.data.sources import locate
 from edgecnn.extras import require_training
@@ -17,6 +19,7 @@ from edgecnn.runtime.card import CLASSIFICATION
 from edgecnn.runtime.errors import EdgeCnnError, GateError, InputError
 from edgecnn.settings import ExportSettings, TrainSettings
 from edgecnn.tasks import TASKS, task_of
+from edgecnn.tasks.assessment import Assessment
 from edgecnn.text import shell_path
 from edgecnn.workflows.bench import BenchResult, bench
 from edgecnn.workflows.devices import require_device
@@ -35,6 +38,11 @@ class RunResult:
     export: ExportResult
     bench: BenchResult | None  # None if the export missed its gate
     search: Search | None = None
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def assessment(self) -> Assessment:
+        return self.export.assessment
 
 
 def run(

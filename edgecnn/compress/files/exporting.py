@@ -24,13 +24,14 @@ def export_file(
 ) -> tuple[Export, dict[str, bytes]]:
     """The record, and the content of each file that passed, by name."""
     files = [Candidate.finished(source, "float32", card)]
-    on_val = [files[0].run(job.val)]
-    gate, found = Gate(job, on_val[0], on_val[0]), None
+    outputs = [files[0].run(job.gate_photos)]
+    gate = Gate(job, outputs[0], outputs[0])
+    found = None
     if job.settings.int8:
-        found = climb(_attempts(source, job, card), job.val, gate.judge, job.settings)
+        found = climb(_attempts(source, job, card), gate, job.settings)
         files.append(found.candidate)
-        on_val.append(found.outputs)
-    return concluded(files, on_val, found, gate, (macs, macs))
+        outputs.append(found.outputs)
+    return concluded(files, outputs, found, gate, (macs, macs))
 
 
 def _attempts(source: bytes, job: Job, card: ModelCard) -> Iterator[tuple[Method, Candidate]]:

@@ -1,0 +1,61 @@
+"""Assess a file on the photos that `bench` or `compare` has just scored it on."""
+
+from dataclasses import replace
+
+from edgecnn.bench.baselines import is_whole_test_split
+from edgecnn.bench.exams import Exam
+from edgecnn.bench.measuring import Measured
+from edgecnn.bench.subjects import Subject
+from edgecnn.progress import working
+from edgecnn.runs.assessing import abstention_of, origin_of
+from edgecnn.runtime.card import CLASSIFICATION
+from edgecnn.runtime.interpreter import ImageModel
+from edgecnn.tasks import TASKS, Outputs, stacked
+from edgecnn.tasks.assessment import Assessment, Origin, assess
+from edgecnn.tasks.caution import Abstention
+
+
+def assess_measured(measured: Measured, *, on_given_data: bool) -> Assessment:
+    """`on_given_data` says that the user chose the photos, with --data."""
+    subject = measured.subject
+    exam = measured.exam
+    scores = measured.measurement.scores
+    assert exam
+    assert scores
+    if subject.run:
+        origin = origin_of(subject.run)
+    else:
+        origin = Origin(labels_given_by_user=not subject.model.card)
+    if on_given_data or not subject.run:
+        declared_unseen = all(photo.split == "test" for photo in exam.samples.photos)
+        is_unseen = subject.knows_its_photos or declared_unseen
+        origin = replace(origin, may_have_seen_photos=not is_unseen)
+    name = f"the {measured.measurement.precision} file"
+    return assess(scores, name, origin, _abstention(measured, exam))
+
+
+def outputs_on_host(subject: Subject, exam: Exam) -> list[Outputs]:
+    """Run a file on this machine, and return its condensed outputs for each photo."""
+    model = ImageModel(subject.model, exam.card.pixel_range)
+    condense = TASKS[exam.card.task].condense
+    outputs: list[Outputs] = []
+    with working(f"Running {subject.path.name}", len(exam.samples)) as advance:
+        for batch in exam.samples.batches():
+            outputs += [condense(model.run(pixels), exam.card) for pixels in batch]
+            advance(len(batch))
+    return outputs
+
+
+def _abstention(measured: Measured, exam: Exam) -> Abstention | None:
+    """A device sends back classes without scores, so the host finds out which were sure."""
+    if exam.card.task != CLASSIFICATION or not exam.card.unsure.threshold:
+        return None
+    run = measured.subject.run
+    export = run.shipped_export() if run else None
+    stored = abstention_of(export)
+    is_shipped = export and export.files[-1].sha256 == measured.measurement.sha256
+    if stored and run and is_shipped and is_whole_test_split(run, exam.samples):
+        return stored
+    probabilities = stacked(outputs_on_host(measured.subject, exam))
+    target = stored.target_precision if stored else None
+    return Abstention.of(probabilities, exam.samples, exam.card.unsure, target)

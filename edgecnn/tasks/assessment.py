@@ -1,0 +1,300 @@
+"""Say whether a model is any good, from its scores on test photos.
+
+Every page, summary and JSON result shows the same `Assessment`. It changes no exit code and no
+file, because test photos decide nothing.
+"""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+from edgecnn.tasks.caution import Abstention, Answered
+from edgecnn.tasks.dead_classes import CONCLUSIVE_CASES
+from edgecnn.tasks.scores import ClassScores, Scores
+from edgecnn.tasks.statistics import normal_interval
+from edgecnn.text import counted, listed, percent, span
+
+Grade: TypeAlias = Literal["good", "doubtful", "poor"]
+ProblemKind: TypeAlias = Literal[
+    "chance",
+    "largest_class",
+    "low_score",
+    "dead_class",
+    "weak_class",
+    "untested_class",
+    "few_photos",
+    "unsure",
+    "unanswered_class",
+    "precision",
+    "seen_photos",
+]
+
+HEADLINES: dict[Grade, str] = {
+    "good": "This model does well on its test photos",
+    "doubtful": "This model needs a closer look",
+    "poor": "This model is not good enough to use",
+}
+CHECK_LABELS = (
+    "Check that --labels lists the classes in the order of the model's outputs, and that "
+    "--pixel-range is what it was trained on."
+)
+
+_WEAKEST_SHOWN = 3
+_WEAK_CLASS = 0.5  # recall, or AP50
+_FEWEST_ANSWERED = 0.5
+_FEWEST_CASES = 20
+# Under the first of each pair a model is poor, and under the second doubtful.
+_LOW_ACCURACY = (0.5, 0.75)
+_LOW_MAP50 = (0.2, 0.5)
+# A mean recall this many times that of guessing is not called chance, however few the photos.
+_ABOVE_CHANCE = 1.5
+# With this mean recall, a model that scores under the largest class's share is still of use.
+_USEFUL_MEAN_RECALL = 0.75
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What is known of how the model was made, which decides the advice."""
+
+    may_have_seen_photos: bool = False
+    labels_given_by_user: bool = False  # so its class order or pixel range may be wrong
+    from_scratch: bool = False
+    training_photos: Mapping[str, int] = field(default_factory=dict)  # by class
+
+
+@dataclass(frozen=True)
+class Problem:
+    kind: ProblemKind
+    severe: bool
+    text: str
+
+
+@dataclass(frozen=True)
+class Assessment:
+    grade: Grade  # "poor" with a severe problem, and "doubtful" with any other
+    headline: str
+    subject: str  # what was scored, such as "the int8 file"
+    images: int
+    accuracy: float  # top-1, or a detector's mAP50
+    accuracy_interval: tuple[float, float]
+    largest_class: str | None  # None for a detector
+    largest_class_accuracy: float | None  # of always answering it
+    weakest: tuple[ClassScores, ...]
+    answered: Answered | None  # None until a classifier's file has a threshold
+    target_precision: float | None
+    summary: tuple[str, ...]  # the figures above, as sentences
+    problems: tuple[Problem, ...]  # the severe ones first
+    advice: tuple[str, ...]
+
+    @property
+    def is_good(self) -> bool:
+        return self.grade == "good"
+
+
+def assess(
+    scores: Scores, subject: str, origin: Origin = Origin(), abstention: Abstention | None = None
+) -> Assessment:
+    """Grade a model by its `scores` on test photos, and say what to do about its problems."""
+    is_detector = scores.map50 is not None
+    tested = [row for row in scores.classes if row.figure is not None]
+    tested.sort(key=lambda row: (row.figure, -_cases(row)))
+    weakest = tuple(row for row in tested[:_WEAKEST_SHOWN] if row.figure != 1 and tested[1:])
+    largest = None if is_detector else max(tested, key=_cases)
+
+    problems = [*_overall_problems(scores, tested, largest), *_class_problems(scores, tested)]
+    if abstention:
+        problems += _abstention_problems(abstention, tested)
+    if origin.may_have_seen_photos:
+        text = "It may have been trained on these photos, which would make every figure too high."
+        problems.append(Problem("seen_photos", False, text))
+    problems.sort(key=lambda problem: not problem.severe)
+    grade: Grade = "good" if not problems else "poor" if problems[0].severe else "doubtful"
+    advice = _advice(problems, tested, origin)
+    return Assessment(
+        grade=grade,
+        headline=HEADLINES[grade],
+        subject=subject,
+        images=scores.images,
+        accuracy=scores.accuracy,
+        accuracy_interval=scores.accuracy_interval,
+        largest_class=largest.label if largest else None,
+        largest_class_accuracy=largest.images / scores.images if largest else None,
+        weakest=weakest,
+        answered=abstention.test if abstention else None,
+        target_precision=abstention.target_precision if abstention else None,
+        summary=tuple(_summary(scores, subject, largest, weakest, abstention)),
+        problems=tuple(problems),
+        advice=tuple(advice),
+    )
+
+
+def _cases(row: ClassScores) -> int:
+    """Count a class's test photos, or for a detector its objects."""
+    return row.images if row.objects is None else row.objects
+
+
+def _summary(
+    scores: Scores,
+    subject: str,
+    largest: ClassScores | None,
+    weakest: Sequence[ClassScores],
+    abstention: Abstention | None,
+) -> Iterator[str]:
+    terms = scores.terms
+    score = (
+        f"On {counted(scores.images, 'test photo')}, {subject} has {terms.accuracy} "
+        f"{percent(scores.accuracy)} ({span(scores.accuracy_interval)})"
+    )
+    if largest:
+        share = percent(largest.images / scores.images)
+        yield f"{score}. Always answering {largest.label!r} would score {share}."
+    else:
+        yield f"{score} and mAP50-95 {percent(scores.map50_95)}."
+    if weakest:
+        figures = ", ".join(
+            f"{row.label!r} {percent(row.figure)} ({counted(_cases(row), terms.case)})"
+            for row in weakest
+        )
+        yield f"Weakest class{'es' if weakest[1:] else ''} by {terms.class_figure}: {figures}."
+    if abstention:
+        test = abstention.test
+        right = f", and {percent(test.precision)} of those are right" if test.answered else ""
+        yield (
+            f"It answers {test.answered:,} of {counted(test.images, 'test photo')} "
+            f"({percent(test.share)}){right}."
+        )
+
+
+def _overall_problems(
+    scores: Scores, tested: Sequence[ClassScores], largest: ClassScores | None
+) -> Iterator[Problem]:
+    if largest and _is_at_chance(scores, tested):
+        chance = 1 / len(scores.classes)
+        text = (
+            f"It is no better than guessing: its mean recall is "
+            f"{percent(scores.balanced_accuracy)}, and chance is {percent(chance)}."
+        )
+        yield Problem("chance", True, text)
+        return
+    if largest and tested[1:]:
+        share = largest.images / scores.images
+        always = f"always answering {largest.label!r}"
+        if scores.accuracy <= share:
+            mean_recall = scores.balanced_accuracy
+            is_useful = mean_recall >= _USEFUL_MEAN_RECALL
+            though = f", though its mean recall is {percent(mean_recall)}" if is_useful else ""
+            text = f"Its accuracy is no better than {always}{though}."
+            yield Problem("largest_class", not is_useful, text)
+        elif scores.accuracy_interval[0] <= share:
+            text = f"So few test photos do not show that it beats {always}."
+            yield Problem("largest_class", False, text)
+    poor, doubtful = _LOW_ACCURACY if largest else _LOW_MAP50
+    if scores.accuracy < doubtful:
+        severe = scores.accuracy < poor
+        text = f"Its {scores.terms.accuracy} is under {poor if severe else doubtful:.0%}."
+        yield Problem("low_score", severe, text)
+
+
+def _is_at_chance(scores: Scores, tested: Sequence[ClassScores]) -> bool:
+    """Test the mean recall against that of guessing, which does not depend on the class sizes."""
+    chance = 1 / len(scores.classes)
+    variance = sum(chance * (1 - chance) / row.images for row in tested)
+    luckiest = normal_interval(chance, math.sqrt(variance) / len(tested), 0.95)[1]
+    return (
+        scores.balanced_accuracy <= luckiest and scores.balanced_accuracy < _ABOVE_CHANCE * chance
+    )
+
+
+def _class_problems(scores: Scores, tested: Sequence[ClassScores]) -> Iterator[Problem]:
+    terms = scores.terms
+    if dead := [row for row in tested if row.recall == 0]:
+        cases = counted(sum(map(_cases, dead)), f"test {terms.case}")
+        text = f"It never recognises {_names(dead)}: 0 right of {cases}."
+        yield Problem("dead_class", any(_cases(row) >= CONCLUSIVE_CASES for row in dead), text)
+    if weak := [row for row in _failing(tested) if row.recall]:
+        text = f"Its {terms.class_figure} is under {_WEAK_CLASS:.0%} for {_names(weak)}."
+        yield Problem("weak_class", False, text)
+    if (total := sum(map(_cases, tested))) < _FEWEST_CASES:
+        text = f"It was tested on only {counted(total, terms.case)}, which shows little."
+        yield Problem("few_photos", False, text)
+    if untested := [row for row in scores.classes if row.figure is None]:
+        yield Problem("untested_class", False, f"No test photo shows {_names(untested)}.")
+
+
+def _abstention_problems(
+    abstention: Abstention, tested: Sequence[ClassScores]
+) -> Iterator[Problem]:
+    test = abstention.test
+    unanswered = [
+        row
+        for row in tested
+        if row.label in abstention.unanswered_classes
+        if row.recall and row.images >= CONCLUSIVE_CASES
+    ]
+    if test.share < _FEWEST_ANSWERED:
+        yield Problem("unsure", True, f"It is unsure of {percent(1 - test.share)} of the photos.")
+    elif unanswered:
+        text = f"It is unsure or wrong on every photo of {_names(unanswered)}."
+        yield Problem("unanswered_class", False, text)
+    target = abstention.target_precision
+    if test.precision is not None and target is not None and test.precision < target:
+        text = (
+            f"It misses the target of {100 * target:g}% precision: "
+            f"{test.answered - test.right:,} of its {counted(test.answered, 'answer')} "
+            f"{'is' if test.answered - test.right == 1 else 'are'} wrong."
+        )
+        yield Problem("precision", False, text)
+
+
+def _failing(tested: Sequence[ClassScores]) -> list[ClassScores]:
+    return [row for row in tested if not row.recall or (row.figure or 0) < _WEAK_CLASS]
+
+
+def _names(rows: Sequence[ClassScores]) -> str:
+    return listed([row.label for row in rows])
+
+
+def _advice(
+    problems: Sequence[Problem], tested: Sequence[ClassScores], origin: Origin
+) -> Iterator[str]:
+    kinds = {problem.kind for problem in problems}
+    if origin.labels_given_by_user and kinds & {"chance", "low_score", "dead_class"}:
+        yield CHECK_LABELS
+    if "chance" in kinds:
+        if origin.training_photos:
+            how = "more --epochs, or a pretrained --model" if origin.from_scratch else "more photos"
+            yield f"Check the classes with `edgecnn audit`, and train again with {how}."
+        if not origin.labels_given_by_user and not origin.training_photos:
+            yield "Check that these photos and their classes are what it was trained for."
+        return  # nothing else is worth mending yet
+    if kinds & {"low_score", "dead_class", "weak_class"}:
+        yield _advice_on_training(_failing(tested) or tested[:1], origin)
+    elif "largest_class" in kinds:
+        yield "Add photos of the smaller classes, and judge it by each class's recall."
+    if kinds & {"unsure", "unanswered_class"}:
+        yield (
+            "More photos make it surer. For more answers now, and more wrong ones, export with a "
+            "lower --target-precision."
+        )
+    elif "precision" in kinds:
+        yield "For fewer wrong answers, and fewer answers, export with a higher --target-precision."
+    if kinds & {"untested_class", "few_photos"}:
+        yield "Score it on more new photos, of every class, with `edgecnn bench --data DIR`."
+    if "seen_photos" in kinds:
+        yield (
+            "Score it on photos that it has never seen. Put them in a `test` folder of --data, "
+            "which tells edgecnn so."
+        )
+
+
+def _advice_on_training(rows: Sequence[ClassScores], origin: Origin) -> str:
+    counts = [origin.training_photos.get(row.label) for row in rows[:_WEAKEST_SHOWN]]
+    names = listed([row.label for row in rows], _WEAKEST_SHOWN)
+    if None in counts:
+        return f"Train it again with more photos of {names}."
+    start = " A pretrained --model needs fewer photos." if origin.from_scratch else ""
+    return (
+        f"Add photos of {names} (training has {', '.join(f'{n:,}' for n in counts)}), and train "
+        f"again. If what matters is a small part of the photo, crop to it or raise --size.{start}"
+    )
