@@ -14,6 +14,7 @@ from pydantic import TypeAdapter
 from edgecnn.runs.records import History
 from edgecnn.runtime.errors import InputError
 from edgecnn.storage import replacing, to_json
+from edgecnn.training.loss_scaling import LossScaleOptimizer
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Progress:
 def save_checkpoint(path: Path, model: keras.Model, progress: Progress) -> None:
     arrays = {f"state{n}": variable.numpy() for n, variable in enumerate(_state(model))}
     arrays |= {f"best{n}": weight for n, weight in enumerate(progress.best_weights)}
+    arrays |= {name: variable.numpy() for name, variable in _loss_scale(model).items()}
     with replacing(path) as scratch:
         np.savez(scratch, history=json.dumps(to_json(progress.history)), **arrays)
 
@@ -34,6 +36,10 @@ def restore_checkpoint(path: Path, model: keras.Model) -> Progress:
         with np.load(path) as arrays:
             for number, variable in enumerate(_state(model)):
                 variable.assign(arrays[f"state{number}"])
+            # A checkpoint from float32 training, or from before 0.5, has none. The scale adapts.
+            for name, variable in _loss_scale(model).items():
+                if name in arrays:
+                    variable.assign(arrays[name])
             return Progress(
                 TypeAdapter(History).validate_json(str(arrays["history"])),
                 [arrays[f"best{number}"] for number in range(len(model.weights))],
@@ -47,4 +53,15 @@ def restore_checkpoint(path: Path, model: keras.Model) -> Progress:
 
 def _state(model: keras.Model) -> list[keras.Variable]:
     """Weights, random generators, and the optimizer's moments and step count."""
-    return [*model.variables, *model.optimizer.variables]
+    optimizer = model.optimizer
+    if isinstance(optimizer, LossScaleOptimizer):
+        optimizer = optimizer.inner_optimizer
+    return [*model.variables, *optimizer.variables]
+
+
+def _loss_scale(model: keras.Model) -> dict[str, keras.Variable]:
+    """Return the loss scale's state. It is stored apart, so a run can resume in any precision."""
+    optimizer = model.optimizer
+    if not isinstance(optimizer, LossScaleOptimizer):
+        return {}
+    return {"loss_scale": optimizer.dynamic_scale, "steps_at_scale": optimizer.step_counter}

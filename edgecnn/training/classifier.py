@@ -27,7 +27,6 @@ from edgecnn.training.tutoring import Pupil, Tutor, TutoredBatches
 from edgecnn.training.validation import merit, validation_metrics
 
 
-@data_parallel()
 def train_classifier(
     graph: Graph,
     train: Samples,
@@ -40,47 +39,53 @@ def train_classifier(
     carry_on: Callable[[int], bool] | None = None,
 ) -> tuple[Graph, History]:
     """With a `probe` this is transfer learning, and without one it is from scratch."""
-    if probe:
-        model = tunable_model(graph, _top_layers(graph, settings.unfreeze), dtype_policy)
-    else:
-        model = scratch_model(graph, dtype_policy)
-    pupil = Pupil(model, tutor, settings) if tutor else None
-    learner = (
-        Learner(pupil.model, pupil.loss, pupil.accuracy) if pupil else from_labels(model, settings)
-    )
-    if not probe:
-        taps = find_model(settings.model).side_heads
-        learner = with_side_heads(learner, taps, len(train.classes), settings)
+    has_batch_norm = not probe and bool(graph.of_kind("BatchNormalization"))
+    with data_parallel(settings.batch_size, batch_norm=has_batch_norm):
+        if probe:
+            model = tunable_model(graph, _top_layers(graph, settings.unfreeze), dtype_policy)
+        else:
+            model = scratch_model(graph, dtype_policy)
+        pupil = Pupil(model, tutor, settings) if tutor else None
+        learner = (
+            Learner(pupil.model, pupil.loss, pupil.accuracy)
+            if pupil
+            else from_labels(model, settings)
+        )
+        if not probe:
+            taps = find_model(settings.model).side_heads
+            learner = with_side_heads(learner, taps, len(train.classes), settings)
 
-    def head_phase() -> Epoch:
-        assert probe
-        kernel, bias, epoch = probe.fit_head()
-        model.get_layer(LOGITS).start_kernel.assign(kernel)
-        model.get_layer(LOGITS).start_bias.assign(bias)
-        if pupil:
-            pupil.fit_map(train)
-        set_units(learner.model, train, settings.seed)
-        return epoch
+        def head_phase() -> Epoch:
+            assert probe
+            kernel, bias, epoch = probe.fit_head()
+            model.get_layer(LOGITS).start_kernel.assign(kernel)
+            model.get_layer(LOGITS).start_bias.assign(bias)
+            if pupil:
+                pupil.fit_map(train)
+            set_units(learner.model, train, settings.seed)
+            return epoch
 
-    batches = TutoredBatches(train, settings, tutor) if tutor else LabelledBatches(train, settings)
-    learner.model.compile(
-        optimizer=make_optimizer(settings, settings.epochs * len(batches)),
-        loss=learner.loss,
-        metrics=[keras.metrics.MeanMetricWrapper(learner.accuracy, name="accuracy")],
-    )
-    lesson = Lesson(
-        phase="fine-tune" if probe else "scratch",
-        epochs=settings.epochs,
-        batches=batches,
-        validate=lambda: validation_metrics(predict(model, val), val.targets),
-        merit=merit,
-        prepare=head_phase if probe else None,
-        rate=epoch_rates(settings),
-    )
-    history = fit(learner.model, lesson, checkpoint, carry_on)
-    if probe and history.best:
-        history = blended(model, lesson, history)
-    return (tuned_graph if probe else learned_graph)(graph, model), history
+        batches = (
+            TutoredBatches(train, settings, tutor) if tutor else LabelledBatches(train, settings)
+        )
+        learner.model.compile(
+            optimizer=make_optimizer(learner.model, settings, settings.epochs * len(batches)),
+            loss=learner.loss,
+            metrics=[keras.metrics.MeanMetricWrapper(learner.accuracy, name="accuracy")],
+        )
+        lesson = Lesson(
+            phase="fine-tune" if probe else "scratch",
+            epochs=settings.epochs,
+            batches=batches,
+            validate=lambda: validation_metrics(predict(model, val), val.targets),
+            merit=merit,
+            prepare=head_phase if probe else None,
+            rate=epoch_rates(settings),
+        )
+        history = fit(learner.model, lesson, checkpoint, carry_on)
+        if probe and history.best:
+            history = blended(model, lesson, history)
+        return (tuned_graph if probe else learned_graph)(graph, model), history
 
 
 def _top_layers(graph: Graph, share: float) -> list[str]:

@@ -90,7 +90,7 @@ def distil(
 
     settings = TrainSettings(learning_rate=course.learning_rate)
     pupil.compile(
-        make_optimizer(settings, course.epochs * len(batches)),
+        make_optimizer(pupil, settings, course.epochs * len(batches)),
         {_LOGITS: logit_error}
         | {name: _relative_error(examples[name], _HINT_WEIGHT / len(hints)) for name in hints},
     )

@@ -2,17 +2,23 @@
 
 import logging
 import os
+import platform
 from dataclasses import dataclass
 from pathlib import Path
 
 import keras
-import pynvml
 
 from edgecnn.extras import install_line
 from edgecnn.models.graph import Graph
 from edgecnn.runtime.machine import describe_machine, read_text
 from edgecnn.training.parallel import training_devices, trains_on_gpu
-from edgecnn.training.resources import driver_gpus
+from edgecnn.training.resources import (
+    UNNAMED_GPU,
+    driver_gpus,
+    gpu_name,
+    is_gpu_order_known,
+    visible_gpus,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -34,26 +40,48 @@ class Hardware:
 def find_hardware() -> Hardware:
     in_driver = _driver_gpus()
     if trains_on_gpu():
-        name, count = f"{in_driver[0]} (GPU)" if in_driver else "GPU", len(training_devices())
+        count = len(training_devices())
+        names = " and ".join(dict.fromkeys(in_driver[:count]))
+        name = f"{names} (GPU)" if names else "GPU"
         return Hardware(f"{count} × {name}" if count > 1 else name, gpu=True)
     if in_driver:
-        backend = keras.backend.backend()
-        remedy = f"run {install_line('gpu')}"
-        if backend != "tensorflow":
-            remedy = f"install a CUDA build of {backend}"
         logger.warning(
-            f"The driver shows {in_driver[0]}, but {backend} cannot use it, so training runs on "
-            f"the CPU. To use the GPU, {remedy}, and check CUDA_VISIBLE_DEVICES."
+            f"The driver shows {in_driver[0]}, but {keras.backend.backend()} cannot use it, so "
+            f"training runs on the CPU. To use the GPU, {_gpu_remedy()}."
         )
     return Hardware(describe_machine().as_cpu, False, _has_bfloat16())
 
 
 def make_repeatable(seed: int) -> None:
+    """Seed the framework, and make a GPU's float32 the same as a CPU's.
+
+    Recent GPUs would multiply in TensorFloat-32, whose error alone can fail an export's checks.
+    """
     keras.utils.set_random_seed(seed)
-    if keras.backend.backend() == "tensorflow":
+    backend = keras.backend.backend()
+    if backend == "tensorflow":
         import tensorflow
 
         tensorflow.config.experimental.enable_op_determinism()
+        tensorflow.config.experimental.enable_tensor_float_32_execution(False)
+    elif backend == "jax":
+        import jax
+
+        jax.config.update("jax_default_matmul_precision", "float32")
+    elif backend == "torch":
+        import torch
+
+        torch.backends.cudnn.allow_tf32 = False
+
+
+def _gpu_remedy() -> str:
+    if (backend := keras.backend.backend()) != "tensorflow":
+        return f"install a CUDA build of {backend}"
+    if platform.system() == "Windows":
+        return "run edgecnn under WSL2"
+    if platform.machine() == "aarch64":  # TensorFlow's ARM wheels have no GPU support
+        return "install a CUDA build of PyTorch and set KERAS_BACKEND=torch"
+    return f"run {install_line('gpu')}"
 
 
 def _has_bfloat16() -> bool:
@@ -72,5 +100,7 @@ def _gains_from_bfloat16(graph: Graph) -> bool:
 
 
 def _driver_gpus() -> list[str]:
+    """Return the names of the GPUs that this process may use."""
     with driver_gpus() as handles:
-        return [pynvml.nvmlDeviceGetName(handle) for handle in handles]
+        can_name = is_gpu_order_known(handles)
+        return [gpu_name(handle) if can_name else UNNAMED_GPU for handle in visible_gpus(handles)]

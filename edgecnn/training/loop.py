@@ -18,11 +18,15 @@ from edgecnn.runtime.errors import InputError
 from edgecnn.training.batches import Batch
 from edgecnn.training.checkpoint import Progress, restore_checkpoint, save_checkpoint
 from edgecnn.training.lines import describe
-from edgecnn.training.parallel import shared_out, training_devices, trains_on_gpu
+from edgecnn.training.loss_scaling import LossScaleOptimizer
+from edgecnn.training.parallel import replica_count, shared_out, trains_on_gpu
 from edgecnn.training.resources import monitoring
 from edgecnn.training.watching import watchers
 
 logger = logging.getLogger(__name__)
+
+# Gradients that overflow even at this scale always will, and then no step is ever taken.
+_LEAST_LOSS_SCALE = 2**-8
 
 
 class Batches(Protocol):
@@ -58,8 +62,8 @@ def fit(
     It pauses before an epoch whose number `carry_on` refuses, once it has one to show.
     """
     model.optimizer.build(model.trainable_variables)
-    # Under mixed precision, Keras wraps the optimizer in one that scales the loss.
-    optimizer, progress = getattr(model.optimizer, "inner_optimizer", model.optimizer), None
+    optimizer = model.optimizer
+    progress = None
     if checkpoint and checkpoint.exists():
         progress = restore_checkpoint(checkpoint, model)
         logger.info(f"Resuming after epoch {progress.history.epochs[-1].number}.")
@@ -70,7 +74,7 @@ def fit(
             break
         if lesson.rate:
             optimizer.learning_rate = lesson.rate(progress.history.epochs if progress else ())
-        with monitoring(gpus=len(training_devices()) * trains_on_gpu()) as usage:
+        with monitoring(gpus=replica_count() * trains_on_gpu()) as usage:
             if lesson.prepare and not number:
                 epoch = lesson.prepare()
             else:
@@ -104,22 +108,33 @@ def _train(model: keras.Model, lesson: Lesson, number: int) -> Epoch:
     with working(f"Epoch {number}/{lesson.epochs}", steps) as advance:
         for batch in _prefetched(lesson.batches.epoch(number)):
             logs = model.train_on_batch(*shared_out(model, batch), return_dict=True)
-            _check_finite(logs["loss"], number)
+            _check_finite(model, logs["loss"], number)
             totals.update({key: x for key, x in logs.items() if not key.endswith("_loss")})
             advance(1)
             for watcher in watchers.get():
                 watcher.after_step()
+        _check_loss_scale(model, number)
         metrics = {name: total / steps for name, total in totals.items()} | lesson.validate()
-        _check_finite(metrics.get("val_loss", 0), number)
+        _check_finite(model, metrics.get("val_loss", 0), number)
     return Epoch(number, lesson.phase, metrics, time.perf_counter() - start)
 
 
-def _check_finite(loss: float, epoch: int) -> None:
+def _check_finite(model: keras.Model, loss: float, epoch: int) -> None:
     if not math.isfinite(loss):
-        raise InputError(
-            f"Training diverged in epoch {epoch}: the loss is {loss}. "
-            "Lower learning_rate in a --recipe."
-        )
+        raise _diverged(model, epoch, f"the loss is {loss}")
+
+
+def _check_loss_scale(model: keras.Model, epoch: int) -> None:
+    optimizer = model.optimizer
+    if isinstance(optimizer, LossScaleOptimizer) and optimizer.scale < _LEAST_LOSS_SCALE:
+        raise _diverged(model, epoch, "the gradients keep overflowing")
+
+
+def _diverged(model: keras.Model, epoch: int, cause: str) -> InputError:
+    remedy = "Lower learning_rate"
+    if isinstance(model.optimizer, LossScaleOptimizer):
+        remedy += ', or set precision = "float32",'
+    return InputError(f"Training diverged in epoch {epoch}: {cause}. {remedy} in a --recipe.")
 
 
 def _advanced(

@@ -9,6 +9,7 @@ from keras import ops
 
 from edgecnn.runs.records import Epoch
 from edgecnn.settings import TrainSettings
+from edgecnn.training.loss_scaling import with_loss_scaling
 
 _WARM_UP_SHARE = 0.1
 _EPOCHS_BEFORE_STEP, _PATIENCE, _MOST_PLATEAUS = 7, 3, 2
@@ -29,7 +30,10 @@ class _ConvolutionMuon(keras.optimizers.Muon):
         return ops.reshape(orthogonal, x.shape) * _STEP_RMS * math.sqrt(max(matrix.shape))
 
 
-def make_optimizer(settings: TrainSettings, total_steps: int) -> keras.Optimizer:
+def make_optimizer(
+    model: keras.Model, settings: TrainSettings, total_steps: int
+) -> keras.Optimizer:
+    """Return the optimizer to compile `model` with. It scales the loss if the model needs that."""
     warm_up = max(1, round(_WARM_UP_SHARE * total_steps))
     schedule = keras.optimizers.schedules.CosineDecay(
         initial_learning_rate=settings.learning_rate / 10,
@@ -54,7 +58,7 @@ def make_optimizer(settings: TrainSettings, total_steps: int) -> keras.Optimizer
         # Keras decouples weight decay in every optimizer, so this is AdamW.
         optimizer = keras.optimizers.Adam(beta_1=settings.momentum, **options)
     optimizer.exclude_from_weight_decay(var_names=["bias", "beta", "gamma"])
-    return optimizer
+    return with_loss_scaling(optimizer, model)
 
 
 def epoch_rates(settings: TrainSettings) -> Callable[[Sequence[Epoch]], float] | None:

@@ -1,5 +1,6 @@
 """Share each batch between several devices, through the framework's own distribution."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -10,6 +11,11 @@ import numpy as np
 
 from edgecnn.runtime.errors import InputError
 from edgecnn.training.batches import Batch
+
+logger = logging.getLogger(__name__)
+
+# With fewer photos than this, BatchNorm's statistics are too noisy to train well.
+_LEAST_BATCH_NORM_PHOTOS = 16
 
 
 def training_devices() -> list[str]:
@@ -23,14 +29,25 @@ def trains_on_gpu() -> bool:
 
 
 @contextmanager
-def data_parallel() -> Iterator[None]:
-    """Models that are built inside have a copy of their weights on every device."""
+def data_parallel(batch_size: int, *, batch_norm: bool) -> Iterator[None]:
+    """Give the models that are built inside a copy of their weights on every device.
+
+    On TensorFlow, BatchNorm sees only its device's part of a batch. Where that part would be too
+    small, one device does all the work.
+    """
     devices = training_devices()
+    least_batch = _LEAST_BATCH_NORM_PHOTOS * len(devices)
     if len(devices) < 2:
         yield
     elif keras.backend.backend() == "jax":
         with keras.distribution.DataParallel(devices=devices).scope():
             yield
+    elif batch_norm and batch_size < least_batch:
+        logger.info(
+            f"Training on one of the {len(devices)} devices, so that BatchNorm sees enough photos. "
+            f"To use them all, set batch_size = {least_batch} in a --recipe."
+        )
+        yield
     else:
         with _mirrored(*devices).scope():
             yield
@@ -52,6 +69,17 @@ def replica_count() -> int:
         return int(tf.distribute.get_strategy().num_replicas_in_sync)
     distribution = keras.distribution.distribution()
     return int(distribution.num_model_replicas) if distribution else 1
+
+
+def on_all_replicas(condition: Any) -> Any:
+    """Within a training step, return whether a boolean tensor is true on every replica."""
+    # JAX computes on whole arrays, however they are shared out.
+    if keras.backend.backend() != "tensorflow":
+        return condition
+    import tensorflow as tf
+
+    failures = tf.cast(tf.logical_not(condition), tf.float32)
+    return tf.equal(tf.distribute.get_replica_context().all_reduce("SUM", failures), 0)
 
 
 def shared_out(model: keras.Model, batch: Batch) -> Batch:

@@ -13,6 +13,8 @@ import pynvml
 
 from edgecnn.runs.records import Usage
 
+UNNAMED_GPU = "an NVIDIA card"
+
 _SECONDS_BETWEEN_SAMPLES = 0.5
 
 
@@ -56,7 +58,7 @@ def monitoring(*, gpus: int) -> Iterator[Callable[[], Usage]]:
         )
 
     with driver_gpus() as handles:
-        used = _visible(handles)[:gpus] if gpus else []
+        used = visible_gpus(handles)[:gpus] if gpus and is_gpu_order_known(handles) else []
         sampler = threading.Thread(target=keep_sampling, args=[used], daemon=True)
         sampler.start()
         try:
@@ -83,7 +85,7 @@ def _sample(process: psutil.Process, handles: Sequence[Any]) -> tuple[float | No
     return process.memory_info().rss, _mean(loads), _mean(each(memory_percent)), watts
 
 
-def _visible(handles: Sequence[Any]) -> list[Any]:
+def visible_gpus(handles: Sequence[Any]) -> list[Any]:
     """NVML ignores CUDA_VISIBLE_DEVICES, and other people's GPUs are not this run's."""
     if (names := os.getenv("CUDA_VISIBLE_DEVICES")) is None:
         return list(handles)
@@ -94,6 +96,21 @@ def _visible(handles: Sequence[Any]) -> list[Any]:
         if name == str(index)
         or (name.startswith("GPU-") and pynvml.nvmlDeviceGetUUID(handle).startswith(name))
     ]
+
+
+def is_gpu_order_known(handles: Sequence[Any]) -> bool:
+    """Return whether CUDA numbers the GPUs as NVML does. Left alone, it puts the fastest first."""
+    by_uuid = os.getenv("CUDA_VISIBLE_DEVICES", "").startswith("GPU-")
+    if by_uuid or os.getenv("CUDA_DEVICE_ORDER") == "PCI_BUS_ID":
+        return True
+    return len({gpu_name(handle) for handle in handles}) < 2
+
+
+def gpu_name(handle: Any) -> str:
+    try:
+        return str(pynvml.nvmlDeviceGetName(handle))
+    except pynvml.NVMLError:
+        return UNNAMED_GPU
 
 
 def core_count() -> int:

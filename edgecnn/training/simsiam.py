@@ -38,7 +38,6 @@ _NEIGHBOURS = 20
 _SETTLING_STEPS = 50
 
 
-@data_parallel()
 def pretrain_encoder(
     encoder: Graph,
     photos: Samples,
@@ -48,39 +47,47 @@ def pretrain_encoder(
     checkpoint: Path | None = None,
 ) -> tuple[Graph, History]:
     """`labelled` has training and validation photos, which only measure it."""
-    model = scratch_model(_without_dropout(encoder), dtype_policy)
-    embedding = _mlp(model.output, "projector", _EMBEDDING)
-    embedding = _norm("projector.last", center=False, scale=False)(embedding)
-    both = ops.stack([_mlp(embedding, "predictor", _BOTTLENECK), embedding], axis=1)
-    embedder, one_view = keras.Model(model.input, embedding), keras.Model(model.input, both)
-    views = keras.Input((settings.views, *encoder.input_shape))
-    outputs = one_view(ops.reshape(views, (-1, *encoder.input_shape)))
-    learner = keras.Model(views, ops.reshape(outputs, (-1, settings.views, 2, _EMBEDDING)))
+    with data_parallel(settings.batch_size, batch_norm=True):
+        model = scratch_model(_without_dropout(encoder), dtype_policy)
+        embedding = _mlp(model.output, "projector", _EMBEDDING)
+        embedding = _norm("projector.last", center=False, scale=False)(embedding)
+        both = ops.stack([_mlp(embedding, "predictor", _BOTTLENECK), embedding], axis=1)
+        embedder, one_view = keras.Model(model.input, embedding), keras.Model(model.input, both)
+        views = keras.Input((settings.views, *encoder.input_shape))
+        outputs = one_view(ops.reshape(views, (-1, *encoder.input_shape)))
+        learner = keras.Model(views, ops.reshape(outputs, (-1, settings.views, 2, _EMBEDDING)))
 
-    batches = _ViewBatches(photos, settings)
-    learner.compile(make_optimizer(settings, settings.epochs * len(batches)), siamese_loss)
-    sample = photos.balanced_sample(_PHOTOS_FOR_SPREAD, settings.seed)
-    # As training sees them, since BatchNorm's statistics are of those.
-    sample_views = LabelledBatches(sample, settings).views(0)
+        batches = _ViewBatches(photos, settings)
+        optimizer = make_optimizer(learner, settings, settings.epochs * len(batches))
+        learner.compile(optimizer, siamese_loss)
+        sample = photos.balanced_sample(_PHOTOS_FOR_SPREAD, settings.seed)
+        # As training sees them, since BatchNorm's statistics are of those.
+        sample_views = LabelledBatches(sample, settings).views(0)
 
-    def validate() -> Metrics:
-        metrics = {"spread": spread(predict(embedder, sample, views=sample_views))}
-        return metrics | ({"knn_accuracy": knn_accuracy(model, *labelled)} if labelled else {})
+        def validate() -> Metrics:
+            metrics = {"spread": spread(predict(embedder, sample, views=sample_views))}
+            return metrics | ({"knn_accuracy": knn_accuracy(model, *labelled)} if labelled else {})
 
-    def check(epoch: Epoch) -> None:
-        settled = epoch.number * len(batches) >= _SETTLING_STEPS or epoch.number == settings.epochs
-        if settled and not epoch.metrics["spread"] >= COLLAPSED:
-            raise GateError(
-                f"The encoder collapsed in epoch {epoch.number}: all photos get much the same "
-                f"embedding (spread {epoch.metrics['spread']:.3f}, where 1 is healthy), so it was "
-                "not kept. Lower learning_rate or raise batch_size in a --recipe, or give more "
-                "--epochs or more varied photos."
-            )
+        def check(epoch: Epoch) -> None:
+            if epoch.number * len(batches) >= _SETTLING_STEPS or epoch.number == settings.epochs:
+                _check_spread(epoch)
 
-    rates = epoch_rates(settings)
-    lesson = Lesson("simsiam", settings.epochs, batches, validate, None, rate=rates, check=check)
-    history = fit(learner, lesson, checkpoint)
-    return learned_graph(encoder, model), history
+        rates = epoch_rates(settings)
+        lesson = Lesson(
+            "simsiam", settings.epochs, batches, validate, None, rate=rates, check=check
+        )
+        history = fit(learner, lesson, checkpoint)
+        return learned_graph(encoder, model), history
+
+
+def _check_spread(epoch: Epoch) -> None:
+    if not epoch.metrics["spread"] >= COLLAPSED:
+        raise GateError(
+            f"The encoder collapsed in epoch {epoch.number}: all photos get much the same "
+            f"embedding (spread {epoch.metrics['spread']:.3f}, where 1 is healthy), so it was "
+            "not kept. Lower learning_rate or raise batch_size in a --recipe, or give more "
+            "--epochs or more varied photos."
+        )
 
 
 def siamese_loss(_: Any, outputs: Any) -> Any:

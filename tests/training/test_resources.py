@@ -98,7 +98,7 @@ def spy(model, batch):
 loop.shared_out = spy
 train(sys.argv[1], TrainSettings(**json.loads(sys.argv[2])), out=Path("two"))
 if keras.backend.backend() == "tensorflow":
-    train(sys.argv[1], TrainSettings(size=16, depth=0.4, epochs=2), out=Path("normalised"))
+    train(sys.argv[1], TrainSettings(size=16, depth=0.4, epochs=2, batch_size=32), out=Path("normalised"))
     train(sys.argv[1], TrainSettings(weights=Path("normalised"), epochs=1), out=Path("tuned"))
 """
 
