@@ -1,14 +1,13 @@
-"""Locks on folders, which last until a command ends. The system drops those of a killed process.
+"""Locks that last until a command ends. The system releases those of a killed process.
 
 A workflow is decorated with `@holding_locks()`. Any code that it calls may then call
-`lock_folder`, any number of times. The lock is released when the workflow that first took it ends.
+`lock_folder`, any number of times. The lock is released when the block that first took it ends.
 """
 
-import atexit
 import itertools
 import os
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -28,11 +27,10 @@ class BusyError(InputError):
 class _Scope:
     cleanup: ExitStack
     lock_files: dict[Path, os.stat_result] = field(default_factory=dict)  # by resolved folder
+    held_keys: set[Hashable] = field(default_factory=set)
 
 
 _scopes: ContextVar[tuple[_Scope, ...]] = ContextVar("scopes", default=())  # outermost first
-_process_cleanup = ExitStack()
-atexit.register(_process_cleanup.close)
 
 
 @contextmanager
@@ -46,10 +44,18 @@ def holding_locks() -> Iterator[None]:
             _scopes.reset(token)
 
 
-def command_cleanup() -> ExitStack:
-    """Return the stack that unwinds after the outermost workflow, or else at the process's exit."""
-    scopes = _scopes.get()
-    return scopes[0].cleanup if scopes else _process_cleanup
+def hold_for_command(key: Hashable, context: Callable[[], AbstractContextManager[object]]) -> bool:
+    """Enter a context, once for each key, and leave it when the outermost workflow ends.
+
+    Return False, without entering it, if no workflow is running.
+    """
+    if not _scopes.get():
+        return False
+    command = _scopes.get()[0]
+    if key not in command.held_keys:
+        command.cleanup.enter_context(context())
+        command.held_keys.add(key)
+    return True
 
 
 def lock_folder(folder: Path, wait_seconds: float = 0) -> None:
@@ -58,12 +64,16 @@ def lock_folder(folder: Path, wait_seconds: float = 0) -> None:
     The folder is made if it is missing, and removed again if nothing was put in it.
     """
     scopes = _scopes.get()
+    if not scopes:
+        raise RuntimeError("lock_folder must be called inside holding_locks().")
     resolved = folder.resolve()
-    if not scopes or any(resolved in scope.lock_files for scope in scopes):
+    if any(resolved in scope.lock_files for scope in scopes):
         return
     lock_file = resolved / LOCK_FILE
-    upwards = (lock_file, *lock_file.parents)
-    missing = list(itertools.takewhile(lambda path: not path.exists(), upwards))
+    missing_folders = list(itertools.takewhile(lambda path: not path.exists(), lock_file.parents))
+    with suppress(FileNotFoundError, NotADirectoryError):
+        if lock_file.stat().st_size:  # edgecnn's own is empty, and is deleted on release
+            raise InputError(f"{lock_file} is not edgecnn's lock file. Move or rename it.")
     lock = filelock.FileLock(lock_file, timeout=wait_seconds, thread_local=False)
     try:
         lock.acquire()
@@ -74,12 +84,13 @@ def lock_folder(folder: Path, wait_seconds: float = 0) -> None:
     status = lock_file.stat()
 
     def release() -> None:
+        # Deleted while it is held, so that a command that opened it meanwhile tries again.
         with suppress(OSError):
-            if lock_file in missing and _is_same_file(lock_file, status):
+            if _is_same_file(lock_file, status):
                 lock_file.unlink()
         lock.release()
         with suppress(OSError):
-            for made in missing[1:]:
+            for made in missing_folders:
                 made.rmdir()
 
     scopes[-1].lock_files[resolved] = status

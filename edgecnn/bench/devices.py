@@ -3,19 +3,23 @@
 import re
 import shlex
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import platformdirs
 
+from edgecnn.locking import holding_locks, lock_folder
 from edgecnn.runtime.errors import InputError
 from edgecnn.runtime.machine import describe_machine
-from edgecnn.storage import read_record, write_record
+from edgecnn.storage import read_record, write_record, writing
 from edgecnn.text import did_you_mean
 
 LOCAL = "local"
 DEVICES_FORMAT = 1
 
+_EDITING_WAIT_SECONDS = 20
 _NAME = re.compile(r"\w[\w.-]*")
 # Nothing that ssh could take for an option, or that a ProxyCommand's shell could act on.
 _HOST = re.compile(r"(ssh://)?(\w[\w.@+-]*@)?[\w:\[][\w.:%\[\]-]*")
@@ -73,17 +77,17 @@ def save_device(device: Device) -> None:
     _check_host(device.host or "")
     if device.ssh_config and not device.ssh_config.is_file():
         raise InputError(f"The SSH config {device.ssh_config} does not exist. Check the path.")
-    _write({**saved_devices(), device.name: device})
+    with _editing_devices() as devices:
+        devices[device.name] = device
 
 
 def forget_device(name: str) -> None:
-    devices = saved_devices()
-    if devices.pop(name, None) is None:
-        raise InputError(
-            f"No device is saved as {name!r}.{did_you_mean(name, devices)} "
-            "`edgecnn device list` shows the saved ones."
-        )
-    _write(devices)
+    with _editing_devices() as devices:
+        if devices.pop(name, None) is None:
+            raise InputError(
+                f"No device is saved as {name!r}.{did_you_mean(name, devices)} "
+                "`edgecnn device list` shows the saved ones."
+            )
 
 
 def find_device(name: str) -> Device:
@@ -116,5 +120,12 @@ def _check_host(host: str) -> None:
         raise InputError(f"ssh does not take a port as in {host!r}. Write ssh://{host} instead.")
 
 
-def _write(devices: dict[str, Device]) -> None:
-    write_record(devices_file(), _SavedDevices(devices=list(devices.values())))
+@contextmanager
+def _editing_devices() -> Iterator[dict[str, Device]]:
+    """Hold a lock from reading to writing, so that two commands lose neither's device."""
+    with holding_locks(), writing(devices_file()):
+        lock_folder(devices_file().parent, _EDITING_WAIT_SECONDS)
+        devices = saved_devices()
+        yield devices
+        # The file may be a link into the user's dotfiles.
+        write_record(devices_file().resolve(), _SavedDevices(devices=list(devices.values())))

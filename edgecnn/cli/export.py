@@ -53,7 +53,10 @@ def export(
     verbose: options.Verbose = False,
 ) -> None:
     """Write .tflite files, repairing and verifying their accuracy."""
-    with terminal(as_json=as_json, verbose=verbose) as screen:
+    from edgecnn.locking import holding_locks
+
+    # An imported model's run stays locked from its import until its export ends.
+    with terminal(as_json=as_json, verbose=verbose) as screen, holding_locks():
         from edgecnn.cli.summaries import show_export
         from edgecnn.recipes import load_recipe
         from edgecnn.workflows import export as workflow

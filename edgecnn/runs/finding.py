@@ -1,7 +1,6 @@
 """Which run a command means."""
 
 import logging
-import math
 from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
@@ -86,26 +85,12 @@ def resume_line(run: Run) -> str:
 
 
 def _newest(time_of: Callable[[RunRecord], datetime | None]) -> Run | None:
-    """Return the run under ./runs with the latest time, among those that have one.
-
-    A run that does not open is passed over only if its files show that it is older.
-    """
+    """Return the run under ./runs with the latest time, among those that open and have one."""
     records, failures = runs_in(RUNS)
     times = {run: time for run, record in records.items() if (time := time_of(record))}
     newest = max(times, key=times.__getitem__, default=None)
-    for run, error in failures.items():
+    for error in failures.values():
         if newest is None:
             raise error
-        if _last_trained(run) > max(times[newest].timestamp(), _last_trained(newest)):
-            raise InputError(
-                f"{error} That may be the newest run, so name the one that you mean, "
-                f"such as {shell_path(newest.path)}."
-            )
-        logger.warning(f"Passing over an older run. {error}")
+        logger.warning(f"Using {newest.path}, the newest run that opens. {error}")
     return newest
-
-
-def _last_trained(run: Run) -> float:
-    """Return when training last wrote to the run. Damage to run.json does not change that."""
-    paths = (run.manifest_file, run.checkpoint_file, run.history_file)
-    return max((path.stat().st_mtime for path in paths if path.exists()), default=math.inf)

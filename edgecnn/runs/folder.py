@@ -172,9 +172,9 @@ class Run:
             name: str(import_module(name).__version__) for name in ("edgecnn", "numpy", "PIL")
         }
         versions |= {**frameworks, "python": platform.python_version()}
-        write_record(
-            self.record_file, replace(record, versions=versions, finished=datetime.now(UTC))
-        )
+        hashes = {path.name: file_sha256(path) for path in self.model_paths(record)}
+        record = replace(record, versions=versions, finished=datetime.now(UTC), model_sha256=hashes)
+        write_record(self.record_file, record)
 
     def record(self) -> RunRecord:
         return read_record(self.record_file, RunRecord, newest_format=RUN_FORMAT)

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 _EXPORT_RECORDS = ("export.json", "rejected.json")
 _RECIPE_NAME = re.compile(r"(prune|sparsity|clusters|float|int8).*")
 _BENCHMARK_NAME = re.compile(r"[0-9a-f]{12}\.json")
+_COPYING_SECONDS = 2  # copying a run may date its files in any order
 _C_SUFFIXES = (".c", ".h")
 _EVENTS_NAME = re.compile(r"events\.out\.tfevents\.(\d+)\..+")
 # What the profilers of TensorFlow, JAX and PyTorch write.
@@ -33,12 +34,6 @@ _TRACES = ("plugins/profile/*/*.xplane.pb", "plugins/profile/*/*.trace.json.gz",
 def holds_a_run(run: "Run") -> bool:
     """Tell whether this is one of edgecnn's runs, even a damaged one."""
     return any(record_or_none(path, kind) for path, kind in _record_kinds(run).items())
-
-
-def is_damaged(run: "Run") -> bool:
-    """Tell whether one of the records of its training is there but does not parse."""
-    kinds = _record_kinds(run)
-    return any(path.exists() and not record_or_none(path, kinds[path]) for path in kinds)
 
 
 def owned_files(run: "Run") -> list[Path]:
@@ -71,9 +66,9 @@ def clear(run: "Run") -> None:
 
 def training_files(run: "Run") -> list[Path]:
     """List the trained model, the checkpoint and the records at the top of the run."""
-    paths = []
+    paths: list[Path] = []
     if record := record_or_none(run.record_file, RunRecord):
-        paths += [path for path in run.model_paths(record) if _is_trained_model(path, record)]
+        paths += _trained_models(run, record)
     if "history.npy" in _zip_members(run.checkpoint_file):
         paths.append(run.checkpoint_file)
     kinds = {run.search_file: Search, run.review_file: Review, **_record_kinds(run)}
@@ -152,8 +147,16 @@ def _files_of_subrun(run: "Run") -> list[Path]:
     return _regular_files([run.start_file, *owned_files(run)])
 
 
-def _is_trained_model(path: Path, record: RunRecord) -> bool:
-    return bool(record.finished)
+def _trained_models(run: "Run", record: RunRecord) -> Iterator[Path]:
+    """Leave out a model that the user has saved over the trained one."""
+    for path in _regular_files(run.model_paths(record)):
+        if record.model_sha256:
+            yield from _if_unchanged(path, record.model_sha256.get(path.name, ""))
+            continue
+        # Releases up to 0.4 recorded no hash, but wrote the model before the record.
+        seconds_newer = path.stat().st_mtime - run.record_file.stat().st_mtime
+        if record.finished and seconds_newer <= _COPYING_SECONDS:
+            yield path
 
 
 def _is_stale_model(path: Path) -> bool:

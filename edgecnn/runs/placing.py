@@ -125,13 +125,6 @@ def saving_in(run: Run, record: RunRecord) -> Iterator[None]:
         yield
 
 
-@contextmanager
-def training_in(run: Run) -> Iterator[None]:
-    with holding_locks():
-        _lock(run)
-        yield
-
-
 def settle(run: Run) -> Run:
     """Put a finished run in the place of the one that it replaces, if there is one."""
     old = _predecessor(run)

@@ -41,6 +41,7 @@ class RunRecord:
     labels: str | None = None  # like `data`: the labelled photos that measured an encoder
     strides: tuple[int, ...] = ()  # of a detector's grids
     licence: str | None = None  # that the model is under, from the tool that trained it
+    model_sha256: dict[str, str] | None = None  # of the trained model's files, by name
 
     @property
     def model_name(self) -> str:

@@ -18,6 +18,7 @@ from edgecnn.runtime.errors import InputError, MachineError
 # A worker that misses this many heartbeats is taken for dead.
 MISSED_BEATS = 4
 _ATTEMPTS = 5
+_FIRST_OPTUNA_TABLE = "studies"
 
 
 def storage_url(given: str | None, default_file: Path) -> sqlalchemy.URL:
@@ -43,8 +44,13 @@ def open_storage(url: sqlalchemy.URL, heartbeat: int) -> optuna.storages.RDBStor
     waiting = {"timeout": 60} if url.get_backend_name() == "sqlite" else {"connect_timeout": 15}
     options = {"connect_args": waiting, "pool_pre_ping": True}
     engine = sqlalchemy.create_engine(url, **options)
-    engine.connect().close()  # so that what is tried again below is never a wrong address
+    # Connects first, so that what is tried again below is never a wrong address.
+    tables = sqlalchemy.inspect(engine).get_table_names()
     engine.dispose()
+    if url.get_backend_name() == "sqlite" and tables and _FIRST_OPTUNA_TABLE not in tables:
+        raise InputError(
+            f"{url.database} is another program's database. Give --storage a new file."
+        )
     for attempts_left in reversed(range(_ATTEMPTS)):
         try:
             with warnings.catch_warnings(action="ignore", category=ExperimentalWarning):

@@ -15,8 +15,8 @@ from edgecnn.data.photos import SPLITS, Dataset
 from edgecnn.data.samples import Samples
 from edgecnn.data.sources import remembered
 from edgecnn.extras import require_training
+from edgecnn.locking import holding_locks
 from edgecnn.runs.folder import Run
-from edgecnn.runs.placing import training_in
 from edgecnn.runs.records import RUN_FORMAT, History, RunRecord
 from edgecnn.runtime.card import CLASSIFICATION, RAW_PIXELS, ModelCard, PixelRange
 from edgecnn.runtime.errors import InputError
@@ -47,6 +47,7 @@ def is_tflite(model_file: Path) -> bool:
     return model_file.suffix.lower() == ".tflite"
 
 
+@holding_locks()
 def adopt(
     model_file: Path,
     data: str | Path | None,
@@ -99,9 +100,8 @@ def adopt(
         strides=imported.card.strides,
         licence=imported.card.provenance.get("licence"),
     )
-    with training_in(run):
-        run.begin(record, manifest)
-        finish(run, record)
+    run.begin(record, manifest)
+    finish(run, record)
     _tell(model_file, run, found)
     return run.path
 

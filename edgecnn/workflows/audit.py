@@ -9,6 +9,7 @@ from edgecnn.data.findings import ClassCount, Kind, class_counts, findings
 from edgecnn.data.photos import Fault, FaultKind, SkippedFile
 from edgecnn.data.sources import locate, short_name
 from edgecnn.data.split import REASONS
+from edgecnn.locking import holding_locks
 from edgecnn.report.audit import write_audit
 from edgecnn.report.pages import page_path
 from edgecnn.runs.finding import RUNS
@@ -32,6 +33,7 @@ class AuditResult:
     problems: tuple[str, ...]  # for which `train` would refuse the data
 
 
+@holding_locks()
 def audit(
     data: str | Path, settings: TrainSettings | None = None, *, out: Path | None = None
 ) -> AuditResult:

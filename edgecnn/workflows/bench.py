@@ -17,10 +17,13 @@ from edgecnn.bench.limits import Limits
 from edgecnn.bench.measuring import Measured, Measurer, Plan
 from edgecnn.bench.subjects import Subject, find_subjects
 from edgecnn.data.label_files import read_labels_file
+from edgecnn.locking import holding_locks
 from edgecnn.report.devices import write_benchmark_page
 from edgecnn.report.pages import page_path
 from edgecnn.report.run import write_report
 from edgecnn.runs.folder import Run
+from edgecnn.runs.placing import saving_in
+from edgecnn.runs.records import RunRecord
 from edgecnn.runtime.errors import GateError, InputError, MachineError
 from edgecnn.runtime.machine import Machine
 from edgecnn.tasks.assessment import Assessment
@@ -46,6 +49,7 @@ class BenchResult:
     assessments: dict[str, Assessment]
 
 
+@holding_locks()
 def bench(
     targets: Sequence[Path] = (),
     *,
@@ -71,6 +75,7 @@ def bench(
         sorted({threads} if isinstance(threads, int) else {*threads}), sustain_minutes, profile
     )
     subjects = find_subjects(targets)
+    records = {subject.run: subject.run.record() for subject in subjects if subject.run}
     exams = _exams(subjects, data, limit, labels, pixel_range)
     if limits.need_scores and not all(exams):
         raise InputError("--min-accuracy and --min-recall need photos to score on. Give --data.")
@@ -96,7 +101,7 @@ def bench(
         devices.append(BenchedDevice(**asdict(machine), name=place.name))
         results += own
         # Kept at once, so that a later device's failure does not cost these figures.
-        reports |= dict.fromkeys(_keep(measured, baselines, place.name, machine))
+        reports |= dict.fromkeys(_keep(measured, baselines, records, place.name, machine))
         assessments = assessments or _assessments(measured, on_given_data=data is not None)
         misses += [
             f"{m.measurement.file} on {result.place}: {miss}"
@@ -148,18 +153,23 @@ def _assessments(measured: Sequence[Measured], *, on_given_data: bool) -> dict[s
 
 
 def _keep(
-    measured: Sequence[Measured], baselines: dict[Run, Scores], device: str, machine: Machine
+    measured: Sequence[Measured],
+    baselines: dict[Run, Scores],
+    records: dict[Run, RunRecord],
+    device: str,
+    machine: Machine,
 ) -> list[Path]:
     """A run that cannot be written to must not cost the figures that were just measured."""
-    of_runs = [(own.subject.run, own) for own in measured if own.subject.run in baselines]
-    try:
-        for run, own in of_runs:
-            assert run
-            run.save_benchmark(benchmark_of(own, run, baselines[run], device, machine))
-        return [write_report(run) for run in baselines]
-    except MachineError as error:
-        logger.warning(f"These figures are not saved in the run. {error}")
-        return []
+    reports = []
+    for run, baseline in baselines.items():
+        try:
+            with saving_in(run, records[run]):
+                for one in (one for one in measured if one.subject.run == run):
+                    run.save_benchmark(benchmark_of(one, run, baseline, device, machine))
+                reports.append(write_report(run))
+        except MachineError as error:
+            logger.warning(f"These figures are not saved in the run. {error}")
+    return reports
 
 
 def _exams(

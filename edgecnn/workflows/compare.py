@@ -19,6 +19,7 @@ from edgecnn.bench.versus import NewlyWrong, Versus
 from edgecnn.data.label_files import read_labels_file
 from edgecnn.data.photos import Dataset, Photo
 from edgecnn.data.sources import locate
+from edgecnn.locking import holding_locks
 from edgecnn.report.pages import page_path
 from edgecnn.report.versus import write_comparison
 from edgecnn.runtime.card import ModelCard
@@ -45,6 +46,7 @@ class CompareResult(Versus):
     page: Path
 
 
+@holding_locks()
 def compare(
     old: Path,
     new: Path,

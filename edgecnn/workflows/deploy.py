@@ -15,6 +15,7 @@ from edgecnn.bench.devices import find_device
 from edgecnn.bench.software import require_software
 from edgecnn.bench.subjects import Subject, find_subjects
 from edgecnn.data.label_files import read_labels_file
+from edgecnn.locking import holding_locks
 from edgecnn.progress import working
 from edgecnn.runs.photos import find_photos
 from edgecnn.runtime.camera.smoothing import DEFAULT_SMOOTH, smoothing_seconds
@@ -61,6 +62,7 @@ class DeployResult:
     service: Service | None
 
 
+@holding_locks()
 def deploy(
     model: Path,
     device: str,

@@ -10,15 +10,15 @@ from edgecnn.compress.children import converter_child
 from edgecnn.compress.job import Job
 from edgecnn.data.photos import SPLITS
 from edgecnn.extras import require
+from edgecnn.locking import holding_locks
 from edgecnn.models.registry import MODELS
 from edgecnn.models.yolo import LICENCE, YOLO_MODELS
 from edgecnn.report.remarks import companion_failures
 from edgecnn.report.run import write_report
 from edgecnn.runs.assessing import assess_run
-from edgecnn.runs.finding import finished_run
 from edgecnn.runs.folder import Run
 from edgecnn.runs.photos import find_photos, unrelated_photos
-from edgecnn.runs.placing import settle
+from edgecnn.runs.placing import run_to_change, settle
 from edgecnn.runs.records import Export
 from edgecnn.runtime.card import CLASSIFICATION, ModelCard
 from edgecnn.runtime.errors import GateError, InputError
@@ -39,6 +39,7 @@ class ExportResult(Export):
     assessment: Assessment  # of what the run now ships
 
 
+@holding_locks()
 def export(
     run_path: Path | None = None,
     settings: ExportSettings | None = None,
@@ -51,10 +52,11 @@ def export(
     `unrelated` photos, of none of the classes, show how often such things get an answer.
     """
     settings = settings or ExportSettings()
-    run = finished_run(run_path)
+    run = run_to_change(run_path)
     record = run.record()
     task, name = TASKS[record.task], record.model_name
     check_export(settings, name, task, from_tflite=record.from_tflite, unrelated=unrelated)
+    run.check_room_for_export(settings)
     training, val, test = find_photos(run, data, *SPLITS, optional="test")
     strangers = None if unrelated is None else unrelated_photos(run, unrelated)
     answers = run.baseline().answers

@@ -15,11 +15,12 @@ from edgecnn.data.sources import locate, read_classes, remembered, short_name
 from edgecnn.data.survey import Survey
 from edgecnn.data.unlabelled import NO_LABEL, read_unlabelled
 from edgecnn.extras import require_training
+from edgecnn.locking import holding_locks
 from edgecnn.report.run import write_report
 from edgecnn.runs.finding import resume_line
 from edgecnn.runs.folder import Run
 from edgecnn.runs.photos import found_again, manifest_of
-from edgecnn.runs.placing import place_run, refuse_among_photos, run_to_resume, settle, training_in
+from edgecnn.runs.placing import place_run, refuse_among_photos, run_to_resume, settle
 from edgecnn.runs.records import RUN_FORMAT, History, Manifest, RunRecord
 from edgecnn.runtime.card import CLASSIFICATION
 from edgecnn.runtime.errors import InputError
@@ -43,6 +44,7 @@ class PretrainResult:
     history: History
 
 
+@holding_locks()
 def pretrain(
     data: str | Path | None,
     settings: TrainSettings | None = None,
@@ -194,16 +196,17 @@ def _train_in(
         f"Pretraining {settings.model} at {settings.size} px on {settings.views} views of each of "
         f"{counted(len(pool), 'photo')}, in {policy}, on {hardware.name}."
     )
-    with training_in(run):
-        if is_new:
-            run.begin(record, manifest)
-        try:
-            with logging_to(run.tensorboard_folder if settings.tensorboard else None):
-                encoder, history = pretrain_encoder(
-                    encoder, pool, labelled, settings, policy, run.checkpoint_file
-                )
-        except KeyboardInterrupt:
-            raise KeyboardInterrupt(f"Continue with `{resume_line(run)}`.") from None
-        finish_encoder(run, record, encoder, history)
-        run.checkpoint_file.unlink()
+    if is_new:
+        run.begin(record, manifest)
+    else:
+        run.make_way_for_results(record)
+    try:
+        with logging_to(run.tensorboard_folder if settings.tensorboard else None):
+            encoder, history = pretrain_encoder(
+                encoder, pool, labelled, settings, policy, run.checkpoint_file
+            )
+    except KeyboardInterrupt:
+        raise KeyboardInterrupt(f"Continue with `{resume_line(run)}`.") from None
+    finish_encoder(run, record, encoder, history)
+    run.checkpoint_file.unlink()
     return run

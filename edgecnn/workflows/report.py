@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from edgecnn.locking import holding_locks
+from edgecnn.locking import holding_locks, lock_folder
 from edgecnn.report.pages import page_path
 from edgecnn.report.run import write_report
 from edgecnn.report.survey import Survey, survey_of, write_survey
@@ -12,6 +12,9 @@ from edgecnn.runs.finding import finished_run
 from edgecnn.runs.placing import run_to_change
 from edgecnn.runs.sweeps import SweepFolder
 from edgecnn.runtime.errors import InputError
+from edgecnn.storage import writing
+
+_WORKER_WAIT_SECONDS = 20  # a sweep's workers lock its folder only while they save
 
 
 @dataclass(frozen=True)
@@ -31,5 +34,7 @@ def report(run: Path | None = None, *others: Path, out: Path | None = None) -> R
     if out:
         raise InputError("--out is for a comparison of several runs. Name them, or drop it.")
     if run and SweepFolder(run).exists():
+        with writing(run):
+            lock_folder(run, _WORKER_WAIT_SECONDS)
         return ReportResult(write_sweep_report(SweepFolder(run)))
     return ReportResult(write_report(run_to_change(run, encoders=True)))

@@ -11,6 +11,7 @@ from pydantic import computed_field
 from edgecnn.bench.devices import LOCAL
 from edgecnn.data.sources import locate
 from edgecnn.extras import require_training
+from edgecnn.locking import holding_locks
 from edgecnn.models.yolo import DEFAULT_MODELS, YOLO_MODELS
 from edgecnn.runs.folder import Run
 from edgecnn.runs.placing import run_to_resume
@@ -45,6 +46,7 @@ class RunResult:
         return self.export.assessment
 
 
+@holding_locks()
 def run(
     data: str | Path | None = None,
     train_settings: TrainSettings | None = None,

@@ -17,7 +17,7 @@ from edgecnn.runs.finding import resume_line
 from edgecnn.runs.folder import Run
 from edgecnn.runs.moving import promote
 from edgecnn.runs.photos import find_photos
-from edgecnn.runs.placing import settle, training_in
+from edgecnn.runs.placing import settle
 from edgecnn.runs.searches import DEFAULT_MINUTES, SEARCH_FORMAT, Budget, Search
 from edgecnn.runtime.card import ModelCard
 from edgecnn.runtime.errors import GateError, InputError, MachineError
@@ -85,10 +85,9 @@ def start_search(
 
     # Every candidate is ranked on these pictures, made smaller.
     record, manifest, sides = start.prepared(given.over({"size": space.largest_size(fitting)}))
-    with training_in(start.run):
-        search = replace(search, seconds=clock.spent)
-        start.run.begin(replace(record, searched=True), manifest, search)
-        outcome = _carry_out(start.run, search, space, sides, clock, limit)
+    search = replace(search, seconds=clock.spent)
+    start.run.begin(replace(record, searched=True), manifest, search)
+    outcome = _carry_out(start.run, search, space, sides, clock, limit)
     return _settled(outcome, start.run)
 
 
@@ -115,10 +114,9 @@ def resume_search(
     logger.info(f"Resuming the search for {budget}, {search.seconds / 60:.1f} minutes in.")
     target = Target(budget, search.device, search.threads)
     space, _ = _space(target, given, record.classes, record.preprocessing.width)
-    with training_in(run):
-        if data is not None:
-            write_record(run.record_file, replace(record, data=remembered(data)))
-        outcome = _carry_out(run, search, space, sides, clock, limit)
+    if data is not None:
+        write_record(run.record_file, replace(record, data=remembered(data)))
+    outcome = _carry_out(run, search, space, sides, clock, limit)
     return _settled(outcome, run)
 
 

@@ -8,6 +8,7 @@ from edgecnn.data.classes import check_classes
 from edgecnn.data.photos import Dataset
 from edgecnn.data.sources import locate, read_classes, short_name
 from edgecnn.extras import require, require_training
+from edgecnn.locking import holding_locks, lock_folder
 from edgecnn.report.sweep import write_sweep_report
 from edgecnn.runs.earlier import FRESH_SPLIT, earlier_sides
 from edgecnn.runs.folder import Run
@@ -15,7 +16,7 @@ from edgecnn.runs.placing import refuse_among_photos
 from edgecnn.runs.sweeps import SWEEP_FORMAT, Stage, Sweep, SweepFolder, Trial
 from edgecnn.runtime.errors import GateError, InputError
 from edgecnn.settings import ExportSettings, SweepSettings, TrainSettings
-from edgecnn.storage import write_record
+from edgecnn.storage import write_record, writing
 from edgecnn.sweeps.plan import Plan
 from edgecnn.text import counted
 from edgecnn.training.defaults import choose_model
@@ -27,6 +28,8 @@ from edgecnn.workflows.trials import CHANGED_PHOTOS, Trainer, digest, essentials
 logger = logging.getLogger(__name__)
 
 SWEEPS = Path("sweeps")
+
+_SAVING_WAIT_SECONDS = 120
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,7 @@ class SweepResult:
     run: Path | None  # the winner's, unless another machine trained it
 
 
+@holding_locks()
 def sweep(
     data: str | Path,
     train_settings: TrainSettings,
@@ -78,8 +82,12 @@ def sweep(
     def save(ended: list[Trial]) -> Sweep:
         stages, ends = tuple(plan.stages(ended)), (plan.winner(ended), plan.full_run(ended))
         record = Sweep(SWEEP_FORMAT, short_name(data), recipe, given, settings, stages, *ends)
-        write_record(folder.record_file, record)
-        write_sweep_report(folder)
+        # Workers share the folder, so each locks it only to write.
+        with holding_locks(), writing(folder.path):
+            lock_folder(folder.path, _SAVING_WAIT_SECONDS)
+            _placed(folder.path, root, recipe)  # another command may have taken it meanwhile
+            write_record(folder.record_file, record)
+            write_sweep_report(folder)
         return record
 
     if not folder.exists():

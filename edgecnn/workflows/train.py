@@ -17,7 +17,7 @@ from edgecnn.report.run import write_report
 from edgecnn.runs.finding import finished_run, resume_line
 from edgecnn.runs.folder import Run
 from edgecnn.runs.photos import find_photos
-from edgecnn.runs.placing import run_to_resume, settle, training_in
+from edgecnn.runs.placing import run_to_resume, settle
 from edgecnn.runs.records import History, Manifest, RunRecord
 from edgecnn.runtime.errors import InputError
 from edgecnn.runtime.timing import Latency
@@ -138,15 +138,14 @@ def _train_in(run: Run, record: RunRecord, sides: list[Samples], manifest: Manif
             f"{', with a teacher' if settings.teacher else ''}, in {student.dtype_policy}, "
             f"on {student.hardware_name}."
         )
-        with training_in(run):
-            if manifest:
-                run.begin(record, manifest)
-            else:
-                run.make_way_for_results(record)
-            try:
-                student.learn()
-            except KeyboardInterrupt:
-                raise KeyboardInterrupt(f"Continue with `{resume_line(run)}`.") from None
+        if manifest:
+            run.begin(record, manifest)
+        else:
+            run.make_way_for_results(record)
+        try:
+            student.learn()
+        except KeyboardInterrupt:
+            raise KeyboardInterrupt(f"Continue with `{resume_line(run)}`.") from None
     return run
 
 

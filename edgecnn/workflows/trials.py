@@ -3,16 +3,18 @@
 import hashlib
 import json
 import logging
-import shutil
 import signal
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import filelock
+
 from edgecnn.child import Child, ChildDiedError
 from edgecnn.progress import working
 from edgecnn.runs.folder import Run
+from edgecnn.runs.placing import discard
 from edgecnn.runs.records import Epoch, History
 from edgecnn.runs.sweeps import Picks, SweepFolder, Trial
 from edgecnn.runtime.errors import InputError, MachineError
@@ -55,8 +57,6 @@ class Trainer:
     check_photos: Callable[[], None]  # raises if they are gone, or have changed
 
     def __call__(self, slot: Slot, picks: Picks, go_on: Callable[[Epoch], bool]) -> Trial:
-        import filelock  # not in a board's light install
-
         settings = self.plan.train_settings(picks, full=self.plan.is_full_run(slot))
         # Named by its settings, so that a killed trial resumes and a repeated one is free.
         name = digest([essentials(settings), self.photos])
@@ -84,7 +84,7 @@ class Trainer:
         if ending and ending.stops_the_sweep:
             raise MachineError(f"{ending.failure} Repeat the command to go on with the sweep.")
         if run.exists() and {entry.sha256 for entry in run.manifest().side("val")} != self.val:
-            shutil.rmtree(run.path)
+            discard(run)
             raise InputError(CHANGED_PHOTOS)
         if ending and ending.failure:
             self.check_photos()  # or a drive that came loose would fail every trial that is left
@@ -95,7 +95,7 @@ class Trainer:
             logger.info(f"{title} scored {percent(trial.accuracy)} on validation photos.")
             return replace(trial, usage=mean_usage(history))
         if not (run.exists() and run.record().finished):
-            shutil.rmtree(run.path, ignore_errors=True)
+            discard(run)
         best = max(epochs, key=lambda epoch: epoch.metrics["val_accuracy"], default=None)
         so_far = History(tuple(epochs), best.number) if best else None
         trial = replace(trial, history=so_far, folder=None)
