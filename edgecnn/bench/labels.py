@@ -10,6 +10,13 @@ from edgecnn.runtime.foreign import class_count, describe, stated_range
 from edgecnn.text import counted, listed
 
 
+def describes_itself(subject: Subject, dataset: Dataset) -> bool:
+    """Whether the file can be scored on these photos without any option."""
+    model = subject.model
+    has_these_classes = sorted(model.metadata.labels or ()) == sorted(dataset.classes)
+    return bool(model.card or (has_these_classes and stated_range(model)))
+
+
 def card_for_scoring(
     subject: Subject,
     dataset: Dataset,

@@ -1,7 +1,9 @@
 """What surrounds every command: progress, quiet frameworks, JSON, errors and exit codes."""
 
+import errno
 import json
 import logging
+import mmap
 import os
 import signal
 import sys
@@ -15,6 +17,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import typer
 
 from edgecnn import progress
+from edgecnn.cli.watchdog import watched
 from edgecnn.runtime.errors import EdgeCnnError, MachineError, is_out_of_memory
 
 if TYPE_CHECKING:
@@ -23,6 +26,7 @@ if TYPE_CHECKING:
 Result = TypeVar("Result")
 
 _INTERRUPTED = 130
+_SPARE_BYTES = 64_000_000
 
 
 @dataclass(frozen=True)
@@ -50,10 +54,16 @@ class Terminal:
 
 @contextmanager
 def terminal(*, as_json: bool, verbose: bool) -> Iterator[Terminal]:
-    from edgecnn.cli.display import LogLines, make_console, progress_display
-
     if not verbose:
         _silence_frameworks()
+    with watched(show_native_log=verbose), _reporting(as_json, verbose) as opened:
+        yield opened
+
+
+@contextmanager
+def _reporting(as_json: bool, verbose: bool) -> Iterator[Terminal]:
+    from edgecnn.cli.display import LogLines, make_console, progress_display
+
     # A scheduler's stop request gets the same clean-up as Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     out, errors = make_console(sys.stdout), make_console(sys.stderr)
@@ -80,15 +90,29 @@ def terminal(*, as_json: bool, verbose: bool) -> Iterator[Terminal]:
 
 
 def _explained(error: Exception) -> MachineError:
+    if is_out_of_memory(error) or _is_memory_short():
+        return MachineError(
+            "Out of memory. Close other programs, raise the memory limit, or use a smaller --size, "
+            "or batch_size in a --recipe."
+        )
+    if isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE):
+        return MachineError("Too many files are open. Close other programs, or raise `ulimit -n`.")
     if isinstance(error, OSError) and error.strerror:
         where = f": {error.filename}" if error.filename else ""
         return MachineError(f"{error.strerror}{where}. Check the disk's space and permissions.")
-    if is_out_of_memory(error):
-        return MachineError("Out of memory. Use a smaller --size, or batch_size in a --recipe.")
     first_line = str(error).strip().partition("\n")[0].rstrip(".")
     return MachineError(
         f"Unexpected {type(error).__name__}: {first_line}. --verbose shows the traceback."
     )
+
+
+def _is_memory_short() -> bool:
+    """At the limit, a library can fail with any error at all. This touches no page."""
+    try:
+        mmap.mmap(-1, _SPARE_BYTES).close()
+    except (OSError, MemoryError):
+        return True
+    return False
 
 
 def _print_json(result: object) -> None:
@@ -98,9 +122,8 @@ def _print_json(result: object) -> None:
 
 
 def _silence_frameworks() -> None:
-    """TensorFlow and LiteRT write to descriptor 2 from C++, past Python and their own switches."""
+    # Python keeps the terminal, and descriptor 2 is left to the libraries.
     sys.stderr = os.fdopen(os.dup(2), "w", buffering=1, errors="backslashreplace")
-    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
     warnings.simplefilter("ignore")
     os.environ.setdefault("HF_HUB_VERBOSITY", "critical")
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")

@@ -1,10 +1,11 @@
 """Measure how many bits a data set's 16-bit files use, so that all of them get one scale."""
 
 import logging
-from collections import defaultdict
+from collections import Counter, defaultdict
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from edgecnn.data.photos import Dataset
 from edgecnn.runtime.bit_depth import FULL_DEPTH, is_deep, read_deep
@@ -18,6 +19,13 @@ _SAMPLE_SIZE = 128
 _CRUSHING_BITS = 4
 _FEWEST_FRAMES_OF_A_CAMERA = 5
 _NEARLY_WHITE = 7 / 8
+_MOST_STRAYS = 0.25  # as a share of any one class
+
+
+class _Frame(NamedTuple):
+    label: str
+    depth: int
+    brightest: int
 
 
 def with_bit_depth(rule: Preprocessing, dataset: Dataset) -> Preprocessing:
@@ -25,11 +33,14 @@ def with_bit_depth(rule: Preprocessing, dataset: Dataset) -> Preprocessing:
 
     Its depth is that of the brightest frame, so that a dark frame stays darker than the others.
     """
-    brightest_by_depth = defaultdict(list)
+    frames = []
     # Photos are in hash order, so the first ones are a fair sample.
     for photo in [photo for photo in dataset.photos if photo.split != "test"][:_SAMPLE_SIZE]:
         if measured := _depth_and_brightest(photo.path):
-            brightest_by_depth[measured[0]].append(measured[1])
+            frames.append(_Frame(photo.label, *measured))
+    brightest_by_depth = defaultdict(list)
+    for frame in _without_strays(frames):
+        brightest_by_depth[frame.depth].append(frame.brightest)
     deepest = max(brightest_by_depth, default=None)
     if deepest is None:
         return replace(rule, bit_depth=None)
@@ -53,6 +64,16 @@ def _depth_and_brightest(path: Path) -> tuple[int, int] | None:
             pixels = read_deep(image)
             return pixels.depth, int(pixels.colours.max())
     return None
+
+
+def _without_strays(frames: list[_Frame]) -> list[_Frame]:
+    """A few files with a hot pixel, or from another camera, must not turn all the others black."""
+    deepest = max((frame.depth for frame in frames), default=FULL_DEPTH)
+    crushed = [frame for frame in frames if frame.depth <= deepest - _CRUSHING_BITS]
+    totals = Counter(frame.label for frame in frames)
+    deep_counts = totals - Counter(frame.label for frame in crushed)
+    are_strays = all(count < _MOST_STRAYS * totals[label] for label, count in deep_counts.items())
+    return _without_strays(crushed) if crushed and are_strays else frames
 
 
 def _are_of_their_own_camera(depth: int, brightest: list[int]) -> bool:

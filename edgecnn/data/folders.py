@@ -8,7 +8,7 @@ from pathlib import Path
 
 from edgecnn.data.hashing import Listed, identify
 from edgecnn.data.photos import SPLIT_NAMES, Dataset, Split, as_label
-from edgecnn.runtime.errors import InputError
+from edgecnn.runtime.errors import InputError, raise_if_machine_failed
 from edgecnn.text import listed
 
 logger = logging.getLogger(__name__)
@@ -139,4 +139,5 @@ def _entries(folder: Path) -> list[os.DirEntry[str]]:
         with os.scandir(folder) as entries:
             return sorted((e for e in entries if not is_hidden(e.name)), key=lambda e: e.name)
     except OSError as error:
+        raise_if_machine_failed(error, folder)
         raise InputError(f"Cannot read the folder {folder}: {error.strerror}.") from error

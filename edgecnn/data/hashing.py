@@ -10,6 +10,7 @@ from typing import NamedTuple
 from edgecnn.data.database import Table
 from edgecnn.data.photos import Dataset, Photo, Split
 from edgecnn.progress import working
+from edgecnn.runtime.errors import raise_if_machine_failed
 from edgecnn.storage import file_sha256
 from edgecnn.text import counted
 
@@ -51,6 +52,7 @@ def identify(
                     if status.st_ctime < settled - _SETTLED_SECONDS:
                         learned.append((key, *row))
             except OSError as error:
+                raise_if_machine_failed(error, file.path)
                 failures.append((file.path, str(error.strerror)))
                 continue
             split = held_out if file.split == "val" else file.split

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from edgecnn.data.hashing import Listed, identify
 from edgecnn.data.photos import SPLIT_NAMES, Dataset, Split, as_label
-from edgecnn.runtime.errors import InputError
+from edgecnn.runtime.errors import InputError, reading
 from edgecnn.text import listed
 
 logger = logging.getLogger(__name__)
@@ -40,9 +40,8 @@ class _Layout:
 def read_table(table: Path, *, needs_labels: bool = True) -> Dataset:
     """Paths are relative to the file."""
     try:
-        text = table.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise InputError(f"Cannot read {table}: {error.strerror}.") from error
+        with reading(table):
+            text = table.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         raise InputError(
             f'{table} is not a folder, a zip or UTF-8 text. Save a spreadsheet as "CSV UTF-8".'

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from edgecnn.data.thumbnails import COLOURS, Outline, as_jpeg, outlined
 from edgecnn.runs.placing import refuse_among_photos
+from edgecnn.runtime.card import ModelCard
 from edgecnn.runtime.pictures import read_picture
 from edgecnn.runtime.predictor import Prediction
 from edgecnn.signatures import ANNOTATED_QUALITY, is_own_annotated_photo
@@ -31,11 +32,11 @@ def annotated_paths(
     return copies
 
 
-def annotated(photo: Path, answer: Prediction, labels: Sequence[str]) -> bytes:
-    picture = read_picture(photo, None)
+def annotated(photo: Path, answer: Prediction, card: ModelCard) -> bytes:
+    picture = read_picture(photo, None, bit_depth=card.preprocessing.bit_depth)
     (width, height), colours = (
         picture.size,
-        {name: COLOURS[n % len(COLOURS)] for n, name in enumerate(labels)},
+        {name: COLOURS[n % len(COLOURS)] for n, name in enumerate(card.labels)},
     )
     outlines = [
         Outline(

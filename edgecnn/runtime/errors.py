@@ -15,7 +15,7 @@ _FAULTS_OF_THE_FILE = {
 }  # fmt: skip
 _OUT_OF_MEMORY = re.compile(
     "RESOURCE_EXHAUSTED|out of memory|bad_alloc|allocate memory|memory allocation"
-    "|failed to map segment|can't start new thread",
+    "|failed to map segment|can't start new thread|pthread_create",
     re.IGNORECASE,
 )
 
@@ -57,8 +57,12 @@ def is_out_of_memory(error: Exception) -> bool:
     named = type(error).__name__ in ("ResourceExhaustedError", "OutOfMemoryError")
     refused = isinstance(error, OSError) and error.errno == errno.ENOMEM
     # An OSError with a number quotes a file's name, which could say anything.
-    said = not getattr(error, "errno", None) and _OUT_OF_MEMORY.search(str(error))
-    return named or refused or bool(said) or isinstance(error, MemoryError)
+    said = not getattr(error, "errno", None) and mentions_lack_of_memory(str(error))
+    return named or refused or said or isinstance(error, MemoryError)
+
+
+def mentions_lack_of_memory(message: str) -> bool:
+    return bool(_OUT_OF_MEMORY.search(message))
 
 
 def raise_if_machine_failed(error: Exception, path: str | os.PathLike[str]) -> None:

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
-from typing import cast
 
 from edgecnn.data.bit_depth import with_bit_depth
 from edgecnn.data.cache import PixelCache
@@ -168,7 +167,7 @@ def _tflite(
         if file.card
         else _sized(card, rule.height, rule.width)
     )
-    source = as_source(file, cast(PixelRange, described.pixel_range))
+    source = as_source(file, described.pixel_range)
     model, (parameters, macs) = (
         Candidate.finished(source, "float32", card).load(),
         count_work(source),

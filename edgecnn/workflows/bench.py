@@ -12,7 +12,7 @@ from edgecnn.bench.connection import connect
 from edgecnn.bench.devices import LOCAL, Device, find_device
 from edgecnn.bench.exams import Exam, set_exams
 from edgecnn.bench.held_out import held_out_photos
-from edgecnn.bench.labels import card_for_scoring
+from edgecnn.bench.labels import card_for_scoring, describes_itself
 from edgecnn.bench.limits import Limits
 from edgecnn.bench.measuring import Measured, Measurer, Plan
 from edgecnn.bench.subjects import Subject, find_subjects
@@ -187,8 +187,8 @@ def _exams(
     if dataset is None:
         return [None for _ in subjects]
     cards = [
-        card_for_scoring(subject, dataset, labels, pixel_range)
-        if data is not None or subject.model.card or pixel_range
+        card_for_scoring(subject, dataset, labels, pixel_range, subjects)
+        if data is not None or pixel_range or describes_itself(subject, dataset)
         else None
         for subject in subjects
     ]

@@ -66,7 +66,7 @@ def compare(
     task, dataset = common_task(pair), _photos(pair, data)
     page = page_path(out, "compare", locate(data or _data_of(pair[1])))
     names = read_labels_file(labels) if labels else None
-    cards = [s.model.card or card_for_scoring(s, dataset, names, pixel_range) for s in pair]
+    cards = [s.model.card or card_for_scoring(s, dataset, names, pixel_range, pair) for s in pair]
     old_classes, new_classes = ({*card.labels} for card in cards)
     dataset = _of_known_classes(dataset, old_classes, new_classes)
     exams = [exam for exam in set_exams(cards, dataset, limit) if exam]

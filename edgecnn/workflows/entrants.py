@@ -10,6 +10,7 @@ from edgecnn.models.reading import load_keras, read_graph
 from edgecnn.models.shaping import resized
 from edgecnn.runs.folder import Run
 from edgecnn.runs.searches import Shape
+from edgecnn.runtime.card import Preprocessing
 from edgecnn.settings import TrainSettings
 from edgecnn.storage import replacing, write_record
 from edgecnn.training.hardware import Hardware
@@ -41,7 +42,7 @@ class Entrants:
 
     def student(self, run: Run, settings: TrainSettings, tutor: Tutor | None) -> Student:
         record = replace(
-            self.parent.record(), settings=settings, preprocessing=settings.preprocessing
+            self.parent.record(), settings=settings, preprocessing=self._preprocessing(settings)
         )
         started = run.start_file.exists()
         graph = read_graph(load_keras(run.start_file)) if started else self.shaped(settings)
@@ -57,7 +58,11 @@ class Entrants:
         write_record(run.record_file, replace(record, data=self.parent.record().data))
         return True
 
+    def _preprocessing(self, settings: TrainSettings) -> Preprocessing:
+        """The bit depth was measured once, for the whole search."""
+        return replace(settings.preprocessing, bit_depth=self.sides[0].cache.rule.bit_depth)
+
     def _samples(self, settings: TrainSettings, sides: Sequence[Samples]) -> list[Samples]:
-        cache = PixelCache(settings.preprocessing)
+        cache = PixelCache(self._preprocessing(settings))
         cache.add([photo for side in sides for photo in side.photos])
         return [replace(side, cache=cache) for side in sides]

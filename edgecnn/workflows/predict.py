@@ -69,7 +69,7 @@ def predict(
             try:
                 answer = predictor.predict(path)
                 if copy := copies.get(path):
-                    write_bytes(copy, annotated(path, answer, predictor.labels))
+                    write_bytes(copy, annotated(path, answer, predictor.card))
                 predictions.append(FilePrediction(name, **vars(answer), annotated=copy))
             except UnreadableImageError as error:
                 if len(paths) == 1:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from edgecnn import __version__
 from edgecnn.data.annotations.marks import warn_of
+from edgecnn.data.bit_depth import with_bit_depth
 from edgecnn.data.cache import PixelCache
 from edgecnn.data.classes import check_classes
 from edgecnn.data.groups import with_groups
@@ -72,14 +73,14 @@ class Start:
         return cls(run, data, found)
 
     def prepared(self, settings: TrainSettings) -> tuple[RunRecord, Manifest, list[Samples]]:
-        cache = PixelCache(settings.preprocessing)
+        cache = PixelCache(with_bit_depth(settings.preprocessing, self.found))
         dataset, manifest = split_and_cached(self.found, settings, cache, self.run.path)
         record = RunRecord(
             format=RUN_FORMAT,
             task=dataset.task,
             data=remembered(self.data),
             classes=dataset.classes,
-            preprocessing=settings.preprocessing,
+            preprocessing=cache.rule,
             settings=settings,
             versions={"edgecnn": __version__},
             started=datetime.now(UTC),

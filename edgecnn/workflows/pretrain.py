@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from edgecnn import __version__
+from edgecnn.data.bit_depth import with_bit_depth
 from edgecnn.data.cache import PixelCache
 from edgecnn.data.groups import NO_GROUPS, with_groups
 from edgecnn.data.photos import Dataset, Photo
@@ -104,7 +105,7 @@ def _start(
         task=CLASSIFICATION,
         data=remembered(data),
         classes=labelled.classes,
-        preprocessing=settings.preprocessing,
+        preprocessing=with_bit_depth(settings.preprocessing, pool),
         settings=choose_pretraining(settings, len(pool.photos)),
         versions={"edgecnn": __version__},
         started=datetime.now(UTC),

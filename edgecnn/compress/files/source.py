@@ -7,6 +7,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from edgecnn.compress.flatbuffer import add_tensor, bare, new_op, op_kinds, pack, unpack
+from edgecnn.runtime.card import RAW_PIXELS, InputRange
 from edgecnn.runtime.errors import InputError
 from edgecnn.runtime.interpreter import GREY_WEIGHTS, WEIGHTED_OPS, TfliteModel
 
@@ -17,7 +18,7 @@ def check_float(file: TfliteModel) -> None:
         raise InputError(f"{file.name} has {others[0]} in it already. Give the float32 file.")
 
 
-def as_source(file: TfliteModel, pixel_range: tuple[float, float]) -> bytes:
+def as_source(file: TfliteModel, pixel_range: InputRange) -> bytes:
     model = unpack(bare(Path(file.name).read_bytes()))
     if len(model.subgraphs) > 1 or "CUSTOM" in op_kinds(model):
         raise InputError(
@@ -35,7 +36,7 @@ def as_source(file: TfliteModel, pixel_range: tuple[float, float]) -> bytes:
             op.inputs = [renamed.get(index, index) for index in op.inputs]
     for tensor in graph.tensors:
         tensor.shapeSignature = None  # the batch is one photo
-    _take_raw_pixels(model, *pixel_range)
+    _take_raw_pixels(model, pixel_range)
     model.signatureDefs = None
     return pack(model)
 
@@ -52,12 +53,12 @@ def count_work(content: bytes) -> tuple[int, int]:
     return parameters, macs
 
 
-def _take_raw_pixels(model: Any, low: float, high: float) -> None:
+def _take_raw_pixels(model: Any, pixel_range: InputRange) -> None:
     """With a 1×1 convolution, which can also make them grey."""
     [graph] = model.subgraphs
     [image] = graph.inputs
     *shape, channels = graph.tensors[image].shape
-    if (low, high, channels) == (0, 255, 3):
+    if (pixel_range, channels) == (RAW_PIXELS, 3):
         return
 
     def constant(values: Any) -> int:
@@ -65,8 +66,10 @@ def _take_raw_pixels(model: Any, low: float, high: float) -> None:
         return add_tensor(graph, np.shape(values), buffer=len(model.buffers) - 1)
 
     mixing = np.eye(3) if channels == 3 else GREY_WEIGHTS.T
-    kernel = constant((high - low) / 255 * mixing.reshape(channels, 1, 1, 3))
+    black, white = (np.full(channels, end) for end in pixel_range)
+    gains = (white - black)[:, np.newaxis] / 255
+    kernel = constant((gains * mixing).reshape(channels, 1, 1, 3))
     graph.inputs = [add_tensor(graph, [*shape, 3])]
-    inputs = [*graph.inputs, kernel, constant(np.full(channels, low))]
+    inputs = [*graph.inputs, kernel, constant(black)]
     options = schema.Conv2DOptionsT(strideW=1, strideH=1)
     graph.operators.insert(0, new_op(model, "CONV_2D", inputs, [image], options))

@@ -9,10 +9,11 @@ from edgecnn.data.annotations.layout import PhotoFinder, folder_side, is_photo
 from edgecnn.data.annotations.marks import Annotations, Marked, UnusableLabelsError, numbers
 from edgecnn.data.annotations.yolo import read_text
 from edgecnn.data.photos import SPLITS, Box, Split, as_label
+from edgecnn.runtime.errors import raise_if_machine_failed, reading
 
 
 def is_voc(path: Path) -> bool:
-    with path.open("rb") as stream:
+    with reading(path), path.open("rb") as stream:
         start = stream.read(500).replace(b"\0", b"")
     return path.suffix.lower() == ".xml" and bool(re.search(rb"<annotation[\s>]", start))
 
@@ -36,6 +37,7 @@ def _marked(path: Path, photos: PhotoFinder, sides: dict[str, Split]) -> Marked:
     try:
         tree = ElementTree.parse(path)
     except (ElementTree.ParseError, OSError, LookupError, ValueError) as error:
+        raise_if_machine_failed(error, path)
         raise UnusableLabelsError("bad_labels", f"it is not readable XML ({error})") from error
     # Files get renamed in pairs, and the name inside then belongs to another photo, or to none.
     named = Path(tree.findtext("filename", "").strip() or path.name)

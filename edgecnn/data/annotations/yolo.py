@@ -12,7 +12,7 @@ from edgecnn.data.annotations.layout import is_photo
 from edgecnn.data.annotations.marks import Annotations, Marked, UnusableLabelsError, numbers
 from edgecnn.data.folders import walk_files
 from edgecnn.data.photos import SPLIT_NAMES, SPLITS, Box, Split, as_label
-from edgecnn.runtime.errors import InputError
+from edgecnn.runtime.errors import InputError, reading
 from edgecnn.text import listed
 
 logger = logging.getLogger(__name__)
@@ -51,9 +51,8 @@ def is_yolo(path: Path) -> bool:
 
 def read_text(path: Path) -> str:
     try:
-        return path.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+        with reading(path):
+            return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
 

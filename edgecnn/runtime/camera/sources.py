@@ -16,6 +16,8 @@ from edgecnn.runtime.errors import InputError, MachineError, without_password
 AUTO = "auto"
 
 _CAMERA = re.compile(r"(picamera2?|pi|usb|csi)(?::(\d+))?|(\d+)")
+# OpenCV would open one as a video, and lose its bit depth, orientation and colour profile.
+_STILL_SUFFIXES = (".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
 
 
 def is_live(source: str) -> bool:
@@ -75,10 +77,14 @@ def _recorded(path: Path) -> Generator[Frame, None, None]:
             f"{without_password(str(path))} does not exist. As --source, give picamera, usb, csi, "
             "/dev/videoN, a URL, a video or a folder of images."
         )
-    return _images(path) if path.is_dir() else backends.video_frames(str(path))
+    if path.is_dir():
+        return _images(frame_files(path), path)
+    if path.suffix.lower() in _STILL_SUFFIXES:
+        return _images([path], path.parent)
+    return backends.video_frames(str(path))
 
 
-def _images(folder: Path) -> Generator[Frame, None, None]:
+def _images(paths: list[Path], folder: Path) -> Generator[Frame, None, None]:
     # Left undecoded, so that the model gets the very pixels that `predict` would give it.
-    for path in frame_files(folder):
+    for path in paths:
         yield Frame(path, name=path.relative_to(folder).as_posix())
