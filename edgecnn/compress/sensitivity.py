@@ -80,7 +80,7 @@ class _Probe(keras.layers.Layer):
 
     def call(self, x: Any) -> Any:
         if self._mean is not None:
-            return x + self.gain * (ops.stop_gradient(x) - self._mean)
+            return x + self.gain * ops.subtract(ops.stop_gradient(x), self._mean)
         # Channels can share their noise, since each has a gain of its own.
         shape = (_BATCH_SIZE, *x.shape[1:-1], 1)
         return x + self.gain * ops.sign(keras.random.normal(shape, seed=self._seeds))

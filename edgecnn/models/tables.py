@@ -77,7 +77,8 @@ class WindowBias(Table):
         # Centred, which a softmax does not notice and int8 does.
         table = _BIAS_SPAN * (ops.sigmoid(ops.matmul(hidden, self.second)) - 0.5)
         by_head = ops.take(ops.transpose(table), _offset_numbers(self._window), axis=1)
-        return ops.reshape(by_head + self._mask()[:, np.newaxis], (-1, *by_head.shape[1:]))
+        masked = ops.add(by_head, self._mask()[:, np.newaxis])
+        return ops.reshape(masked, (-1, *by_head.shape[1:]))
 
     def _mask(self) -> NDArray[np.float32]:
         """Tokens that the cyclic shift brought round from the far edge see only one another."""

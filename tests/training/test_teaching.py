@@ -116,7 +116,10 @@ def test_other_backends_train_with_a_teacher_and_muon(backend, exported, photos)
         "import sys\nfrom pathlib import Path\n"
         "from edgecnn.settings import TrainSettings\nfrom edgecnn.workflows.train import train\n"
         "kind = dict(width=0.5, depth=0.6, epochs=6, optimizer='muon', teacher=Path(sys.argv[2]))\n"
-        "train(sys.argv[1], TrainSettings(**kind), out=Path('run'))"
+        "train(sys.argv[1], TrainSettings(**kind), out=Path('run'))\n"
+        # Swin V2's mask is a NumPy array, which PyTorch adds only through keras.ops.
+        "from edgecnn.models.tables import WindowBias\n"
+        "WindowBias(side=4, window=2, shift=1, heads=1).values()"
     )
     env = os.environ | {"KERAS_BACKEND": backend, "PYTHONPATH": str(outside("EDGECNN_BACKENDS"))}
     subprocess.run([sys.executable, "-c", code, photos, exported.path], env=env, check=True)
