@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 from types import SimpleNamespace
 
+import keras
 import pynvml
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -15,6 +16,7 @@ from edgecnn.report.curves import resource_curves
 from edgecnn.runs.folder import Run
 from edgecnn.runs.records import Epoch, History
 from edgecnn.settings import TrainSettings
+from edgecnn.training.hardware import find_hardware
 from edgecnn.training.optimizers import epoch_rates
 from edgecnn.training.resources import monitoring
 from edgecnn.workflows.train import train
@@ -54,6 +56,31 @@ def test_only_this_runs_gpus_count_and_what_they_lack_is_absent(monkeypatch):
     assert (used.gpu_percent, used.gpu_memory_percent, used.gpu_watts) == (30, None, 100)
     history = History((Epoch(1, "scratch", {}, 1, used),), 1)
     assert list(resource_curves(history)) == ["load", "memory", "power"]
+
+
+@pytest.mark.parametrize(
+    ("visible", "order", "name"),
+    [
+        ("1", "PCI_BUS_ID", "A100 (GPU)"),
+        ("GPU-1a", "FASTEST_FIRST", "A100 (GPU)"),
+        ("1", "FASTEST_FIRST", "an NVIDIA card (GPU)"),
+    ],
+)
+def test_a_gpu_is_named_only_if_it_is_the_one_in_use(visible, order, name, monkeypatch):
+    driver = {
+        "nvmlInit": lambda: None,
+        "nvmlShutdown": lambda: None,
+        "nvmlDeviceGetCount": lambda: 2,
+        "nvmlDeviceGetHandleByIndex": lambda index: index,
+        "nvmlDeviceGetUUID": lambda gpu: f"GPU-{gpu}abc",
+        "nvmlDeviceGetName": lambda gpu: ("T4", "A100")[gpu],
+    }
+    for function_name, function in driver.items():
+        monkeypatch.setattr(pynvml, function_name, function)
+    monkeypatch.setattr(keras.distribution, "list_devices", lambda: ["gpu:0"])
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    monkeypatch.setenv("CUDA_DEVICE_ORDER", order)
+    assert find_hardware().name == name
 
 
 def test_tensorboard_gets_every_epoch_and_a_trace_and_the_schedule_is_applied(photos):
@@ -98,7 +125,10 @@ def spy(model, batch):
 loop.shared_out = spy
 train(sys.argv[1], TrainSettings(**json.loads(sys.argv[2])), out=Path("two"))
 if keras.backend.backend() == "tensorflow":
-    train(sys.argv[1], TrainSettings(size=16, depth=0.4, epochs=2, batch_size=32), out=Path("normalised"))
+    with parallel.data_parallel(16, batch_norm=True):
+        assert parallel.replica_count() == 1, "BatchNorm would see 8 photos"
+    normalised = TrainSettings(size=16, depth=0.4, epochs=2, batch_size=32)
+    train(sys.argv[1], normalised, out=Path("normalised"))
     train(sys.argv[1], TrainSettings(weights=Path("normalised"), epochs=1), out=Path("tuned"))
 """
 
