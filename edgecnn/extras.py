@@ -6,7 +6,10 @@ from edgecnn.runtime.errors import MachineError
 
 
 def install_line(extra: str) -> str:
-    return f"`pip install '.[{extra}]'` in edgecnn's source folder"
+    line = f"`pip install '.[{extra}]'` in edgecnn's source folder"
+    if find_spec("picamera2"):
+        return f"{line}, in a separate venv: it may replace the NumPy that picamera2 was built for"
+    return line
 
 
 def require(purpose: str, extra: str, *modules: str) -> None:

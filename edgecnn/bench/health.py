@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from edgecnn.bench.devices import Device
-from edgecnn.bench.software import Package, Software, software_problems
+from edgecnn.bench.software import LITERT, Package, Software, pip_command, software_problems
 from edgecnn.runtime.machine import Machine
 from edgecnn.runtime.readings import POWER_LIMIT, UNDER_VOLTAGE, Reading
 
@@ -71,7 +71,9 @@ def _userland(machine: Machine) -> Check:
 def _kernels(machine: Machine, software: Software) -> Check:
     if software.delegate != "none":
         return Check("int8 kernels", software.delegate or UNKNOWN)
-    fix = "Install 64-bit Pi OS." if machine.bits == 32 else "Install ai-edge-litert there."
+    fix = f"Run `{pip_command([LITERT], software)}` in the venv there."
+    if machine.bits == 32:
+        fix = "Install 64-bit Pi OS."
     return Check("int8 kernels", "built-in", "Without XNNPACK, int8 is several times slower.", fix)
 
 

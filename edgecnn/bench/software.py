@@ -1,6 +1,7 @@
 """What a device has installed, and which wheels would complete it."""
 
 import logging
+import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,7 +15,8 @@ from edgecnn.runtime.service import UNIT
 
 logger = logging.getLogger(__name__)
 
-_LITERT, _TFLITE = "ai-edge-litert", "tflite-runtime"
+LITERT = "ai-edge-litert"
+_TFLITE = "tflite-runtime"
 _APT = {"numpy": "python3-numpy", "pillow": "python3-pil"}
 
 SAMPLE_MODEL = Path(__file__).with_name("sample.tflite")
@@ -89,7 +91,7 @@ def software_problems(
 def interpreter_for(machine: Machine) -> str | None:
     python = python_version(machine)
     if machine.bits == 64 and python >= (3, 10):
-        return _LITERT
+        return LITERT
     return _TFLITE if python <= (3, 11) else None
 
 
@@ -122,12 +124,25 @@ def beyond_setup(name: str, machine: Machine) -> str | None:
     return None
 
 
+def pip_command(requirements: list[str], software: Software) -> str:
+    """Return a command for the user to type. It holds a working NumPy at its version.
+
+    LiteRT's dependencies would otherwise bring a newer one, beside which picamera2 does not load.
+    """
+    if LITERT in requirements and software.numpy.works:
+        requirements = [*requirements, f"numpy=={software.numpy.version}"]
+    return shlex.join(["pip", "install", *requirements])
+
+
 def _fix(name: str, device: Device, machine: Machine, software: Software) -> str:
     if fix := beyond_setup(name, machine) or beyond_setup("interpreter", machine):
         return fix
-    by_hand = " ".join(f"'{x}'" if "<" in x else x for x in missing_requirements(machine, software))
+    by_hand = pip_command(missing_requirements(machine, software), software)
     if device.host is None:
-        return f"Run `pip install {by_hand}`."
+        return f"Run `{by_hand}`."
     if device.name == device.host:
         return f"Run `edgecnn device add NAME {device.host}`, then `edgecnn device setup NAME`."
-    return f"Run `edgecnn device setup {device.name}`; or in a venv there, `pip install {by_hand}`."
+    return (
+        f"Run `edgecnn device setup {device.name}`; or there, in a venv made with "
+        f"--system-site-packages, `{by_hand}`."
+    )

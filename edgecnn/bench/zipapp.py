@@ -15,7 +15,9 @@ if sys.version_info < (3, 8):
 for name in ("SIGHUP", "SIGTERM"):
     if hasattr(signal, name):
         signal.signal(getattr(signal, name), lambda *_: sys.exit(1))
-folder = tempfile.mkdtemp(prefix="edgecnn-")
+# On recent Pi OS, /tmp is in RAM, which the photos would take from the model.
+on_disk = "TMPDIR" not in os.environ and os.access("/var/tmp", os.W_OK)
+folder = tempfile.mkdtemp(prefix="edgecnn-", dir="/var/tmp" if on_disk else None)
 try:
     zipapp = os.path.join(os.path.abspath(folder), "edgecnn.pyz")
     with open(zipapp, "wb") as stream:

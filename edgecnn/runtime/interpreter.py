@@ -31,8 +31,10 @@ def find_interpreter() -> tuple[Any, str]:
             raise MachineError(f"{package} is installed but does not load: {error}.") from error
         version = importlib.import_module(package).__version__
         return interpreter, f"{package.replace('_', '-')} {version}"
+    # Left to itself, pip would bring a NumPy that picamera2 was not built for.
     raise MachineError(
-        "No TFLite interpreter is installed. Run `pip install ai-edge-litert`, or "
+        "No TFLite interpreter is installed. Run "
+        f"`pip install ai-edge-litert numpy=={np.__version__}`, or "
         "`pip install tflite-runtime 'numpy<2'` on 32-bit Pi OS and JetPack 5."
     )
 

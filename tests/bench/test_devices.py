@@ -3,12 +3,14 @@ import re
 import shlex
 import shutil
 import subprocess
+import uuid
 from pathlib import Path
 
 import psutil
 import pytest
 
 from edgecnn.bench import devices
+from edgecnn.bench.connection import connect
 from edgecnn.bench.devices import find_device
 from edgecnn.bench.software import Package, Software, missing_requirements, software_problems
 from edgecnn.bench.wheels import platform_tags
@@ -45,6 +47,16 @@ def test_the_board_gives_the_hosts_answers_and_keeps_no_files(run, board_tmp):
     assert found.results[1].delegate == "XNNPACK"
     assert not list(board_tmp.iterdir())
     assert "say nothing about a board" in run.report_file.read_text()
+
+
+def test_a_boards_files_stay_out_of_tmp_which_may_be_ram(emulated_pi, tmp_path):
+    python = board_python(tmp_path, 'unset TMPDIR; exec python3 "$@"')
+    add_device("pi", "emulated-pi", ssh_config=emulated_pi / "ssh/config", python=python)
+    name = f"{uuid.uuid4().hex}.bin"
+    with connect(find_device("pi")) as connection:
+        connection.put_bytes(name, b"pixels")
+        eventually(lambda: list(Path("/var/tmp").glob(f"edgecnn-*/{name}")))
+    eventually(lambda: not list(Path("/var/tmp").glob(f"edgecnn-*/{name}")))
 
 
 def test_a_lost_connection_exits_3_and_leaves_nothing_on_the_board(run, board_tmp):
@@ -88,7 +100,7 @@ def test_a_board_with_numpy_and_no_interpreter(run, emulated_pi, tmp_path):
     add_device("pi", "emulated-pi", ssh_config=emulated_pi / "ssh/config", python=python)
     message = error_of("bench", "--device", "pi", code=3)
     assert "No TFLite interpreter" in message
-    assert "pip install ai-edge-litert" in message
+    assert "`pip install ai-edge-litert pillow numpy==1." in message
 
 
 def test_a_full_disk_on_the_board(run, emulated_pi, tmp_path):

@@ -10,13 +10,17 @@ from dataclasses import replace
 from importlib import import_module
 from typing import Any
 
+import numpy as np
+
 from edgecnn.runtime.camera.frames import Frame
 from edgecnn.runtime.errors import MachineError
 
 _WIDTH, _HEIGHT = 640, 480
 _READ_SECONDS = 4
 _INSTALL = {
-    "cv2": "`sudo apt install python3-opencv` on a board, or `pip install opencv-python-headless`",
+    # Left to itself, pip would bring a NumPy that picamera2 was not built for.
+    "cv2": "`sudo apt install python3-opencv` on a board, or "
+    f"`pip install opencv-python-headless numpy=={np.__version__}`",
     "picamera2": "`sudo apt install python3-picamera2`, and use a venv that sees system packages",
 }
 _CSI_PIPELINE = (
