@@ -152,6 +152,11 @@ def record_or_none(path: Path, kind: type[Record]) -> Record | None:
         return None
 
 
+def file_stamp(status: os.stat_result) -> str:
+    """Return text that changes whenever a file does, even if its old date is put back."""
+    return f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+
+
 def file_sha256(path: Path) -> str:
     with path.open("rb", buffering=0) as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()

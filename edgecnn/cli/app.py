@@ -8,6 +8,7 @@ from edgecnn import __version__
 from edgecnn.cli import (
     audit,
     bench,
+    cache,
     camera,
     compare,
     deploy,
@@ -43,6 +44,7 @@ for command in (
     sweep.sweep,
     report.report,
     models.models,
+    cache.cache,
 ):
     app.command()(command)
 app.add_typer(device.app, name="device")

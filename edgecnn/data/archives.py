@@ -1,17 +1,18 @@
-"""Unpack a zip of photos into the cache, once."""
+"""Unpack a zip of photos into the cache, unless an intact copy is there."""
 
 import hashlib
 import lzma
 import shutil
 import zipfile
 import zlib
+from functools import partial
 from pathlib import Path, PureWindowsPath
 
-from edgecnn.data.database import cache_folder
+from edgecnn.caching.entries import cache_folder
+from edgecnn.caching.files import cached_dataset
 from edgecnn.data.folders import is_hidden
 from edgecnn.progress import working
 from edgecnn.runtime.errors import InputError, MachineError
-from edgecnn.storage import building
 from edgecnn.text import counted, file_size
 
 MOST_BYTES = 20 * 10**9
@@ -19,6 +20,8 @@ MOST_FILES = 1_000_000
 # Photos hardly compress, and even a bitmap of a drawing seldom does this well.
 MOST_GROWTH = 200
 _BYTES_AT_ANY_GROWTH = 10**8
+
+_Members = dict[tuple[str, ...], zipfile.ZipInfo]  # by the parts of each one's path
 
 
 def unpacked(path: Path) -> Path:
@@ -42,11 +45,11 @@ def unpacked(path: Path) -> Path:
 def _unpack(path: Path, archive: zipfile.ZipFile) -> Path:
     members = _members(path, archive)
     listing = repr([(parts, info.CRC, info.file_size) for parts, info in members.items()])
-    folder = (
-        cache_folder() / "datasets" / f"zip-{hashlib.sha256(listing.encode()).hexdigest()[:16]}"
-    )
-    if folder.is_dir():
-        return folder
+    name = f"zip-{hashlib.sha256(listing.encode()).hexdigest()[:16]}"
+    return cached_dataset(name, partial(_extract, path, archive, members), source=path)
+
+
+def _extract(path: Path, archive: zipfile.ZipFile, members: _Members, folder: Path) -> None:
     # zipfile reads no further than a member's stated size, so these sizes can be trusted.
     size = sum(info.file_size for info in members.values())
     allowed = min(MOST_BYTES, max(_BYTES_AT_ANY_GROWTH, MOST_GROWTH * path.stat().st_size))
@@ -61,18 +64,17 @@ def _unpack(path: Path, archive: zipfile.ZipFile) -> Path:
             f"{path} unpacks to {file_size(size)}, which {cache_folder()} has no room for. "
             "Free some space, or set XDG_CACHE_HOME to another disk."
         )
-    with building(folder) as staged, working(f"Unpacking {path.name}", len(members)) as advance:
+    with working(f"Unpacking {path.name}", len(members)) as advance:
         for parts, info in members.items():
-            target = staged.joinpath(*parts)
+            target = folder.joinpath(*parts)
             target.parent.mkdir(parents=True, exist_ok=True)
             # A link becomes a plain file.
             with archive.open(info) as source, target.open("xb") as sink:
                 shutil.copyfileobj(source, sink)
             advance(1)
-    return folder
 
 
-def _members(path: Path, archive: zipfile.ZipFile) -> dict[tuple[str, ...], zipfile.ZipInfo]:
+def _members(path: Path, archive: zipfile.ZipFile) -> _Members:
     members = {}
     for info in archive.infolist():
         name = PureWindowsPath(info.filename)  # it takes either slash

@@ -17,7 +17,7 @@ class PixelCache:
     def __init__(self, rule: Preprocessing) -> None:
         self.rule = rule
         digest = hashlib.sha256(repr(rule).encode()).hexdigest()[:12]
-        self._table = Table(f"pixels/{rule.width}x{rule.height}-{digest}", ["rgb"])
+        self._table = Table(f"pixels-{rule.width}x{rule.height}-{digest}", ["rgb"])
         self.path = self._table.path
 
     def __reduce__(self) -> tuple[type["PixelCache"], tuple[Preprocessing]]:
@@ -32,7 +32,7 @@ class PixelCache:
 
     def read(self, hashes: Sequence[str]) -> Pixels:
         """(photos, height, width, 3) uint8."""
-        content = b"".join(row[0] for row in self._table.get(hashes, "rgb") if row)
+        content = b"".join(rgb for (rgb,) in self._table.require(hashes, "rgb"))
         shape = (len(hashes), self.rule.height, self.rule.width, 3)
         return np.frombuffer(content, np.uint8).reshape(shape)
 

@@ -1,24 +1,29 @@
-"""The cache folder, and the SQLite files in it. All of it is safe to delete."""
+"""Tables in the cache, each a SQLite file. Every value is checked against a checksum when read."""
 
 import os
 import sqlite3
+import struct
 import threading
+import weakref
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
-import platformdirs
-
+from edgecnn.caching.entries import TABLES, Entry, cache_folder, index_locked
+from edgecnn.caching.photo_sets import PhotoSet
+from edgecnn.caching.using import use
 from edgecnn.data.photos import Photo
 from edgecnn.progress import working
 from edgecnn.runtime.errors import MachineError
-from edgecnn.runtime.pictures import UnreadableImageError
-from edgecnn.storage import writing
+from edgecnn.runtime.pictures import UnreadableImageError, decoding
+from edgecnn.storage import file_sha256, file_stamp, writing
 from edgecnn.text import counted
 
 Row = tuple[Any, ...]
+Result = TypeVar("Result")
 
 _PHOTOS_PER_COMMIT = 512
 _KEYS_PER_QUERY = 900
@@ -26,73 +31,98 @@ _KEYS_PER_QUERY = 900
 _DECODE_THREADS = min(8, os.cpu_count() or 1)
 # A smaller file's time goes on Python, where threads only get in each other's way.
 _BYTES_WORTH_THREADS = 6000
-
-
-def cache_folder() -> Path:
-    folder = platformdirs.user_cache_path("edgecnn")
-    with writing(folder):
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    return folder
+_DAMAGE_CODES = (
+    sqlite3.SQLITE_CORRUPT,
+    sqlite3.SQLITE_CORRUPT_INDEX,
+    sqlite3.SQLITE_ERROR,  # the table or a column is missing
+    sqlite3.SQLITE_NOTADB,
+    sqlite3.SQLITE_READONLY_DBMOVED,
+)
 
 
 class Table:
-    """Rows by a key, in one file that every run shares."""
+    """Rows by a key, in one file that every run shares.
+
+    A damaged row reads as a missing one, and a damaged file is replaced by an empty one.
+    """
 
     def __init__(self, name: str, columns: Sequence[str]) -> None:
-        self.path, self._columns = cache_folder() / f"{name}.sqlite", columns
-        with writing(self.path):
-            self.path.parent.mkdir(mode=0o700, exist_ok=True)
+        self._entry = Entry(cache_folder(), TABLES, f"{name}.sqlite")
+        self.path = self._entry.path
+        self._columns = list(columns)
         self._lock = threading.Lock()
-        with self._transaction():
-            self._database = sqlite3.connect(self.path, timeout=60, check_same_thread=False)
-            self._database.execute(
-                f"CREATE TABLE IF NOT EXISTS entries (key PRIMARY KEY, {', '.join(columns)})"
-            )
-
-    def __del__(self) -> None:
-        if hasattr(self, "_database"):
-            self._database.close()
+        self._replacements = 0
+        self._cleanup = ExitStack()
+        weakref.finalize(self, self._cleanup.close)
+        self._cleanup.enter_context(use(self._entry))
+        with self._explaining_errors():
+            self._connect()
+        self._run(lambda: None)
 
     def get(self, keys: Iterable[object], *columns: str) -> list[Row | None]:
-        keys, found = list(keys), dict[object, Row]()
-        with self._transaction():
-            for start in range(0, len(keys), _KEYS_PER_QUERY):
-                some = keys[start : start + _KEYS_PER_QUERY]
-                marks = ",".join("?" * len(some))
-                query = f"SELECT key, {', '.join(columns)} FROM entries WHERE key IN ({marks})"
-                found |= {row[0]: row[1:] for row in self._database.execute(query, some)}
-        return [found.get(key) for key in keys]
+        """Return these columns of each key's row, or None for a key that has none."""
+        keys = list(keys)
+        rows = self._run(lambda: dict(self._intact_rows(keys, columns)))
+        return [rows.get(key) for key in keys]
+
+    def require(self, keys: Iterable[object], *columns: str) -> list[Row]:
+        """Like `get`, for rows that `fill` has added."""
+        rows = self.get(keys, *columns)
+        if None in rows:
+            raise MachineError(
+                f"The photo cache {self.path} was damaged or deleted while this command was using "
+                "it. Run the command again, with --resume if it was training."
+            )
+        return cast(list[Row], rows)
 
     def put(self, rows: Iterable[Row]) -> None:
         """Each row starts with its key."""
-        statement = f"INSERT OR REPLACE INTO entries VALUES (?{', ?' * len(self._columns)})"
-        with self._transaction(), self._database:
-            self._database.executemany(statement, rows)
+        statement = f"INSERT OR REPLACE INTO entries VALUES (?, ?{', ?' * len(self._columns)})"
+        checked_rows = [(key, _checksums(key, values), *values) for key, *values in rows]
+
+        def insert() -> None:
+            with self._database:
+                self._database.executemany(statement, checked_rows)
+
+        self._run(insert)
 
     def fill(
         self, photos: Sequence[Photo], verb: str, row_of: Callable[[Path], Row]
     ) -> dict[str, str]:
-        """Add a row for each photo that has none. Returns why each unreadable one failed."""
+        """Add a row for each photo without an intact one. Return why each unreadable one failed."""
         unique = {photo.sha256: photo for photo in photos}
-        known = self.get(unique, "key")
-        new = [photo for photo, row in zip(unique.values(), known, strict=True) if row is None]
+        photo_set = PhotoSet.used_now(self._entry, unique)
+        replacements = self._replacements
+        # Reading every value is slow, and needless while the file is as it was at the last check.
+        columns = () if photo_set.is_checked() else self._columns
+        present = self._run(lambda: {key for key, _ in self._intact_rows(list(unique), columns)})
+        missing = [photo for sha256, photo in unique.items() if sha256 not in present]
+        failures = self._add(missing, verb, row_of) if missing else {}
+        if present and self._replacements != replacements:  # the present rows went with the file
+            missing = [photo for sha256, photo in unique.items() if sha256 not in failures]
+            failures |= self._add(missing, verb, row_of)
+        if columns or missing:
+            photo_set.mark_checked()
+        return failures
+
+    def _add(
+        self, photos: Sequence[Photo], verb: str, row_of: Callable[[Path], Row]
+    ) -> dict[str, str]:
         failures: dict[str, str] = {}
-        if not new:
-            return failures
 
         def attempt(photo: Photo) -> Row | None:
             try:
-                return photo.sha256, *row_of(photo.path)
+                return photo.sha256, *_row_of_unchanged(photo, row_of)
             except UnreadableImageError as error:
                 failures[photo.sha256] = error.reason
                 return None
 
         with (
-            working(f"{verb} {counted(len(new), 'photo')}", len(new)) as advance,
+            working(f"{verb} {counted(len(photos), 'photo')}", len(photos)) as advance,
             ThreadPoolExecutor(_DECODE_THREADS) as pool,
         ):
-            for start in range(0, len(new), _PHOTOS_PER_COMMIT):
-                chunk = new[start : start + _PHOTOS_PER_COMMIT]
+            for start in range(0, len(photos), _PHOTOS_PER_COMMIT):
+                chunk = photos[start : start + _PHOTOS_PER_COMMIT]
                 large = (
                     chunk[0].path.is_file() and chunk[0].path.stat().st_size > _BYTES_WORTH_THREADS
                 )
@@ -101,13 +131,117 @@ class Table:
                 advance(len(chunk))
         return failures
 
+    def _intact_rows(
+        self, keys: Sequence[object], columns: Sequence[str]
+    ) -> Iterator[tuple[object, Row]]:
+        """Yield each key with its values. Damaged rows are deleted, for `fill` to add again."""
+        positions = [self._columns.index(column) for column in columns]
+        unpack = struct.Struct(f"<{len(self._columns)}I").unpack
+        selection = ", ".join(["key", "checksums", *columns] if columns else ["key"])
+        damaged = []
+        for start in range(0, len(keys), _KEYS_PER_QUERY):
+            some = keys[start : start + _KEYS_PER_QUERY]
+            query = f"SELECT {selection} FROM entries WHERE key IN ({','.join('?' * len(some))})"
+            for row in self._database.execute(query, some):
+                if not columns or _is_intact(row, positions, unpack):
+                    yield row[0], row[2:]
+                else:
+                    damaged.append(row[:1])
+        if damaged:
+            with self._database:
+                self._database.executemany("DELETE FROM entries WHERE key = ?", damaged)
+
+    def _run(self, operation: Callable[[], Result]) -> Result:
+        """Carry out an operation, on a new file if this one proves damaged."""
+        with self._lock, self._explaining_errors():
+            try:
+                self._create_table()
+                return operation()
+            except sqlite3.DatabaseError as error:
+                # Text that is not UTF-8 gives an error with no code.
+                if getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) not in _DAMAGE_CODES:
+                    raise
+            self._replace_file()
+            self._create_table()
+            return operation()
+
+    def _connect(self) -> None:
+        with writing(self.path):
+            self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._database = sqlite3.connect(self.path, timeout=60, check_same_thread=False)
+            self._cleanup.callback(self._database.close)
+            self._opened_file = self.path.stat()
+        self._has_table = False
+
+    def _create_table(self) -> None:
+        if self._has_table:
+            return
+        names = ", ".join(["checksums", *self._columns])
+        if not self._database.execute("SELECT 1 FROM sqlite_master").fetchall():
+            self._database.execute("PRAGMA auto_vacuum = FULL")  # so that trimming shrinks the file
+            self._database.execute(f"CREATE TABLE IF NOT EXISTS entries (key PRIMARY KEY, {names})")
+        self._database.execute(f"SELECT {names} FROM entries LIMIT 0")
+        self._has_table = True
+
+    def _replace_file(self) -> None:
+        with index_locked(self._entry.root), writing(self.path):
+            # Another command may have replaced it already.
+            is_same_file = False
+            with suppress(FileNotFoundError):
+                is_same_file = os.path.samestat(self.path.stat(), self._opened_file)
+            self._database.close()
+            if is_same_file:
+                self._entry.journal_file.unlink(missing_ok=True)
+                self.path.unlink()
+            self._connect()
+        self._replacements += 1
+
     @contextmanager
-    def _transaction(self) -> Iterator[None]:
+    def _explaining_errors(self) -> Iterator[None]:
         try:
-            with self._lock:
-                yield
+            yield
         except sqlite3.Error as error:
             raise MachineError(
                 f"The photo cache {self.path} failed: {error}. "
-                "Free some space, or delete that file, then try again."
+                "Free some space, or run `edgecnn cache clear`, then try again."
             ) from error
+
+
+def _row_of_unchanged(photo: Photo, row_of: Callable[[Path], Row]) -> Row:
+    """Refuse a file that no longer has the photo's hash, under which its row would be stored."""
+    with decoding(photo.path):
+        stamp = file_stamp(photo.path.stat())
+        had_hash = stamp == photo.stamp or file_sha256(photo.path) == photo.sha256
+    if had_hash:
+        row = row_of(photo.path)
+        with suppress(FileNotFoundError):
+            if file_stamp(photo.path.stat()) == stamp:
+                return row
+    raise UnreadableImageError(photo.path, "it changed while it was being read")
+
+
+def _checksums(key: object, values: Sequence[object]) -> bytes:
+    seed = _crc(key, 0)
+    return struct.pack(f"<{len(values)}I", *(_crc(value, seed) for value in values))
+
+
+def _is_intact(row: Row, positions: Sequence[int], unpack: Callable[[bytes], Row]) -> bool:
+    """`row` is a key, its checksums, and the values of the columns at `positions`."""
+    try:
+        checksums = unpack(row[1])
+    except (struct.error, TypeError):
+        return False
+    seed = _crc(row[0], 0)
+    for position, value in zip(positions, row[2:], strict=True):
+        if _crc(value, seed) != checksums[position]:
+            return False
+    return True
+
+
+def _crc(value: Any, seed: int) -> int:
+    """Give the same for a value before and after SQLite has stored it, as True becomes 1."""
+    if isinstance(value, str):
+        value = value.encode()
+    elif isinstance(value, (int, float)):
+        value = struct.pack("<d", value)
+    return zlib.crc32(b"" if value is None else value, seed)

@@ -11,7 +11,7 @@ from edgecnn.data.database import Table
 from edgecnn.data.photos import Dataset, Photo, Split
 from edgecnn.progress import working
 from edgecnn.runtime.errors import raise_if_machine_failed
-from edgecnn.storage import file_sha256
+from edgecnn.storage import file_sha256, file_stamp
 from edgecnn.text import counted
 
 # A file system's clock may tick this slowly, so a younger file could change again unnoticed.
@@ -44,19 +44,19 @@ def identify(
                 if not stat.S_ISREG(status.st_mode):
                     failures.append((file.path, "it is not a file"))
                     continue
-                stamp = (
-                    f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
-                )
+                stamp = file_stamp(status)
+                is_settled = status.st_ctime < settled - _SETTLED_SECONDS
                 if not row or row[0] != stamp:
                     row = stamp, file_sha256(file.path)
-                    if status.st_ctime < settled - _SETTLED_SECONDS:
+                    if is_settled:
                         learned.append((key, *row))
             except OSError as error:
                 raise_if_machine_failed(error, file.path)
                 failures.append((file.path, str(error.strerror)))
                 continue
             split = held_out if file.split == "val" else file.split
-            photos.append(Photo(row[1], file.path, file.label, split))
+            known_stamp = stamp if is_settled else None
+            photos.append(Photo(row[1], file.path, file.label, split, stamp=known_stamp))
     table.put(learned)
     photos.sort(key=lambda photo: (photo.sha256, photo.label))
     return Dataset(root, tuple(sorted(classes)), tuple(photos), (), columns).skipping(failures)

@@ -8,12 +8,11 @@ from pathlib import Path
 
 from PIL import Image
 
-from edgecnn.data.database import cache_folder
+from edgecnn.caching.files import cached_dataset
 from edgecnn.extras import require_training
 from edgecnn.progress import working
 from edgecnn.runtime.errors import MachineError
 from edgecnn.runtime.images import Pixels
-from edgecnn.storage import building
 
 DIGITS = "digits"
 
@@ -37,16 +36,17 @@ _Pictures = Iterator[tuple[str, Pixels]]  # each with its path, less the extensi
 
 
 def named_folder(name: str) -> Path:
-    folder = cache_folder() / "datasets" / name
-    if not folder.is_dir():
-        require_training(f"The {name!r} data set")
-        with building(folder) as staged, working(f"Fetching {name}"):
-            for stem, pixels in NAMED[name]():
-                # BMP is uncompressed, so the bytes, and with them the split, never vary.
-                path = staged / f"{stem}.bmp"
-                path.parent.mkdir(parents=True, exist_ok=True)
-                Image.fromarray(pixels).save(path)
-    return folder
+    return cached_dataset(name, partial(_write_pictures, name))
+
+
+def _write_pictures(name: str, folder: Path) -> None:
+    require_training(f"The {name!r} data set")
+    with working(f"Fetching {name}"):
+        for stem, pixels in NAMED[name]():
+            # BMP is uncompressed, so the bytes, and with them the split, never vary.
+            path = folder / f"{stem}.bmp"
+            path.parent.mkdir(parents=True, exist_ok=True)
+            Image.fromarray(pixels).save(path)
 
 
 def _digits() -> _Pictures:

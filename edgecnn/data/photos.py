@@ -56,6 +56,8 @@ class Photo:
     group: str | None = None
     boxes: tuple[Box, ...] | None = field(default=None, compare=False)
     size: Size | None = field(default=None, compare=False)  # known where there are boxes
+    # Of its file when it was hashed. None if the file was so new that a change might not show.
+    stamp: str | None = field(default=None, compare=False, repr=False)
 
     @property
     def shows(self) -> set[str]:

@@ -18,6 +18,7 @@ from ultralytics.engine import trainer as engine
 from ultralytics.nn.tasks import load_checkpoint
 
 from edgecnn.child import tell
+from edgecnn.locking import holding_locks
 from edgecnn.runs.records import Epoch, History
 from edgecnn.runtime.errors import InputError
 from edgecnn.runtime.images import Pixels
@@ -40,6 +41,7 @@ class Session:
         engine.callbacks.add_integration_callbacks = lambda _: None
         engine.check_amp = lambda _: True  # it would download another model to try
 
+    @holding_locks()  # keeps downloaded weights in the cache until they are copied
     def prepare(self, course: Course, resumes: bool) -> tuple[str, str]:
         """All that can fail before a run is written. Gives the hardware and the precision."""
         self._course, settings = course, course.settings

@@ -3,6 +3,7 @@
 import io
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,7 +14,7 @@ from ultralytics import __version__
 from ultralytics.nn.tasks import load_checkpoint, yaml_model_load
 from ultralytics.utils.downloads import attempt_download_asset
 
-from edgecnn.data.database import cache_folder
+from edgecnn.caching.files import cached_weights
 from edgecnn.models.yolo import LICENCE, YOLO_MODELS, YoloSpec
 from edgecnn.runs.records import History
 from edgecnn.runtime.errors import InputError, MachineError
@@ -23,19 +24,20 @@ from edgecnn.storage import replacing, write_bytes
 def pretrained_weights(spec: YoloSpec) -> Path:
     """From the cache, or else from Ultralytics' releases, into the working folder first."""
     assert spec.checkpoint
-    path = cache_folder() / "ultralytics" / spec.checkpoint
-    if not path.is_file():
-        try:
-            download = Path(attempt_download_asset(spec.checkpoint))
-            load_checkpoint(download)  # so that half a file is never kept
-        except Exception as error:
-            raise MachineError(
-                f"Could not download {spec.checkpoint} from Ultralytics' releases on GitHub "
-                f"({type(error).__name__}). Pass that file as --weights FILE, or train from "
-                "scratch with --no-pretrained."
-            ) from error
-        write_bytes(path, download.read_bytes())
-    return path
+    return cached_weights(spec.checkpoint, partial(_download, spec.checkpoint))
+
+
+def _download(name: str, target: Path) -> None:
+    try:
+        download = Path(attempt_download_asset(name))
+        load_checkpoint(download)  # so that half a file is never kept
+    except Exception as error:
+        raise MachineError(
+            f"Could not download {name} from Ultralytics' releases on GitHub "
+            f"({type(error).__name__}). Pass that file as --weights FILE, or train from "
+            "scratch with --no-pretrained."
+        ) from error
+    write_bytes(target, download.read_bytes())
 
 
 def check_weights(path: Path, copy: Path, spec: YoloSpec) -> None:

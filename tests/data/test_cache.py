@@ -11,7 +11,6 @@ from edgecnn.data.cache import PixelCache
 from edgecnn.data.folders import read_class_folders
 from edgecnn.data.samples import keep_readable
 from edgecnn.runtime.card import Preprocessing
-from edgecnn.runtime.errors import MachineError
 from edgecnn.runtime.images import preprocess
 from edgecnn.storage import file_sha256
 from tests.support import labelled, save, write_noise
@@ -54,13 +53,6 @@ def test_unreadable_files_are_named_and_skipped(tmp_path, caplog):
     assert len(dataset.photos) == 2
     assert {file.path for file in dataset.skipped} == {"a/empty.jpg", "a/gone.jpg"}
     assert "empty.jpg" in caplog.text
-
-
-def test_a_damaged_cache_is_named():
-    path = PixelCache(Preprocessing(4, 4)).path
-    path.write_bytes(b"not a database" * 100)
-    with pytest.raises(MachineError, match="delete that file"):
-        PixelCache(Preprocessing(4, 4))
 
 
 def test_a_balanced_sample_is_shuffled_and_covers_every_class():

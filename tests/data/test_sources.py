@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from edgecnn.caching.entries import cache_folder
 from edgecnn.data import archives
-from edgecnn.data.database import cache_folder
 from edgecnn.data.groups import with_groups
 from edgecnn.data.sources import locate, read_classes
 from edgecnn.runtime.errors import InputError, MachineError

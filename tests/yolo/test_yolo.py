@@ -14,8 +14,8 @@ import pytest
 from PIL import Image
 
 from edgecnn.bench.zipapp import build_zipapp
+from edgecnn.caching.entries import cache_folder
 from edgecnn.compress.flatbuffer import op_kinds, pack, unpack
-from edgecnn.data.database import cache_folder
 from edgecnn.data.photos import SPLITS
 from edgecnn.models.yolo import YOLO_MODELS
 from edgecnn.runs.folder import INT8_FILE, Run

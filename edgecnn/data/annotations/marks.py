@@ -80,11 +80,10 @@ def checked(annotations: Annotations) -> Dataset:
         dataset.photos, "Measuring", lambda path: read_picture(path, 1).info["upright_size"]
     )
     dataset = dataset.without_unreadable(failures)
-    sizes = table.get([photo.sha256 for photo in dataset.photos], "width", "height")
+    sizes = table.require([photo.sha256 for photo in dataset.photos], "width", "height")
 
     photos: list[Photo] = []
     for photo, size in zip(dataset.photos, sizes, strict=True):
-        assert size
         try:
             boxes, flaws = _within_photo(_in_fractions(by_path[photo.path], size), size)
         except UnusableLabelsError as error:
