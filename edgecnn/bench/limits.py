@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 
 from edgecnn.runs.records import Measurement
+from edgecnn.tasks.dead_classes import CONCLUSIVE_CASES
+from edgecnn.tasks.scores import Scores
 from edgecnn.text import listed, milliseconds, percent
 
 
@@ -17,13 +19,16 @@ class Limits:
     def need_scores(self) -> bool:
         return self.min_accuracy is not None or self.min_recall is not None
 
-    def missed_by(self, measured: Measurement) -> list[str]:
+    def missed_by(self, measured: Measurement, baseline: Scores | None = None) -> list[str]:
+        """`baseline` holds the float model's scores on the same photos."""
         misses, scores, p95 = [], measured.scores, measured.latency_ms.p95
         if scores and self.min_accuracy is not None and scores.accuracy < self.min_accuracy:
             misses.append(
                 f"its {scores.terms.accuracy} is {scores.accuracy:.2%}, under --min-accuracy "
                 f"{percent(self.min_accuracy)}"
             )
+        if scores and baseline and self.need_scores and (dead := _dead_classes(baseline, scores)):
+            misses.append(f"it never recognises {listed(dead)}, which the float model does")
         if scores and self.min_recall is not None:
             recalls = {row.label: row.recall for row in scores.classes if row.recall is not None}
             if weak := sorted((r, label) for label, r in recalls.items() if r < self.min_recall):
@@ -39,3 +44,9 @@ class Limits:
         if self.max_bytes is not None and measured.bytes > self.max_bytes:
             misses.append(f"it has {measured.bytes:,} bytes, over --max-size {self.max_bytes:,}")
         return misses
+
+
+def _dead_classes(baseline: Scores, scores: Scores) -> list[str]:
+    """A rare class can die on a device without moving the accuracy past its limit."""
+    recognised = {row.label for row in baseline.classes if row.right >= CONCLUSIVE_CASES}
+    return [row.label for row in scores.classes if row.label in recognised and not row.right]

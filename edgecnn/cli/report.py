@@ -37,6 +37,7 @@ def report(
 
 def _render(console: "Console", result: "ReportResult") -> None:
     from edgecnn.cli.display import print_table
+    from edgecnn.cli.summaries import show_assessment
     from edgecnn.report.survey import survey_table
 
     if survey := result.comparison:
@@ -44,4 +45,7 @@ def _render(console: "Console", result: "ReportResult") -> None:
         console.print(f"\nLatency is of {survey.latency_of}.")
         if not survey.same_test_photos:
             console.print("These runs were tested on different photos.", style="yellow")
+    if result.assessment:
+        show_assessment(console, result.assessment)
+        console.print()
     console.print(f"Wrote {result.report}.")

@@ -8,8 +8,6 @@ from edgecnn.bench.remarks import cautions, ops_by_kind, remarks
 from edgecnn.cli.display import print_table
 from edgecnn.report.remarks import against_float, companion_remarks, export_remarks, unsure_remarks
 from edgecnn.report.search import search_summary, search_table
-from edgecnn.runs.assessing import assess_run
-from edgecnn.runs.folder import Run
 from edgecnn.tasks.assessment import Assessment, Grade
 from edgecnn.tasks.gate import GATE_OFF
 from edgecnn.text import counted, file_size, milliseconds, percent, points, shell_path, span
@@ -22,11 +20,10 @@ _STYLES: dict[Grade, str] = {"good": "green", "doubtful": "yellow", "poor": "red
 
 
 def show_train(console: Console, result: TrainResult) -> None:
-    assessment = assess_run(Run(result.run))
     _baseline(console, result)
-    show_assessment(console, assessment)
+    show_assessment(console, result.assessment)
     console.print(f"\nWrote {result.run}, with {result.report.name}.")
-    show_next(console, f"export {shell_path(result.run)} --int8", assessment)
+    show_next(console, f"export {shell_path(result.run)} --int8", result.assessment)
 
 
 def show_export(console: Console, result: ExportResult) -> None:

@@ -64,8 +64,6 @@ def _render(console: "Console", result: "SweepResult") -> None:
     from edgecnn.cli.display import print_table
     from edgecnn.cli.summaries import show_assessment, show_next
     from edgecnn.report.sweep import RANKED_BY, stage_table
-    from edgecnn.runs.assessing import assess_winner
-    from edgecnn.runs.sweeps import SweepFolder
     from edgecnn.text import described, percent, shell_path
 
     for stage in (stage for stage in result.stages if stage.trials):
@@ -77,9 +75,8 @@ def _render(console: "Console", result: "SweepResult") -> None:
         console.print(f"The winner is {winner}. Its run scores {score}.")
         if not result.run:
             console.print(f"Another worker has that run, in {result.full_run.folder}.")
-    assessment = assess_winner(SweepFolder(result.folder))
-    if assessment:
-        show_assessment(console, assessment)
+    if result.assessment:
+        show_assessment(console, result.assessment)
     console.print(f"\nWrote {result.report}.")
     if result.run:
-        show_next(console, f"export {shell_path(result.run)} --int8", assessment)
+        show_next(console, f"export {shell_path(result.run)} --int8", result.assessment)

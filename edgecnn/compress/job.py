@@ -7,10 +7,11 @@ from functools import cached_property
 from edgecnn.data.samples import Samples
 from edgecnn.runtime.decoding import is_blank
 from edgecnn.settings import ExportSettings
-from edgecnn.tasks import Answer, Outputs, Task
-from edgecnn.tasks.dead_classes import Tallies, training_evidence
+from edgecnn.tasks import Answer, Outputs, Task, stacked
+from edgecnn.tasks.caution import Probabilities, choose_threshold, fit_temperature, tempered
+from edgecnn.tasks.dead_classes import Tallies, describe_unsure, training_evidence, unsure_classes
 from edgecnn.tasks.gate import Verdict
-from edgecnn.tasks.regression import Answers
+from edgecnn.tasks.regression import Answers, tally_sure_answers
 
 
 @dataclass(frozen=True)
@@ -35,9 +36,23 @@ class Job:
         extra = training_evidence(self.val.classes, self.val.photos, self.train.photos)
         return replace(self.val, photos=[*self.val.photos, *extra])
 
+    @property
+    def val_part(self) -> slice:
+        return slice(len(self.val))
+
+    @property
+    def training_part(self) -> slice:
+        return slice(len(self.val), None)
+
     def on_val(self, outputs: list[Outputs]) -> list[Outputs]:
         """Keep the validation photos' part of a model's outputs on `gate_photos`."""
-        return outputs[: len(self.val)]
+        return outputs[self.val_part]
+
+    def calibrated_scores(self, outputs: list[Outputs]) -> Probabilities:
+        """Temper a classifier's outputs on `gate_photos`, as its finished file would."""
+        probabilities = stacked(outputs)
+        temperature = fit_temperature(probabilities[self.val_part], self.val.targets)
+        return tempered(probabilities, temperature)
 
     @cached_property
     def shows_blanks(self) -> bool:
@@ -56,7 +71,10 @@ class Gate:
     reduced: list[Outputs]
 
     def verdict(self, outputs: list[Outputs]) -> Verdict:
-        return self._against(self.original, outputs, self._on_training_photos(outputs))
+        verdict = self._against(self.original, outputs, self._on_training_photos(outputs))
+        if verdict.passed and self.job.task.calibrates:
+            return replace(verdict, failures=self._unsure_classes(outputs))
+        return verdict
 
     def judge(self, outputs: list[Outputs]) -> tuple[Verdict, bool]:
         """Also says whether the search for a better file can end."""
@@ -74,13 +92,32 @@ class Gate:
         )
 
     def _on_training_photos(self, outputs: list[Outputs]) -> Tallies:
-        task = self.job.task
-        start = len(self.job.val)
-        samples = replace(self.job.train, photos=self.job.gate_photos.photos[start:])
-        if not samples:
+        part = self.job.training_part
+        if not outputs[part]:
             return {}
-        before, after = (
-            Answers(samples.classes, samples, list(map(task.decode_condensed, model[start:])))
-            for model in (self.original, outputs)
+        return self.job.task.tally(self._answers(self.original, part), self._answers(outputs, part))
+
+    def _unsure_classes(self, outputs: list[Outputs]) -> tuple[str, ...]:
+        """Describe the classes that the file, once calibrated, would always call "unsure"."""
+        job = self.job
+        before, after = (job.calibrated_scores(model) for model in (self.original, outputs))
+        # Both get the file's threshold, because two thresholds from few photos differ by chance.
+        threshold, _ = choose_threshold(
+            after[job.val_part], job.val.targets, job.settings.target_precision
         )
-        return task.tally(before, after)
+        held_out, training = (
+            tally_sure_answers(
+                self._answers(self.original, part),
+                self._answers(outputs, part),
+                before[part].max(axis=1) >= threshold,
+                after[part].max(axis=1) >= threshold,
+            )
+            for part in (job.val_part, job.training_part)
+        )
+        unsure = unsure_classes(held_out, training, job.settings.max_drop)
+        return tuple(describe_unsure(label, tally) for label, tally in unsure.items())
+
+    def _answers(self, outputs: list[Outputs], part: slice) -> Answers:
+        samples = replace(self.job.gate_photos, photos=self.job.gate_photos.photos[part])
+        decoded = list(map(self.job.task.decode_condensed, outputs[part]))
+        return Answers(samples.classes, samples, decoded)

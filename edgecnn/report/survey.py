@@ -10,7 +10,7 @@ from edgecnn.report.pages import write_page
 from edgecnn.runs.assessing import assess_run, shipped_scores
 from edgecnn.runs.folder import Run
 from edgecnn.runtime.errors import InputError
-from edgecnn.tasks.assessment import Grade
+from edgecnn.tasks.assessment import Assessment
 from edgecnn.tasks.scores import Terms
 from edgecnn.text import counted, file_size, milliseconds, percent, printable
 
@@ -27,7 +27,7 @@ class Entry:
     latency_ms: float | None
     training_photos: int
     bytes: int | None
-    grade: Grade
+    assessment: Assessment
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ def survey_table(survey: Survey) -> list[list[str]]:
             milliseconds(entry.latency_ms),
             f"{entry.training_photos:,}",
             file_size(entry.bytes),
-            entry.grade,
+            entry.assessment.grade,
         ]
         for entry in survey.entries
     ]
@@ -108,7 +108,7 @@ def _entry(run: Run, name: str, latency_ms: float | None) -> Entry:
         latency_ms=latency_ms,
         training_photos=len(run.manifest().side("train")),
         bytes=file.bytes if file else None,
-        grade=assess_run(run).grade,
+        assessment=assess_run(run),
     )
 
 

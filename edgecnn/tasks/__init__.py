@@ -43,12 +43,12 @@ class Task:
     decode: Callable[[Outputs, ModelCard], Answer]
     score: Callable[[Sequence[Answer], Samples], Scores]
     tally: Callable[[Answers, Answers], Tallies]
-    # Old answers, new answers, the drop allowed in points, and both models on training photos.
-    compare: Callable[[Answers, Answers, float, Tallies], Changes]
+    compare: Callable[[Answers, Answers, float], Changes]
     # What is worth keeping of the outputs, for the three that follow.
     condense: Callable[[Outputs, ModelCard], Outputs]
     decode_condensed: Callable[[Outputs], Answer]
-    # Float outputs, compressed outputs, their photos, and the last two arguments of `compare`.
+    # Float outputs, compressed outputs, their photos, the drop allowed in points, and how both
+    # models did on some training photos.
     judge: Callable[[Sequence[Outputs], Sequence[Outputs], Samples, float, Tallies], Verdict]
     review: Callable[[Model, Sequence[Samples]], Review]  # of the training, val and test photos
 

@@ -30,6 +30,7 @@ ProblemKind: TypeAlias = Literal[
     "seen_photos",
 ]
 
+GRADES: tuple[Grade, ...] = ("good", "doubtful", "poor")
 HEADLINES: dict[Grade, str] = {
     "good": "This model does well on its test photos",
     "doubtful": "This model needs a closer look",
@@ -60,6 +61,7 @@ class Origin:
     may_have_seen_photos: bool = False
     labels_given_by_user: bool = False  # so its class order or pixel range may be wrong
     from_scratch: bool = False
+    photos_given_by_user: bool = False  # so their classes may not be the model's
     training_photos: Mapping[str, int] = field(default_factory=dict)  # by class
 
 
@@ -98,9 +100,9 @@ def assess(
     """Grade a model by its `scores` on test photos, and say what to do about its problems."""
     is_detector = scores.map50 is not None
     tested = [row for row in scores.classes if row.figure is not None]
-    tested.sort(key=lambda row: (row.figure, -_cases(row)))
+    tested.sort(key=lambda row: (row.figure, -row.cases))
     weakest = tuple(row for row in tested[:_WEAKEST_SHOWN] if row.figure != 1 and tested[1:])
-    largest = None if is_detector else max(tested, key=_cases)
+    largest = None if is_detector else max(tested, key=lambda row: row.cases)
 
     problems = [*_overall_problems(scores, tested, largest), *_class_problems(scores, tested)]
     if abstention:
@@ -129,11 +131,6 @@ def assess(
     )
 
 
-def _cases(row: ClassScores) -> int:
-    """Count a class's test photos, or for a detector its objects."""
-    return row.images if row.objects is None else row.objects
-
-
 def _summary(
     scores: Scores,
     subject: str,
@@ -153,7 +150,7 @@ def _summary(
         yield f"{score} and mAP50-95 {percent(scores.map50_95)}."
     if weakest:
         figures = ", ".join(
-            f"{row.label!r} {percent(row.figure)} ({counted(_cases(row), terms.case)})"
+            f"{row.label!r} {percent(row.figure)} ({counted(row.cases, terms.case)})"
             for row in weakest
         )
         yield f"Weakest class{'es' if weakest[1:] else ''} by {terms.class_figure}: {figures}."
@@ -171,8 +168,9 @@ def _overall_problems(
 ) -> Iterator[Problem]:
     if largest and _is_at_chance(scores, tested):
         chance = 1 / len(scores.classes)
+        level = "worse than" if scores.balanced_accuracy < chance else "no better than"
         text = (
-            f"It is no better than guessing: its mean recall is "
+            f"It is {level} guessing: its mean recall is "
             f"{percent(scores.balanced_accuracy)}, and chance is {percent(chance)}."
         )
         yield Problem("chance", True, text)
@@ -209,13 +207,13 @@ def _is_at_chance(scores: Scores, tested: Sequence[ClassScores]) -> bool:
 def _class_problems(scores: Scores, tested: Sequence[ClassScores]) -> Iterator[Problem]:
     terms = scores.terms
     if dead := [row for row in tested if row.recall == 0]:
-        cases = counted(sum(map(_cases, dead)), f"test {terms.case}")
+        cases = counted(sum(row.cases for row in dead), f"test {terms.case}")
         text = f"It never recognises {_names(dead)}: 0 right of {cases}."
-        yield Problem("dead_class", any(_cases(row) >= CONCLUSIVE_CASES for row in dead), text)
+        yield Problem("dead_class", any(row.cases >= CONCLUSIVE_CASES for row in dead), text)
     if weak := [row for row in _failing(tested) if row.recall]:
         text = f"Its {terms.class_figure} is under {_WEAK_CLASS:.0%} for {_names(weak)}."
         yield Problem("weak_class", False, text)
-    if (total := sum(map(_cases, tested))) < _FEWEST_CASES:
+    if (total := sum(row.cases for row in tested)) < _FEWEST_CASES:
         text = f"It was tested on only {counted(total, terms.case)}, which shows little."
         yield Problem("few_photos", False, text)
     if untested := [row for row in scores.classes if row.figure is None]:
@@ -236,7 +234,7 @@ def _abstention_problems(
         yield Problem("unsure", True, f"It is unsure of {percent(1 - test.share)} of the photos.")
     elif unanswered:
         text = f"It is unsure or wrong on every photo of {_names(unanswered)}."
-        yield Problem("unanswered_class", False, text)
+        yield Problem("unanswered_class", True, text)
     target = abstention.target_precision
     if test.precision is not None and target is not None and test.precision < target:
         text = (
@@ -262,11 +260,11 @@ def _advice(
     if origin.labels_given_by_user and kinds & {"chance", "low_score", "dead_class"}:
         yield CHECK_LABELS
     if "chance" in kinds:
-        if origin.training_photos:
+        if origin.photos_given_by_user:
+            yield "Check that these photos, and the names of their classes, are what it learned."
+        elif not origin.labels_given_by_user:
             how = "more --epochs, or a pretrained --model" if origin.from_scratch else "more photos"
             yield f"Check the classes with `edgecnn audit`, and train again with {how}."
-        if not origin.labels_given_by_user and not origin.training_photos:
-            yield "Check that these photos and their classes are what it was trained for."
         return  # nothing else is worth mending yet
     if kinds & {"low_score", "dead_class", "weak_class"}:
         yield _advice_on_training(_failing(tested) or tested[:1], origin)

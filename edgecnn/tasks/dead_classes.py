@@ -56,14 +56,14 @@ class Tally:
     @property
     def has_collapsed(self) -> bool:
         """Whether the first model recognised the class, and at most a third of that is left."""
-        was_recognised = self.before >= CONCLUSIVE_CASES or 3 * self.before >= self.total > 0
-        return was_recognised and 3 * self.after <= self.before
+        was_recognised = 3 * self.before >= self.total > 0
+        return self.is_wiped_out or (was_recognised and 3 * self.after <= self.before)
 
 
 Tallies: TypeAlias = Mapping[str, Tally]  # by class
 
 
-def tally_answers(answers: Iterable[tuple[str, str, str]]) -> dict[str, Tally]:
+def tally_answers(answers: Iterable[tuple[str, str | None, str | None]]) -> dict[str, Tally]:
     """Count each class's photos, from every photo's label, first answer and second answer."""
     tallies: dict[str, Tally] = {}
     for label, before, after in answers:
@@ -107,6 +107,25 @@ def dead_classes(held_out: Tallies, training: Tallies, max_drop: float) -> dict[
         if tally.is_wiped_out or chances * _chance_of_loss(tally, churn) < FALSE_ALARMS / 2:
             dead[label] = tally
     return dead
+
+
+def unsure_classes(held_out: Tallies, training: Tallies, max_drop: float) -> dict[str, Tally]:
+    """Return the classes that the first model mostly answers, and the second never does.
+
+    These tallies count only the answers that are both right and sure.
+    """
+    return {
+        label: tally
+        for label, tally in (*pooled(held_out, training).items(), *held_out.items())
+        if tally.is_wiped_out and 2 * tally.before >= tally.total and max_drop < 100
+    }
+
+
+def describe_unsure(label: str, tally: Tally) -> str:
+    return (
+        f"{label!r} is never answered, down from {tally.before:,} to 0 sure and right of its "
+        f"{counted(tally.total, 'photo')}"
+    )
 
 
 def describe_loss(label: str, tally: Tally, case: str) -> str:

@@ -95,9 +95,7 @@ def tally_detectors(old: Answers, new: Answers) -> dict[str, Tally]:
     return _tallies(_matches_by_class(old), _matches_by_class(new))
 
 
-def compare_detectors(
-    old: Answers, new: Answers, max_drop: float, training: Tallies | None = None
-) -> Changes:
+def compare_detectors(old: Answers, new: Answers, max_drop: float) -> Changes:
     """A regression is a fall in AP50 past `max_drop` points and beyond chance, or a dead class."""
     was = _matches_by_class(old)
     now = _matches_by_class(new)
@@ -128,7 +126,7 @@ def compare_detectors(
     tallies = _tallies({label: was[label] for label in shared}, now)
     return Changes(
         overall=change(None, shared, FALSE_ALARMS),
-        classes=with_dead_classes(classes, tallies, training or {}, max_drop),
+        classes=with_dead_classes(classes, tallies, max_drop),
         added={label: float(now[label].average_precision[0]) for label in added},
         losses=[
             Loss(old.samples.photos[photo], label, None, _edges(old.samples, photo, place))

@@ -1,6 +1,6 @@
 """Whether a new model is worse than an old one, from their answers on the same photos."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -62,10 +62,18 @@ def tally_classifiers(old: Answers, new: Answers) -> dict[str, Tally]:
     return tally_answers((photo.label, was, now) for photo, was, now in _named(old, new))
 
 
-def compare_classifiers(
-    old: Answers, new: Answers, max_drop: float, training: Tallies | None = None
-) -> Changes:
-    """`training` says how both did on training photos, which can show that a class is dead."""
+def tally_sure_answers(
+    old: Answers, new: Answers, old_is_sure: Iterable[bool], new_is_sure: Iterable[bool]
+) -> dict[str, Tally]:
+    """Count an answer as right only if the model is also sure of it."""
+    rows = zip(_named(old, new), old_is_sure, new_is_sure, strict=True)
+    return tally_answers(
+        (photo.label, was if was_sure else None, now if is_sure else None)
+        for (photo, was, now), was_sure, is_sure in rows
+    )
+
+
+def compare_classifiers(old: Answers, new: Answers, max_drop: float) -> Changes:
     rows = _named(old, new)
     known = {*old.labels}
     shared = [(photo.label, was, now) for photo, was, now in rows if photo.label in known]
@@ -77,11 +85,11 @@ def compare_classifiers(
         if (right := [now == label for photo, _, now in rows if photo.label == label])
     }
     losses = [Loss(photo, was, now) for photo, was, now in rows if was == photo.label != now]
-    return Changes(*changes(shared, max_drop, training), added, losses, tally_answers(shared))
+    return Changes(*changes(shared, max_drop), added, losses, tally_answers(shared))
 
 
 def changes(
-    answers: Sequence[tuple[str, str, str]], max_drop: float, training: Tallies | None = None
+    answers: Sequence[tuple[str, str, str]], max_drop: float
 ) -> tuple[Change, list[Change]]:
     """Overall and in each class, from each photo's label, old answer and new answer.
 
@@ -94,14 +102,14 @@ def changes(
         _change(label, tallies[label], max_drop, FALSE_ALARMS / len(tallies))
         for label in sorted(tallies)
     ]
-    return overall, with_dead_classes(classes, tallies, training or {}, max_drop)
+    return overall, with_dead_classes(classes, tallies, max_drop)
 
 
 def with_dead_classes(
-    classes: Sequence[Change], held_out: Tallies, training: Tallies, max_drop: float
+    classes: Sequence[Change], held_out: Tallies, max_drop: float
 ) -> list[Change]:
     """Mark each class that has died as a regression, however wide its interval."""
-    dead = dead_classes(held_out, training, max_drop)
+    dead = dead_classes(held_out, {}, max_drop)
     return [replace(row, regressed=True) if row.label in dead else row for row in classes]
 
 

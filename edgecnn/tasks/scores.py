@@ -25,6 +25,15 @@ class ClassScores:
         """Its part in the model's `accuracy`."""
         return self.recall if self.objects is None else self.ap50
 
+    @property
+    def cases(self) -> int:
+        """The number of its photos, or for a detector of its objects."""
+        return self.images if self.objects is None else self.objects
+
+    @property
+    def right(self) -> int:
+        return round((self.recall or 0) * self.cases)
+
 
 @dataclass(frozen=True)
 class Scores:

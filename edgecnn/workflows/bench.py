@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from edgecnn.bench.assessing import assess_measured
+from edgecnn.bench.assessing import assess_files
 from edgecnn.bench.baselines import baseline_scores, benchmark_of, host_baseline
 from edgecnn.bench.comparison import HostBaseline, Result, compare
 from edgecnn.bench.connection import connect
@@ -45,8 +45,7 @@ class BenchResult:
     reports: tuple[Path, ...]
     misses: tuple[str, ...]  # of the limits
     devices: tuple[BenchedDevice, ...]
-    # By file, on the first device. Of the scored files that were named, or that a run ships.
-    assessments: dict[str, Assessment]
+    assessments: dict[str, Assessment]  # by scored file that was named, or that a run ships
 
 
 @holding_locks()
@@ -92,9 +91,10 @@ def bench(
     samples = {subject.run: exam.samples for subject, exam in pairs if subject.run and exam}
     baselines = {run: baseline_scores(run, own) for run, own in samples.items()}
     baseline = host_baseline(baselines)
+    float_scores = {one.path: baselines[one.run] for one in subjects if one.run in baselines}
     devices, results, misses = [], [], []
     reports: dict[Path, None] = {}
-    assessments: dict[str, Assessment] = {}
+    everything: list[tuple[str, Measured]] = []
     for place in places:
         machine, measured = _measure_on(place, subjects, exams, plan)
         own = compare([m.measurement for m in measured], baseline.accuracy, place.name, machine)
@@ -102,14 +102,15 @@ def bench(
         results += own
         # Kept at once, so that a later device's failure does not cost these figures.
         reports |= dict.fromkeys(_keep(measured, baselines, records, place.name, machine))
-        assessments = assessments or _assessments(measured, on_given_data=data is not None)
+        everything += [(place.name, one) for one in measured]
         misses += [
             f"{m.measurement.file} on {result.place}: {miss}"
             for m, result in zip(measured, own, strict=True)
             if not m.subject.reference and result.threads == result.best_threads
             if result.processor == "CPU"
-            for miss in limits.missed_by(m.measurement)
+            for miss in limits.missed_by(m.measurement, float_scores.get(m.subject.path))
         ]
+    assessments = assess_files(everything, on_given_data=data is not None)
     if page:
         write_benchmark_page(page, {d.name: d for d in devices}, results, baseline, assessments)
         reports[page] = None
@@ -139,17 +140,6 @@ def _measure_on(
                 with measurer.optional(f"{onnx.name} was not measured."):
                     measured.append(measurer.measure_engine(subject, exam, onnx))
         return connection.machine, measured
-
-
-def _assessments(measured: Sequence[Measured], *, on_given_data: bool) -> dict[str, Assessment]:
-    # Every thread count gives the same answers, so one measurement of each file is enough.
-    scored = {
-        one.measurement.file: one
-        for one in measured
-        if one.measurement.scores and one.measurement.processor == "CPU"
-        if not one.subject.reference
-    }
-    return {file: assess_measured(one, on_given_data=on_given_data) for file, one in scored.items()}
 
 
 def _keep(

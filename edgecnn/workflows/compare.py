@@ -1,13 +1,13 @@
 """edgecnn compare"""
 
 import logging
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from edgecnn.bench import comparison
-from edgecnn.bench.assessing import assess_measured, outputs_on_host
+from edgecnn.bench.assessing import assess_measured
+from edgecnn.bench.class_losses import ClassLosses
 from edgecnn.bench.connection import connect
 from edgecnn.bench.devices import LOCAL, find_device
 from edgecnn.bench.exams import set_exams
@@ -17,25 +17,15 @@ from edgecnn.bench.measuring import Measurer, Plan
 from edgecnn.bench.subjects import Subject, common_task, find_subjects
 from edgecnn.bench.versus import NewlyWrong, Versus
 from edgecnn.data.label_files import read_labels_file
-from edgecnn.data.photos import Dataset, Photo
+from edgecnn.data.photos import Dataset
 from edgecnn.data.sources import locate
 from edgecnn.locking import holding_locks
 from edgecnn.report.pages import page_path
 from edgecnn.report.versus import write_comparison
-from edgecnn.runtime.card import ModelCard
 from edgecnn.runtime.errors import GateError, InputError
-from edgecnn.tasks import Task
 from edgecnn.tasks.assessment import CHECK_LABELS, Assessment
-from edgecnn.tasks.dead_classes import (
-    Tallies,
-    collapsed_classes,
-    dead_classes,
-    describe_loss,
-    scarce_classes,
-    training_evidence,
-)
 from edgecnn.tasks.gate import GATE_OFF
-from edgecnn.tasks.regression import Answers, Changes
+from edgecnn.tasks.regression import Answers
 from edgecnn.text import listed, printable
 
 logger = logging.getLogger(__name__)
@@ -77,27 +67,20 @@ def compare(
         Answers(exam.card.labels, exam.samples, own.answers)
         for exam, own in zip(exams, measured, strict=True)
     )
-    training = _on_training_photos(task, pair, cards, before.samples.photos)
-    found = task.compare(before, after, max_drop, training)
+    found = task.compare(before, after, max_drop)
     overall, classes = found.overall, found.classes
     losses = sorted(found.losses, key=lambda loss: (loss.label, loss.photo.path))
     old_result, new_result = comparison.compare(
         [own.measurement for own in measured], None, where.name, connection.machine
     )
     regressions = [str(row) for row in (overall, *classes) if row.regressed]
-    case = new_result.terms.case
-    dead = dead_classes(found.tallies, training, max_drop)
-    regressions += [
-        f"counting training photos, {describe_loss(label, tally, case)}"
-        for label, tally in dead.items()
-        if tally != found.tallies.get(label)
-    ]
+    class_losses = ClassLosses.between(pair, exams, found.tallies, max_drop, new_result.terms.case)
+    regressions += class_losses.regressions
     if (lost := sorted(old_classes - new_classes)) and max_drop < GATE_OFF:
         regressions.insert(0, f"it no longer has {listed(lost)}")
     old_assessment, new_assessment = (
         assess_measured(one, on_given_data=data is not None) for one in measured
     )
-    doubts = _doubts(found, training, max_drop, case) + _doubts_of_old_model(old_assessment)
     result = CompareResult(
         device=connection.machine,
         old=old_result,
@@ -110,7 +93,7 @@ def compare(
         ),
         overlap_checked=all(subject.knows_its_photos for subject in pair),
         regressions=tuple(regressions),
-        doubts=tuple(doubts),
+        doubts=(*class_losses.doubts, *_doubts_of_old_model(old_assessment)),
         assessment=new_assessment,
         page=page,
     )
@@ -118,44 +101,6 @@ def compare(
     if result.regressions:
         raise GateError(f"{new} is worse than {old}: {'; '.join(result.regressions[:3])}.", result)
     return result
-
-
-def _on_training_photos(
-    task: Task, pair: Sequence[Subject], cards: Sequence[ModelCard], held_out: Sequence[Photo]
-) -> Tallies:
-    """Run both models on a run's own photos of the classes that have few held-out ones.
-
-    Such photos say nothing of accuracy, but a model that gets even those wrong has lost the class.
-    """
-    shared = [label for label in cards[0].labels if label in cards[1].labels]
-    if not scarce_classes(shared, held_out):
-        return {}
-    for run in (subject.run for subject in reversed(pair) if subject.run):
-        with suppress(InputError):  # its photos may be gone
-            dataset = task.read_labels(locate(run.record().data))
-            seen = {entry.sha256 for entry in run.manifest().seen}
-            photos = [photo for photo in dataset.photos if photo.sha256 in seen]
-            dataset = replace(dataset, photos=tuple(training_evidence(shared, held_out, photos)))
-            answers = []
-            for subject, exam in zip(pair, set_exams(cards, dataset, None), strict=True):
-                assert exam
-                decoded = list(map(task.decode_condensed, outputs_on_host(subject, exam)))
-                answers.append(Answers(exam.card.labels, exam.samples, decoded))
-            tallies = task.tally(answers[0], answers[1])
-            return {label: tallies[label] for label in shared if label in tallies}
-    return {}
-
-
-def _doubts(changes: Changes, training: Tallies, max_drop: float, case: str) -> list[str]:
-    """Name the classes that look dead, on too few photos to tell that from chance."""
-    collapsed = collapsed_classes(changes.tallies, training, max_drop)
-    unproven = sorted(collapsed.keys() - dead_classes(changes.tallies, training, max_drop).keys())
-    if not unproven:
-        return []
-    return [
-        f"The new model loses most or all {case}s of {listed(unproven)}, but so few cannot tell "
-        "that from chance. Compare them on more photos."
-    ]
 
 
 def _doubts_of_old_model(assessment: Assessment) -> list[str]:

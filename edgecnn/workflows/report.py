@@ -8,11 +8,13 @@ from edgecnn.report.pages import page_path
 from edgecnn.report.run import write_report
 from edgecnn.report.survey import Survey, survey_of, write_survey
 from edgecnn.report.sweep import write_sweep_report
+from edgecnn.runs.assessing import assess_run, assess_winner
 from edgecnn.runs.finding import finished_run
 from edgecnn.runs.placing import run_to_change
 from edgecnn.runs.sweeps import SweepFolder
 from edgecnn.runtime.errors import InputError
 from edgecnn.storage import writing
+from edgecnn.tasks.assessment import Assessment
 
 _WORKER_WAIT_SECONDS = 20  # a sweep's workers lock its folder only while they save
 
@@ -21,6 +23,7 @@ _WORKER_WAIT_SECONDS = 20  # a sweep's workers lock its folder only while they s
 class ReportResult:
     report: Path
     comparison: Survey | None = None
+    assessment: Assessment | None = None  # of one run, or of a sweep's winner
 
 
 @holding_locks()
@@ -36,5 +39,8 @@ def report(run: Path | None = None, *others: Path, out: Path | None = None) -> R
     if run and SweepFolder(run).exists():
         with writing(run):
             lock_folder(run, _WORKER_WAIT_SECONDS)
-        return ReportResult(write_sweep_report(SweepFolder(run)))
-    return ReportResult(write_report(run_to_change(run, encoders=True)))
+        sweep = SweepFolder(run)
+        return ReportResult(write_sweep_report(sweep), assessment=assess_winner(sweep))
+    finished = run_to_change(run, encoders=True)
+    assessment = None if finished.record().encoder else assess_run(finished)
+    return ReportResult(write_report(finished), assessment=assessment)

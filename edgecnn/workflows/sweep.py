@@ -10,6 +10,7 @@ from edgecnn.data.sources import locate, read_classes, short_name
 from edgecnn.extras import require, require_training
 from edgecnn.locking import holding_locks, lock_folder
 from edgecnn.report.sweep import write_sweep_report
+from edgecnn.runs.assessing import assess_winner
 from edgecnn.runs.earlier import FRESH_SPLIT, earlier_sides
 from edgecnn.runs.folder import Run
 from edgecnn.runs.placing import refuse_among_photos
@@ -18,6 +19,7 @@ from edgecnn.runtime.errors import GateError, InputError
 from edgecnn.settings import ExportSettings, SweepSettings, TrainSettings
 from edgecnn.storage import write_record, writing
 from edgecnn.sweeps.plan import Plan
+from edgecnn.tasks.assessment import Assessment
 from edgecnn.text import counted
 from edgecnn.training.defaults import choose_model
 from edgecnn.workflows.export import require_packages
@@ -41,6 +43,7 @@ class SweepResult:
     winner: Trial | None
     full_run: Trial | None
     run: Path | None  # the winner's, unless another machine trained it
+    assessment: Assessment | None  # of that run
 
 
 @holding_locks()
@@ -161,6 +164,7 @@ def _result(folder: SweepFolder, record: Sweep) -> SweepResult:
         record.winner,
         last,
         run.path if run and run.exists() and run.record().finished else None,
+        assess_winner(folder),
     )
     if last and last.state != "finished":
         raise GateError(f"The winner's full run failed. {last.why}", result)

@@ -14,6 +14,7 @@ from edgecnn.extras import require_training
 from edgecnn.locking import holding_locks
 from edgecnn.models.yolo import DEFAULT_MODELS, YOLO_MODELS
 from edgecnn.report.run import write_report
+from edgecnn.runs.assessing import assess_run
 from edgecnn.runs.finding import finished_run, resume_line
 from edgecnn.runs.folder import Run
 from edgecnn.runs.photos import find_photos
@@ -22,6 +23,7 @@ from edgecnn.runs.records import History, Manifest, RunRecord
 from edgecnn.runtime.errors import InputError
 from edgecnn.runtime.timing import Latency
 from edgecnn.settings import TrainSettings
+from edgecnn.tasks.assessment import Assessment
 from edgecnn.tasks.scores import Scores
 from edgecnn.text import counted, listed
 from edgecnn.training.defaults import choose_model, choose_schedule
@@ -53,6 +55,7 @@ class TrainResult:
     hardware: str
     framework: str
     suspect_labels: int | None  # photos that the report lists as probably mislabelled
+    assessment: Assessment
 
 
 @holding_locks()
@@ -181,4 +184,5 @@ def train_result(run: Run) -> TrainResult:
         hardware=baseline.hardware,
         framework=baseline.framework,
         suspect_labels=len(review.suspects) if (review := run.review()) else None,
+        assessment=assess_run(run),
     )

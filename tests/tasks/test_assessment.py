@@ -63,7 +63,7 @@ def test_scores_that_are_no_success(classes, grade, kind):
         ({"abstention": Abstention(Answered(100, 9, 9), 0.95)}, "poor", "unsure of 91.0%"),
         ({"abstention": Abstention(Answered(100, 0, 0), 0.95)}, "poor", "unsure of 100.0%"),
         ({"abstention": Abstention(Answered(100, 80, 72), 0.95)}, "doubtful", "misses the target"),
-        ({"abstention": Abstention(Answered(100, 55, 55), 0.95, ("c1",))}, "doubtful", "'c1'"),
+        ({"abstention": Abstention(Answered(100, 55, 55), 0.95, ("c1",))}, "poor", "'c1'"),
         ({"origin": Origin(may_have_seen_photos=True)}, "doubtful", "trained on these photos"),
     ],
 )

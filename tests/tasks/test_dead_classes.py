@@ -52,6 +52,11 @@ def test_a_class_that_was_never_recognised_cannot_die():
     assert not collapsed_classes(held_out, {}, max_drop=0)
 
 
+def test_a_weak_class_that_loses_two_marginal_photos_has_not_collapsed():
+    held_out = {"a": Tally(500, 500, 500), "b": Tally(40, 3, 1, lost=2)}
+    assert not collapsed_classes(held_out, {}, max_drop=1)
+
+
 def test_one_lost_photo_among_many_lost_photos_is_only_a_doubt():
     held_out = {f"c{n}": Tally(1, 1, int(n >= 8), lost=int(n < 8)) for n in range(100)}
     assert len(collapsed_classes(held_out, {}, max_drop=0)) == 8
