@@ -42,11 +42,12 @@ CHECK_LABELS = (
 )
 
 _WEAKEST_SHOWN = 3
-_WEAK_CLASS = 0.5  # recall, or AP50
+_WEAK_RECALL = 0.7
+_WEAK_AP50 = 0.5
 _FEWEST_ANSWERED = 0.5
 _FEWEST_CASES = 20
 # Under the first of each pair a model is poor, and under the second doubtful.
-_LOW_ACCURACY = (0.5, 0.75)
+_LOW_ACCURACY = (0.5, 0.8)
 _LOW_MAP50 = (0.2, 0.5)
 # A mean recall this many times that of guessing is not called chance, however few the photos.
 _ABOVE_CHANCE = 1.5
@@ -211,7 +212,7 @@ def _class_problems(scores: Scores, tested: Sequence[ClassScores]) -> Iterator[P
         text = f"It never recognises {_names(dead)}: 0 right of {cases}."
         yield Problem("dead_class", any(row.cases >= CONCLUSIVE_CASES for row in dead), text)
     if weak := [row for row in _failing(tested) if row.recall]:
-        text = f"Its {terms.class_figure} is under {_WEAK_CLASS:.0%} for {_names(weak)}."
+        text = f"Its {terms.class_figure} is under {_weak_under(weak[0]):.0%} for {_names(weak)}."
         yield Problem("weak_class", False, text)
     if (total := sum(row.cases for row in tested)) < _FEWEST_CASES:
         text = f"It was tested on only {counted(total, terms.case)}, which shows little."
@@ -246,7 +247,11 @@ def _abstention_problems(
 
 
 def _failing(tested: Sequence[ClassScores]) -> list[ClassScores]:
-    return [row for row in tested if not row.recall or (row.figure or 0) < _WEAK_CLASS]
+    return [row for row in tested if not row.recall or (row.figure or 0) < _weak_under(row)]
+
+
+def _weak_under(row: ClassScores) -> float:
+    return _WEAK_RECALL if row.objects is None else _WEAK_AP50
 
 
 def _names(rows: Sequence[ClassScores]) -> str:

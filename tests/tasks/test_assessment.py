@@ -47,6 +47,7 @@ def test_a_good_model_is_set_beside_the_largest_class():
         ([(100, 100), (100, 100), (3, 0)], "poor", "dead_class"),
         ([(100, 100), (100, 100), (1, 0)], "doubtful", "dead_class"),
         ([(100, 100), (100, 100), (10, 3)], "doubtful", "weak_class"),
+        ([(317, 289), (131, 76)], "doubtful", "weak_class"),
         ([(100, 100), (100, 100), (0, 0)], "doubtful", "untested_class"),
         (10 * [(100, 40)], "poor", "low_score"),
     ],
