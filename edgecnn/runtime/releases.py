@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -31,13 +32,18 @@ from edgecnn.runtime.selftest import (
 
 KEPT_RELEASES = 5
 
+_RELEASE_FILES = (MODEL_FILE, RUNTIME_FILE, RELEASE_FILE, PICTURES_FILE)
+_RELEASE_NAME = re.compile(r"\d{8}-\d{6}-[a-z0-9_]{8}")
+
 
 def deploy(service_options: dict[str, Any] | None) -> dict[str, Any]:
     """Deploy the files in the working directory, and install the service if it has options."""
+    if service_options is not None:
+        service.refuse_edited_unit()
     with _only_deploy() as home:
         prefix = time.strftime("%Y%m%d-%H%M%S-")
         release = Path(tempfile.mkdtemp(prefix=prefix, dir=home / "releases"))
-        for name in (MODEL_FILE, RUNTIME_FILE, RELEASE_FILE, PICTURES_FILE):
+        for name in _RELEASE_FILES:
             _flush(Path(shutil.copy(name, release)))
         # To deploy one model twice must not cost the way back to the one before it.
         sha256 = read_release(release)["sha256"]
@@ -70,7 +76,17 @@ def _only_deploy() -> Iterator[Path]:
             yield home
         finally:
             for release in {*(home / "releases").resolve().iterdir()} - {*_history(home)}:
-                shutil.rmtree(release, ignore_errors=True)
+                _remove_release(release)
+
+
+def _remove_release(folder: Path) -> None:
+    """Delete what a deploy wrote. A user's files stay, and so does a folder that they renamed."""
+    if folder.is_symlink() or not _RELEASE_NAME.fullmatch(folder.name):
+        return
+    with suppress(OSError):
+        for name in (*_RELEASE_FILES, "previous"):
+            (folder / name).unlink(missing_ok=True)
+        folder.rmdir()
 
 
 def _history(home: Path) -> list[Path]:

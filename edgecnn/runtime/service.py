@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from edgecnn.runtime.environment import HOME
+from edgecnn.runtime.errors import InputError
 from edgecnn.runtime.selftest import RUNTIME_FILE
 from edgecnn.runtime.sensors import tool_output
 
@@ -39,6 +40,10 @@ RestartSec=5
 [Install]
 WantedBy=default.target
 """
+# The lines that differ from one deploy, or one release, to the next.
+_VARIABLE_LINE = re.compile(
+    r'Environment="EDGECNN_SOURCE=[^"]*"( EDGECNN_SMOOTH=\S+)?|ExecStart="[^"]*" "[^"]*" camera'
+)
 
 
 def unit_text(python: str, runtime: str, source: str, smooth: float) -> str:
@@ -49,6 +54,18 @@ def unit_text(python: str, runtime: str, source: str, smooth: float) -> str:
         python=_quoted(python),
         runtime=_quoted(runtime.replace("$", "$$")),
     )
+
+
+def refuse_edited_unit() -> None:
+    """Refuse to overwrite a unit with any line that edgecnn would not have written."""
+    unit = Path.home() / _UNITS / UNIT
+    lines = unit.read_text(encoding="utf-8", errors="replace").split("\n") if unit.exists() else []
+    fixed_lines = unit_text("", "", "", 0).split("\n")
+    if not all(line in fixed_lines or _VARIABLE_LINE.fullmatch(line) for line in lines):
+        raise InputError(
+            f"{unit} is not as edgecnn wrote it. Deploy without --service to keep it, or delete it "
+            f"and put your changes in `systemctl --user edit {UNIT}`."
+        )
 
 
 def install(source: str, smooth: float) -> None:

@@ -96,6 +96,25 @@ def test_a_deploy_killed_at_any_step_leaves_a_model_that_works(exported, fake_bo
     assert len(list((home / HOME / "releases").iterdir())) == 1
 
 
+def test_a_deploy_leaves_the_users_files_on_the_board(exported, fake_board):
+    home = fake_board(tools={"systemctl": "true", "loginctl": "true"})
+    unit = Path(deploy(exported.path, "pi", service=True).service.unit)
+    releases = home / HOME / "releases"
+    first = (home / HOME / "current").resolve()
+    shutil.copytree(first, releases / "known good")
+    (first / "notes.txt").write_text("mine")
+    deploy(exported.path, "pi", service=True, source="1")
+    assert [path.name for path in first.iterdir()] == ["notes.txt"]
+    assert (releases / "known good" / "model.tflite").exists()
+
+    edited = unit.read_text().replace('" camera', '" camera --frames 9')
+    unit.write_text(edited)
+    with pytest.raises(InputError, match="is not as edgecnn wrote it"):
+        deploy(exported.path / FLOAT_FILE, "pi", service=True)
+    assert unit.read_text() == edited
+    assert current(home) == file_sha256(exported.path / INT8_FILE)
+
+
 def test_the_service_is_a_valid_unit_whatever_its_source_is_called(exported, fake_board):
     analyze = shutil.which("systemd-analyze") or absent("systemd-analyze")
     tools = {"systemctl": 'echo "$@" >> "$HOME/calls"', "loginctl": "echo Linger=yes"}
