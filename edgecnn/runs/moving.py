@@ -36,7 +36,8 @@ def promote(winner: Run, run: Run) -> None:
 def _copy_files(paths: list[Path], source: Run, target: Run) -> None:
     """Copy one run's files into another. The record goes last, as it marks the run finished."""
     owned = {*ownership.owned_files(target)}
-    for path in sorted(paths, key=lambda path: path == source.record_file):
+    # Each other record goes before the files that it vouches for, in case this is cut short.
+    for path in sorted(reversed(paths), key=lambda path: path == source.record_file):
         copy = target.path / path.relative_to(source.path)
         for parent in path.relative_to(source.path).parents:
             if not (target.path / parent).is_dir():
