@@ -10,7 +10,7 @@ from pathlib import Path, PureWindowsPath
 
 from edgecnn.caching.entries import cache_folder
 from edgecnn.caching.files import cached_dataset
-from edgecnn.data.folders import is_hidden
+from edgecnn.data.walking import is_hidden
 from edgecnn.progress import working
 from edgecnn.runtime.errors import InputError, MachineError
 from edgecnn.text import counted, file_size

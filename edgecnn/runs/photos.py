@@ -7,13 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from edgecnn.data.cache import PixelCache
-from edgecnn.data.folders import walk_files
 from edgecnn.data.hashing import Listed, identify
 from edgecnn.data.photos import Dataset, Photo, Split
 from edgecnn.data.samples import Samples, keep_readable
 from edgecnn.data.sources import locate
 from edgecnn.data.split import REASONS, Why
 from edgecnn.data.unlabelled import NO_LABEL
+from edgecnn.data.walking import walk_files
 from edgecnn.runs.folder import Run
 from edgecnn.runs.records import LeftOut, Manifest, ManifestEntry
 from edgecnn.runtime.errors import InputError

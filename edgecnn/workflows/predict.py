@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from edgecnn.bench.subjects import exported_files
-from edgecnn.data.folders import walk_files
 from edgecnn.data.label_files import read_labels_file
 from edgecnn.data.photos import SkippedFile
+from edgecnn.data.walking import walk_files
 from edgecnn.progress import working
 from edgecnn.report.annotating import annotated, annotated_paths
 from edgecnn.runs.finding import finished_run

@@ -98,6 +98,7 @@ def test_a_bad_data_file_is_explained(yolo, text, message):
 
 
 def test_a_validation_split_that_repeats_the_training_one_is_none(yolo):
+    shutil.rmtree(yolo / "images/test")
     (yolo / "data.yaml").write_text("val: images/train\ntrain: images/train\ntest: gone\nnc: 2")
     assert [side for side, _ in facts(yolo).values()] == 6 * ["train"]
 

@@ -122,7 +122,7 @@ def test_a_csv_as_people_save_it(text):
         (b"", "It is empty"),
         (b"id,kind\n1,cat\n", "needs columns titled path and label.*'id', 'kind'"),
         (b"file,image,label\na,b,c\n", "'file', 'image' could each be the path"),
-        (CLEAN.replace("test", "holdout").encode(), "line 3: 'holdout' is not a split"),
+        (CLEAN.replace("test", "spare").encode(), "line 3: 'spare' is not a split"),
         (CLEAN.replace("big cat", "cat, big").encode(), "line 2 has more cells"),
         (CLEAN.replace("big cat", '"big cat').encode(), "quote above line 3"),
         (CLEAN.replace("in/", "out/").encode(), "No file that .* lists exists"),
@@ -157,3 +157,31 @@ def test_cifar_comes_through_kerass_loader(tmp_path, monkeypatch):
     }  # fmt: skip
     picture = read_picture(locate("cifar100") / "train/worm/00002.bmp", 32)
     assert np.array_equal(picture, images[2].reshape(3, 32, 32).transpose(1, 2, 0))
+
+
+@pytest.mark.parametrize(
+    ("titles", "cells"),
+    [
+        ("filename,width,height,class,xmin,ymin,xmax,ymax", "{path},8,8,nut,1,1,5,5"),
+        ("path,label,x1,y1,x2,y2", "{path},nut,1,1,5,5"),
+        ("image;label;X;Y;W;H", "{path};nut;0,1;0,1;0,5;0,5"),
+        ("file,class,Left,Top,Right,Bottom", "{path},nut,1,1,5,5"),
+        ("file,class,x_center,y_center,width,height", "{path},nut,1,1,5,5"),
+        ("file,class,cx,cy,bw,bh", "{path},nut,1,1,5,5"),
+        ("label_name,bbox_x,bbox_y,bbox_width,bbox_height,image_name", "nut,1,1,5,5,{path}"),
+        ("ImageID,LabelName,XMin,XMax,YMin,YMax", "{path},nut,1,1,5,5"),
+        ("Filename,Roi.X1,Roi.Y1,Roi.X2,Roi.Y2,Class", "{path},1,1,5,5,nut"),
+        ("path,label,where", '{path},nut,"[1.0, 1.0, 5.0, 5.0]"'),
+        ("image,label", '{path},"[{{""x"": 1, ""y"": 1, ""width"": 5, ""height"": 5}}]"'),
+        ("image,labels", "{path},0 0.5 0.5 0.2 0.2"),
+        ("path,label,links,oben,rechts,unten", "{path},nut,1,1,5,5\n{path},nut,2,2,6,6"),
+        ("", "{path},1,1,5,5,nut"),
+        ("", "{path},nut,1 1 5 5"),
+    ],
+)
+def test_a_csv_of_boxes_is_never_a_classifiers(titles, cells):
+    write_noise(Path(), {"in": 2})
+    rows = [cells.format(path=f"in/0-{number}.bmp") for number in range(2)]
+    Path("boxes.csv").write_text("\n".join([titles, *rows]))
+    with pytest.raises(InputError, match="holds boxes"):
+        read("boxes.csv")

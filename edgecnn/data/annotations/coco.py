@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from edgecnn.data.annotations.layout import PhotoFinder, side_in
+from edgecnn.data.annotations.layout import PhotoFinder, annotation_sides, side_in
 from edgecnn.data.annotations.marks import Annotations, Marked, UnusableLabelsError, numbers
-from edgecnn.data.photos import Box, as_label
+from edgecnn.data.photos import Box, Split, as_label
+from edgecnn.data.user_splits.names import side_named, sides_among
 from edgecnn.runtime.errors import InputError
 
 _OTHER_TASKS = ("captions_", "panoptic_", "person_keypoints_", "stuff_")
@@ -24,9 +25,12 @@ def is_coco(path: Path) -> bool:
 
 def read_coco(files: Sequence[Path], photos: PhotoFinder) -> Annotations:
     found = Annotations(photos.root)
+    folder_sides = annotation_sides(files)
+    name_sides = sides_among(path.stem for path in files)
     for path in files:
+        side = name_sides.get(path.stem) or side_in([path.stem]) or folder_sides.get(path.parent)
         try:
-            _add(path, json.loads(path.read_bytes()), photos, found)
+            _add(path, json.loads(path.read_bytes()), side, photos, found)
         except (KeyError, TypeError, AttributeError, ValueError) as error:
             cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
             raise InputError(
@@ -41,6 +45,7 @@ def read_coco(files: Sequence[Path], photos: PhotoFinder) -> Annotations:
 def _add(
     path: Path,
     document: dict[str, Any],
+    file_side: Split | None,
     photos: PhotoFinder,
     found: Annotations,
 ) -> None:
@@ -58,7 +63,7 @@ def _add(
         except UnusableLabelsError as error:
             found.faults.append((error.kind, photo, str(error)))
             continue
-        side = side_in([path.stem]) or photos.side_of(photo)
+        side = side_named(str(image.get("split", ""))) or file_side or photos.side_of(photo)
         found.marked.append(Marked(photo, side, boxes, in_pixels=True, frame=(width, height)))
 
 

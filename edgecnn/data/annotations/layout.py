@@ -9,40 +9,41 @@ from operator import eq
 from pathlib import Path, PureWindowsPath
 
 from edgecnn.data.annotations.marks import UnusableLabelsError
-from edgecnn.data.folders import subfolders, walk_files
-from edgecnn.data.photos import SPLIT_NAMES, Split, as_label
+from edgecnn.data.hashing import Listed
+from edgecnn.data.photos import BOXED, PHOTO_SUFFIXES, Split, as_label
+from edgecnn.data.user_splits.names import is_filler, parse_name, side_named, sides_among, words_of
+from edgecnn.data.user_splits.paths import split_folders
+from edgecnn.data.walking import subfolders, walk_files
 
-_PHOTO_SUFFIXES = {
-    ".avif", ".bmp", ".gif", ".heic", ".heif", ".jfif", ".jp2", ".jpeg", ".jpg", ".mpo", ".png",
-    ".ppm", ".tif", ".tiff", ".webp",
-}  # fmt: skip
 _ANNOTATION_FOLDER = re.compile(r"annot|^(anns?|labels?|xmls?|voc|coco)$", re.IGNORECASE)
-_PHOTO_FOLDER = re.compile(r"(jpeg)?(images?|imgs?)|photos|data", re.IGNORECASE)
 
 
 def is_photo(path: Path) -> bool:
-    return path.suffix.lower() in _PHOTO_SUFFIXES
+    return path.suffix.lower() in PHOTO_SUFFIXES
 
 
 def side_in(names: Iterable[str]) -> Split | None:
     """Of the first that has a split's word in it, as train2017 and instances_val.json do."""
-    words = (word for name in names for word in re.findall("[a-z]+", name.lower()))
-    return next(filter(None, map(SPLIT_NAMES.get, words)), None)
+    return next(filter(None, (parse_name(name).side for name in names)), None)
 
 
 def folder_side(names: Iterable[str]) -> Split | None:
-    return side_in(filter(_says_little, names))
+    """Of the first that says nothing else. Other names need their siblings to be judged."""
+    return next((side for name in names for side in sides_among([name]).values()), None)
 
 
 def has_class_folders(root: Path) -> bool:
     """Photos are in two or more folders whose names say more than a split does."""
     kinds = set()
+    splits: set[Path] = set()
     for folder, below, names in os.walk(root, followlinks=True):
         below[:] = [path.name for path in subfolders(Path(folder))]
+        splits |= {Path(folder, name) for name in sides_among(below)}
         parts = Path(folder).relative_to(root).parts
         if parts and any(is_photo(Path(name)) for name in names):
             below.clear()
-            kinds.add(tuple(part for part in parts if not _says_little(part)))
+            paths = (root.joinpath(*parts[: depth + 1]) for depth in range(len(parts)))
+            kinds.add(tuple(p.name for p in paths if p not in splits and not _says_little(p.name)))
             if len(kinds) > 1:
                 return True
         elif len(parts) > 3:
@@ -59,11 +60,21 @@ def annotation_files(folders: Iterable[Path]) -> Iterator[Path]:
         yield from (p for p in walk_files(folder) if p.suffix.lower() in (".xml", ".json"))
 
 
+def annotation_sides(files: Iterable[Path]) -> dict[Path, Split]:
+    """For those folders of annotations that are named as splits, such as annotations/val."""
+    folders = {path.parent for path in files}
+    sides = sides_among(sorted(folder.name for folder in folders))
+    if len({*sides.values()}) == 1 and len(folders) == 1:
+        return {}  # nothing is divided
+    return {folder: sides[folder.name] for folder in folders if folder.name in sides}
+
+
 class PhotoFinder:
     """Annotations name a photo by a path that was true on another machine, or by a bare name."""
 
     def __init__(self, root: Path) -> None:
         self.root, self.photos = root, [path for path in walk_files(root) if is_photo(path)]
+        self._splits = split_folders([Listed(path, BOXED, None) for path in self.photos], root)
         self._by_stem = defaultdict(list)
         for path in self.photos:
             self._by_stem[as_label(path.stem)].append(path)
@@ -101,13 +112,14 @@ class PhotoFinder:
         return best
 
     def side_of(self, photo: Path) -> Split | None:
-        return folder_side(photo.relative_to(self.root).parts[:-1])
+        """What the folders above a photo say."""
+        return next((self._splits[p] for p in photo.parents[::-1] if p in self._splits), None)
 
 
 def _says_little(name: str) -> bool:
     """Such as images, train2017 or test_images; but not a class named 7, or test_tube."""
-    words = re.findall(r"[^\W\d_]+", name.lower())
-    return bool(words) and all(w in SPLIT_NAMES or _PHOTO_FOLDER.fullmatch(w) for w in words)
+    words = words_of(name)
+    return bool(side_named(name)) or (bool(words) and all(map(is_filler, words)))
 
 
 def _shared_ending(first: tuple[str, ...], second: tuple[str, ...]) -> int:

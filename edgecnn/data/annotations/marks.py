@@ -14,6 +14,7 @@ from edgecnn.data.database import Table
 from edgecnn.data.folders import SUBFOLDER
 from edgecnn.data.hashing import Listed, identify
 from edgecnn.data.photos import BOXED, SPLITS, Box, Dataset, Fault, FaultKind, Photo, Split
+from edgecnn.data.user_splits.finding import with_user_split
 from edgecnn.runtime.card import DETECTION
 from edgecnn.runtime.errors import InputError
 from edgecnn.runtime.images import Edges, Size
@@ -68,12 +69,15 @@ class Annotations:
     classes: list[str] = field(default_factory=list)
     marked: list[Marked] = field(default_factory=list)
     faults: list[tuple[FaultKind, Path, str]] = field(default_factory=list)
+    states_its_split: bool = False  # so that no list and no folder's name can add to it
 
 
 def checked(annotations: Annotations) -> Dataset:
     root, faults = annotations.root, list(annotations.faults)
     by_path = _one_for_each_photo(annotations.marked, faults)
     files = [Listed(own.path, BOXED, own.split) for own in by_path.values()]
+    if not annotations.states_its_split:
+        files = with_user_split(files, root)
     dataset = identify(root, (), files, {SUBFOLDER: {p: p.parent.name for p in by_path}})
     table = Table("sizes", ["width", "height"])
     failures = table.fill(

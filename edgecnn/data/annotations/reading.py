@@ -14,8 +14,8 @@ from edgecnn.data.annotations.layout import (
 from edgecnn.data.annotations.marks import Annotations, checked
 from edgecnn.data.annotations.voc import is_voc, read_voc
 from edgecnn.data.annotations.yolo import YAML_SUFFIXES, is_yolo, read_yolo
-from edgecnn.data.folders import is_hidden
 from edgecnn.data.photos import Dataset
+from edgecnn.data.walking import is_hidden
 from edgecnn.runtime.errors import InputError
 from edgecnn.text import listed
 
@@ -43,7 +43,7 @@ def read_boxes(source: Path) -> Dataset:
         raise InputError(
             f"{source} has no boxes that can be read, and a detector needs them. Give a YOLO "
             "data.yaml, or a folder of photos with Pascal VOC or COCO annotations beside them or "
-            "in a sibling folder."
+            "in a sibling folder. Boxes are not read from a CSV."
         )
     return checked(_read(root, files))
 

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from xml.etree import ElementTree
 
-from edgecnn.data.annotations.layout import PhotoFinder, folder_side, is_photo
+from edgecnn.data.annotations.layout import PhotoFinder, annotation_sides, is_photo
 from edgecnn.data.annotations.marks import Annotations, Marked, UnusableLabelsError, numbers
-from edgecnn.data.annotations.yolo import read_text
-from edgecnn.data.photos import SPLITS, Box, Split, as_label
+from edgecnn.data.photos import Box, Split, as_label
 from edgecnn.runtime.errors import raise_if_machine_failed, reading
 
 
@@ -20,20 +19,17 @@ def is_voc(path: Path) -> bool:
 
 def read_voc(files: Sequence[Path], photos: PhotoFinder) -> Annotations:
     found = Annotations(photos.root)
-    sides = {
-        folder: _image_sets(folder.parent) | _image_sets(photos.root)
-        for folder in {p.parent for p in files}
-    }
+    folder_sides = annotation_sides(files)
     for path in files:
         try:
-            found.marked.append(_marked(path, photos, sides[path.parent]))
+            found.marked.append(_marked(path, photos, folder_sides.get(path.parent)))
         except UnusableLabelsError as error:
             found.faults.append((error.kind, path, str(error)))
     found.classes = sorted({box.label for own in found.marked for box in own.boxes})
     return found
 
 
-def _marked(path: Path, photos: PhotoFinder, sides: dict[str, Split]) -> Marked:
+def _marked(path: Path, photos: PhotoFinder, folder_side: Split | None) -> Marked:
     try:
         tree = ElementTree.parse(path)
     except (ElementTree.ParseError, OSError, LookupError, ValueError) as error:
@@ -46,7 +42,7 @@ def _marked(path: Path, photos: PhotoFinder, sides: dict[str, Split]) -> Marked:
     size = [tree.findtext(f"size/{side}", "").strip() or 0 for side in ("width", "height")]
     width, height = numbers(size, "its size")
     boxes = [_box(element) for element in tree.iterfind("object")]
-    side = sides.get(photo.stem) or photos.side_of(photo) or folder_side([path.parent.name])
+    side = photos.side_of(photo) or folder_side
     return Marked(photo, side, boxes, in_pixels=True, frame=(width, height))
 
 
@@ -58,14 +54,3 @@ def _box(element: ElementTree.Element) -> Box:
     # A box that was dragged upwards or leftwards is stored so by some tools.
     edges = min(left, right), min(top, bottom), max(left, right), max(top, bottom)
     return Box(label, edges, ignored=element.findtext("difficult", "").strip() == "1")
-
-
-def _image_sets(root: Path) -> dict[str, Split]:
-    """A photo that is in two lists is in the more held-out one."""
-    lists = {side: root / "ImageSets" / "Main" / f"{side}.txt" for side in SPLITS}
-    return {
-        line.strip(): side
-        for side, path in lists.items()
-        if path.is_file()
-        for line in read_text(path).splitlines()
-    }

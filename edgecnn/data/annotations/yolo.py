@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path, PureWindowsPath
 from typing import Any
@@ -10,8 +11,9 @@ import yaml
 
 from edgecnn.data.annotations.layout import is_photo
 from edgecnn.data.annotations.marks import Annotations, Marked, UnusableLabelsError, numbers
-from edgecnn.data.folders import walk_files
-from edgecnn.data.photos import SPLIT_NAMES, SPLITS, Box, Split, as_label
+from edgecnn.data.photos import SPLITS, Box, Split, as_label
+from edgecnn.data.user_splits.names import parse_name, side_named, sides_among
+from edgecnn.data.walking import subfolders, walk_files
 from edgecnn.runtime.errors import InputError, reading
 from edgecnn.text import listed
 
@@ -27,11 +29,11 @@ _MOST_CLASSES = 10_000
 def read_yolo(path: Path) -> Annotations:
     table = _table(path)
     found = Annotations(path.parent, _names(table, path))
-    entries = {SPLIT_NAMES.get(key.strip().lower()): value for key, value in table.items()}
+    keys = sides_among(key for key, value in table.items() if _names_photos(key, value))
     listed_before: list[set[Path]] = []
     for side in SPLITS:
-        given = [] if (value := entries.get(side, "")) in _NOTHING else value
-        lines = map(str, given if isinstance(given, list) else [given])
+        values = [table[key] for key in keys if keys[key] == side]
+        lines = [str(line) for v in values for line in (v if isinstance(v, list) else [v])]
         photos = [photo for line in lines for photo in _photos(line, side, table, path)]
         # A split that only repeats another is how the format says that there is none.
         if photos and {*photos} not in listed_before:
@@ -39,7 +41,14 @@ def read_yolo(path: Path) -> Annotations:
             _add_side(photos, side, found, has_keypoints="kpt_shape" in table)
     if not listed_before:
         raise InputError(f"{path} names no photos. Add a line such as `train: images/train`.")
+    found.states_its_split = len(listed_before) > 1
     return found
+
+
+def _names_photos(key: str, value: object) -> bool:
+    """A setting such as `val_split: 0.2` does not."""
+    is_setting = re.fullmatch(r"0?\.\d+|true|false", str(value), re.IGNORECASE)
+    return bool(side_named(key)) and value not in _NOTHING and not is_setting
 
 
 def is_yolo(path: Path) -> bool:
@@ -98,7 +107,8 @@ def _photos(entry: str, side: Split, table: dict[str, Any], path: Path) -> list[
     place = _first_there(places if "path" in table else places[1:])
     if not place.exists():
         problem = f"{path} names {entry}, and {place} does not exist."
-        if side != "test":
+        # Exports name a test folder whether or not they have one.
+        if side != "test" or _has_test_folder(path.parent):
             raise InputError(f"{problem} Correct that line, or its `path`.")
         logger.warning(f"{problem} Going on without a test split of its own.")
         return []
@@ -106,12 +116,24 @@ def _photos(entry: str, side: Split, table: dict[str, Any], path: Path) -> list[
         return [photo for photo in walk_files(place) if is_photo(photo)]
     lines = [_portable(line.strip()) for line in read_text(place).splitlines() if line.strip()]
     # CVAT starts each line with a folder that its archive does not have.
-    return [
+    photos = [
         _first_there(
             [base / own for own in (line, Path(*line.parts[1:])) for base in (place.parent, *bases)]
         )
         for line in lines
     ]
+    if side != "train" and photos and not any(map(os.path.isfile, photos)):
+        raise InputError(
+            f"No photo that {place} lists exists; the first would be {photos[0]}. Give each "
+            "photo's path, with its suffix, as seen from that list."
+        )
+    return photos
+
+
+def _has_test_folder(root: Path) -> bool:
+    folders = [below for folder in subfolders(root) for below in (folder, *subfolders(folder))]
+    tests = [folder for folder in folders if parse_name(folder.name).side == "test"]
+    return any(is_photo(path) for folder in tests for path in walk_files(folder))
 
 
 def _portable(text: str) -> Path:

@@ -1,0 +1,73 @@
+"""Take sides from the photos' own paths: a folder at any depth, or the names of the files."""
+
+import os
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from edgecnn.data.hashing import Listed
+from edgecnn.data.photos import PHOTO_SUFFIXES, SPLITS, Split
+from edgecnn.data.user_splits.matching import folded
+from edgecnn.data.user_splits.names import parse_name, sides_among
+from edgecnn.runtime.errors import InputError
+
+
+def split_folders(files: Sequence[Listed], root: Path | None) -> dict[Path, Split]:
+    """Those below `root`, or without it below the folder that all the photos share.
+
+    A class's folder is none, even if the class is called "train" or "valid".
+    """
+    places = {(file.path.parent, file.label) for file in files}
+    root = root or _shared_folder([folder for folder, _ in places])
+    children = defaultdict(set)
+    for folder, label in places:
+        below_root = [path for path in (folder, *folder.parents) if root in path.parents]
+        classes = [path for path in below_root if folded(path.name) == folded(label)]
+        # In train/train, with the split above the class or below it, one of the two is the class.
+        for path in {*below_root} - {*classes[-1:]}:
+            children[path.parent].add(path.name)
+    return {
+        parent / name: side
+        for parent, names in children.items()
+        for name, side in sides_among(sorted(names)).items()
+    }
+
+
+def sides_from_folders(files: Sequence[Listed], root: Path | None) -> dict[Path, Split]:
+    if not (folders := split_folders(files, root)):
+        return {}
+    side_of_folder: dict[Path, Split | None] = {}
+    for folder in {file.path.parent for file in files}:
+        above = [folders[path] for path in (folder, *folder.parents) if path in folders]
+        side_of_folder[folder] = max(above, key=SPLITS.index, default=None)
+    if len({*side_of_folder.values()}) == 1 and len({file.label for file in files}) > 1:
+        return {}  # nothing is divided
+    sides = {file.path: side for file in files if (side := side_of_folder[file.path.parent])}
+    training_parents = {folder.parent for folder, side in folders.items() if side == "train"}
+    lone = [folder for folder in sorted(folders) if folder.parent not in training_parents]
+    held_out_classes = {file.label for file in files if sides.get(file.path) in ("val", "test")}
+    if lone and len(held_out_classes) <= len({file.label for file in files}) / 2:
+        raise InputError(
+            f"{lone[0]} could be a split or an ordinary subfolder, since other classes have no "
+            "such folder. Give each class one, or rename it."
+        )
+    return sides
+
+
+def sides_from_file_names(files: Sequence[Listed]) -> dict[Path, Split]:
+    """As in train_001.jpg and test_001.jpg. Every photo must say, and every class must train."""
+    sides = {}
+    for file in files:
+        if file.path.suffix.lower() in PHOTO_SUFFIXES:
+            if not (side := parse_name(file.path.stem).side):
+                return {}
+            sides[file.path] = side
+    trained_classes = {file.label for file in files if sides.get(file.path) == "train"}
+    return sides if trained_classes == {file.label for file in files} else {}
+
+
+def _shared_folder(folders: Sequence[Path]) -> Path:
+    try:
+        return Path(os.path.commonpath(folders))
+    except ValueError:  # some paths are absolute and some are not
+        return Path()
