@@ -14,8 +14,17 @@ from PIL import Image
 from edgecnn.data.bit_depth import with_bit_depth
 from edgecnn.data.cache import PixelCache
 from edgecnn.data.sources import read_classes
+from edgecnn.runs.folder import INT8_FILE, Run
+from edgecnn.runs.photos import find_photos
+from edgecnn.runtime import Classifier
 from edgecnn.runtime.card import ModelCard, Preprocessing, attach_card, card_text, read_card
 from edgecnn.runtime.images import preprocess
+from edgecnn.settings import TrainSettings
+from edgecnn.workflows.bench import bench
+from edgecnn.workflows.camera import camera
+from edgecnn.workflows.export import export
+from edgecnn.workflows.predict import predict
+from edgecnn.workflows.train import train
 
 SIDE = 8
 BY_ITS_OWN_VALUES = Preprocessing(SIDE, SIDE, bit_depth=None)
@@ -135,3 +144,20 @@ def test_the_depth_travels_in_the_file_and_older_boards_refuse_only_what_they_wo
     document = json.loads(card_text(card))
     assert document["format"] == (2 if depth in (None, 16) else 4)
     assert "bit_depth" not in document["preprocessing"]
+
+
+def test_training_export_bench_predict_and_camera_see_one_picture():
+    """Only brightness tells the classes apart, and a dim frame alone would pass for 8-bit."""
+    for place, (label, brightest) in enumerate({"dim": 250, "lit": 1000}.items()):
+        for number in range(40):
+            write_png(f"data/{label}/{number}.png", frame(brightest, seed=[place, number]))
+    run = Run(train(Path("data"), TrainSettings(model="lenet5", size=32, epochs=5)).run)
+    export(run.path)
+    classifier = Classifier(run.path / INT8_FILE)
+    [training] = find_photos(run, None, "train")
+    for pixels, photo in zip(training.pixels(range(4)), training.photos, strict=False):
+        assert np.array_equal(pixels, preprocess(photo.path, classifier.card.preprocessing))
+    assert classifier.card.preprocessing.bit_depth == 10
+    assert bench([run.path / INT8_FILE], data="data").results[0].accuracy == 1
+    assert {answer.label for answer in predict(run.path, [Path("data/dim")]).predictions} == {"dim"}
+    assert camera(run.path, source="data/lit/0.png", min_score=0).labels == {"lit": 1}
