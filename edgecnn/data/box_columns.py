@@ -7,12 +7,9 @@ from collections.abc import Sequence
 from edgecnn.data.user_splits.names import words_of
 
 _POSITION = "(?:min|max|cent(?:er|re)|mid|start|end|tl|br|c)?"
-_ACROSS = re.compile(
-    f"(?:b?box)?(?:{_POSITION}x{_POSITION}|left|right|(?:min|max)col|col(?:min|max))"
-)
-_DOWN = re.compile(
-    f"(?:b?box)?(?:{_POSITION}y{_POSITION}|top|bottom|(?:min|max)row|row(?:min|max))"
-)
+_END = "(?:min|max)?"
+_ACROSS = re.compile(f"(?:b?box)?(?:{_POSITION}x{_POSITION}|left|right|{_END}col{_END})")
+_DOWN = re.compile(f"(?:b?box)?(?:{_POSITION}y{_POSITION}|top|bottom|{_END}row{_END})")
 _SIZE = re.compile("(?:b|b?box)?(?:w|h|width|height)")
 _BOX = re.compile("bbox(?:es)?|b(?:nd|ounding)box(?:es)?|predictionstring")
 _NUMBER = r"-?\d+(?:\.\d*)?(?:e-?\d+)?"

@@ -11,7 +11,7 @@ from edgecnn.data.photos import Dataset, Split, as_label
 from edgecnn.data.user_splits.finding import with_user_split
 from edgecnn.data.user_splits.list_files import candidate_photos, is_list_folder, may_be_list
 from edgecnn.data.user_splits.names import parse_name, side_named, sides_among
-from edgecnn.data.user_splits.paths import split_folders
+from edgecnn.data.user_splits.paths import one_for_each_folder, split_folders
 from edgecnn.data.walking import files_in, subfolders, walk_files
 from edgecnn.runtime.errors import InputError
 from edgecnn.text import listed
@@ -143,7 +143,7 @@ def _subfolder_names(
     classes = {*class_folders}
     splits = split_folders(files, root)
     name_by_folder = {}
-    for folder in {file.path.parent for file in files} - classes:
+    for folder in {file.path.parent for file in one_for_each_folder(files)} - classes:
         below_class = takewhile(lambda path: path not in classes, (folder, *folder.parents))
         if names := [path.name for path in below_class if path not in splits]:
             name_by_folder[folder] = as_label(names[-1])

@@ -62,7 +62,7 @@ def read_table(table: Path, *, needs_labels: bool = True) -> Dataset:
             content.unlabelled += held_out.unlabelled
             for title, cells in held_out.columns.items():
                 content.columns.setdefault(title, {}).update(cells)
-    if not any(file.split in ("val", "test") for file in files):
+    if not any(file.split for file in files):
         files = with_user_split(files, table.parent, table)
     found = identify(table.parent, (), list(dict.fromkeys(files)), content.columns)
     # A row of totals, or a note, names no file and so makes no class.

@@ -28,7 +28,9 @@ def read_coco(files: Sequence[Path], photos: PhotoFinder) -> Annotations:
     folder_sides = annotation_sides(files)
     name_sides = sides_among(path.stem for path in files)
     for path in files:
-        side = name_sides.get(path.stem) or side_in([path.stem]) or folder_sides.get(path.parent)
+        side = name_sides.get(path.stem) or folder_sides.get(path.parent)
+        if files[1:]:  # a lone my_test_project.json divides nothing
+            side = side or side_in([path.stem])
         try:
             _add(path, json.loads(path.read_bytes()), side, photos, found)
         except (KeyError, TypeError, AttributeError, ValueError) as error:

@@ -19,7 +19,7 @@ _TRUE = {"true", "t", "yes", "y", "1", "1.0", "x"}
 _FALSE = {"false", "f", "no", "n", "0", "0.0"}
 _EMPTY = {"", "na", "n/a", "nan", "none", "null", "-", "unassigned"}
 _ABBREVIATIONS = {"tr": "train", "va": "val", "te": "test", "ts": "test"}
-_REMEDY = "Add a column titled split, with train, val or test in each row."
+_REMEDY = "Delete it, or add a column titled split with train, val or test in each row."
 
 
 def row_sides(

@@ -27,7 +27,9 @@ def with_user_split(files: Sequence[Listed], top: Path, table: Path | None = Non
     listed_sides = sides_from_lists(files, top, _lacking(files), table)
     files = _with_sides(files, listed_sides)
     if _lacking(files):
-        files = _with_sides(files, sides_from_folders(files, None if table else top))
+        files = _with_sides(
+            files, sides_from_folders(files, None if table else top, _lacking(files))
+        )
     if len(_lacking(files)) == 2:
         files = _with_sides(files, sides_from_file_names(files))
         if len(_lacking(files)) < 2:

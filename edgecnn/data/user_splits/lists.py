@@ -18,6 +18,7 @@ from edgecnn.data.user_splits.list_files import (
 )
 from edgecnn.data.user_splits.matching import PhotoIndex, folded, parts_of
 from edgecnn.data.user_splits.names import parse_name, side_named, sides_among, words_of
+from edgecnn.data.user_splits.paths import one_for_each_folder
 from edgecnn.data.walking import walk_files
 from edgecnn.runtime.errors import InputError
 from edgecnn.text import counted, listed
@@ -46,7 +47,7 @@ def sides_from_lists(
     `table` is the CSV that the photos came from, if any. Other CSVs beside it are other data.
     """
     folders = {top}
-    for folder in {file.path.parent for file in files}:
+    for folder in {file.path.parent for file in one_for_each_folder(files)}:
         folders |= {above for above in (folder, *folder.parents) if above.is_relative_to(top)}
     inside = [path for folder in sorted(folders) if folder.is_dir() for path in lists_in(folder)]
     if table:
@@ -130,7 +131,7 @@ def _refuse_unusable(lists: list[_List], top: Path) -> None:
                 f"{one.path} looks like a split, but names none of the photos; its last name is "
                 f"{one.unmatched[-1][:80]!r}. Put a photo's path on each line, or move it away."
             )
-        logger.warning(f"Ignoring {one.path}: the photos that it names have no labels.")
+        logger.warning(f"Ignoring {one.path}: it names none of the labelled photos.")
 
 
 def _sides(lists: list[_List], photo_count: int) -> dict[Path, Split]:

@@ -1,8 +1,9 @@
 """Take sides from the photos' own paths: a folder at any depth, or the names of the files."""
 
+import logging
 import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from edgecnn.data.hashing import Listed
@@ -11,13 +12,22 @@ from edgecnn.data.user_splits.matching import folded
 from edgecnn.data.user_splits.names import parse_name, sides_among
 from edgecnn.runtime.errors import InputError
 
+logger = logging.getLogger(__name__)
+
+
+def one_for_each_folder(files: Sequence[Listed]) -> list[Listed]:
+    """And for each class in it. Asking each of 60,000 paths for its parent takes a second."""
+    return list(
+        {(str(file.path).rpartition(os.sep)[0], file.label): file for file in files}.values()
+    )
+
 
 def split_folders(files: Sequence[Listed], root: Path | None) -> dict[Path, Split]:
     """Those below `root`, or without it below the folder that all the photos share.
 
     A class's folder is none, even if the class is called "train" or "valid".
     """
-    places = {(file.path.parent, file.label) for file in files}
+    places = {(file.path.parent, file.label) for file in one_for_each_folder(files)}
     root = root or _shared_folder([folder for folder, _ in places])
     children = defaultdict(set)
     for folder, label in places:
@@ -33,8 +43,12 @@ def split_folders(files: Sequence[Listed], root: Path | None) -> dict[Path, Spli
     }
 
 
-def sides_from_folders(files: Sequence[Listed], root: Path | None) -> dict[Path, Split]:
-    if not (folders := split_folders(files, root)):
+def sides_from_folders(
+    files: Sequence[Listed], root: Path | None, wanted: Collection[Split]
+) -> dict[Path, Split]:
+    """Empty unless they give one of the `wanted` sides."""
+    folders = split_folders(files, root)
+    if not (examples := [folder for folder, side in sorted(folders.items()) if side in wanted]):
         return {}
     side_of_folder: dict[Path, Split | None] = {}
     for folder in {file.path.parent for file in files}:
@@ -51,6 +65,7 @@ def sides_from_folders(files: Sequence[Listed], root: Path | None) -> dict[Path,
             f"{lone[0]} could be a split or an ordinary subfolder, since other classes have no "
             "such folder. Give each class one, or rename it."
         )
+    logger.info(f"Taking the split from folders such as {examples[0]}.")
     return sides
 
 
