@@ -118,6 +118,12 @@ def test_each_photo_has_its_own_answer_and_event(exported):
     assert printed[1:31] == [f"Frame {n}: {label} ({n}.png)" for n, label in enumerate(PARTS)]
 
 
+@pytest.mark.parametrize("name", ["part.JPG", "part.heic", "part.avif"])
+def test_one_photo_is_not_read_as_a_video(name):
+    Path(name).touch()
+    assert [(frame.image, frame.name) for frame in open_source(name, print)] == [(Path(name), name)]
+
+
 @pytest.mark.parametrize(
     ("fps", "smooth", "events"),
     [
@@ -158,7 +164,7 @@ def test_an_impossible_smoothing_is_refused(smooth, exported):
         camera(exported.path, source="parts", smooth=smooth)
 
 
-def test_the_bars_never_gainsay_the_headline():
+def test_the_bars_never_contradict_the_headline():
     blank = {"label": "good", "score": 0.99, "unsure": True, "top": [["good", 0.99]]}
     panel = answer_panel(blank, 0.8)
     assert (panel["answer"], panel["bars"], "blank" in panel["reason"]) == ("unsure", [], True)

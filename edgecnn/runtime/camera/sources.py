@@ -17,7 +17,10 @@ AUTO = "auto"
 
 _CAMERA = re.compile(r"(picamera2?|pi|usb|csi)(?::(\d+))?|(\d+)")
 # OpenCV would open one as a video, and lose its bit depth, orientation and colour profile.
-_STILL_SUFFIXES = (".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
+_STILL_SUFFIXES = {
+    ".avif", ".bmp", ".heic", ".heif", ".jfif", ".jp2", ".jpeg", ".jpg", ".mpo", ".pgm", ".png",
+    ".ppm", ".tif", ".tiff", ".webp",
+}  # fmt: skip
 
 
 def is_live(source: str) -> bool:
