@@ -5,45 +5,27 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
+from edgecnn.bench.hash_range import HashRange
+from edgecnn.bench.seen_photos import SeenFilters
 from edgecnn.bench.subjects import Subject, common_task
 from edgecnn.data.annotations.marks import warn_of
 from edgecnn.data.copies import near_copy_sets
 from edgecnn.data.groups import with_groups
 from edgecnn.data.looks import Looks
 from edgecnn.data.photos import Dataset, Photo
-from edgecnn.data.sides import Shares
 from edgecnn.data.sources import locate
 from edgecnn.data.unlabelled import NO_LABEL, read_unlabelled
 from edgecnn.runs.folder import Run
 from edgecnn.runs.photos import find_photos
-from edgecnn.runs.records import Manifest
+from edgecnn.runtime.card import ModelCard
 from edgecnn.runtime.errors import InputError
 from edgecnn.tasks import TASKS
 from edgecnn.text import counted, listed
 
 logger = logging.getLogger(__name__)
 
-_SKETCH_PHOTOS = 6  # of each split
-_SKETCH_DIGITS = 10
-_MOST_EXCEPTIONS = 100  # each costs 13 bytes of the model file
-
-
-def split_sketch(manifest: Manifest, test_fraction: float) -> dict[str, Any]:
-    """Lets a model file that was copied alone recognise its own training folder."""
-    seen = [
-        sha256[:_SKETCH_DIGITS]
-        for entries in (manifest.side("train"), manifest.side("val"), manifest.inherited)
-        for sha256 in sorted({entry.sha256 for entry in entries})[:_SKETCH_PHOTOS]
-    ]
-    # Copies, and earlier runs, can put a photo on another side than its hash alone would.
-    shares, tested = Shares(0, test_fraction), {entry.sha256 for entry in manifest.side("test")}
-    others = {entry.sha256 for entry in manifest.seen} | {e.sha256 for e in manifest.left_out}
-    moved = sorted(h[:_SKETCH_DIGITS] for h in others - tested if shares.side_of(h) == "test")
-    if manifest.own_test_split or manifest.grouped_by or len(moved) > _MOST_EXCEPTIONS:
-        return {"trained_on": seen, "test_fraction": 0}
-    return {"trained_on": seen, "test_fraction": test_fraction, "not_test": moved}
+_NOTABLE_FALSE_POSITIVES = 0.01
 
 
 def held_out_photos(subjects: Sequence[Subject], data: str | Path | None) -> Dataset | None:
@@ -67,17 +49,14 @@ def photos_held_out_by(run: Run) -> Dataset:
 
 
 def unseen_by_all(subjects: Sequence[Subject], dataset: Dataset) -> Dataset:
-    if unchecked := [str(s.path) for s in subjects if not (s.knows_its_photos or s.reference)]:
-        logger.warning(
-            f"Overlap with the training photos is unchecked for {listed(unchecked)}: only a run "
-            "that edgecnn trained knows them all. If it has seen these, its score is too high."
-        )
+    _warn_of_unchecked([s for s in subjects if not (s.knows_its_photos or s.reference)])
     unseen = list(dataset.photos)
     for run in dict.fromkeys(subject.run for subject in subjects if subject.run):
         unseen = unseen_by_run(run, replace(dataset, photos=tuple(unseen)))
     for subject in subjects:
         if subject.model.card and not subject.run:
-            unseen = _unseen_by_file(subject.model.card.provenance, unseen, dataset.photos)
+            seen = seen_by_file(subject.model.card, str(subject.path), dataset)
+            unseen = [photo for photo in unseen if photo.sha256 not in seen]
     if not unseen:
         raise InputError(
             f"Every photo in {dataset.root} may have been used to train these models. "
@@ -88,13 +67,31 @@ def unseen_by_all(subjects: Sequence[Subject], dataset: Dataset) -> Dataset:
     return replace(dataset, photos=tuple(unseen))
 
 
+def _warn_of_unchecked(subjects: Sequence[Subject]) -> None:
+    unchecked = []
+    for subject in subjects:
+        card, name = subject.model.card, str(subject.path)
+        filters = SeenFilters.read(card, name) if card and not subject.run else None
+        if filters and filters.complete:
+            logger.warning(
+                f"{name} is outside its run, so it recognises its training photos but not edited "
+                "copies of them. If such copies are among these, its score is too high."
+            )
+        else:
+            unchecked.append(name)
+    if unchecked:
+        logger.warning(
+            f"Overlap with the training photos is unchecked for {listed(unchecked)}: only a run "
+            "that edgecnn trained knows them all. If it has seen these, its score is too high."
+        )
+
+
 def _outside_its_groups(run: Run, dataset: Dataset) -> list[Photo]:
     """A new frame from a site that it trained on is no more held out than an old one."""
     manifest = run.manifest()
     seen = {entry.group for entry in manifest.seen} - {None}
-    if seen and dataset.columns:
-        with suppress(InputError):  # other data need not have such groups
-            dataset = with_groups(dataset, manifest.grouped_by)[0]
+    if seen:
+        dataset = _grouped(dataset, manifest.grouped_by)
     return [photo for photo in dataset.photos if photo.group not in seen]
 
 
@@ -143,15 +140,42 @@ def _sources(run: Run) -> list[tuple[Callable[[Path], Dataset], str]]:
     return list(dict.fromkeys(sources))
 
 
-def _unseen_by_file(
-    provenance: dict[str, Any], photos: list[Photo], offered: Sequence[Photo]
-) -> list[Photo]:
-    sketch = tuple(provenance.get("trained_on", ()))
-    if not any(photo.sha256.startswith(sketch) for photo in offered):
-        return photos
-    shares, moved = Shares(0, provenance["test_fraction"]), tuple(provenance.get("not_test", ()))
-    return [
-        photo
-        for photo in photos
-        if shares.side_of(photo.sha256) == "test" and not photo.sha256.startswith(moved)
-    ]
+def seen_by_file(card: ModelCard, name: str, dataset: Dataset) -> set[str]:
+    """Return the hashes of the photos that a file, by its own record, may have been trained on."""
+    hashes = {photo.sha256 for photo in dataset.photos}
+    filters = SeenFilters.read(card, name)
+    if filters is None:
+        return HashRange.read(card).suspects(hashes)
+    if filters.is_test_set(hashes):
+        return set()
+    seen = filters.photos.matches(hashes)
+    if (rate := filters.photos.false_positive_rate) > _NOTABLE_FALSE_POSITIVES:
+        logger.warning(
+            f"{name} is too small to tell all of its training photos from others, so about "
+            f"{rate:.0%} of new photos are left out too, at random. Its run can tell them apart."
+        )
+    if filters.groups:
+        photos = _grouped(dataset, filters.grouped_by).photos
+        groups = filters.groups.matches({photo.group for photo in photos if photo.group})
+        seen |= {photo.sha256 for photo in photos if photo.group in groups}
+    return seen
+
+
+def require_an_unseen_photo(subject: Subject, photos: Sequence[Photo]) -> None:
+    """Refuse to judge an old file on photos too few to show whether they are training photos."""
+    card, name = subject.model.card, str(subject.path)
+    if subject.run or not card or SeenFilters.read(card, name):
+        return
+    hash_range = HashRange.read(card)
+    if hash_range.test_fraction and not hash_range.surely_unseen([p.sha256 for p in photos]):
+        raise InputError(
+            f"{name} is from an earlier edgecnn, and cannot rule out that it was trained on all of "
+            "these photos. Give --data more photos, name its run instead, or export it again."
+        )
+
+
+def _grouped(dataset: Dataset, grouped_by: str | None) -> Dataset:
+    if dataset.columns:
+        with suppress(InputError):  # other data need not have such groups
+            return with_groups(dataset, grouped_by)[0]
+    return dataset

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
-from edgecnn.compress.flatbuffer import FINISHES, with_temperature
+from edgecnn.bench.seen_photos import SeenPhotos
+from edgecnn.compress.flatbuffer import FINISHES, pack, unpack, with_temperature
 from edgecnn.compress.inspection import inspect_file
 from edgecnn.data.samples import Samples
 from edgecnn.progress import working
@@ -39,6 +40,11 @@ class Candidate:
     def recalibrated(self, temperature: float, caution: Caution) -> Self:
         flatbuffer = with_temperature(self.content, temperature)
         return self._with_card(flatbuffer, self.file.precision, replace(self.card, unsure=caution))
+
+    def with_seen_photos(self, seen: SeenPhotos) -> Self:
+        flatbuffer = pack(unpack(self.content))  # without its old card
+        card = seen.added_to(self.card, len(flatbuffer))
+        return self._with_card(flatbuffer, self.file.precision, card)
 
     def load(self, threads: int = 1) -> ImageModel:
         """From a written file, in LiteRT, with the delegate that boards use."""

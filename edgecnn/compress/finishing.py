@@ -51,6 +51,7 @@ def concluded(
         record, files = calibrated(record, files, list(map(job.on_val, outputs)), gate)
     if not record.verdict.passed:
         return record, {}
+    files = [file.with_seen_photos(job.seen) for file in files]
     record = _with_test_results(record, files[-1], job)
     latencies = medians_in_turns([file.load().model.invoke for file in files], seconds=1)
     timed = tuple(replace(c.file, host_ms=ms) for c, ms in zip(files, latencies, strict=True))

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from edgecnn.bench.seen_photos import SeenPhotos
 from edgecnn.data.samples import Samples
 from edgecnn.runtime.decoding import is_blank
 from edgecnn.settings import ExportSettings
@@ -25,6 +26,7 @@ class Job:
     test: Samples
     unrelated: Samples | None
     test_answers: Mapping[str, Answer]  # the float model's, by hash
+    seen: SeenPhotos  # for each file's card
 
     @cached_property
     def calibration(self) -> Samples:

@@ -54,6 +54,7 @@ def export_onnx(
         card = replace(
             card, unsure=found.caution, provenance={**card.provenance, "precision": kind}
         )
+        card = gate.job.seen.added_to(card, model.ByteSize())
         onnx.helper.set_model_props(model, {CARD_NAME: card_text(card)})
         onnx.checker.check_model(model)
         name, content = ONNX_FILES[kind], model.SerializeToString()

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
+from edgecnn.bench.seen_photos import stored_bytes
 from edgecnn.compress.narrowing import narrowed
 from edgecnn.compress.stand_in import StandIn
 from edgecnn.models.build import build_backbone, with_head
@@ -49,6 +50,7 @@ class Space:
     card: ModelCard
     side: float  # of a typical photo
     p95_ms: Callable[[bytes], float]
+    photo_count: int = 0  # at most so many are recorded in the file
     tried: dict[Shape, Candidate] = field(default_factory=dict)
     _backbones: dict[str, Graph] = field(default_factory=dict)
 
@@ -163,6 +165,7 @@ class Space:
     ) -> Candidate:
         flatbuffer, budget = stand_in.flatbuffer(shape.size), self.budget
         size = len(attach_card(flatbuffer, self.card)) + _SPARE_BYTES
+        size += stored_bytes(self.photo_count, size)
         fits, p95 = budget.max_bytes is None or size <= budget.max_bytes, None
         if fits and timed and budget.latency_ms is not None:
             p95 = self.p95_ms(flatbuffer) * stand_in.slowdown_by_repair * slowdown

@@ -26,6 +26,23 @@ def paired_drop_interval(
     return max(-1.0, drop - half), min(1.0, drop + half)
 
 
+def binomial_cdf(successes: int, trials: int, rate: float) -> float:
+    """The chance of at most so many successes. `rate` is below 1."""
+    if not rate:
+        return 1.0
+    log_all = math.lgamma(trials + 1)
+    return sum(
+        math.exp(
+            log_all
+            - math.lgamma(count + 1)
+            - math.lgamma(trials - count + 1)
+            + count * math.log(rate)
+            + (trials - count) * math.log1p(-rate)
+        )
+        for count in range(successes + 1)
+    )
+
+
 def normal_interval(value: float, deviation: float, confidence: float) -> tuple[float, float]:
     half = _z(confidence) * deviation
     return value - half, value + half

@@ -11,7 +11,7 @@ from edgecnn.bench.comparison import HostBaseline, Result, compare
 from edgecnn.bench.connection import connect
 from edgecnn.bench.devices import LOCAL, Device, find_device
 from edgecnn.bench.exams import Exam, set_exams
-from edgecnn.bench.held_out import held_out_photos
+from edgecnn.bench.held_out import held_out_photos, require_an_unseen_photo
 from edgecnn.bench.labels import card_for_scoring, describes_itself
 from edgecnn.bench.limits import Limits
 from edgecnn.bench.measuring import Measured, Measurer, Plan
@@ -78,6 +78,9 @@ def bench(
     exams = _exams(subjects, data, limit, labels, pixel_range)
     if limits.need_scores and not all(exams):
         raise InputError("--min-accuracy and --min-recall need photos to score on. Give --data.")
+    for subject, exam in zip(subjects, exams, strict=True):
+        if exam and limits.need_scores:
+            require_an_unseen_photo(subject, exam.samples.photos)
     # One run's report shows it all. Files from several places need a page of their own.
     has_charts = len(places) > 1 or len(plan.threads) > 1 or sustain_minutes or profile
     one_run = len({subject.run for subject in subjects}) == 1 and subjects[0].run

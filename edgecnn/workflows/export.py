@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from edgecnn import __version__
-from edgecnn.bench.held_out import split_sketch
+from edgecnn.bench.seen_photos import SeenPhotos
 from edgecnn.compress.children import converter_child
 from edgecnn.compress.job import Job
 from edgecnn.data.photos import SPLITS
@@ -60,7 +60,8 @@ def export(
     training, val, test = find_photos(run, data, *SPLITS, optional="test")
     strangers = None if unrelated is None else unrelated_photos(run, unrelated)
     answers = run.baseline().answers
-    job = Job(task, training, val, settings, record.settings.seed, test, strangers, answers)
+    seen = SeenPhotos.of(run)
+    job = Job(task, training, val, settings, record.settings.seed, test, strangers, answers, seen)
     outcome, contents = (_from_file if record.from_tflite else _from_keras)(run, job)
     run.save_thumbnails(outcome.spoiled, [*val.photos, *test.photos])
     run.save_export(outcome, contents)
@@ -181,5 +182,4 @@ def _card(run: Run) -> ModelCard:
         provenance |= {"weights": yolo.checkpoint, "weights_licence": LICENCE}
     elif settings.pretrained and (checkpoint := MODELS[settings.model].checkpoint):
         provenance |= {"weights": checkpoint.repository, "weights_licence": checkpoint.licence}
-    provenance |= split_sketch(run.manifest(), settings.test_fraction)
     return replace(record.card, provenance=provenance)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from edgecnn.bench.devices import find_device
+from edgecnn.bench.seen_photos import SeenPhotos
 from edgecnn.bench.stopwatch import Stopwatch
 from edgecnn.data.photos import SPLITS
 from edgecnn.data.samples import Samples
@@ -26,7 +27,7 @@ from edgecnn.settings import ExportSettings, TrainSettings
 from edgecnn.storage import write_record
 from edgecnn.text import counted, milliseconds
 from edgecnn.training.defaults import choose_model, typical_side
-from edgecnn.workflows.lineage import check_same_forebears, with_forebears_found
+from edgecnn.workflows.lineage import check_same_forebears, forebears, with_forebears_found
 from edgecnn.workflows.preparing import Start
 from edgecnn.workflows.proving import Outcome, proven
 
@@ -66,7 +67,10 @@ def start_search(
     clock = Clock(60 * (target.budget.minutes or DEFAULT_MINUTES))
     given = with_forebears_found(given, start.found)
     side = typical_side(start.found, given)
-    space, stopwatch = _space(target, given, start.found.classes, side)
+    # The photos are not split yet, so the test photos are counted too.
+    hashes = {photo.sha256 for photo in start.found.photos}
+    hashes.update(entry.sha256 for run in forebears(given) for entry in run.manifest().seen)
+    space, stopwatch = _space(target, given, start.found.classes, side, len(hashes))
     with stopwatch.connected() as connection, working("Timing untrained candidates"):
         fitting, machine = space.fitting(lambda: clock.past(_TIMED_BY)), connection.machine
     search = Search(
@@ -113,7 +117,8 @@ def resume_search(
     sides = find_photos(run, data, *SPLITS)
     logger.info(f"Resuming the search for {budget}, {search.seconds / 60:.1f} minutes in.")
     target = Target(budget, search.device, search.threads)
-    space, _ = _space(target, given, record.classes, record.preprocessing.width)
+    photo_count = len(SeenPhotos.of(run).hashes)
+    space, _ = _space(target, given, record.classes, record.preprocessing.width, photo_count)
     if data is not None:
         write_record(run.record_file, replace(record, data=remembered(data)))
     outcome = _carry_out(run, search, space, sides, clock, limit)
@@ -142,14 +147,14 @@ def _settled(outcome: Outcome, run: Run) -> Outcome:
 
 
 def _space(
-    target: Target, given: TrainSettings, classes: tuple[str, ...], side: float
+    target: Target, given: TrainSettings, classes: tuple[str, ...], side: float, photo_count: int
 ) -> tuple["Space", Stopwatch]:
     # Imported late: the framework takes seconds, and bad input should not wait for it.
     from edgecnn.search.space import Space, reference_file
 
     stopwatch = Stopwatch(find_device(target.device), target.threads, reference_file())
     card = ModelCard(classes, given.preprocessing)
-    return Space(target.budget, given, card, side, stopwatch.p95_ms), stopwatch
+    return Space(target.budget, given, card, side, stopwatch.p95_ms, photo_count), stopwatch
 
 
 def _stored(given: TrainSettings) -> dict[str, object]:

@@ -49,7 +49,10 @@ def test_the_onnx_files_are_symmetric_and_answer_as_tflite_does(everything):
     zeros = [constants[n.input[2]] for n in model.graph.node if n.op_type == "QuantizeLinear"]
     assert len(zeros) == 2 * everything.shipped_export().onnx[1].int8_convolutions == 18
     assert all(zero.dtype == np.int8 and not zero.any() for zero in zeros)
-    assert json.loads(model.metadata_props[0].value)["labels"] == sorted(CORNERS)
+    card = json.loads(model.metadata_props[0].value)
+    assert card["labels"] == sorted(CORNERS)
+    seen = Classifier(everything.path / FLOAT_FILE).card.provenance["seen"]
+    assert card["provenance"]["seen"] == seen
     assert sys.prefix.encode() not in int8_file.read_bytes()
 
     tflite, rng = Classifier(everything.path / FLOAT_FILE), np.random.default_rng(1)
@@ -83,6 +86,8 @@ def test_tflite_micro_runs_it_and_vela_estimates(everything):
     micro = everything.shipped_export().mcu
     assert micro.verdict.candidate.accuracy > 0.95
     assert 20_000 < micro.arena_bytes < 60_000
+    card_name = ",0x".join(f"{byte:02x}" for byte in b"edgecnn.json")
+    assert card_name not in "".join((everything.path / C_FILE).read_text().split())
     assert micro.ethos_u.cycles > 10_000
     assert f"ARENA_BYTES {micro.arena_bytes}\n" in (everything.path / HEADER_FILE).read_text()
 

@@ -19,9 +19,8 @@ def verdict_after(damage, rare_val_photos=3, max_drop=1):
     val = labelled(np.repeat(range(CLASSES), [rare_val_photos, 100, 100, 100, 100]), CLASSES)
     training = labelled(np.repeat(range(CLASSES), 30), CLASSES)
     settings = ExportSettings(max_drop=max_drop)
-    job = Job(
-        TASKS["classification"], training, val, settings, 0, replace(val, photos=[]), None, {}
-    )
+    test = replace(val, photos=[])
+    job = Job(TASKS["classification"], training, val, settings, 0, test, None, {}, seen=None)
     targets = job.gate_photos.targets
     logits = np.random.default_rng(0).normal(size=(len(targets), CLASSES))
     logits += 6 * np.eye(CLASSES)[targets]

@@ -42,6 +42,15 @@ def test_each_variant_gets_its_largest_size_from_a_few_timings():
     assert max(Counter(replace(shape, size=0) for shape in searched.tried).values()) <= 4
 
 
+def test_room_is_left_for_the_record_of_training_photos():
+    searched = space(Budget(max_bytes=10**6), side=32, model="tinyconv", pretrained=False)
+    few, many = (
+        replace(searched, photo_count=count).fitting(hurried=lambda: False)[0].bytes
+        for count in (0, 10**6)
+    )
+    assert many == pytest.approx(1.05 * few, abs=100)
+
+
 def test_a_size_alone_is_met_by_cutting_and_needs_no_timing():
     searched = replace(space(Budget(max_bytes=500_000), model="mobilenetv2"), p95_ms=None)
     found = searched.fitting(hurried=lambda: False)

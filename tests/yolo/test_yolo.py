@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from edgecnn.bench.seen_photos import SeenFilters
 from edgecnn.bench.zipapp import build_zipapp
 from edgecnn.caching.entries import cache_folder
 from edgecnn.compress.flatbuffer import op_kinds, pack, unpack
@@ -150,6 +151,8 @@ def test_the_file_keeps_the_contract_with_boxes_and_scores_apart(detector, tmp_p
     assert (image["dtype"], image["shape"].tolist()) == (np.uint8, [1, 64, 64, 3])
     assert [own["name"] for own in model.model.model.outputs] == ["boxes", "scores"]
     assert model.card.provenance["licence"] == "AGPL-3.0"
+    seen = {entry.sha256 for entry in detector.manifest().seen}
+    assert SeenFilters.read(model.card, "").photos.matches(seen) == seen
     assert os.fsencode(detector.path.parent) not in content + detector.torch_file.read_bytes()
     photo = shapes([9, 0])[0]
     scores = model.model.run(preprocess(photo, model.card.preprocessing))[1]

@@ -1,0 +1,131 @@
+"""A model file that was copied out of its run is not scored on the photos that it has seen."""
+
+import hashlib
+import shutil
+import tarfile
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from edgecnn.bench.hash_range import HashRange
+from edgecnn.bench.held_out import held_out_photos, seen_by_file
+from edgecnn.bench.limits import Limits
+from edgecnn.bench.seen_photos import SeenPhotos, stored_bytes
+from edgecnn.bench.subjects import find_subjects
+from edgecnn.data.bloom import BloomFilter
+from edgecnn.data.photos import Dataset, Photo
+from edgecnn.runs.folder import FLOAT_FILE, INT8_FILE, Run
+from edgecnn.runs.records import LeftOut, ManifestEntry
+from edgecnn.runtime.card import ModelCard, Preprocessing, attach_card, card_text, read_card
+from edgecnn.runtime.errors import InputError
+from edgecnn.storage import write_record
+from edgecnn.tasks.statistics import binomial_cdf
+from edgecnn.workflows.bench import bench
+from tests.support import ROOT, write_corner_photos
+
+CARD = ModelCard(("a", "b"), Preprocessing(8, 8))
+
+
+def hashes_of(name, count):
+    return frozenset(hashlib.sha256(f"{name}{n}".encode()).hexdigest() for n in range(count))
+
+
+def dataset_of(hashes):
+    return Dataset(Path(), CARD.labels, tuple(Photo(h, Path(h), "a", None) for h in hashes))
+
+
+def stored(seen, model_bytes):
+    return read_card(attach_card(b"", seen.added_to(CARD, model_bytes)), "file")
+
+
+def copy_photos(entries, source, target):
+    for entry in entries:
+        (target / entry.label).mkdir(parents=True, exist_ok=True)
+        shutil.copy(source / entry.path, target / entry.label)
+    return target
+
+
+def test_the_stored_bits_keep_their_meaning():
+    """As docs/formats.md describes them, since files outlive releases."""
+    words = hashlib.shake_128(b"a photo").digest(4 * 14)
+    positions = {int.from_bytes(words[at : at + 4], "big") % 64 for at in range(0, 56, 4)}
+    bits = sum(1 << (63 - position) for position in positions).to_bytes(8, "big")
+    assert BloomFilter.of(["a photo"], 8) == BloomFilter(bits, 14)
+
+
+@pytest.mark.parametrize(
+    ("count", "model_bytes", "most_dropped"),
+    [(1, 3_000, 0), (200, 3_000, 0.01), (5_000, 2_000_000, 0.001), (40_000, 80_000, 0.85)],
+)
+def test_every_training_photo_is_recognised_within_the_size_limit(count, model_bytes, most_dropped):
+    training, test, new = hashes_of("train", count), hashes_of("test", 500), hashes_of("new", 2000)
+    card = stored(SeenPhotos(training, test, frozenset(), None, True), model_bytes)
+    assert seen_by_file(card, "file", dataset_of(training)) == training
+    assert seen_by_file(card, "file", dataset_of(test)) == set()
+    assert min(training) in seen_by_file(card, "file", dataset_of(test | {min(training)}))
+    assert len(seen_by_file(card, "file", dataset_of(new))) <= most_dropped * len(new)
+    estimate = stored_bytes(count, model_bytes)
+    assert estimate <= max(400, 0.05 * model_bytes)
+    assert 0 < len(card_text(card)) - len(card_text(CARD)) - estimate < 120
+
+
+def test_a_new_photo_of_a_training_group_is_recognised():
+    groups = frozenset({"north"})
+    card = stored(SeenPhotos(hashes_of("train", 50), frozenset(), groups, "^(.+?)_", True), 9_000)
+    photos = tuple(Photo(site, Path(f"{site}_9.jpg"), "a", None) for site in ("north", "south"))
+    dataset = Dataset(Path(), CARD.labels, photos, columns={"subfolder": {}})
+    assert seen_by_file(card, "file", dataset) == {"north"}
+
+
+def test_what_earlier_runs_saw_and_what_was_left_out_are_recorded(run):
+    manifest = run.manifest()
+    changed = replace(
+        manifest,
+        inherited=(ManifestEntry("the teacher's", "", "2", "val"),),
+        unlabelled=(ManifestEntry("the encoder's", "", "", "train"),),
+        left_out=(LeftOut("a copy", "", ""), LeftOut(manifest.side("test")[0].sha256, "", "")),
+    )
+    write_record(run.manifest_file, changed)
+    own = {entry.sha256 for entry in (*manifest.side("train"), *manifest.side("val"))}
+    assert SeenPhotos.of(run).hashes == own | {"the teacher's", "the encoder's", "a copy"}
+
+
+def test_a_damaged_record_is_refused():
+    record = {"complete": True, "test": "", "photos": {"hashes": 0, "bits": "AAAA"}}
+    with pytest.raises(InputError, match="damaged"):
+        seen_by_file(replace(CARD, provenance={"seen": record}), "file", dataset_of(["0"]))
+
+
+@pytest.mark.parametrize("name", [FLOAT_FILE, INT8_FILE])
+def test_a_copied_file_refuses_any_few_of_its_photos(name, exported, photos, tmp_path):
+    alone, manifest = Path(shutil.copy(exported.path / name, tmp_path)), exported.manifest()
+    few = {e.label: e for e in manifest.side("train")} | {"val": manifest.side("val")[-1]}
+    folder = copy_photos(few.values(), photos, tmp_path / "few")
+    with pytest.raises(InputError, match="may have been used to train"):
+        bench([alone], data=folder, limits=Limits(0.5))
+    write_corner_photos(folder, per_class=2, seed=5)
+    scored = held_out_photos(find_subjects([alone]), folder).photos
+    assert [photo.path.name[:2] for photo in scored] == ["5-"] * 8
+
+
+@pytest.mark.parametrize(("count", "message"), [(99, "Every photo"), (1, "cannot rule out")])
+def test_an_old_file_does_not_pass_on_its_training_photos(count, message, tmp_path):
+    with tarfile.open(ROOT / "tests/released/0.3.0.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    photos, run = write_corner_photos(tmp_path / "photos", per_class=30), Run(tmp_path / "run")
+    alone = Path(shutil.copy(run.path / INT8_FILE, tmp_path))
+    [subject] = find_subjects([alone])
+    known = HashRange.read(subject.model.card).trained_on
+    others = [e for e in run.manifest().side("train") if not e.sha256.startswith(known)]
+    for label in run.record().classes:
+        copy_photos([e for e in others if e.label == label][:count], photos, tmp_path / "part")
+    with pytest.raises(InputError, match=message):
+        bench([alone], data="part", limits=Limits(0.5))
+    assert len(held_out_photos([subject], photos).photos) == len(run.manifest().side("test"))
+
+
+def test_an_old_file_seldom_suspects_new_photos():
+    folders = [hashes_of(f"folder {number} ", 100) for number in range(300)]
+    assert sum(bool(HashRange(0.15, (), ()).suspects(folder)) for folder in folders) <= 6
+    assert binomial_cdf(1, 4, 0.5) == pytest.approx(5 / 16)
