@@ -10,11 +10,12 @@ from edgecnn.bench.hash_range import HashRange
 from edgecnn.bench.seen_photos import SeenFilters
 from edgecnn.bench.subjects import Subject, common_task
 from edgecnn.data.annotations.marks import warn_of
-from edgecnn.data.copies import near_copy_sets
+from edgecnn.data.dedup.fingerprints import Fingerprints
+from edgecnn.data.dedup.search import near_duplicate_sets
 from edgecnn.data.groups import with_groups
-from edgecnn.data.looks import Looks
 from edgecnn.data.photos import Dataset, Photo
 from edgecnn.data.sources import locate
+from edgecnn.data.stratify import Shares
 from edgecnn.data.unlabelled import NO_LABEL, read_unlabelled
 from edgecnn.runs.folder import Run
 from edgecnn.runs.photos import find_photos
@@ -98,33 +99,45 @@ def _outside_its_groups(run: Run, dataset: Dataset) -> list[Photo]:
 def unseen_by_run(run: Run, dataset: Dataset) -> list[Photo]:
     """Not trained or validated on, nor left out by it, nor a near copy of one that was used."""
     manifest, photos = run.manifest(), _outside_its_groups(run, dataset)
-    seen = {entry.sha256: {entry.label} for entry in manifest.seen}
+    seen = {entry.sha256 for entry in manifest.seen}
     tested = {entry.sha256 for entry in manifest.side("test")}
-    barred = seen.keys() | {entry.sha256 for entry in manifest.left_out} - tested
+    barred = seen | {entry.sha256 for entry in manifest.left_out} - tested
     photos = [photo for photo in photos if photo.sha256 not in barred]
     strangers = [photo for photo in photos if photo.sha256 not in tested]
     if not (strangers and run.record().settings.near_copies):
         return photos
 
-    looks = Looks()
-    for read, data in _sources(run):
-        if missing := seen.keys() - looks.of(seen).keys():
-            with suppress(InputError):
-                looks.add([photo for photo in read(locate(data)).photos if photo.sha256 in missing])
-    known = looks.of(seen)
-    if lost := len(seen) - len(known):
+    trained = _fingerprinted_photos(run, store := Fingerprints())
+    if lost := len(seen) - len(trained):
         logger.warning(
             f"{counted(lost, 'training photo')} of {run.path} cannot be found, so only exact "
             "copies of those are left out."
         )
-    looks.add(strangers)
-    labels = seen | {photo.sha256: {photo.label} for photo in strangers}
-    if {NO_LABEL} in seen.values():  # so that a mirror image counts, whatever its class
-        labels = {sha256: {NO_LABEL} for sha256 in labels}
-    known |= looks.of(photo.sha256 for photo in strangers)
-    sets = near_copy_sets(looks, known, labels)
-    copies = {sha256 for hashes in sets if any(h in seen for h in hashes) for sha256 in hashes}
+    unreadable = store.add(strangers)
+    both = [*trained, *(replace(p, split="test") for p in strangers if p.sha256 not in unreadable)]
+    if any(photo.label == NO_LABEL for photo in trained):
+        both = [replace(photo, label=NO_LABEL) for photo in both]  # so a mirror image counts
+    sets = near_duplicate_sets(both, store, store.of(photo.sha256 for photo in both))
+    copies = {sha256 for hashes in sets if not seen.isdisjoint(hashes) for sha256 in hashes}
     return [photo for photo in photos if photo.sha256 not in copies]
+
+
+def _fingerprinted_photos(run: Run, store: Fingerprints) -> list[Photo]:
+    """Those that the run has seen, and that are still in the cache or on the disk."""
+    entries = {entry.sha256: entry for entry in run.manifest().seen}
+    files: dict[str, Photo] = {}
+    for read, data in _sources(run):
+        if len(files) < len(entries):
+            with suppress(InputError):  # the folder may be gone
+                files |= {p.sha256: p for p in read(locate(data)).photos if p.sha256 in entries}
+    store.add(list(files.values()))
+    root = Path(run.record().data)
+    photos = []
+    for sha256 in store.of(entries):
+        entry = entries[sha256]
+        photo = files.get(sha256) or Photo(sha256, root / entry.path, entry.label, None)
+        photos.append(replace(photo, label=entry.label, split="train"))
+    return photos
 
 
 def _sources(run: Run) -> list[tuple[Callable[[Path], Dataset], str]]:

@@ -1,30 +1,12 @@
-"""Choose a side for each photo from hashes, so that other photos seldom have a say in it."""
+"""Choose a side for each photo, so that groups and near-duplicates stay together."""
 
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence, Set
 
+from edgecnn.data.disjoint_sets import DisjointSets
 from edgecnn.data.photos import SPLITS, Photo, Split
-
-# However the hashes fall, each class trains on more than this much of itself.
-_LEAST_TRAINING_SHARE = 0.25
-
-
-@dataclass(frozen=True)
-class Shares:
-    val: float
-    test: float
-
-    def allow(self, side: Split) -> bool:
-        return side == "train" or bool(self.val if side == "val" else self.test)
-
-    def side_of(self, sha256: str) -> Split:
-        # Test and validation grow from opposite ends, so changing one leaves the other alone.
-        position = int(sha256[:8], 16) / 2**32
-        if position < self.test:
-            return "test"
-        return "val" if position >= 1 - self.val else "train"
+from edgecnn.data.stratify import Cluster, Shares, stratify
 
 
 def most_held_out(sides: Iterable[Split]) -> Split:
@@ -41,75 +23,58 @@ def choose_sides(
     copies: Iterable[Sequence[Photo]],
     old: Mapping[Photo, Split],
     shares: Shares,
+    seen: Set[str],
 ) -> dict[Photo, Split]:
-    """An old photo keeps its side. A new one follows its group, else its copies, else its hash."""
-    sides = {photo: old.get(photo) or shares.side_of(photo.sha256) for photo in photos}
-    groups = defaultdict(list)
-    for photo in photos:
-        if photo.group:
-            groups[hashlib.sha256(photo.group.encode()).hexdigest()].append(photo)
+    """An old photo keeps its side, and new ones that are linked to it follow it.
 
-    new_groups = []
-    for digest, members in sorted(groups.items()):
-        if known := [old[photo] for photo in members if photo in old]:
-            sides |= dict.fromkeys((p for p in members if p not in old), commonest(known))
+    The rest are stratified. `seen` holds the hashes of photos that cannot be test photos.
+    """
+    placed = dict(old)
+    clusters = []
+    for members in _linked(photos, copies):
+        if any(photo in old for photo in members):
+            placed |= _following_old_photos(members, old)
         else:
-            sides |= dict.fromkeys(members, shares.side_of(digest))
-            new_groups.append(members)
-    _keep_enough_for_training(sides, new_groups)
-    _fill_empty_sides(sides, new_groups, shares)
+            is_unseen = not any(photo.sha256 in seen for photo in members)
+            clusters.append(Cluster(members, _digest(members), may_be_tested=is_unseen))
+    return placed | stratify(clusters, placed, shares)
 
-    new_sets = []
+
+def _linked(photos: Sequence[Photo], copies: Iterable[Sequence[Photo]]) -> list[list[Photo]]:
+    """The connected components of groups and copies. A copy in two groups merges them."""
+    numbers = {photo: number for number, photo in enumerate(photos)}
+    groups = defaultdict(list)
+    for photo, number in numbers.items():
+        if photo.group:
+            groups[photo.group].append(number)
+    sets = DisjointSets(len(photos))
+    for members in groups.values():
+        sets.join(*members)
     for files in copies:
-        members = [photo for photo in files if photo in sides]
-        loose = [photo for photo in members if not (photo in old or photo.group)]
-        anchors = [p for p in members if p in old] or [p for p in members if p.group]
-        if anchors:
-            sides |= dict.fromkeys(loose, most_held_out(sides[photo] for photo in anchors))
-        elif loose[1:]:
-            # The first digits choose the side, so they must not also choose the leader.
-            leader = min(loose, key=lambda photo: photo.sha256[8:])
-            sides |= dict.fromkeys(loose, sides[leader])
-            new_sets.append(loose)
-    _keep_enough_for_training(sides, new_sets)
-    return sides
+        # An exact copy that is left out still shows that its group is related.
+        members = [numbers[photo] for photo in files if photo in numbers]
+        members += [groups[photo.group][0] for photo in files if photo.group in groups]
+        if members:
+            sets.join(*members)
+    return [[photos[number] for number in members] for members in sets.sets()]
 
 
-def _keep_enough_for_training(sides: dict[Photo, Split], units: Sequence[list[Photo]]) -> None:
-    tally = _Tally(sides)
-    for unit in sorted(units, key=len, reverse=True):
-        if sides[unit[0]] != "train" and any(tally.spare(photo.label) < 0 for photo in unit):
-            tally.move(unit, "train")
+def _following_old_photos(
+    members: Sequence[Photo], old: Mapping[Photo, Split]
+) -> dict[Photo, Split]:
+    """The old photos may be on several sides. A new one then follows those of its own group."""
+    old_sides = defaultdict(list)
+    for photo in members:
+        if photo in old:
+            old_sides[photo.group].append(old[photo])
+    by_group = {group: commonest(sides) for group, sides in old_sides.items()}
+    otherwise = commonest(side for sides in old_sides.values() for side in sides)
+    return {photo: by_group.get(photo.group, otherwise) for photo in members if photo not in old}
 
 
-def _fill_empty_sides(
-    sides: dict[Photo, Split], groups: Sequence[list[Photo]], shares: Shares
-) -> None:
-    """A handful of sites could all hash to one side, and leave a class unmeasured."""
-    tally = _Tally(sides)
-    for side in filter(shares.allow, SPLITS[:0:-1]):
-        for group in groups:
-            source, sizes = sides[group[0]], Counter(photo.label for photo in group)
-            if any(not tally.counts[label, side] for label in sizes) and all(
-                size
-                <= (tally.spare(label) if source == "train" else tally.counts[label, source] - 1)
-                for label, size in sizes.items()
-            ):
-                tally.move(group, side)
-
-
-class _Tally:
-    def __init__(self, sides: dict[Photo, Split]) -> None:
-        self._sides = sides
-        self.counts = Counter((photo.label, side) for photo, side in sides.items())
-
-    def spare(self, label: str) -> int:
-        """How many training photos the class can lose."""
-        total = sum(self.counts[label, side] for side in SPLITS)
-        return self.counts[label, "train"] - int(_LEAST_TRAINING_SHARE * total) - 1
-
-    def move(self, unit: Sequence[Photo], side: Split) -> None:
-        for photo in unit:
-            self.counts[photo.label, self._sides[photo]] -= 1
-            self.counts[photo.label, side] += 1
-            self._sides[photo] = side
+def _digest(members: Sequence[Photo]) -> str:
+    """A group goes by its name, so that it keeps its place in the queue as it grows."""
+    groups = {photo.group for photo in members if photo.group}
+    digests = [hashlib.sha256(group.encode()).hexdigest() for group in groups]
+    # The first digits order the queue. Choosing by them would put every large cluster first.
+    return min(digests or [photo.sha256 for photo in members], key=lambda digest: digest[8:])

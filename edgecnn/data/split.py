@@ -1,13 +1,14 @@
 """Divide photos into training, validation and test, so that nothing held out was trained on."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
 from edgecnn.data.classes import check_classes, unmeasured_classes
-from edgecnn.data.photos import Dataset, Photo, Split
-from edgecnn.data.sides import Shares, choose_sides, commonest, most_held_out
+from edgecnn.data.photos import SPLITS, Dataset, Photo, Split
+from edgecnn.data.sides import choose_sides, commonest, most_held_out
+from edgecnn.data.stratify import Shares
 from edgecnn.data.survey import Survey
 
 Why: TypeAlias = Literal["leak", "bridge", "conflict", "repeat", "mask", "blank", "taught"]
@@ -30,8 +31,13 @@ class Division:
     notes: list[str]
 
 
-def divide(survey: Survey, shares: Shares, earlier: Mapping[str, Split]) -> Division:
-    """The user's own test split is kept whole. Photos in `earlier`, by hash, keep their side."""
+def divide(
+    survey: Survey, shares: Shares, earlier: Mapping[str, Split], seen: Set[str] = frozenset()
+) -> Division:
+    """The user's own test split is kept whole. Photos in `earlier`, by hash, keep their side.
+
+    `seen` holds the hashes that a teacher or a starting run has learned from.
+    """
     dataset = survey.dataset
     check_classes(dataset)
     given = {photo.split for photo in dataset.photos}
@@ -45,7 +51,13 @@ def divide(survey: Survey, shares: Shares, earlier: Mapping[str, Split]) -> Divi
 
     free = [p for p in dataset.photos if p.split in (None, "train") and p not in left_out]
     old = {p: side for p in free if (side := earlier.get(p.sha256)) and shares.allow(side)}
-    sides = choose_sides(free, survey.copies, old, shares)
+    # Every site may have a black frame, which says nothing of the sites.
+    links = [files for files in survey.copies if not any(p in survey.oddities for p in files)]
+    links += _within_groups(f for f in survey.copies if any(p in survey.oddities for p in f))
+    sides = choose_sides(free, links, old, shares, seen)
+    if _has_empty_side(sides, shares):
+        # Copies have merged nearly all the groups. Leaving those copies out costs less.
+        sides = choose_sides(free, _within_groups(survey.copies), old, shares, seen)
     left_out |= _crossings(survey, sides, old)
 
     kept = [replace(p, split=sides.get(p, p.split)) for p in dataset.photos if p not in left_out]
@@ -57,7 +69,7 @@ def with_fewer_for_training(dataset: Dataset, per_class: int) -> Dataset:
     """A larger count keeps the photos of a smaller one, and held-out photos all stay."""
     taken: Counter[str] = Counter()
     spare = set()
-    # The first digits chose the side.
+    # The first digits helped to choose the side.
     for photo in sorted(dataset.side("train"), key=lambda photo: photo.sha256[8:]):
         taken[photo.label] += 1
         if taken[photo.label] > per_class:
@@ -71,6 +83,15 @@ def _groups(photos: Iterable[Photo]) -> list[list[Photo]]:
         if photo.group:
             groups[photo.group].append(photo)
     return list(groups.values())
+
+
+def _within_groups(copies: Iterable[list[Photo]]) -> list[list[Photo]]:
+    """The sets of copies that link no two groups."""
+    return [files for files in copies if len({photo.group for photo in files} - {None}) < 2]
+
+
+def _has_empty_side(sides: Mapping[Photo, Split], shares: Shares) -> bool:
+    return not {*sides.values()} >= {side for side in SPLITS if shares.allow(side)}
 
 
 def _leaks(sides: Mapping[Photo, Split]) -> dict[Photo, Why]:

@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
-from edgecnn.data.copies import near_copy_sets
-from edgecnn.data.looks import Look, Looks
+from edgecnn.data.dedup.fingerprints import Fingerprint, Fingerprints
+from edgecnn.data.dedup.search import near_duplicate_sets
 from edgecnn.data.oddities import Appearance, find_oddities
 from edgecnn.data.photos import Dataset, Photo
 
@@ -14,15 +14,15 @@ from edgecnn.data.photos import Dataset, Photo
 @dataclass(frozen=True)
 class Survey:
     dataset: Dataset  # the readable photos
-    looks: Looks
-    known: dict[str, Look]  # by hash
+    store: Fingerprints
+    fingerprints: dict[str, Fingerprint]  # by hash
     find_near_copies: bool
 
     @classmethod
     def of(cls, dataset: Dataset, *, near_copies: bool = True) -> "Survey":
-        looks = Looks()
-        dataset = dataset.without_unreadable(looks.add(dataset.photos))
-        return cls(dataset, looks, looks.of({p.sha256 for p in dataset.photos}), near_copies)
+        store = Fingerprints()
+        dataset = dataset.without_unreadable(store.add(dataset.photos))
+        return cls(dataset, store, store.of({p.sha256 for p in dataset.photos}), near_copies)
 
     @cached_property
     def files_by_hash(self) -> dict[str, list[Photo]]:
@@ -33,19 +33,18 @@ class Survey:
 
     @cached_property
     def oddities(self) -> dict[Photo, Appearance]:
-        appearances = {sha256: look.appearance for sha256, look in self.known.items()}
+        appearances = {sha256: mark.appearance for sha256, mark in self.fingerprints.items()}
         return find_oddities(self.dataset.photos, appearances)
 
     @cached_property
     def near_copies(self) -> list[list[str]]:
-        return self.near_copies_among(self.known)
+        return self.near_copies_among(self.fingerprints)
 
     def near_copies_among(self, hashes: Collection[str]) -> list[list[str]]:
         """Sets of hashes. No other photo can link two of these."""
         if not (self.find_near_copies and hashes):
             return []
-        labels = {sha256: {p.label for p in self.files_by_hash[sha256]} for sha256 in hashes}
-        return near_copy_sets(self.looks, {h: self.known[h] for h in hashes}, labels)
+        return near_duplicate_sets(self._files(hashes), self.store, self.fingerprints)
 
     @cached_property
     def copies(self) -> list[list[Photo]]:

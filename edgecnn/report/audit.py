@@ -35,7 +35,7 @@ def write_audit(
         outlines = [Outline(b.edges, colours[b.label], b.label) for b in photo.boxes or ()]
         return embedded(thumbnail(photo.path, outlines))
 
-    looks = [survey.known[photo.sha256] for photo in dataset.photos]
+    fingerprints = [survey.fingerprints[photo.sha256] for photo in dataset.photos]
     write_page(
         page,
         "audit.html",
@@ -53,9 +53,9 @@ def write_audit(
         fault_kinds=FAULTS,
         kinds=KINDS,
         findings=findings(survey),
-        sizes=Counter((look.width, look.height) for look in looks),
+        sizes=Counter((mark.width, mark.height) for mark in fingerprints),
         histograms={
-            word: survey.looks.histogram([photo.sha256 for photo in own[:5000]])
+            word: survey.store.histogram([photo.sha256 for photo in own[:5000]])
             for word, own in (sides or {"all": list(dataset.photos)}).items()
             if own
         },

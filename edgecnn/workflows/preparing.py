@@ -15,9 +15,9 @@ from edgecnn.data.groups import with_groups
 from edgecnn.data.named import DIGITS
 from edgecnn.data.photos import SPLITS, Dataset
 from edgecnn.data.samples import Samples, keep_readable
-from edgecnn.data.sides import Shares
 from edgecnn.data.sources import locate, remembered, short_name
 from edgecnn.data.split import REASONS, Division, divide, with_fewer_for_training
+from edgecnn.data.stratify import Shares
 from edgecnn.data.survey import Survey
 from edgecnn.models.registry import find_model
 from edgecnn.models.yolo import YOLO_MODELS
@@ -115,7 +115,8 @@ def divided(
             f"Keeping the sides that {listed([str(run) for run in runs], 3)} gave "
             f"{counted(len(earlier), 'photo')}. `--split-from none` would start afresh."
         )
-    return divide(survey, Shares(settings.val_fraction, settings.test_fraction), earlier)
+    seen = {entry.sha256 for run in forebears(settings) for entry in run.manifest().seen}
+    return divide(survey, Shares(settings.val_fraction, settings.test_fraction), earlier, seen)
 
 
 def split_and_cached(

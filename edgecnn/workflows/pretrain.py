@@ -11,8 +11,8 @@ from edgecnn.data.cache import PixelCache
 from edgecnn.data.groups import NO_GROUPS, with_groups
 from edgecnn.data.photos import Dataset, Photo
 from edgecnn.data.samples import Samples
-from edgecnn.data.sides import Shares
 from edgecnn.data.sources import locate, read_classes, remembered, short_name
+from edgecnn.data.stratify import Shares
 from edgecnn.data.survey import Survey
 from edgecnn.data.unlabelled import NO_LABEL, read_unlabelled
 from edgecnn.extras import require_training

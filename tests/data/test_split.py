@@ -1,8 +1,10 @@
 import hashlib
 import shutil
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -10,10 +12,11 @@ from scipy.cluster.hierarchy import DisjointSet
 
 from edgecnn.data.folders import read_class_folders
 from edgecnn.data.groups import with_groups
-from edgecnn.data.photos import Dataset, Photo
-from edgecnn.data.sides import Shares
+from edgecnn.data.photos import BOXED, SPLITS, Box, Dataset, Photo
 from edgecnn.data.split import divide
+from edgecnn.data.stratify import Shares
 from edgecnn.data.survey import Survey
+from edgecnn.runtime.card import DETECTION
 from edgecnn.runtime.errors import InputError
 from tests.support import scene, write_noise, write_scenes
 
@@ -43,13 +46,14 @@ def digest(number):
 class Linked(Survey):
     """Photos 0 to `count` - 1, without pixels. `links` says which pairs are near copies."""
 
-    def __init__(self, count, links=(), sites=None):
+    def __init__(self, count, links=(), sites=None, labels="ab" * 200):
         photos = tuple(
-            Photo(digest(n), Path(str(n)), "ab"[n % 2], None, sites and f"site{n // 2 % sites}")
+            Photo(digest(n), Path(str(n)), labels[n], None, sites and f"site{n // 2 % sites}")
             for n in range(count)
         )
-        vars(self).update(dataset=Dataset(Path(), ("a", "b"), photos), links=links, oddities={})
-        vars(self).update(known=dict.fromkeys(photo.sha256 for photo in photos))
+        dataset = Dataset(Path(), tuple(sorted(set(labels))), photos)
+        vars(self).update(dataset=dataset, links=links, oddities={})
+        vars(self).update(fingerprints=dict.fromkeys(photo.sha256 for photo in photos))
 
     def near_copies_among(self, hashes):
         sets = DisjointSet(hashes)
@@ -64,9 +68,73 @@ def sides_by_hash(division):
 
 
 @given(st.integers(1, 200))
-def test_without_copies_or_history_adding_photos_moves_none(added):
+def test_without_history_each_new_photo_moves_at_most_two_others(added):
     before, after = (sides_by_hash(divide(Linked(n), SHARES, {})) for n in (200, 200 + added))
-    assert before.items() < after.items()
+    assert len(before.items() - after.items()) <= 2 * added
+
+
+def class_sides(division):
+    return Counter((photo.label, photo.split) for photo in division.dataset.photos)
+
+
+@given(st.lists(st.integers(5, 120), min_size=2, max_size=8))
+def test_every_class_gives_its_share_to_every_side(sizes):
+    labels = [f"class {number}" for number, size in enumerate(sizes) for _ in range(size)]
+    counts = class_sides(divide(Linked(len(labels), labels=labels), SHARES, {}))
+    for number, size in enumerate(sizes):
+        for side in ("val", "test"):
+            assert counts[f"class {number}", side] == max(1, round(0.15 * size))
+
+
+@given(st.lists(st.integers(2, 6), min_size=3, max_size=12))
+def test_three_sets_of_copies_put_a_class_on_every_side(sizes):
+    starts = np.cumsum([0, *sizes])
+    links = [(n, n + 1) for n in range(starts[-1] - 1) if n + 1 not in starts]
+    labels = ["rare"] * starts[-1] + ["common"] * 50
+    division = divide(Linked(len(labels), links, labels=labels), SHARES, {})
+    assert len(class_sides(division)) == 6
+    assert not division.left_out
+
+
+def test_new_photos_make_up_what_an_old_split_lacks():
+    before = dict.fromkeys(map(digest, range(100)), "train")
+    division = divide(Linked(200), SHARES, before)
+    assert before.items() <= sides_by_hash(division).items()
+    assert class_sides(division)["a", "test"] == class_sides(division)["b", "val"] == 15
+
+
+def test_what_an_encoder_has_seen_is_not_chosen_for_the_test():
+    seen = {digest(number) for number in range(150)}
+    division = divide(Linked(200), SHARES, {}, seen)
+    assert len({photo.sha256 for photo in division.dataset.side("test")} - seen) == 30
+
+
+def test_copies_merge_their_groups_and_none_is_dropped():
+    links = [(2 * site, 2 * site + 2) for site in range(0, 20, 2)]
+    division = divide(Linked(200, links, sites=20), SHARES, {})
+    assert not division.left_out
+    site_sides = {photo.group: photo.split for photo in division.dataset.photos}
+    assert all(site_sides[f"site{n}"] == site_sides[f"site{n + 1}"] for n in range(0, 20, 2))
+
+
+def test_copies_that_would_merge_every_group_are_left_out_instead():
+    links = [(0, 2 * site) for site in range(1, 10)]
+    division = divide(Linked(200, links, sites=10), SHARES, {})
+    assert set(division.left_out.values()) == {"leak"}
+    assert len({(photo.group, photo.split) for photo in division.dataset.photos}) == 10
+    assert len(class_sides(division)) == 6
+
+
+def test_a_rare_class_of_boxes_is_on_every_side():
+    survey = Linked(100, labels=[BOXED] * 100)
+    photos = tuple(
+        replace(photo, boxes=tuple(Box(name, (0, 0, 1, 1)) for name in "ab"[: 1 + (number < 3)]))
+        for number, photo in enumerate(survey.dataset.photos)
+    )
+    vars(survey).update(dataset=Dataset(Path(), ("a", "b"), photos, task=DETECTION))
+    divided = divide(survey, SHARES, {}).dataset
+    assert all(divided.shown(side) == {"a", "b"} for side in SPLITS)
+    assert len(divided.side("test")) == 15
 
 
 @given(

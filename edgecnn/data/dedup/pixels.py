@@ -1,4 +1,4 @@
-"""Whether two miniatures show the same picture.
+"""Whether two miniatures show the same picture, pixel by pixel.
 
 Saving again, resizing or brightening leaves small differences everywhere. Another part on the
 same background leaves a large one in one place. So the test is on the largest difference, and
@@ -9,8 +9,8 @@ from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
+from edgecnn.data.dedup.alignment import Affine, inverse, warp
 from edgecnn.runtime.images import Pixels
 
 _Picture: TypeAlias = NDArray[np.float32]
@@ -28,24 +28,37 @@ _ALIGNMENT_STEPS = 8
 _MOST_UNEXPLAINED = 0.15  # of the picture's own spread
 
 
-def same_picture(first: Pixels, second: Pixels) -> bool:
-    """They may differ in exposure, and by a slight shift, turn or crop."""
+def same_picture(first: Pixels, second: Pixels, *, may_move: bool) -> Affine | None:
+    """The transform from the first to the second, if they show the same picture.
+
+    They may differ in exposure and, if they `may_move`, by a slight shift, turn or crop.
+    """
     side = min(len(first), len(second))
-    darker, brighter = sorted((_prepared(x, side) for x in (first, second)), key=np.sum)
+    one = _prepared(first, side)
+    other = _prepared(second, side)
+    is_first_brighter = one.sum() > other.sum()
+    darker, brighter = (other, one) if is_first_brighter else (one, other)
     difference = _difference(darker, brighter)
     if _is_noise(difference, brighter):
-        return True
+        return np.eye(2, 3)
+    if not may_move:
+        return None
     # On a plain background, moving the frame could turn one part into another.
     if _quantile(difference, 0.9) < 1 or np.mean(_slope(_blurred(_grey(brighter))) > 0.7) < 0.35:
-        return False
-    moved = _aligned(darker, brighter)
-    if moved is None:
-        return False
+        return None
+    affine = _align(darker, brighter)
+    if affine is None:
+        return None
+    moved = np.stack([warp(darker[..., channel], affine) for channel in range(3)], axis=-1)
     # Two resamplings never agree on the finest detail, nor on what is next to the frame.
     still, moved, target = (_blurred(x)[2:-2, 2:-2] for x in (darker, moved, brighter))
-    before, after = _difference(still, target), _difference(moved, target)
+    after = _difference(moved, target)
     # A move that lines up the part, and not its background, explains nothing.
-    return bool(np.median(after) < 0.8 * np.median(before)) and _is_noise(after, target)
+    is_explained = np.median(after) < 0.8 * np.median(_difference(still, target))
+    if not (is_explained and _is_noise(after, target)):
+        return None
+    in_fractions = affine / [1, 1, side]
+    return in_fractions if is_first_brighter else inverse(in_fractions)
 
 
 def _prepared(miniature: Pixels, side: int) -> _Picture:
@@ -107,8 +120,8 @@ def _grey(picture: _Picture) -> _Picture:
     return np.asarray(picture @ np.full(3, 1 / 3, np.float32))
 
 
-def _aligned(picture: _Picture, target: _Picture) -> _Picture | None:
-    """Lucas and Kanade's method. NaN marks what has moved in from outside the frame."""
+def _align(picture: _Picture, target: _Picture) -> Affine | None:
+    """Lucas and Kanade's method. The transform is in pixels, from the target to the picture."""
     side = len(target)
     rows, columns = np.indices((side, side), np.float32) + 0.5
     source, wanted = (_blurred(_blurred(_grey(x))) for x in (picture, target))
@@ -118,7 +131,7 @@ def _aligned(picture: _Picture, target: _Picture) -> _Picture | None:
     corners = np.array([[0, 0, side, side], [0, side, 0, side], [1, 1, 1, 1]])
     affine, unexplained = np.eye(2, 3), np.inf
     for number in range(_ALIGNMENT_STEPS):
-        error = (wanted - (_warped(source, affine) if number else source)).ravel()
+        error = (wanted - (warp(source, affine) if number else source)).ravel()
         known = ~np.isnan(error)
         seen, error = basis * known, np.where(known, error, 0)
         step = np.linalg.solve(seen @ seen.T + 1e-3 * np.eye(8), seen @ error)
@@ -132,12 +145,4 @@ def _aligned(picture: _Picture, target: _Picture) -> _Picture | None:
             return None
         if np.abs(change @ corners).max() < 0.05:
             break
-    return np.stack([_warped(picture[..., channel], affine) for channel in range(3)], axis=-1)
-
-
-def _warped(channel: _Picture, affine: NDArray[np.float64]) -> _Picture:
-    image = Image.fromarray(np.ascontiguousarray(channel, np.float32))
-    coefficients, smooth = affine.ravel().tolist(), Image.Resampling.BICUBIC
-    return np.asarray(
-        image.transform(image.size, Image.Transform.AFFINE, coefficients, smooth, fillcolor=np.nan)
-    )
+    return affine
