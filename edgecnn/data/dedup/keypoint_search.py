@@ -93,7 +93,7 @@ def join_edited_copies(
                 elif comparison.is_copy:
                     sets.join(first, second)
             advance(1)
-    # Joining these costs a training photo. A photo has one captioned copy, and a camera many frames.
+    # Joining these costs a training photo. A photo has one captioned copy; a camera, many frames.
     for first, second in doubtful:
         if min(scene_partners[first], scene_partners[second]) == 1:
             sets.join(first, second)
