@@ -130,3 +130,15 @@ def test_across_the_users_splits_a_watermark_is_a_copy_and_a_cameras_frames_are_
     save(root / "test/a/marked.png", np.asarray(watermarked(scene(1, (320, 240)))))
     crossing = [names for names in copy_sets(root) if len({n.split("-")[0] for n in names}) > 1]
     assert crossing == [{"plain", "marked"}]
+
+
+def test_a_part_that_moved_by_one_square_of_a_grid_is_no_copy(tmp_path):
+    root = tmp_path / "data"
+    cell = np.asarray(scene(0, (80, 80)))
+    for split, x in ("train", 200), ("val", 280):
+        frame = with_part(Image.fromarray(np.tile(cell, (6, 8, 1))), x, 4)
+        save(root / split / f"images/{split}.png", frame)
+        (root / split / "labels").mkdir()
+        (root / split / f"labels/{split}.txt").write_text(f"0 {x / 640} 0.25 0.05 0.07")
+    (root / "data.yaml").write_text("train: train/images\nval: val/images\nnames: [nut]")
+    assert not copy_sets(root)

@@ -87,15 +87,22 @@ class Verifier:
         affine = estimate_affine(*keypoints, mirrored=mirrored)
         if affine is None or not _may_be_turned(first, second, affine):
             return Comparison(is_copy=False)
-        match = overlay(self._store.grey(first.sha256), self._store.grey(second.sha256), affine)
+        one = self._store.grey(first.sha256)
+        other = self._store.grey(second.sha256)
+        match = overlay(one, other, affine)
         if not _shares_most_detail(match):
             return Comparison(is_copy=False)
+        same_framing = np.abs(affine - np.eye(2, 3)).max() < _SAME_FRAMING
+        if not same_framing:
+            # A regular background, such as a grid, also matches itself one step along.
+            unmoved = overlay(one, other, np.eye(2, 3))
+            if unmoved.agreement >= _LEAST_AGREEMENT:
+                match, affine, same_framing = unmoved, np.eye(2, 3), True
         is_copy = (_labelled_alike(first, second, affine) and not fixed_camera) or (
             match.agreement >= _STRICT_AGREEMENT
             and not match.has_local_difference
             and self._match_in_full(first, second, affine)
         )
-        same_framing = np.abs(affine - np.eye(2, 3)).max() < _SAME_FRAMING
         return Comparison(is_copy, is_same_scene=same_framing and match.has_local_difference)
 
     def _match_in_full(self, first: Photo, second: Photo, affine: Affine) -> bool:
