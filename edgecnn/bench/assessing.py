@@ -90,5 +90,5 @@ def _abstention(measured: Measured, exam: Exam) -> Abstention | None:
     if stored and run and is_shipped and is_whole_test_split(run, exam.samples):
         return stored
     probabilities = stacked(outputs_on_host(measured.subject, exam))
-    target = stored.target_precision if stored else None
+    target = export.unsure.target_precision if export and export.unsure else None
     return Abstention.of(probabilities, exam.samples, exam.card.unsure, target)

@@ -12,6 +12,7 @@ from edgecnn.data.samples import Samples
 from edgecnn.progress import working
 from edgecnn.runs.folder import FLOAT_FILE, Run
 from edgecnn.runs.records import Benchmark
+from edgecnn.runs.rescoring import agree
 from edgecnn.runtime.card import RAW_PIXELS
 from edgecnn.runtime.interpreter import ImageModel, TfliteModel
 from edgecnn.runtime.machine import Machine
@@ -46,8 +47,11 @@ def benchmark_of(
 
 
 def is_whole_test_split(run: Run, samples: Samples) -> bool:
+    """Whether these are the photos, and the labels, that the run's own scores are on."""
     hashes = sorted(photo.sha256 for photo in samples.photos)
-    return hashes == sorted(entry.sha256 for entry in run.manifest().side("test"))
+    if hashes != sorted(entry.sha256 for entry in run.manifest().side("test")):
+        return False
+    return agree(baseline_scores(run, samples), run.baseline().scores)
 
 
 def baseline_scores(run: Run, samples: Samples) -> Scores:

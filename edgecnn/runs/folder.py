@@ -222,8 +222,10 @@ class Run:
         return self._exported(ONNX_FILES.values())
 
     def exports(self) -> list[Export]:
-        """Passed and rejected, oldest first."""
-        return sorted(_readable(ownership.export_records(self)), key=lambda e: e.created)
+        """Passed and rejected, oldest first, without test scores against outdated labels."""
+        exports = sorted(_readable(ownership.export_records(self)), key=lambda e: e.created)
+        rescored = self._rescored() if exports else None
+        return [e.unscored() if rescored and e.created < rescored else e for e in exports]
 
     def shipped_export(self) -> Export | None:
         """The export that the model file at the top of the run is a copy of."""
@@ -271,8 +273,11 @@ class Run:
             write_bytes(self.path / name, content)
 
     def benchmarks(self, sha256: str) -> list[Benchmark]:
+        """Oldest first. Those from before the test labels changed keep only their timings."""
         records = ownership.benchmark_records(self._benchmark_folder(sha256))
-        return sorted(_readable(records), key=lambda b: b.created)
+        benchmarks = sorted(_readable(records), key=lambda b: b.created)
+        rescored = self._rescored() if benchmarks else None
+        return [b.unscored() if rescored and b.created < rescored else b for b in benchmarks]
 
     def save_benchmark(self, benchmark: Benchmark) -> None:
         """Replaces only an earlier one of the same file, device, threads and photos."""
@@ -290,6 +295,10 @@ class Run:
         exported = {name for export in exports if export for name in ownership.hashes_of(export)}
         paths = (self.path / name for name in names if name in exported)
         return [path for path in paths if path.is_file()]
+
+    def _rescored(self) -> datetime | None:
+        baseline = record_or_none(self.baseline_file, Baseline)
+        return baseline.rescored if baseline else None
 
     def _benchmark_folder(self, sha256: str) -> Path:
         return self.benchmarks_folder / sha256[:16]

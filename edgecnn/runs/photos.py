@@ -8,7 +8,7 @@ from pathlib import Path
 
 from edgecnn.data.cache import PixelCache
 from edgecnn.data.hashing import Listed, identify
-from edgecnn.data.photos import Dataset, Photo, Split
+from edgecnn.data.photos import SPLIT_WORDS, Dataset, Photo, Split
 from edgecnn.data.samples import Samples, keep_readable
 from edgecnn.data.sources import locate
 from edgecnn.data.split import REASONS, Why
@@ -16,6 +16,8 @@ from edgecnn.data.unlabelled import NO_LABEL
 from edgecnn.data.walking import walk_files
 from edgecnn.runs.folder import Run
 from edgecnn.runs.records import LeftOut, Manifest, ManifestEntry
+from edgecnn.runs.relabelling import PresentLabels
+from edgecnn.runtime.card import CLASSIFICATION
 from edgecnn.runtime.errors import InputError
 from edgecnn.tasks import TASKS
 from edgecnn.text import counted, listed
@@ -45,7 +47,8 @@ def find_photos(
 ) -> list[Samples]:
     """The run's photos of each split, from `data` or else from where they were at training.
 
-    The `optional` split may have lost any number of its photos.
+    They have their present labels, but an unfinished run goes on training with those that it
+    began with. The `optional` split may have lost any number of its photos.
     """
     record, manifest = run.record(), run.manifest()
     if data is None and Path(record.data).is_absolute() and not Path(record.data).exists():
@@ -55,14 +58,32 @@ def find_photos(
         )
     dataset = TASKS[record.task].read_labels(locate(data or record.data))
     cache = PixelCache(record.preprocessing)
-    sides = [found_again(manifest.side(s), dataset, cache, optional=s == optional) for s in splits]
-    return [Samples(photos, record.classes, cache) for photos in sides]
+    present = PresentLabels.of(dataset, record.classes, manifest.photos)
+    present.tell_of_renaming()
+    sides = []
+    for split in splits:
+        entries = manifest.side(split)
+        photos = found_again(entries, dataset, cache, optional=split == optional)
+        readable = {photo.sha256 for photo in photos}
+        relabelling = present.applied_to([e for e in entries if e.sha256 in readable])
+        if split != "test" and not record.finished and record.task == CLASSIFICATION:
+            relabelling.tell_of_keeping_old_labels()
+        elif photos and not relabelling.photos and split != optional:
+            raise InputError(
+                f"None of the run's {SPLIT_WORDS[split]} photos is still in one of its classes in "
+                f"{dataset.root}. Train again on the present classes."
+            )
+        else:
+            relabelling.tell()
+            photos = relabelling.photos
+        sides.append(Samples(photos, record.classes, cache))
+    return sides
 
 
 def found_again(
     entries: Sequence[ManifestEntry], dataset: Dataset, cache: PixelCache, *, optional: bool = False
 ) -> Sequence[Photo]:
-    """The photos of one side, decoded."""
+    """The photos of one side, decoded, with the labels that the run recorded."""
     present = {photo.sha256: photo for photo in dataset.photos}
     if missing := [entry.path for entry in entries if entry.sha256 not in present]:
         lacks = (

@@ -1,8 +1,8 @@
 """The JSON files in a run. Stored runs must stay readable: give every new field a default."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 from edgecnn.data.photos import SkippedFile, Split
 from edgecnn.models.yolo import YOLO_MODELS
@@ -159,6 +159,7 @@ class Baseline:
     macs: int
     answers: dict[str, Any]  # by photo hash, so that any subset can be scored again
     trained_on: str | None = None  # if not on `hardware`
+    rescored: datetime | None = None  # when `scores` last followed a change of the test labels
 
 
 @dataclass(frozen=True)
@@ -267,6 +268,12 @@ class Export:
     def worst_layers(self, count: int) -> list[LayerError]:
         return sorted(self.layer_errors, key=lambda error: -error.shipped)[:count]
 
+    def unscored(self) -> Self:
+        """Without what was measured on the test photos."""
+        unsure = self.unsure and replace(self.unsure, test=None, unanswered_classes=())
+        spoiled = tuple(mistake for mistake in self.spoiled if mistake.split != "test")
+        return replace(self, test_scores=None, unsure=unsure, spoiled=spoiled)
+
 
 @dataclass(frozen=True)
 class Conditions:
@@ -334,3 +341,9 @@ class Benchmark:
     baseline: Scores | None  # on the same photos
     measurement: Measurement
     samples_ms: tuple[float, ...]
+
+    def unscored(self) -> Self:
+        timings = replace(self.measurement, scores=None)
+        return replace(
+            self, photos=None, whole_test_split=False, baseline=None, measurement=timings
+        )

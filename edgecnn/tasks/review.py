@@ -1,7 +1,7 @@
 """The photos that a person should look at after training."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -45,6 +45,15 @@ class Review:
     mistakes: tuple[Mistake, ...] = ()  # of the float model, on test photos
     suspects: tuple[Mistake, ...] = ()  # probably mislabelled, on any side
     boxed: tuple[BoxedPhoto, ...] = ()  # the test photos on which a detector errs most
+
+    def relabelled(self, labels: Mapping[str, str]) -> "Review":
+        """Keep the photos that are still mistakes by these labels, which are given by hash."""
+
+        def still_wrong(gallery: Sequence[Mistake]) -> tuple[Mistake, ...]:
+            present = (replace(m, label=labels[m.sha256]) for m in gallery if m.sha256 in labels)
+            return tuple(mistake for mistake in present if mistake.label != mistake.answer)
+
+        return Review(still_wrong(self.mistakes), still_wrong(self.suspects))
 
 
 def review_classifier(training: Scored, val: Scored, test: Scored) -> Review:

@@ -24,6 +24,7 @@ from edgecnn.report.run import write_report
 from edgecnn.runs.folder import Run
 from edgecnn.runs.placing import saving_in
 from edgecnn.runs.records import RunRecord
+from edgecnn.runs.rescoring import agree, rescore
 from edgecnn.runtime.errors import GateError, InputError, MachineError
 from edgecnn.runtime.machine import Machine
 from edgecnn.tasks.assessment import Assessment
@@ -157,6 +158,8 @@ def _keep(
     for run, baseline in baselines.items():
         try:
             with saving_in(run, records[run]):
+                if not agree(baseline, run.baseline().scores):
+                    rescore(run)
                 for one in (one for one in measured if one.subject.run == run):
                     run.save_benchmark(benchmark_of(one, run, baseline, device, machine))
                 reports.append(write_report(run))

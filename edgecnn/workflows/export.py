@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from edgecnn import __version__
+from edgecnn.bench.baselines import is_whole_test_split
 from edgecnn.bench.seen_photos import SeenPhotos
 from edgecnn.compress.children import converter_child
 from edgecnn.compress.job import Job
@@ -20,6 +21,7 @@ from edgecnn.runs.folder import Run
 from edgecnn.runs.photos import find_photos, unrelated_photos
 from edgecnn.runs.placing import run_to_change, settle
 from edgecnn.runs.records import Export
+from edgecnn.runs.rescoring import rescore
 from edgecnn.runtime.card import CLASSIFICATION, ModelCard
 from edgecnn.runtime.errors import GateError, InputError
 from edgecnn.settings import ExportSettings
@@ -58,6 +60,8 @@ def export(
     check_export(settings, name, task, from_tflite=record.from_tflite, unrelated=unrelated)
     run.check_room_for_export(settings)
     training, val, test = find_photos(run, data, *SPLITS, optional="test")
+    if not is_whole_test_split(run, test):
+        rescore(run, data)
     strangers = None if unrelated is None else unrelated_photos(run, unrelated)
     answers = run.baseline().answers
     seen = SeenPhotos.of(run)

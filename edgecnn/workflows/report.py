@@ -1,5 +1,6 @@
 """edgecnn report"""
 
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,11 +11,15 @@ from edgecnn.report.survey import Survey, survey_of, write_survey
 from edgecnn.report.sweep import write_sweep_report
 from edgecnn.runs.assessing import assess_run, assess_winner
 from edgecnn.runs.finding import finished_run
-from edgecnn.runs.placing import run_to_change
+from edgecnn.runs.folder import Run
+from edgecnn.runs.placing import run_to_change, saving_in
+from edgecnn.runs.rescoring import rescore
 from edgecnn.runs.sweeps import SweepFolder
-from edgecnn.runtime.errors import InputError
+from edgecnn.runtime.errors import InputError, MachineError
 from edgecnn.storage import writing
 from edgecnn.tasks.assessment import Assessment
+
+logger = logging.getLogger(__name__)
 
 _WORKER_WAIT_SECONDS = 20  # a sweep's workers lock its folder only while they save
 
@@ -31,6 +36,8 @@ def report(run: Path | None = None, *others: Path, out: Path | None = None) -> R
     """Draw a run's or a sweep's page again, or compare several runs. It needs no photos."""
     if run and others:
         runs = [finished_run(path) for path in {p.resolve(): p for p in (run, *others)}.values()]
+        for own in runs:
+            _follow_labels(own)
         survey, page = survey_of(runs), page_path(out, "comparison", None)
         write_survey(page, survey)
         return ReportResult(page, survey)
@@ -42,5 +49,18 @@ def report(run: Path | None = None, *others: Path, out: Path | None = None) -> R
         sweep = SweepFolder(run)
         return ReportResult(write_sweep_report(sweep), assessment=assess_winner(sweep))
     finished = run_to_change(run, encoders=True)
-    assessment = None if finished.record().encoder else assess_run(finished)
+    assessment = None
+    if not finished.record().encoder:
+        rescore(finished)
+        assessment = assess_run(finished)
     return ReportResult(write_report(finished), assessment=assessment)
+
+
+def _follow_labels(run: Run) -> None:
+    """A run that is busy or read-only can still be compared, by the scores that it has."""
+    try:
+        with saving_in(run, run.record()):
+            if rescore(run):
+                write_report(run)
+    except MachineError as error:
+        logger.warning(f"Any change to the labels of {run.path} is not shown. {error}")
