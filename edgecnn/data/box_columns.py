@@ -3,19 +3,23 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import chain
+from operator import lt
 
 from edgecnn.data.user_splits.names import words_of
 
-_POSITION = "(?:min|max|cent(?:er|re)|mid|start|end|tl|br|c)?"
+_CORNER = "[tbul][lr]|(?:top|bottom|upper|lower)(?:left|right)"
+_POSITION = f"(?:min|max|cent(?:er|re)|mid|start|end|c|{_CORNER})?"
 _END = "(?:min|max)?"
 _ACROSS = re.compile(f"(?:b?box)?(?:{_POSITION}x{_POSITION}|left|right|{_END}col{_END})")
 _DOWN = re.compile(f"(?:b?box)?(?:{_POSITION}y{_POSITION}|top|bottom|{_END}row{_END})")
 _SIZE = re.compile("(?:b|b?box)?(?:w|h|width|height)")
 _BOX = re.compile("bbox(?:es)?|b(?:nd|ounding)box(?:es)?|predictionstring")
-_NUMBER = r"-?\d+(?:\.\d*)?(?:e-?\d+)?"
+_NUMBER = r"-?(?:\d+(?:\.\d*)?|\.\d+)(?:e-?\d+)?"
 _FOUR_NUMBERS = re.compile(rf"(?:^|[\s\[(]){_NUMBER}(?:[\s,;\[\]()]+{_NUMBER}){{3}}(?:$|[\s,;\])])")
 _NAMED_EDGE = re.compile(r"""["'](?:x|y|[xy]_?min|[xy]1|left|top|all_points_[xy])["']\s*:""")
 _SAMPLE_ROWS = 200
+_FEWEST_ROWS_OF_CORNERS = 10  # fewer could be in order by chance
 
 
 def box_columns(titles: Sequence[str], rows: Sequence[list[str]], path_place: int) -> list[str]:
@@ -25,6 +29,7 @@ def box_columns(titles: Sequence[str], rows: Sequence[list[str]], path_place: in
         _by_titles(titles, others)
         or [place for place in others if _holds_whole_boxes([row[place] for row in rows])]
         or _varying_for_one_photo(rows, path_place, others)
+        or _corners(rows[:_SAMPLE_ROWS], len(titles))
     )
     return [titles[place] or f"column {place + 1}" for place in places]
 
@@ -48,6 +53,23 @@ def _holds_whole_boxes(cells: list[str]) -> bool:
     with_digits = [cell for cell in cells if any(map(str.isdigit, cell))][:_SAMPLE_ROWS]
     count = sum(bool(_FOUR_NUMBERS.search(c) or _NAMED_EDGE.search(c)) for c in with_digits)
     return count > len(with_digits) / 2
+
+
+def _corners(rows: Sequence[list[str]], width: int) -> list[int]:
+    """Whatever the titles' language: four numbers in a row, as left, top, right and bottom."""
+
+    def are_edges(starts: Sequence[float], ends: Sequence[float]) -> bool:
+        # An age is always less than a file's size too, but their ranges do not overlap.
+        return all(map(lt, starts, ends)) and max(starts) > min(ends)
+
+    for first in range(width - 3):
+        fours = [cells for row in rows if any(cells := row[first : first + 4])]
+        if len(fours) >= _FEWEST_ROWS_OF_CORNERS and all(map(is_number, chain(*fours))):
+            numbers = [[float(cell.replace(",", ".")) for cell in cells] for cells in fours]
+            left, top, right, bottom = zip(*numbers, strict=True)
+            if are_edges(left, right) and are_edges(top, bottom):
+                return list(range(first, first + 4))
+    return []
 
 
 def _varying_for_one_photo(

@@ -47,9 +47,19 @@ def read_class_folders(given: Path) -> Dataset:
             f"The split folders in {root} hold no class folders. Put the photos of each class in "
             "a folder of its own, or give a CSV of path and label."
         )
+    _refuse_yolo_labels(class_folders)
     files = with_user_split(files, given)
     classes = {as_label(folder.name) for folder in class_folders}
     return identify(root, classes, files, {SUBFOLDER: _subfolder_names(files, class_folders, root)})
+
+
+def _refuse_yolo_labels(class_folders: Sequence[Path]) -> None:
+    for folder in class_folders:
+        if folder.name.lower() == "labels" and {p.suffix for p in walk_files(folder)} == {".txt"}:
+            raise InputError(
+                f"{folder} holds text files and no photos, as YOLO's labels do. For a detector, "
+                "give a data.yaml with lines such as `train: images` and `names: [cat, dog]`."
+            )
 
 
 def _photo_folders(folder: Path) -> list[Path]:

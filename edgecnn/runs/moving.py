@@ -37,7 +37,8 @@ def _copy_files(paths: list[Path], source: Run, target: Run) -> None:
     """Copy one run's files into another. The record goes last, as it marks the run finished."""
     owned = {*ownership.owned_files(target)}
     # Each other record goes before the files that it vouches for, in case this is cut short.
-    for path in sorted(reversed(paths), key=lambda path: path == source.record_file):
+    records_first = paths[::-1]
+    for path in sorted(records_first, key=lambda path: path == source.record_file):
         copy = target.path / path.relative_to(source.path)
         for parent in path.relative_to(source.path).parents:
             if not (target.path / parent).is_dir():

@@ -173,6 +173,8 @@ def test_cifar_comes_through_kerass_loader(tmp_path, monkeypatch):
         ("Filename,Roi.X1,Roi.Y1,Roi.X2,Roi.Y2,Class", "{path},1,1,5,5,nut"),
         ("path,label,where", '{path},nut,"[1.0, 1.0, 5.0, 5.0]"'),
         ("image,label", '{path},"[{{""x"": 1, ""y"": 1, ""width"": 5, ""height"": 5}}]"'),
+        ("path,label,where", "{path},nut,.1 .1 .5 .5"),
+        ("path,label,ulx,uly,lrx,lry", "{path},nut,1,1,5,5"),
         ("image,labels", "{path},0 0.5 0.5 0.2 0.2"),
         ("path,label,links,oben,rechts,unten", "{path},nut,1,1,5,5\n{path},nut,2,2,6,6"),
         ("", "{path},1,1,5,5,nut"),
@@ -185,3 +187,21 @@ def test_a_csv_of_boxes_is_never_a_classifiers(titles, cells):
     Path("boxes.csv").write_text("\n".join([titles, *rows]))
     with pytest.raises(InputError, match="holds boxes"):
         read("boxes.csv")
+
+
+def test_corners_under_any_titles_are_told_from_other_numbers():
+    write_noise(Path(), {"in": 10})
+    for name, offset in (("boxes.csv", 3), ("facts.csv", 600)):
+        rows = [f"in/0-{n}.bmp,nut,{n},{n},{n + offset},{n + offset}" for n in range(10)]
+        Path(name).write_text("\n".join(["path,label,a,b,c,d", *rows]))
+    assert len(read("facts.csv")) == 10
+    with pytest.raises(InputError, match="holds boxes, in 'a', 'b', 'c', 'd'"):
+        read("boxes.csv")
+
+
+def test_yolos_folders_without_a_data_file_are_not_classes():
+    write_noise(Path("data"), {"images": 2})
+    Path("data/labels").mkdir()
+    Path("data/labels/0-0.txt").write_text("0 0.5 0.5 0.4 0.4")
+    with pytest.raises(InputError, match=r"give a data\.yaml"):
+        read("data")

@@ -106,6 +106,10 @@ def test_a_split_folder_is_no_group():
 def test_the_names_of_the_files_can_be_the_split():
     write_photos("data/{label}/{side}_{number}.png")
     assert sides() == ALL_THREE
+    write_photos("some/{label}/{side}{number}.png", ("", "", "test_"))
+    assert sides("some") == NO_VALIDATION
+    write_photos("stray/{label}/{side}{number}.png", ("", "test", ""))
+    assert sides("stray") == NO_SPLIT
 
 
 @pytest.mark.parametrize(
@@ -156,6 +160,11 @@ def test_folders_that_could_be_read_two_ways_are_refused(folders, message):
         ("data/{label}/{side}.txt", "{name}.png", None),
         ("data/split.txt", "{label}/{name}.png\t{side}", None),
         ("{side}.txt", "data/{label}/{name}.png", None),
+        ("data/{side}.index", "{label}/img_{label[0]}_00{number}.png", None),
+        ("data/{side}.txt", "Img%20{label[0]}.{number}.png", None),
+        ("data/{side}.yaml", "- {label}/{name}.png", None),
+        ("data/sets.txt", "{label}/{name}.png,{side}", None),
+        ("data/metadata.jsonl", '{{"file_name": "{name}.png", "split": "{side}"}}', None),
         ("meta/{side}.txt", "{label}/{name}", None),
     ],
 )
@@ -172,6 +181,31 @@ def test_lists_in_json_and_lists_beside_a_csv():
     names = {side: [p["name"] for p in PHOTOS if p["side"] == side] for side in SIDES}
     Path("data/splits.json").write_text(json.dumps(names))
     assert sides() == sides("data/labels.csv") == ALL_THREE
+
+
+@pytest.mark.parametrize("write", [", ".join, " ".join, "\t".join, str])
+def test_names_that_share_a_line(write):
+    write_photos("data/{label}/{label}{number}.png")
+    names = [f"{label}{number}.png" for label in ("cat", "dog") for number in (4, 5)]
+    Path("data/test.txt").write_text(write(names))
+    assert sides() == NO_VALIDATION
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        {photo["name"]: photo["side"] for photo in PHOTOS},
+        {"images": [{"id": photo["name"], "set": photo["side"]} for photo in PHOTOS]},
+        [
+            {"split": side, "ids": [p["name"] for p in PHOTOS if p["side"] == side]}
+            for side in SIDES
+        ],
+    ],
+)
+def test_a_json_file_that_describes_the_data(content):
+    write_photos(PLAIN)
+    Path("data/dataset.json").write_text(json.dumps(content))
+    assert sides() == ALL_THREE
 
 
 def test_a_name_that_each_class_has_needs_its_class():
@@ -193,6 +227,7 @@ def test_a_name_that_each_class_has_needs_its_class():
         ({"test.txt": "Img c.4".encode("utf-16")}, "cannot be read as one"),
         ({"test_list.mat": b"MATLAB"}, "cannot be read as one"),
         ({"train_test_split.txt": b"1 0\n2 1\n"}, "cannot be read as one"),
+        ({"list_eval_partition.txt": b"Img c.0 0\nImg c.4 2\n"}, "cannot be read as one"),
         ({"train.txt": b"Img c.0\nImg d.0\n"}, "leaves out 10 photos"),
         (
             {"train1.txt": b"Img c.0", "test1.txt": b"Img c.1", "test2.txt": b"Img c.0\nImg c.2"},
@@ -208,9 +243,18 @@ def test_a_list_that_cannot_be_followed_is_refused(lists, message):
         sides()
 
 
+def test_a_table_of_classes_is_no_split_though_one_is_called_test():
+    write_photos("data/{side}/{name}.png", ("control", "control", "test"))
+    write_lists("data/labels.csv", "{name}.png,{side}", ("control", "control", "test"))
+    assert {side for _, _, side in sides()} == {"train"}
+
+
 def test_notes_and_the_lists_of_other_data_are_no_split():
     write_photos(PLAIN)
     append("data/test notes.txt", "The lamp was changed on day 2.")
+    append("data/test.yaml", "epochs: 3")
+    append("data/labels.txt", "cat\ndog")
+    append("data/info.json", json.dumps({"subject": "train", "split": "test"}))
     append("data/sizes.csv", "name,bytes\nImg c.0,200")
     append("test.txt", "Img c.0\nother 1\nother 2\nother 3")
     write_lists(
@@ -227,6 +271,7 @@ def test_notes_and_the_lists_of_other_data_are_no_split():
         ("partition", "tr va te", ALL_THREE),
         ("note", "- - test", NO_VALIDATION),
         ("is_valid", "False False True", NO_VALIDATION),
+        ("istest", "0 0 1", NO_VALIDATION),
         ("is_train", "1 1 0", NO_VALIDATION),
         ("isVal,isTest", "no,no yes,no no,yes", ALL_THREE),
         ("status", "valid valid invalid", NO_SPLIT),
@@ -248,6 +293,10 @@ def test_a_column_is_known_by_its_title_or_its_values(title, values, expected):
     [
         ("kfold", "0 1 2", "split in its column 'kfold'"),
         ("set", "A A B", "split in its column 'set'"),
+        ("set", "seen seen unseen", "split in its column 'set'"),
+        ("train_test", "1 1 0", "split in its column 'train_test'"),
+        ("stage", "fit fit test", "line 2: 'fit' is not a split"),
+        ("use", "train train unseen", "line 6: 'unseen' is not a split"),
         ("split", "0 1 2", "line 2: '0' is not a split"),
         ("role", "train trian test", "line 5: 'trian' is not a split"),
         ("is_valid", "1 1 0", "either the validation photos or the usable ones"),
@@ -324,6 +373,15 @@ def test_a_detectors_split_in_any_spelling(photo, annotation, list_file, line, s
         if list_file:
             append(root / list_file.format(**fields), line.format(**fields))
     assert box_sides(root) == SIDES
+
+
+def test_a_lone_coco_file_is_no_split_whatever_its_name():
+    boxes_by_name = {}
+    for n in range(3):
+        pixels, boxes = shapes(n)
+        boxes_by_name[save(Path(f"set/images/{n}.png"), pixels).name] = boxes
+    write_coco(Path("set/my_test_project.json"), boxes_by_name)
+    assert box_sides("set") == [None] * 3
 
 
 def test_vocs_lists_for_one_class_and_for_other_tasks_change_nothing():

@@ -20,6 +20,7 @@ _FALSE = {"false", "f", "no", "n", "0", "0.0"}
 _EMPTY = {"", "na", "n/a", "nan", "none", "null", "-", "unassigned"}
 _ABBREVIATIONS = {"tr": "train", "va": "val", "te": "test", "ts": "test"}
 _REMEDY = "Delete it, or add a column titled split with train, val or test in each row."
+_MOST_SPLITS = 3
 
 
 def row_sides(
@@ -46,12 +47,22 @@ def row_sides(
     if flagged := _from_flags(table, columns):
         return flagged
     for title, cells in columns:
-        if _holds_codes(title, {*cells} - {""}):
+        if _holds_codes(title, {*cells}):
             raise InputError(
                 f"{table} has a split in its column {title!r}, but {listed(sorted({*cells}))} do "
                 f"not say which photos are for testing. {_REMEDY}"
             )
     return [None for _ in rows]
+
+
+def is_split_title(title: str) -> bool:
+    words = {*words_of(title)}
+    return bool(words & (_SPLIT_TITLES | _FOLD_TITLES | _VAGUE_TITLES)) or _names_two_sides(title)
+
+
+def _names_two_sides(title: str) -> bool:
+    """As train_test and train/val do."""
+    return parse_name(title).is_compound
 
 
 def _sides_of_values(cells: Sequence[str]) -> dict[str, Split]:
@@ -69,13 +80,17 @@ def _names_splits(title: str, cells: Sequence[str]) -> bool:
     is_flag = bool(parse_name(title).side) and {*map(str.lower, cells)} <= _TRUE | _FALSE | {""}
     if not sides:
         return bool(_SPLIT_TITLES & {*words_of(title)}) and not is_flag
-    if {*words_of(title)} & (_SPLIT_TITLES | _FOLD_TITLES | _VAGUE_TITLES):
+    if is_split_title(title):
         return True
     # Under any other title, a status of "valid" or a note that says "test" makes no split.
     filled = [cell for cell in cells if cell]
     split_names = [sides[cell] for cell in filled if cell in sides]
     if len({*split_names}) > 1:
         return len(split_names) > len(filled) / 2
+    # A few values, of which one is "test" or most are "train", are a split in words of its own.
+    is_telling = split_names[0] == "test" or split_names.count("train") > len(cells) / 2
+    if is_telling and 1 < len({*filled}) <= _MOST_SPLITS:
+        return True
     is_a_marker = len(split_names) == len(filled) < len(cells)
     return is_a_marker and "valid" not in map(str.lower, sides)
 
@@ -86,7 +101,7 @@ def _from_names(table: Path, title: str, cells: Sequence[str], lines: Sequence[i
         if cell and cell not in sides:
             raise InputError(
                 f"{table}, line {line}: {cell!r} is not a split. In the column {title!r}, write "
-                "train, val or test, or nothing."
+                "train, val or test, or nothing. If it is no split, delete it."
             )
     return [sides.get(cell) for cell in cells]
 
@@ -95,7 +110,7 @@ def _from_flags(table: Path, columns: Sequence[tuple[str, list[str]]]) -> Sides 
     """Columns such as is_valid, with true or false in each row."""
     flags: dict[Split, list[bool]] = {}
     for title, cells in columns:
-        side, other_words, _ = parse_name(title)
+        side, other_words, _ = parse_name(title.removeprefix("is"))
         values = [cell.lower() for cell in cells]
         if not (side and {*other_words} <= _FLAG_WORDS and {*values} <= _TRUE | _FALSE | {""}):
             continue
@@ -118,10 +133,13 @@ def _from_flags(table: Path, columns: Sequence[tuple[str, list[str]]]) -> Sides 
     ]
 
 
-def _holds_codes(title: str, values: Collection[str]) -> bool:
-    """Such as folds 0 to 4, or sets A and B."""
+def _holds_codes(title: str, cells: set[str]) -> bool:
+    """Such as folds 0 to 4, sets A to C, or any two sets."""
     words = {*words_of(title)}
+    values = cells - {""}
+    if (words == {"set"} and len(cells) == 2) or (_names_two_sides(title) and len(cells) > 1):
+        return True
     if words & _FOLD_TITLES:
         return len(values) > 1 and all(any(map(str.isdigit, v)) or len(v) == 1 for v in values)
-    are_codes = 2 <= len(values) <= 3 and all(len(value) == 1 for value in values)
+    are_codes = 2 <= len(values) <= _MOST_SPLITS and all(len(value) == 1 for value in values)
     return are_codes and bool(words & _VAGUE_TITLES)

@@ -9,22 +9,26 @@ from pathlib import Path
 from typing import NamedTuple
 
 from edgecnn.data.photos import PHOTO_SUFFIXES, Split
-from edgecnn.data.user_splits.columns import row_sides
-from edgecnn.data.user_splits.matching import PhotoIndex
+from edgecnn.data.user_splits.columns import is_split_title, row_sides
+from edgecnn.data.user_splits.matching import PhotoIndex, parts_of
 from edgecnn.data.user_splits.names import parse_name, side_named, sides_among, words_of
 from edgecnn.data.walking import files_in, subfolders, walk_files
 from edgecnn.runtime.errors import InputError, reading
 
 TABLE_SUFFIXES = (".csv", ".tsv")
+JSON_SUFFIXES = (".json", ".jsonl")
 
-_TEXT_SUFFIXES = (*TABLE_SUFFIXES, ".txt", ".lst", ".list", ".json", "")
-_UNSUPPORTED_SUFFIXES = (".jsonl", ".mat", ".ods", ".parquet", ".xls", ".xlsx")
-# A test.npy or a test.yaml is seldom a list, but a splits.npy is.
+_TEXT_SUFFIXES = (*TABLE_SUFFIXES, ".txt", ".lst", ".list", ".text", *JSON_SUFFIXES, "")
+# These are read in case they name photos, but are as often something else.
+_DOUBTFUL_SUFFIXES = (".dat", ".data", ".idx", ".index", ".yaml", ".yml")
+_UNSUPPORTED_SUFFIXES = (".mat", ".ods", ".parquet", ".xls", ".xlsx")
+# A test.npy is seldom a list, but a splits.npy is.
 _UNSUPPORTED_SPLIT_SUFFIXES = (".npy", ".npz", ".pickle", ".pkl", ".yaml", ".yml")
 _SPLIT_FILE_WORDS = {"split", "splits", "partition", "partitions"}
 _LIST_FOLDER = re.compile(
     r"split|list|imageset|^(sets|meta|metadata|labels|annotations)$", re.IGNORECASE
 )
+_OVERVIEW_NAME = re.compile("(?:meta)?data|datasets?|sets?|meta|manifest|index|info|labels")
 _SAMPLE_LINES = 200
 
 
@@ -66,7 +70,9 @@ def may_be_list(path: Path) -> bool:
     if is_split_file(path):
         return suffix in (*_TEXT_SUFFIXES, *_UNSUPPORTED_SUFFIXES, *_UNSUPPORTED_SPLIT_SUFFIXES)
     if parse_name(path.stem).side:
-        return suffix in (*_TEXT_SUFFIXES, *_UNSUPPORTED_SUFFIXES)
+        return suffix in (*_TEXT_SUFFIXES, *_DOUBTFUL_SUFFIXES, *_UNSUPPORTED_SUFFIXES)
+    if _OVERVIEW_NAME.fullmatch(path.stem.lower()):
+        return suffix in (*TABLE_SUFFIXES, *JSON_SUFFIXES, ".txt")
     return suffix in TABLE_SUFFIXES
 
 
@@ -74,33 +80,56 @@ def is_split_file(path: Path) -> bool:
     """Its name says that it holds all the sides, as train_test_split.txt does."""
     name = parse_name(path.stem)
     says_split = bool(_SPLIT_FILE_WORDS & {*words_of(path.stem)})
-    return not name.side and (says_split or name.is_compound)
+    return not side_of_list(path) and (says_split or name.is_compound)
+
+
+def side_of_list(path: Path) -> Split | None:
+    """What its name says. An eval_partition.txt holds every side, and not only one."""
+    return None if {"eval", "partition"} <= {*words_of(path.stem)} else parse_name(path.stem).side
 
 
 def is_surely_a_list(path: Path) -> bool:
-    return bool(side_named(path.stem)) or is_split_file(path)
+    is_doubtful = path.suffix.lower() in _DOUBTFUL_SUFFIXES
+    return is_split_file(path) or (bool(side_named(path.stem)) and not is_doubtful)
 
 
 def read_entries(path: Path, side: Split | None, index: PhotoIndex) -> list[Entry] | None:
     """`side` is what the file's name says. None stands for a file that cannot be understood."""
-    if path.suffix.lower() not in _TEXT_SUFFIXES:
+    suffix = path.suffix.lower()
+    if suffix not in (*_TEXT_SUFFIXES, *(_DOUBTFUL_SUFFIXES if side else ())):
         return None
     try:
         with reading(path):
             text = path.read_text(encoding="utf-8-sig")
-        if path.suffix.lower() == ".json":
-            return list(_json_entries(json.loads(text), side)) or None
+        if suffix in JSON_SUFFIXES:
+            documents = text.strip().split("\n") if suffix == ".jsonl" else [text]
+            return list(_json_entries([*map(json.loads, documents)], side)) or None
     except (ValueError, RecursionError, InputError):
         return None
     lines = [line.strip() for line in text.splitlines() if line.strip()]
     if not lines:
         return []
+    if side and (names := _names_sharing_lines(lines, index)):
+        return [Entry(name, side, [name]) for name in names]
     rows, place = _rows_and_name_column(lines, index)
     if not side:
         return _table_entries(path, rows, place, index)
     # A train_val.csv may have a column that parts the two.
     parted = _table_entries(path, rows, place, index) if parse_name(path.stem).is_compound else None
     return parted or [Entry(cells[place], side, cells) for cells in rows]
+
+
+def _names_sharing_lines(lines: list[str], index: PhotoIndex) -> list[str]:
+    """As in "a.jpg, b.jpg", or a printed Python list. Empty where a line names one photo."""
+    for separator in (r"[,;\t]", r"[,;\s]"):
+        cells = (cell for line in lines for cell in re.split(separator, line))
+        names = [name for cell in cells if (name := cell.strip("[]{}\"' "))]
+        # In a list of several lines, a bare number beside a name is its class.
+        if len(lines) == 1 or all(name.lower().endswith(PHOTO_SUFFIXES) for name in names):
+            stems = {parts_of(name)[-1] for name in names if index.knows(name)}
+            if len(stems) > len(lines):
+                return names
+    return []
 
 
 def _table_entries(
@@ -112,17 +141,31 @@ def _table_entries(
     has_titles = not index.knows(rows[0][place])
     titles = rows[0] if has_titles else ["" for _ in rows[0]]
     numbered = list(enumerate(rows, 1))[has_titles:]
-    sides = row_sides(path, titles, numbered, {place})
+    # A class may be called "train" or "test".
+    columns = enumerate(zip(*rows[has_titles:], strict=True))
+    class_places = {number for number, cells in columns if index.are_classes(cells)}
+    sides = row_sides(path, titles, numbered, {place, *class_places})
     entries = zip(numbered, sides, strict=True)
     return [Entry(cells[place], side, cells) for (_, cells), side in entries if side] or None
 
 
 def _json_entries(value: object, side: Split | None) -> Iterator[Entry]:
-    """Each text is a name, on the side that the file's name or a key above it gives."""
+    """Each text is a name, on the side that the file's name, a key or a field beside it gives."""
     if isinstance(value, list):
         for item in value:
             yield from _json_entries(item, side)
     elif isinstance(value, dict):
+        texts = {key: item for key, item in value.items() if isinstance(item, str)}
+        stated = {key: own for key, text in texts.items() if (own := side_named(text))}
+        if field := next(filter(is_split_title, stated), None):
+            others = [text for key, text in texts.items() if key != field]
+            names = [text for text in others if text.lower().endswith(PHOTO_SUFFIXES)] or others
+            yield from (Entry(name, stated[field], others) for name in names)
+            value = {key: item for key, item in value.items() if key not in texts}
+            side = stated[field]
+        elif not side and len({*stated.values()}) > 1:  # each key is a name
+            yield from (Entry(key, own, [key]) for key, own in stated.items())
+            return
         sides = sides_among(value)
         sides = {} if side and len({*sides.values()}) < 2 else sides
         for key, item in value.items():

@@ -10,11 +10,13 @@ from pathlib import Path
 from edgecnn.data.hashing import Listed
 from edgecnn.data.photos import PHOTO_SUFFIXES, SPLIT_WORDS, SPLITS, Split
 from edgecnn.data.user_splits.list_files import (
+    JSON_SUFFIXES,
     Entry,
     is_split_file,
     is_surely_a_list,
     lists_in,
     read_entries,
+    side_of_list,
 )
 from edgecnn.data.user_splits.matching import PhotoIndex, folded, parts_of
 from edgecnn.data.user_splits.names import parse_name, side_named, sides_among, words_of
@@ -56,7 +58,13 @@ def sides_from_lists(
     _refuse_unusable(lists, top)
     if not table and not any(one.match_count for one in lists):
         lists = _lists_beside(top, files, wanted)
-    return _sides([one for one in lists if one.match_count], len(files))
+    return _sides([one for one in lists if _divides(one, len(files))], len(files))
+
+
+def _divides(one: _List, photo_count: int) -> bool:
+    """A my_test_project.json that names every photo does not."""
+    names_all = any(len(photos) == photo_count for photos in one.photos.values())
+    return bool(one.match_count) and (is_surely_a_list(one.path) or not names_all)
 
 
 def _is_named_as_list(path: Path) -> bool:
@@ -76,7 +84,7 @@ def _lists_beside(top: Path, files: Sequence[Listed], wanted: Collection[Split])
 
 
 def _matched(paths: list[Path], files: Sequence[Listed], wanted: Collection[Split]) -> list[_List]:
-    sides = {path: parse_name(path.stem).side for path in paths}
+    sides = {path: side_of_list(path) for path in paths}
     settled = sides_among(path.stem for path, side in sides.items() if side)
     sides = {path: settled.get(path.stem, side) for path, side in sides.items()}
     needed = {None, *wanted, *(["train"] if len(wanted) == 2 else [])}
@@ -164,7 +172,7 @@ def _sides(lists: list[_List], photo_count: int) -> dict[Path, Split]:
     for one in lists:
         # The first line may be a table's titles.
         missing = [name for name in one.unmatched if one.entries and name != one.entries[0].name]
-        if missing and one.path.suffix.lower() != ".json":
+        if missing and one.path.suffix.lower() not in JSON_SUFFIXES:
             logger.warning(
                 f"{one.path} names {counted(len(missing), 'photo')} that the data lacks: "
                 f"{listed(missing, 3)}."

@@ -2,17 +2,21 @@
 
 import logging
 import os
-from collections import defaultdict
+import re
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from edgecnn.data.hashing import Listed
 from edgecnn.data.photos import PHOTO_SUFFIXES, SPLITS, Split
 from edgecnn.data.user_splits.matching import folded
-from edgecnn.data.user_splits.names import parse_name, sides_among
+from edgecnn.data.user_splits.names import parse_name, sides_among, words_of
 from edgecnn.runtime.errors import InputError
 
 logger = logging.getLogger(__name__)
+
+_HELD_OUT_HINT = re.compile("test|val|hold|held", re.IGNORECASE)  # far quicker than parsing a name
+_FEWEST_HELD_OUT = 0.05  # of a class
 
 
 def one_for_each_folder(files: Sequence[Listed]) -> list[Listed]:
@@ -70,7 +74,27 @@ def sides_from_folders(
 
 
 def sides_from_file_names(files: Sequence[Listed]) -> dict[Path, Split]:
-    """As in train_001.jpg and test_001.jpg. Every photo must say, and every class must train."""
+    return _sides_if_all_say(files) or _sides_if_held_out_say(files)
+
+
+def _sides_if_held_out_say(files: Sequence[Listed]) -> dict[Path, Split]:
+    """As in 001.jpg and test_001.jpg. Every class must have both. A stray test.jpg is no split."""
+    sides = {}
+    for file in files:
+        if _HELD_OUT_HINT.search(file.path.name) and file.path.suffix.lower() in PHOTO_SUFFIXES:
+            side, other_words, _ = parse_name(file.path.stem)
+            if side and side != "train" and {*other_words} <= {*words_of(file.label)}:
+                sides[file.path] = side
+    if not sides:
+        return {}
+    held_out = Counter(file.label for file in files if file.path in sides)
+    totals = Counter(file.label for file in files).items()
+    is_split = all(max(1, _FEWEST_HELD_OUT * total) < held_out[c] < total for c, total in totals)
+    return sides if is_split else {}
+
+
+def _sides_if_all_say(files: Sequence[Listed]) -> dict[Path, Split]:
+    """As in train_001.jpg and test_001.jpg. Every class must train."""
     sides = {}
     for file in files:
         if file.path.suffix.lower() in PHOTO_SUFFIXES:
