@@ -70,6 +70,14 @@ class SweepFolder:
         return self.path / "sweep.json"
 
     @property
+    def split_file(self) -> Path:
+        return self.path / "split.json"
+
+    @property
+    def trials_folder(self) -> Path:
+        return self.path / "trials"
+
+    @property
     def database_file(self) -> Path:
         return self.path / "study.db"
 

@@ -54,6 +54,12 @@ class SharedStudy:
         )
         self._plan, self._workers, self._worker = plan, workers, secrets.token_hex(8)
 
+    def agreed(self, key: str) -> str | None:
+        return self._study.user_attrs.get(key)
+
+    def replace_agreed(self, key: str, value: str) -> None:
+        self._study.set_user_attr(key, value)
+
     def agree_on(self, key: str, value: str, otherwise: str) -> None:
         """The first worker sets it, and any that differs is refused."""
         if key not in self._study.user_attrs:

@@ -26,6 +26,7 @@ from edgecnn.runs.folder import Run
 from edgecnn.runs.photos import manifest_of
 from edgecnn.runs.placing import place_run, refuse_among_photos
 from edgecnn.runs.records import RUN_FORMAT, Manifest, RunRecord
+from edgecnn.runs.sweep_split import stored_division, sweep_of_trial
 from edgecnn.runtime.card import CLASSIFICATION
 from edgecnn.settings import TrainSettings
 from edgecnn.tasks import TASKS, Task, task_of
@@ -108,6 +109,8 @@ def surveyed(found: Dataset, settings: TrainSettings) -> tuple[Survey, str | Non
 def divided(
     survey: Survey, grouped_by: str | None, settings: TrainSettings, runs_folder: Path
 ) -> Division:
+    if sweep := sweep_of_trial(settings.split_from, runs_folder):
+        return stored_division(sweep, survey.dataset)
     earlier, runs = earlier_sides(survey.dataset, settings, grouped_by, runs_folder)
     earlier |= forebears_sides(settings)
     if runs:

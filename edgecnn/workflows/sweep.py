@@ -1,19 +1,30 @@
 """edgecnn sweep"""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from edgecnn.data.classes import check_classes
 from edgecnn.data.photos import Dataset
 from edgecnn.data.sources import locate, read_classes, short_name
+from edgecnn.data.split import Division
+from edgecnn.data.survey import Survey
 from edgecnn.extras import require, require_training
 from edgecnn.locking import holding_locks, lock_folder
 from edgecnn.report.sweep import write_sweep_report
 from edgecnn.runs.assessing import assess_winner
-from edgecnn.runs.earlier import FRESH_SPLIT, earlier_sides
 from edgecnn.runs.folder import Run
 from edgecnn.runs.placing import refuse_among_photos
+from edgecnn.runs.sweep_split import (
+    CHANGED_PHOTOS,
+    division_from,
+    labels_and_sides,
+    store_split,
+    stored_division,
+    stored_manifests,
+)
 from edgecnn.runs.sweeps import SWEEP_FORMAT, Stage, Sweep, SweepFolder, Trial
 from edgecnn.runtime.errors import GateError, InputError
 from edgecnn.settings import ExportSettings, SweepSettings, TrainSettings
@@ -25,13 +36,30 @@ from edgecnn.training.defaults import choose_model
 from edgecnn.workflows.export import require_packages
 from edgecnn.workflows.lineage import weights_sha256, with_forebears_found
 from edgecnn.workflows.preparing import divided, surveyed, tell_of_division
-from edgecnn.workflows.trials import CHANGED_PHOTOS, Trainer, digest, essentials
+from edgecnn.workflows.trials import Trainer, digest, essentials
 
 logger = logging.getLogger(__name__)
 
 SWEEPS = Path("sweeps")
 
 _SAVING_WAIT_SECONDS = 120
+
+# The defaults of 0.4.0, which hashed them into a sweep's identity. Any edit orphans stored sweeps.
+_HASHED_SWEEP_DEFAULTS = {"method": "grid", "rank_by": "accuracy", "space": {}, "trial": {}}
+_HASHED_EXPORT_DEFAULTS = {
+    "int8": True,
+    "float16": False,
+    "onnx": False,
+    "mcu": False,
+    "method": "auto",
+    "max_drop": 1.0,
+    "prune": 0.0,
+    "sparsity": 0.0,
+    "clusters": None,
+    "effort": 1.0,
+    "calibration_photos": 200,
+    "target_precision": 0.95,
+}
 
 
 @dataclass(frozen=True)
@@ -67,27 +95,25 @@ def sweep(
     if settings.rank_by == "int8_accuracy":
         exporting = exporting.model_copy(update={"int8": True})
         require_packages(exporting)
-    given, rules = essentials(train_settings), settings.model_dump(exclude={"trials", "heartbeat"})
-    learns_from = [
-        weights_sha256(path) for path in (train_settings.weights, train_settings.teacher)
-    ]
-    recipe = digest([given, rules, list(settings.space), learns_from, exporting.model_dump()])
+    given, recipe = essentials(train_settings), recipe_digest(train_settings, settings, exporting)
     root, tag = locate(data), digest([recipe, name])[:6]
     folder = _placed(out or SWEEPS / f"{short_name(data)}-{tag}", root, recipe)
     url = storage_url(storage, folder.database_file)
-    plan, divided_photos = _on_photos(plan, read_classes(root), folder)
-    photos = _digest_of(divided_photos)
+    found = read_classes(root)
+    splitting = _checked(plan, found)
+    survey, grouped_by = surveyed(found, splitting)
+    # A split that cannot be made is refused before anything is written.
+    division = None if folder.exists() else divided(survey, grouped_by, splitting, folder.path)
 
     def check_photos() -> None:
-        if _digest_of(_on_photos(plan, read_classes(locate(data)), folder)[1]) != photos:
+        now, _ = surveyed(read_classes(locate(data)), splitting)
+        if _digest_of(stored_division(folder, now.dataset)) != photos:
             raise InputError(CHANGED_PHOTOS)
 
     def save(ended: list[Trial]) -> Sweep:
         stages, ends = tuple(plan.stages(ended)), (plan.winner(ended), plan.full_run(ended))
         record = Sweep(SWEEP_FORMAT, short_name(data), recipe, given, settings, stages, *ends)
-        # Workers share the folder, so each locks it only to write.
-        with holding_locks(), writing(folder.path):
-            lock_folder(folder.path, _SAVING_WAIT_SECONDS)
+        with _locked(folder):
             _placed(folder.path, root, recipe)  # another command may have taken it meanwhile
             write_record(folder.record_file, record)
             write_sweep_report(folder)
@@ -103,23 +129,61 @@ def sweep(
         study.agree_on(
             "recipe", recipe, f"The sweep {title!r} has another recipe. Choose another --name."
         )
-        study.agree_on(
-            "photos",
-            photos,
-            f"The sweep {title!r} was started on other photos, or another split of them. "
-            'Give each worker the same photos and split_from = "none", or start anew with --name.',
+        division = (
+            division
+            or _resumed_division(folder, survey, study.agreed("photos"))
+            or divided(survey, grouped_by, splitting, folder.path)
         )
+        photos = _digest_of(division)
+        with _locked(folder):
+            if storage is None and not (study.ended() or any(stored_manifests(folder))):
+                study.replace_agreed("photos", photos)  # nothing was trained on the old split
+            study.agree_on(
+                "photos",
+                photos,
+                f"The sweep {title!r} was started on other photos, or another split of them. "
+                "Give each worker the same photos, and copy the first worker's "
+                f"{folder.split_file.name} into {folder.path}; or start anew with --name.",
+            )
+            store_split(folder, division, grouped_by, found.has_own_test_split)
+        tell_of_division(survey, division)
         logger.info(
             f"The sweep {title!r} has {counted(sum(plan.sizes.values()), 'trial')}, "
             f"of which {sum(len(s.trials) for s in save(study.ended()).stages)} have ended."
         )
-        val = frozenset(photo.sha256 for photo in divided_photos.side("val"))
+        val = frozenset(photo.sha256 for photo in division.dataset.side("val"))
+        plan = replace(plan, given=plan.given | {"split_from": str(folder.path.resolve())})
         trainer = Trainer(folder, plan, data, exporting, photos, val, check_photos)
         try:
             study.work(trainer, lambda: save(study.ended()))
         except KeyboardInterrupt:
             raise KeyboardInterrupt("Repeat the command to go on with the sweep.") from None
         return _result(folder, save(study.ended()))
+
+
+def recipe_digest(
+    train_settings: TrainSettings, settings: SweepSettings, exporting: ExportSettings
+) -> str:
+    """Identify a sweep by the values that were given, so that a new setting changes no identity."""
+    rules = settings.model_dump(exclude_unset=True, exclude={"trials", "heartbeat"})
+    learns_from = [train_settings.weights, train_settings.teacher]
+    return digest(
+        [
+            essentials(train_settings),
+            _HASHED_SWEEP_DEFAULTS | rules,
+            list(settings.space),
+            [weights_sha256(path) for path in learns_from],
+            _HASHED_EXPORT_DEFAULTS | exporting.given(),
+        ]
+    )
+
+
+@contextmanager
+def _locked(folder: SweepFolder) -> Iterator[None]:
+    """Workers share the folder, so each locks it only to write."""
+    with holding_locks(), writing(folder.path):
+        lock_folder(folder.path, _SAVING_WAIT_SECONDS)
+        yield
 
 
 def _placed(path: Path, data_root: Path, recipe: str) -> SweepFolder:
@@ -132,25 +196,25 @@ def _placed(path: Path, data_root: Path, recipe: str) -> SweepFolder:
     return folder
 
 
-def _on_photos(plan: Plan, found: Dataset, folder: SweepFolder) -> tuple[Plan, Dataset]:
-    """Checks the plan against them, and gives each its side."""
+def _checked(plan: Plan, found: Dataset) -> TrainSettings:
+    """Check the plan against the photos. Return a trial's settings, since all split alike."""
     check_classes(found)
     examples = list(plan.space.examples())
     first = {key: pick for picks in reversed(examples) for key, pick in picks.items()}
     for picks in examples:
         settings = with_forebears_found(plan.train_settings(first | picks, full=False), found)
         choose_model(settings, found)
-    survey, grouped_by = surveyed(found, settings)
-    division = divided(survey, grouped_by, settings, folder.path)
-    tell_of_division(survey, division)
-    if not earlier_sides(survey.dataset, settings, grouped_by, folder.path)[1]:
-        # Or each trial would read the manifests of all the others.
-        plan = replace(plan, given=plan.given | {"split_from": FRESH_SPLIT})
-    return plan, division.dataset
+    return settings
 
 
-def _digest_of(dataset: Dataset) -> str:
-    return digest(sorted((photo.sha256, photo.label, photo.split) for photo in dataset.photos))
+def _resumed_division(folder: SweepFolder, survey: Survey, photos: str | None) -> Division | None:
+    """Find the split that the study began with. Another release may divide the photos otherwise."""
+    divisions = (division_from(manifest, survey.dataset) for manifest in stored_manifests(folder))
+    return next((d for d in divisions if _digest_of(d) == photos), None) if photos else None
+
+
+def _digest_of(division: Division) -> str:
+    return digest(labels_and_sides(division.dataset.photos))
 
 
 def _result(folder: SweepFolder, record: Sweep) -> SweepResult:

@@ -16,6 +16,7 @@ from edgecnn.progress import working
 from edgecnn.runs.folder import Run
 from edgecnn.runs.placing import discard
 from edgecnn.runs.records import Epoch, History
+from edgecnn.runs.sweep_split import CHANGED_PHOTOS
 from edgecnn.runs.sweeps import Picks, SweepFolder, Trial
 from edgecnn.runtime.errors import InputError, MachineError
 from edgecnn.settings import ExportSettings, TrainSettings
@@ -24,11 +25,6 @@ from edgecnn.sweeps.scoring import mean_usage
 from edgecnn.text import described, percent
 
 logger = logging.getLogger(__name__)
-
-CHANGED_PHOTOS = (
-    "The photos or their split have changed during the sweep. Put them back as they were, "
-    "or start another sweep with --name."
-)
 
 
 @dataclass(frozen=True)
@@ -62,7 +58,9 @@ class Trainer:
         name = digest([essentials(settings), self.photos])
         logger.info(f"{self._title(slot)}: {described(picks)}.")
         with filelock.FileLock(self.folder.workers_folder / f"{name}.lock"):
-            return self._trial(slot, picks, settings, f"trials/{name}", go_on)
+            return self._trial(
+                slot, picks, settings, f"{self.folder.trials_folder.name}/{name}", go_on
+            )
 
     def _title(self, slot: Slot) -> str:
         if self.plan.is_full_run(slot):
