@@ -3,6 +3,10 @@
 Each archive holds what that release wrote for `write_corner_photos(per_class=30)`: a run from
 `edgecnn run` (with a budget, in 0.2.0), a saved device, and its own predictions. That of 0.3.0 also
 has an encoder and a sweep.
+
+That of 0.4.0 also has a run, a search and a sweep that were killed half way, and a detector with
+its detections. The detector is a yolov8n, narrowed to keep it small, and trained from scratch on
+`write_yolo(SHAPES)`.
 """
 
 import json
@@ -12,7 +16,7 @@ from pathlib import Path
 import pytest
 
 from edgecnn.runs.folder import INT8_FILE, Run
-from edgecnn.runtime import Classifier
+from edgecnn.runtime import Classifier, Detector
 from edgecnn.settings import TrainSettings
 from edgecnn.workflows.bench import bench
 from edgecnn.workflows.compare import compare
@@ -20,9 +24,11 @@ from edgecnn.workflows.devices import list_devices
 from edgecnn.workflows.export import export
 from edgecnn.workflows.report import report
 from edgecnn.workflows.train import train
+from tests.shapes import write_yolo
 from tests.support import write_corner_photos
 
 ARCHIVES = sorted(Path(__file__).parent.glob("*.tar.xz"))
+SHAPES = {"train": 160, "val": 16, "test": 16}
 
 
 @pytest.fixture(params=ARCHIVES, ids=lambda path: path.name)
@@ -71,3 +77,21 @@ def test_an_encoder_is_trained_from_and_a_sweep_is_reported(released):
     assert "kNN accuracy" in report(Path("encoder")).report.read_text()
     frozen = train("photos", TrainSettings(weights=Path("encoder"), freeze=True))
     assert frozen.baseline.accuracy > 0.9
+
+
+@pytest.mark.parametrize("released", ARCHIVES[3:4], indirect=True)
+def test_a_detector_gives_the_same_detections_and_its_run_opens(released):
+    write_yolo(Path("shapes"), SHAPES)
+    run = Run(Path("detector"))
+    detector = Detector(run.path / INT8_FILE)
+    for then in json.loads(Path("detections.json").read_text())["predictions"]:
+        now = detector.predict(then["path"].lstrip("/")).objects
+        assert then["objects"]
+        for found, stored in zip(now, then["objects"], strict=True):
+            assert found.label == stored["label"]
+            assert found.score == pytest.approx(stored["score"], abs=0.02)
+            assert found.box == pytest.approx(stored["box"], abs=1)
+    assert "passed the accuracy gate" in report(run.path).report.read_text()
+    stored = run.shipped_export().verdict.candidate.accuracy
+    measured = bench([run.path], data="shapes").results[-1].accuracy
+    assert measured == pytest.approx(stored, abs=0.01)
