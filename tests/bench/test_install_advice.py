@@ -2,16 +2,33 @@
 
 import importlib
 import sys
+import tomllib
 from pathlib import Path
 
 import numpy as np
 import pytest
+from packaging.requirements import Requirement
 
 from edgecnn.bench.software import LITERT, Package, Software, pip_command
 from edgecnn.extras import install_line
 from edgecnn.runtime.camera.backends import library
 from edgecnn.runtime.errors import MachineError
 from edgecnn.runtime.interpreter import find_interpreter
+
+
+@pytest.mark.parametrize(("python", "is_held"), [("3.11", True), ("3.13", False)])
+def test_a_plain_install_avoids_the_ml_dtypes_that_needs_numpy_2(python, is_held):
+    """Bookworm has Python 3.11 and NumPy 1.24. Trixie has 3.13 and NumPy 2."""
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    pi = {"sys_platform": "linux", "platform_machine": "aarch64", "python_version": python}
+    versions = {
+        need.name: need.specifier
+        for need in map(Requirement, project["dependencies"])
+        if not need.marker or need.marker.evaluate(pi)
+    }
+    assert "1.24.2" in versions["numpy"]
+    assert "edgecnn" not in versions  # the train extra brings TensorFlow
+    assert ("0.6.0" not in versions.get("ml-dtypes", ["0.6.0"])) == is_held
 
 
 def test_a_working_numpy_is_held_and_a_broken_one_is_not():
