@@ -15,7 +15,7 @@ from edgecnn.data.dedup.search import near_duplicate_sets
 from edgecnn.data.groups import with_groups
 from edgecnn.data.photos import Dataset, Photo
 from edgecnn.data.sources import locate
-from edgecnn.data.stratify import Shares
+from edgecnn.data.survey import Survey
 from edgecnn.data.unlabelled import NO_LABEL, read_unlabelled
 from edgecnn.runs.folder import Run
 from edgecnn.runs.photos import find_photos
@@ -75,8 +75,8 @@ def _warn_of_unchecked(subjects: Sequence[Subject]) -> None:
         filters = SeenFilters.read(card, name) if card and not subject.run else None
         if filters and filters.complete:
             logger.warning(
-                f"{name} is outside its run, so it recognises its training photos but not edited "
-                "copies of them. If such copies are among these, its score is too high."
+                f"{name} is outside its run, so it recognises its training photos but can miss "
+                "edited copies of them. If such copies are among these, its score is too high."
             )
         else:
             unchecked.append(name)
@@ -171,6 +171,9 @@ def seen_by_file(card: ModelCard, name: str, dataset: Dataset) -> set[str]:
         photos = _grouped(dataset, filters.grouped_by).photos
         groups = filters.groups.matches({photo.group for photo in photos if photo.group})
         seen |= {photo.sha256 for photo in photos if photo.group in groups}
+    # The file knows only hashes, but a training photo that is at hand gives its copies away.
+    if seen and seen != hashes and not filters.is_test_set(hashes - seen):
+        seen = seen.union(*(c for c in Survey.of(dataset).near_copies if not seen.isdisjoint(c)))
     return seen
 
 

@@ -7,16 +7,18 @@ from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 
+from edgecnn.bench.held_out import seen_by_file
 from edgecnn.data.bit_depth import with_bit_depth
 from edgecnn.data.cache import PixelCache
 from edgecnn.data.label_files import read_labels_file
 from edgecnn.data.photos import SPLITS, Dataset
 from edgecnn.data.samples import Samples
 from edgecnn.data.sources import remembered
+from edgecnn.data.split import REASONS
 from edgecnn.extras import require_training
 from edgecnn.locking import holding_locks
 from edgecnn.runs.folder import Run
-from edgecnn.runs.records import RUN_FORMAT, History, RunRecord
+from edgecnn.runs.records import RUN_FORMAT, History, LeftOut, Manifest, RunRecord
 from edgecnn.runtime.card import CLASSIFICATION, RAW_PIXELS, ModelCard, PixelRange
 from edgecnn.runtime.errors import InputError
 from edgecnn.runtime.foreign import class_count, describe
@@ -83,6 +85,8 @@ def adopt(
 
     cache = PixelCache(imported.card.preprocessing)
     dataset, manifest = split_and_cached(found, settings, cache, run.path)
+    if own:
+        dataset, manifest = _without_seen_tests(dataset, manifest, own, model_file)
     finish = imported.examine([Samples(dataset.side(split), classes, cache) for split in SPLITS])
     record = RunRecord(
         format=RUN_FORMAT,
@@ -103,6 +107,32 @@ def adopt(
     finish(run, record)
     _tell(model_file, run, found)
     return run.path
+
+
+def _without_seen_tests(
+    dataset: Dataset, manifest: Manifest, card: ModelCard, model_file: Path
+) -> tuple[Dataset, Manifest]:
+    """A file that edgecnn wrote was trained on another split, perhaps of these very photos."""
+    tests = dataset.side("test")
+    offered = replace(dataset, photos=tuple(tests)) if manifest.own_test_split else dataset
+    seen = seen_by_file(card, str(model_file), offered) & {photo.sha256 for photo in tests}
+    if not seen:
+        return dataset, manifest
+    if all(photo.sha256 in seen for photo in tests):
+        raise InputError(
+            f"{model_file} may have been trained on every test photo of {dataset.root}. Export its "
+            "run instead, or give the data a `test` folder that it has not seen."
+        )
+    logger.warning(
+        f"Leaving out {counted(len(seen), 'test photo')} that {model_file} may have trained on."
+    )
+    photos = tuple(photo for photo in dataset.photos if photo.sha256 not in seen)
+    kept = tuple(entry for entry in manifest.photos if entry.sha256 not in seen)
+    left_out = [
+        LeftOut(e.sha256, e.path, REASONS["taught"]) for e in manifest.photos if e.sha256 in seen
+    ]
+    manifest = replace(manifest, photos=kept, left_out=(*manifest.left_out, *left_out))
+    return replace(dataset, photos=photos), manifest
 
 
 def _classes(

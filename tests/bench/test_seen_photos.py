@@ -5,8 +5,10 @@ import shutil
 import tarfile
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+from PIL import Image
 
 from edgecnn.bench.hash_range import HashRange
 from edgecnn.bench.held_out import held_out_photos, seen_by_file
@@ -15,16 +17,25 @@ from edgecnn.bench.seen_photos import SeenPhotos, stored_bytes
 from edgecnn.bench.subjects import find_subjects
 from edgecnn.data.bloom import BloomFilter
 from edgecnn.data.photos import Dataset, Photo
+from edgecnn.data.survey import Survey
 from edgecnn.runs.folder import FLOAT_FILE, INT8_FILE, Run
 from edgecnn.runs.records import LeftOut, ManifestEntry
 from edgecnn.runtime.card import ModelCard, Preprocessing, attach_card, card_text, read_card
 from edgecnn.runtime.errors import InputError
+from edgecnn.settings import TrainSettings
 from edgecnn.storage import write_record
 from edgecnn.tasks.statistics import binomial_cdf
+from edgecnn.workflows.adopt import adopt
 from edgecnn.workflows.bench import bench
 from tests.support import ROOT, write_corner_photos
 
 CARD = ModelCard(("a", "b"), Preprocessing(8, 8))
+
+
+@pytest.fixture
+def no_near_copies(monkeypatch):
+    """For photos that are only hashes, and have no file to decode."""
+    monkeypatch.setattr(Survey, "of", lambda _: SimpleNamespace(near_copies=[]))
 
 
 def hashes_of(name, count):
@@ -58,6 +69,7 @@ def test_the_stored_bits_keep_their_meaning():
     ("count", "model_bytes", "most_dropped"),
     [(1, 3_000, 0), (200, 3_000, 0.01), (5_000, 2_000_000, 0.001), (40_000, 80_000, 0.85)],
 )
+@pytest.mark.usefixtures("no_near_copies")
 def test_every_training_photo_is_recognised_within_the_size_limit(count, model_bytes, most_dropped):
     training, test, new = hashes_of("train", count), hashes_of("test", 500), hashes_of("new", 2000)
     card = stored(SeenPhotos(training, test, frozenset(), None, True), model_bytes)
@@ -70,6 +82,7 @@ def test_every_training_photo_is_recognised_within_the_size_limit(count, model_b
     assert 0 < len(card_text(card)) - len(card_text(CARD)) - estimate < 120
 
 
+@pytest.mark.usefixtures("no_near_copies")
 def test_a_new_photo_of_a_training_group_is_recognised():
     groups = frozenset({"north"})
     card = stored(SeenPhotos(hashes_of("train", 50), frozenset(), groups, "^(.+?)_", True), 9_000)
@@ -107,6 +120,24 @@ def test_a_copied_file_refuses_any_few_of_its_photos(name, exported, photos, tmp
     write_corner_photos(folder, per_class=2, seed=5)
     scored = held_out_photos(find_subjects([alone]), folder).photos
     assert [photo.path.name[:2] for photo in scored] == ["5-"] * 8
+
+
+def test_a_copied_file_leaves_out_a_near_copy_beside_its_original(exported, photos, tmp_path):
+    alone, entry = Path(shutil.copy(exported.path / INT8_FILE, ".")), exported.manifest().seen[0]
+    folder = copy_photos([entry], photos, write_corner_photos(tmp_path / "new", 2, seed=5))
+    with Image.open(photos / entry.path) as photo:
+        photo.save(folder / entry.label / "again.png")
+    assert len(held_out_photos(find_subjects([alone]), folder).photos) == 8
+
+
+def test_an_imported_file_is_not_tested_on_its_training_photos(exported, photos):
+    alone = Path(shutil.copy(exported.path / FLOAT_FILE, "."))
+    run = Run(adopt(alone, photos, settings=TrainSettings(test_fraction=0.4), out=Path("again")))
+    tested, seen = set(run.baseline().answers), {e.sha256 for e in exported.manifest().seen}
+    assert tested == {entry.sha256 for entry in run.manifest().side("test")}
+    assert tested
+    assert not tested & seen
+    assert seen <= SeenPhotos.of(run).hashes
 
 
 @pytest.mark.parametrize(("count", "message"), [(99, "Every photo"), (1, "cannot rule out")])
