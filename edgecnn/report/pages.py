@@ -15,6 +15,17 @@ from edgecnn.runtime.errors import InputError
 from edgecnn.signatures import is_own_page, signed_page
 from edgecnn.storage import refuse_overwriting, set_aside, write_bytes
 
+_FILTERS = (
+    text.counted,
+    text.file_size,
+    text.listed,
+    text.milliseconds,
+    text.percent,
+    text.points,
+    text.times,
+    span,
+)
+
 
 def page_path(out: Path | None, name: str, data: Path | None) -> Path:
     """Return where a page goes, and refuse a place that holds some other file.
@@ -44,8 +55,7 @@ def write_page(path: Path, template: str, **values: object) -> None:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    formats = (text.counted, text.file_size, text.milliseconds, text.percent, text.points, span)
-    environment.filters |= {function.__name__: function for function in (*formats, text.times)}
+    environment.filters |= {function.__name__: function for function in _FILTERS}
     # A board's light install has no Matplotlib, which would replace the system's NumPy.
     for name in ("charts", "curves"):
         values[name] = import_module(f"edgecnn.report.{name}") if find_spec("matplotlib") else None

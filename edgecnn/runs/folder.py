@@ -189,7 +189,14 @@ class Run:
         return read_record(self.baseline_file, Baseline)
 
     def review(self) -> Review | None:
-        return read_record(self.review_file, Review) if self.review_file.exists() else None
+        if not self.review_file.exists():
+            return None
+        review = read_record(self.review_file, Review)
+        if review.suspects and review.unchecked_classes is None:
+            # Up to 0.4.0, a weak model's mistakes were stored as suspects too.
+            classes = self.baseline().scores.classes
+            return review.limited_to_known_classes({row.label: row.recall for row in classes})
+        return review
 
     def search(self) -> Search | None:
         if not (self.search_file.exists() and self.exists() and self.record().searched):

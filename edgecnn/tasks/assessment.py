@@ -11,7 +11,7 @@ from typing import Literal, TypeAlias
 
 from edgecnn.tasks.caution import Abstention, Answered
 from edgecnn.tasks.dead_classes import CONCLUSIVE_CASES
-from edgecnn.tasks.scores import ClassScores, Scores
+from edgecnn.tasks.scores import WEAK_RECALL, ClassScores, Scores
 from edgecnn.tasks.statistics import normal_interval
 from edgecnn.text import counted, listed, percent, span
 
@@ -42,7 +42,6 @@ CHECK_LABELS = (
 )
 
 _WEAKEST_SHOWN = 3
-_WEAK_RECALL = 0.7
 _WEAK_AP50 = 0.5
 _FEWEST_ANSWERED = 0.5
 _FEWEST_CASES = 20
@@ -251,7 +250,7 @@ def _failing(tested: Sequence[ClassScores]) -> list[ClassScores]:
 
 
 def _weak_under(row: ClassScores) -> float:
-    return _WEAK_RECALL if row.objects is None else _WEAK_AP50
+    return WEAK_RECALL if row.objects is None else _WEAK_AP50
 
 
 def _names(rows: Sequence[ClassScores]) -> str:

@@ -11,7 +11,8 @@ from edgecnn.data.thumbnails import COLOURS, Outline
 from edgecnn.runtime.images import Edges
 from edgecnn.tasks.caution import Probabilities, fit_temperature, tempered
 from edgecnn.tasks.coco import match_boxes
-from edgecnn.tasks.mistakes import Mistake, mistakes, suspect_labels
+from edgecnn.tasks.label_errors import outlying_mistakes, unchecked_classes
+from edgecnn.tasks.mistakes import Mistake, as_mistakes, mistakes
 
 GALLERY_PHOTOS, _BOXED_PHOTOS = 24, 9
 
@@ -45,6 +46,14 @@ class Review:
     mistakes: tuple[Mistake, ...] = ()  # of the float model, on test photos
     suspects: tuple[Mistake, ...] = ()  # probably mislabelled, on any side
     boxed: tuple[BoxedPhoto, ...] = ()  # the test photos on which a detector errs most
+    # The model knows these too poorly to doubt their labels. None for a detector, and up to 0.4.0.
+    unchecked_classes: tuple[str, ...] | None = None
+
+    def limited_to_known_classes(self, recalls: Mapping[str, float | None]) -> "Review":
+        """Drop the suspects of the classes whose recall on held-out photos is weak."""
+        unchecked = unchecked_classes(recalls)
+        suspects = tuple(suspect for suspect in self.suspects if suspect.label not in unchecked)
+        return replace(self, suspects=suspects, unchecked_classes=unchecked)
 
     def relabelled(self, labels: Mapping[str, str]) -> "Review":
         """Keep the photos that are still mistakes by these labels, which are given by hash."""
@@ -58,18 +67,33 @@ class Review:
 
 def review_classifier(training: Scored, val: Scored, test: Scored) -> Review:
     """Validation photos calibrate the model's scores, and the training photos their own."""
-    temperatures = [fit_temperature(scores, side.targets) for side, scores in (training, val)]
-    sides = [
-        (tempered(scores, temperature), side)
-        for (side, scores), temperature in zip(
-            (training, val, test), (*temperatures, temperatures[1]), strict=True
-        )
-    ]
-    suspects = [suspect for side in sides for suspect in suspect_labels(*side)]
-    return Review(
-        mistakes=tuple(mistakes(*sides[-1])),
+    training_photos, training_scores = training
+    training_scores = tempered(
+        training_scores, fit_temperature(training_scores, training_photos.targets)
+    )
+    held_out = replace(val[0], photos=[*val[0].photos, *test[0].photos])
+    scores = tempered(np.concatenate([val[1], test[1]]), fit_temperature(val[1], val[0].targets))
+    suspects = _suspects(training_scores, training_photos) + _suspects(scores, held_out)
+    review = Review(
+        mistakes=tuple(mistakes(scores[len(val[0]) :], test[0])),
         suspects=tuple(sorted(suspects, key=lambda suspect: -suspect.score)),
     )
+    return review.limited_to_known_classes(_recalls(scores, held_out))
+
+
+def _suspects(probabilities: Probabilities, samples: Samples) -> list[Mistake]:
+    rows = outlying_mistakes(probabilities, samples.targets)
+    return as_mistakes(rows.tolist(), probabilities, samples)
+
+
+def _recalls(probabilities: Probabilities, samples: Samples) -> dict[str, float | None]:
+    is_right = probabilities.argmax(axis=1) == samples.targets
+    photos = np.bincount(samples.targets, minlength=len(samples.classes)).tolist()
+    right = np.bincount(samples.targets, is_right, len(samples.classes)).tolist()
+    return {
+        label: hits / count if count else None
+        for label, hits, count in zip(samples.classes, right, photos, strict=True)
+    }
 
 
 def review_detector(answers: Sequence[Any], test: Samples) -> Review:

@@ -8,6 +8,8 @@ from statistics import fmean
 from edgecnn.data.samples import Samples
 from edgecnn.tasks.statistics import wilson_interval
 
+WEAK_RECALL = 0.7  # a class under this is weak
+
 
 @dataclass(frozen=True)
 class ClassScores:

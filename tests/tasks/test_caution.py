@@ -5,9 +5,7 @@ from hypothesis import strategies as st
 from scipy.special import softmax
 
 from edgecnn.tasks.caution import choose_threshold, fit_temperature, tempered
-from edgecnn.tasks.mistakes import suspect_labels
 from edgecnn.tasks.regression import changes
-from tests.support import labelled
 
 
 def honest(seed, count, spread=3):
@@ -46,14 +44,6 @@ def test_a_confirmed_threshold_meets_the_target_on_its_own_photos(seed, count, p
         assert (probabilities.argmax(axis=1) == targets)[answered].mean() >= precision
     else:
         assert threshold == precision
-
-
-def test_planted_labels_are_suspected_and_few_others():
-    probabilities, targets = honest(0, 2000, spread=8)
-    targets[:100] = (targets[:100] + 1) % 5
-    found = [int(m.sha256, 16) for m in suspect_labels(probabilities, labelled(targets, 5))]
-    assert sum(number < 100 for number in found) > 60
-    assert sum(number >= 100 for number in found) < 25
 
 
 def test_one_ruined_class_is_a_regression_though_the_total_improves():
