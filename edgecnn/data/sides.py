@@ -43,7 +43,7 @@ def choose_sides(
 def _linked(photos: Sequence[Photo], copies: Iterable[Sequence[Photo]]) -> list[list[Photo]]:
     """The connected components of groups and copies. A copy in two groups merges them."""
     numbers = {photo: number for number, photo in enumerate(photos)}
-    groups = defaultdict(list)
+    groups: dict[str | None, list[int]] = defaultdict(list)
     for photo, number in numbers.items():
         if photo.group:
             groups[photo.group].append(number)

@@ -80,7 +80,7 @@ def estimate_affine(
     zooms = np.linalg.svd(affine[:, :2], compute_uv=False)
     if inliers.sum() < _FEWEST_INLIERS or zooms[0] > _MOST_ZOOM or zooms[1] < 1 / _MOST_ZOOM:
         return None
-    return affine
+    return np.asarray(affine)
 
 
 def compose(*steps: Affine) -> Affine:

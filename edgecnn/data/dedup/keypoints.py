@@ -37,7 +37,7 @@ KEYPOINT = np.dtype(
 )
 # A mirror changes the sign of the harmonics' imaginary parts, which come last.
 MIRROR_SIGNS = np.repeat(
-    np.int8([1, -1]), [len(_RINGS) * (1 + _HARMONICS), len(_RINGS) * _HARMONICS]
+    np.array([1, -1], np.int8), [len(_RINGS) * (1 + _HARMONICS), len(_RINGS) * _HARMONICS]
 )
 
 
@@ -74,7 +74,7 @@ def whitened(keypoints: NDArray[np.void], whitening: Floats) -> NDArray[np.void]
 
 def log_intensity(grey: NDArray[np.uint8]) -> Floats:
     """A change of exposure becomes a constant. The offset damps the noise of dark parts."""
-    return np.log(grey + np.float32(24))
+    return np.asarray(np.log(grey + np.float32(24)))
 
 
 def gaussian_blur(pictures: Floats, sigma: float) -> Floats:

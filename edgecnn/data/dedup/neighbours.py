@@ -33,7 +33,7 @@ def canonical(
     A picture and its mirror image then become the same point. Also says which symmetry each got.
     """
     length = points.shape[1]
-    direction = rng.standard_normal(length).astype(np.float32)
+    direction = rng.standard_normal((length,)).astype(np.float32)
     reach = [_projected(points, symmetry(np.eye(length)) @ direction) for symmetry in symmetries]
     choices = np.argmax(reach, axis=0)
     result = np.empty_like(points)
