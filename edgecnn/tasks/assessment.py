@@ -188,7 +188,13 @@ def _overall_problems(
             text = f"So few test photos do not show that it beats {always}."
             yield Problem("largest_class", False, text)
     poor, doubtful = _LOW_ACCURACY if largest else _LOW_MAP50
-    if scores.accuracy < doubtful:
+    if largest and scores.balanced_accuracy < poor <= scores.accuracy:
+        text = (
+            f"Its mean recall is only {percent(scores.balanced_accuracy)}, so its accuracy rests "
+            "on the larger classes."
+        )
+        yield Problem("low_score", True, text)
+    elif scores.accuracy < doubtful:
         severe = scores.accuracy < poor
         text = f"Its {scores.terms.accuracy} is under {poor if severe else doubtful:.0%}."
         yield Problem("low_score", severe, text)
@@ -296,7 +302,9 @@ def _advice_on_training(rows: Sequence[ClassScores], origin: Origin) -> str:
     if None in counts:
         return f"Train it again with more photos of {names}."
     start = " A pretrained --model needs fewer photos." if origin.from_scratch else ""
+    which = " of the first three" if rows[_WEAKEST_SHOWN:] else ""
     return (
-        f"Add photos of {names} (training has {', '.join(f'{n:,}' for n in counts)}), and train "
-        f"again. If what matters is a small part of the photo, crop to it or raise --size.{start}"
+        f"Add photos of {names} (training has {', '.join(f'{n:,}' for n in counts)}{which}), and "
+        f"train again. If what matters is a small part of the photo, crop to it or raise "
+        f"--size.{start}"
     )

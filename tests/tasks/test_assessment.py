@@ -49,6 +49,7 @@ def test_a_good_model_is_set_beside_the_largest_class():
         ([(100, 100), (100, 100), (10, 3)], "doubtful", "weak_class"),
         ([(317, 289), (131, 76)], "doubtful", "weak_class"),
         ([(100, 100), (100, 100), (0, 0)], "doubtful", "untested_class"),
+        ([(600, 590), *4 * [(100, 30)]], "poor", "low_score"),
         (10 * [(100, 40)], "poor", "low_score"),
     ],
 )
