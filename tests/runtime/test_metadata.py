@@ -137,16 +137,34 @@ def test_options_may_rename_the_classes_but_not_contradict_the_file(colours):
         Classifier(write_model(labels=LABELS[:2]))
 
 
-def test_metadata_from_mediapipes_own_writer():
-    Path("bare.tflite").write_bytes(flatbuffer())
+def test_metadata_that_mediapipes_schema_wrote():
     program = f"""
-from mediapipe.tasks.python.metadata.metadata_writers import image_classifier, metadata_writer
-labels = metadata_writer.Labels().add({list(LABELS)}).add(["a", "b", "c"], locale="de")
-model = bytearray(open("bare.tflite", "rb").read())
-writer = image_classifier.MetadataWriter.create(model, {list(MEANS)}, {list(STDS)}, labels)
-open("theirs.tflite", "wb").write(writer.populate()[0])
+import sys, flatbuffers
+from mediapipe.tasks.metadata import metadata_schema_py_generated as s
+def table(kind, **fields):
+    made = kind()
+    vars(made).update(fields)
+    return made
+options = table(s.NormalizationOptionsT, mean={list(MEANS)}, std={list(STDS)})
+unit = table(s.ProcessUnitT, optionsType=s.ProcessUnitOptions.NormalizationOptions, options=options)
+kind = s.AssociatedFileType.TENSOR_AXIS_LABELS
+files = [table(s.AssociatedFileT, name=name, type=kind) for name in ("names.txt", "de.txt")]
+graph = table(
+    s.SubGraphMetadataT,
+    inputTensorMetadata=[table(s.TensorMetadataT, processUnits=[unit])],
+    outputTensorMetadata=[table(s.TensorMetadataT, associatedFiles=files)],
+)
+builder = flatbuffers.Builder()
+builder.Finish(table(s.ModelMetadataT, subgraphMetadata=[graph]).Pack(builder), b"M001")
+sys.stdout.buffer.write(builder.Output())
 """
-    subprocess.run([outside("EDGECNN_MEDIAPIPE_PYTHON"), "-c", program], check=True)
+    # In a network namespace of its own, since the package reports on its use.
+    offline = "unshare", "--map-root-user", "--net", outside("EDGECNN_MEDIAPIPE_PYTHON")
+    metadata = subprocess.check_output([*offline, "-c", program])
+    Path("theirs.tflite").write_bytes(flatbuffer(metadata))
+    with zipfile.ZipFile("theirs.tflite", "a") as archive:
+        archive.writestr("de.txt", "rot\ngrün\nblau")
+        archive.writestr("names.txt", "\n".join(LABELS))
     card = Classifier("theirs.tflite").card
     assert card.labels == LABELS
     assert np.allclose(card.pixel_range, (np.array([[0], [255]]) - MEANS) / STDS)

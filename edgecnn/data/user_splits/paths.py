@@ -79,7 +79,7 @@ def sides_from_file_names(files: Sequence[Listed]) -> dict[Path, Split]:
 
 def _sides_if_held_out_say(files: Sequence[Listed]) -> dict[Path, Split]:
     """As in 001.jpg and test_001.jpg. Every class must have both. A stray test.jpg is no split."""
-    sides = {}
+    sides: dict[Path, Split] = {}
     for file in files:
         if _HELD_OUT_HINT.search(file.path.name) and file.path.suffix.lower() in PHOTO_SUFFIXES:
             side, other_words, _ = parse_name(file.path.stem)
