@@ -1,3 +1,3 @@
 """From a folder of photos to a verified int8 model, benchmarked on a Raspberry Pi or Jetson."""
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"

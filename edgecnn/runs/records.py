@@ -16,7 +16,7 @@ from edgecnn.tasks.gate import Verdict
 from edgecnn.tasks.mistakes import Mistake
 from edgecnn.tasks.scores import Scores
 
-RUN_FORMAT = 4
+RUN_FORMAT = 5
 
 Metrics: TypeAlias = dict[str, float]
 
