@@ -34,7 +34,7 @@ class BloomFilter:
     def matches(self, keys: Collection[str]) -> set[str]:
         """Return those of the keys that may be in the set."""
         bits = self._unpacked()
-        found = bits[_positions(keys, self.hashes, len(bits))].all(axis=1)
+        found = np.asarray(bits[_positions(keys, self.hashes, len(bits))].all(axis=1))
         return {key for key, is_found in zip(keys, found, strict=True) if is_found}
 
     @property

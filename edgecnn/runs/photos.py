@@ -68,14 +68,14 @@ def find_photos(
         relabelling = present.applied_to([e for e in entries if e.sha256 in readable])
         if split != "test" and not record.finished and record.task == CLASSIFICATION:
             relabelling.tell_of_keeping_old_labels()
-        elif photos and not relabelling.photos and split != optional:
+        elif any(p.shows for p in photos) and not relabelling.shows_a_class and split != optional:
             raise InputError(
                 f"None of the run's {SPLIT_WORDS[split]} photos is still in one of its classes in "
                 f"{dataset.root}. Train again on the present classes."
             )
         else:
             relabelling.tell()
-            photos = relabelling.photos
+            photos = relabelling.photos if relabelling.shows_a_class or split != optional else ()
         sides.append(Samples(photos, record.classes, cache))
     return sides
 

@@ -23,6 +23,10 @@ class Relabelling:
     left_out: tuple[ManifestEntry, ...]  # no single class of the model's has them now
     unknown_boxes: tuple[str, ...]  # the class of each box that was left out
 
+    @property
+    def shows_a_class(self) -> bool:
+        return any(photo.shows for photo in self.photos)
+
     def tell(self) -> None:
         if self.moved:
             logger.warning(f"Using the present labels of {_named(self.moved)}.")

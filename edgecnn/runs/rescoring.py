@@ -42,7 +42,7 @@ def rescore(run: Run, data: str | Path | None = None) -> bool:
     test = Samples(relabelling.photos, record.classes, PixelCache(record.preprocessing))
     # To delete the photos that a model gets wrong must not raise its score.
     is_relabelled = relabelling.moved or relabelling.left_out
-    if not test or (len(test) < len(entries) and not is_relabelled):
+    if not relabelling.shows_a_class or (len(test) < len(entries) and not is_relabelled):
         return False
     answers = [baseline.answers[photo.sha256] for photo in test.photos]
     scores = task.score(answers, test)

@@ -147,3 +147,8 @@ def test_a_detectors_scores_follow_its_boxes(run):
     boxes.write_text("0 0.05 0.05 0.1 0.1\n")
     assert rescore(run)
     assert run.baseline().scores.accuracy < scores.accuracy == pytest.approx(1)
+
+    names.write_text(names.read_text().replace("[no,", "[other,"))
+    assert not rescore(run)
+    with pytest.raises(InputError, match="still in one of its classes"):
+        labels_of(run)
