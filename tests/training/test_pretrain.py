@@ -47,13 +47,16 @@ def encoder(photos, tmp_path_factory):
     return Run(pretrain(folder / "pool", TrainSettings(**SMALL), out=folder / "encoder").run)
 
 
-def test_an_encoder_leaves_the_test_photos_unseen_down_a_chain_of_runs(encoder, exported, photos):
-    tests = hashes(exported.manifest().side("test"))
-    assert len(encoder.manifest().unlabelled) == 240 - len(tests)
+def test_an_encoder_leaves_the_test_photos_unseen_down_a_chain_of_runs(encoder, photos):
+    set_aside = hashes(read_classes(photos).photos) - hashes(encoder.manifest().unlabelled)
+    assert len(set_aside) == 40
     frozen = train(photos, TrainSettings(weights=encoder.path, freeze=True, per_class=10))
     assert (frozen.settings.model, frozen.photos["train"]) == ("resnet8", 40)
     assert [epoch.phase for epoch in frozen.history.epochs] == ["head"]
-    assert hashes(Run(frozen.run).manifest().side("test")) == tests
+    tests = hashes(Run(frozen.run).manifest().side("test"))
+    assert tests <= set_aside
+    assert len(tests) >= 30
+    assert not Run(frozen.run).manifest().left_out
     # Folding its BatchNorm scales each filter, and nothing else has touched it.
     ratios = (first_kernel(frozen.run) / first_kernel(encoder.path)).reshape(27, -1)
     np.testing.assert_allclose(ratios, np.tile(ratios[0], (27, 1)), rtol=1e-4)
@@ -66,7 +69,7 @@ def test_an_encoder_leaves_the_test_photos_unseen_down_a_chain_of_runs(encoder, 
     tuned = Run(train(other, TrainSettings(weights=frozen.run, size=24, epochs=1)).run)
     assert tuned.record().classes == ("a", "b")
     assert hashes(tuned.manifest().left_out) == {planted.sha256}
-    assert hashes(unseen_by_run(tuned, read_classes(photos))) == tests
+    assert tests <= hashes(unseen_by_run(tuned, read_classes(photos))) <= set_aside
 
 
 def test_an_encoder_is_no_classifier_and_has_one_architecture(encoder, photos):

@@ -135,7 +135,7 @@ if keras.backend.backend() == "tensorflow":
 
 @pytest.mark.parametrize("backend", ["tensorflow", "jax"])
 def test_two_devices_share_each_batch(backend, photos):
-    settings = {"model": "lenet5", "epochs": 3, "optimizer": "sgd", "learning_rate": 0.02}
+    settings = {"model": "lenet5", "epochs": 5, "optimizer": "sgd", "learning_rate": 0.02}
     env = os.environ | {"KERAS_BACKEND": backend}
     if backend == "jax":
         env["PYTHONPATH"] = str(outside("EDGECNN_BACKENDS"))
