@@ -17,11 +17,11 @@ from pathlib import Path
 import psutil
 
 from edgecnn.runtime import Classifier
+from edgecnn.runtime.agent.measure import FRAME_SIZE
 from edgecnn.runtime.camera.frames import Frame
-from edgecnn.runtime.camera.watching import watch
+from edgecnn.runtime.camera.inference import watch
 from edgecnn.runtime.card import Preprocessing
 from edgecnn.runtime.images import preprocess
-from edgecnn.runtime.measure import FRAME_SIZE
 from quantize.tables import markdown, publish
 
 _STARTS = 9

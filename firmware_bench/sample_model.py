@@ -7,7 +7,7 @@ import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from edgecnn.bench.software import SAMPLE_MODEL
+from edgecnn.devices.software import SAMPLE_MODEL
 
 
 def sample_model() -> bytes:

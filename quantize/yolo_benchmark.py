@@ -21,10 +21,10 @@ from edgecnn.runtime.timing import medians_in_turns
 from edgecnn.settings import TrainSettings
 from edgecnn.tasks import TASKS
 from edgecnn.text import file_size, points, times
+from edgecnn.trainers.yolo.launch import guest_variables
 from edgecnn.workflows.bench import bench
 from edgecnn.workflows.export import export
 from edgecnn.workflows.train import train
-from edgecnn.yolo.guest import guest_variables
 from quantize.tables import markdown, publish
 
 SIZE = 256

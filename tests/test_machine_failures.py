@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from edgecnn.data.annotations.reading import read_boxes
-from edgecnn.data.sources import read_classes
-from edgecnn.data.survey import Survey
+from edgecnn.data.readers.annotations.reading import read_boxes
+from edgecnn.data.readers.sources import read_classes
+from edgecnn.data.scan import Survey
 from edgecnn.runtime.errors import MachineError
 from tests.shapes import shapes, write_voc, write_yolo
 from tests.support import save, write_noise

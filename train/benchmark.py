@@ -16,8 +16,8 @@ import keras
 import tensorflow as tf
 from sklearn.linear_model import LogisticRegression
 
-from edgecnn.data.cache import PixelCache
 from edgecnn.data.photos import SPLITS
+from edgecnn.data.pixel_cache import PixelCache
 from edgecnn.models.build import build_backbone
 from edgecnn.models.registry import MODELS
 from edgecnn.models.weights import download_weights, load_weights

@@ -15,8 +15,8 @@ from pathlib import Path
 
 from PIL import Image, ImageDraw, ImageEnhance, ImageOps
 
-from edgecnn.data.sources import read_classes
-from edgecnn.data.survey import Survey
+from edgecnn.data.readers.sources import read_classes
+from edgecnn.data.scan import Survey
 from quantize.tables import markdown, publish
 
 _COPIES_OF_EACH_KIND = 100

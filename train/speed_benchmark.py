@@ -19,13 +19,13 @@ from pathlib import Path
 
 import numpy as np
 
-from edgecnn.data.cache import PixelCache
+from edgecnn.data.pixel_cache import PixelCache
+from edgecnn.data.readers.sources import read_classes
 from edgecnn.data.samples import Samples
-from edgecnn.data.sources import read_classes
 from edgecnn.settings import Augmentation, TrainSettings
 from edgecnn.training.classifier import train_classifier
 from edgecnn.training.hardware import find_hardware
-from edgecnn.training.starting import starting_graph
+from edgecnn.training.initial_model import starting_graph
 from quantize.tables import markdown, publish
 
 _PHOTOS, _ROUNDS = 3840, 3

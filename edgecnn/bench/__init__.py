@@ -1,1 +1,1 @@
-"""Measure model files on this machine or on a board."""
+"""Measure the accuracy, latency and memory of model files, here or on a board."""

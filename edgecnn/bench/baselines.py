@@ -6,8 +6,8 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from edgecnn.bench.comparison import HostBaseline
-from edgecnn.bench.measuring import Measured
+from edgecnn.bench.measure import Measured
+from edgecnn.bench.results import HostBaseline
 from edgecnn.data.samples import Samples
 from edgecnn.progress import working
 from edgecnn.runs.folder import FLOAT_FILE, Run

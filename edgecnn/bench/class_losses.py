@@ -5,13 +5,14 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Self
 
-from edgecnn.bench.assessing import outputs_on_host
-from edgecnn.bench.exams import Exam, set_exams
-from edgecnn.bench.subjects import Subject
-from edgecnn.data.sources import locate
+from edgecnn.bench.assessment import outputs_on_host
+from edgecnn.bench.eval_sets import Exam, set_exams
+from edgecnn.data.readers.sources import locate
+from edgecnn.runs.model_files import Subject
 from edgecnn.runtime.errors import InputError
 from edgecnn.tasks import TASKS, stacked
-from edgecnn.tasks.caution import is_answered
+from edgecnn.tasks.classification.confidence import is_answered
+from edgecnn.tasks.compare import Answers, tally_sure_answers
 from edgecnn.tasks.dead_classes import (
     Tallies,
     collapsed_classes,
@@ -22,7 +23,6 @@ from edgecnn.tasks.dead_classes import (
     training_evidence,
     unsure_classes,
 )
-from edgecnn.tasks.regression import Answers, tally_sure_answers
 from edgecnn.text import listed
 
 

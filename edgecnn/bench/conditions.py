@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from edgecnn.runs.records import Conditions, Stretch
-from edgecnn.runtime.readings import Reading
+from edgecnn.runtime.agent.readings import Reading
 
 Window = Sequence[float]  # its start and its end, by the device's clock
 

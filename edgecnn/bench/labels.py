@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from edgecnn.bench.subjects import Subject
 from edgecnn.data.photos import Dataset
+from edgecnn.runs.model_files import Subject
 from edgecnn.runtime.card import ModelCard
 from edgecnn.runtime.errors import InputError
-from edgecnn.runtime.foreign import class_count, describe, stated_range
+from edgecnn.runtime.third_party import class_count, describe, stated_range
 from edgecnn.text import counted, listed
 
 

@@ -52,9 +52,9 @@ def audit(
 
 def _render(console: "Console", result: "AuditResult", following: str) -> None:
     from edgecnn.cli.display import print_table
-    from edgecnn.data.annotations.marks import FAULTS
     from edgecnn.data.findings import KINDS
     from edgecnn.data.photos import SPLIT_WORDS
+    from edgecnn.data.readers.annotations.marks import FAULTS
     from edgecnn.text import counted, listed
 
     classes = result.classes

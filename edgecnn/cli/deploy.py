@@ -58,7 +58,7 @@ def deploy(
 
 
 def _render(console: "Console", result: "DeployResult") -> None:
-    from edgecnn.runtime.service import UNIT
+    from edgecnn.runtime.agent.service import UNIT
     from edgecnn.text import counted, shell_path
 
     test, service = result.self_test, result.service

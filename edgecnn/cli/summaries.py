@@ -2,11 +2,11 @@
 
 from rich.console import Console
 
-from edgecnn.bench.comparison import describe_setup, table
-from edgecnn.bench.devices import LOCAL
-from edgecnn.bench.remarks import cautions, ops_by_kind, remarks
+from edgecnn.bench.cautions import cautions, ops_by_kind, remarks
+from edgecnn.bench.results import describe_setup, table
 from edgecnn.cli.display import print_table
-from edgecnn.report.remarks import against_float, companion_remarks, export_remarks, unsure_remarks
+from edgecnn.devices.saved import LOCAL
+from edgecnn.report.cautions import against_float, companion_remarks, export_remarks, unsure_remarks
 from edgecnn.report.search import search_summary, search_table
 from edgecnn.tasks.assessment import Assessment, Grade
 from edgecnn.tasks.gate import GATE_OFF

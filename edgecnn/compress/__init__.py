@@ -1,1 +1,1 @@
-"""From a Keras model to verified .tflite files."""
+"""Model compression methods: quantization, pruning, and what the two share."""

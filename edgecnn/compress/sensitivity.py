@@ -13,8 +13,8 @@ import numpy as np
 from keras import ops
 
 from edgecnn.data.samples import Samples
-from edgecnn.models.graph import Array, Graph
-from edgecnn.models.names import DERIVED
+from edgecnn.graph.graph import Array, Graph
+from edgecnn.graph.names import DERIVED
 from edgecnn.progress import working
 
 # Each batch gives one noisy estimate, so many small ones beat few large ones.

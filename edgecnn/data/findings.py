@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from edgecnn.data.photos import SPLITS, Photo, Split
-from edgecnn.data.split import Division
-from edgecnn.data.survey import Survey
+from edgecnn.data.scan import Survey
+from edgecnn.data.split.splitter import Division
 
 Kind: TypeAlias = Literal[
     "conflicting_labels", "cross_split_copies", "exact_copies", "near_copies", "not_photos"

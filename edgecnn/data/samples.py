@@ -8,8 +8,8 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from edgecnn.data.cache import PixelCache
 from edgecnn.data.photos import BOXED, Dataset, Photo
+from edgecnn.data.pixel_cache import PixelCache
 from edgecnn.runtime.images import Edges, Pixels, photo_edges
 
 Indices = NDArray[np.intp]

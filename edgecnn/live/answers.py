@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from edgecnn.live.keeping import Sighting
+from edgecnn.live.recording import Sighting
 from edgecnn.text import tallied
 
 _UNSURE = "unsure"

@@ -1,1 +1,1 @@
-"""Architectures, their pretrained weights, and edits to their graphs."""
+"""The models that edgecnn trains: their registry, architectures and pretrained weights."""

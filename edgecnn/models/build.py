@@ -8,12 +8,12 @@ from typing import Any
 import keras
 import numpy as np
 
-from edgecnn.models.fold import same_padding
-from edgecnn.models.graph import Graph, Node
-from edgecnn.models.names import INPUT, PROBABILITIES
-from edgecnn.models.reading import read_graph
+from edgecnn.graph.fold import same_padding
+from edgecnn.graph.from_keras import read_graph
+from edgecnn.graph.graph import Graph, Node
+from edgecnn.graph.names import INPUT, PROBABILITIES
+from edgecnn.graph.position_layers import TABLES
 from edgecnn.models.registry import ModelSpec
-from edgecnn.models.tables import TABLES
 
 NORMALISE = "normalise"
 LOGITS = "logits"
@@ -25,7 +25,9 @@ _IMAGENET_DEVIATION = np.array([0.229, 0.224, 0.225])
 def build_backbone(spec: ModelSpec, size: int, **options: Any) -> keras.Model:
     """Pixels to a feature vector, with random weights."""
     module, function = spec.builder.split(":")
-    architecture = getattr(importlib.import_module(f"edgecnn.models.{module}"), function)
+    architecture = getattr(
+        importlib.import_module(f"edgecnn.models.architectures.{module}"), function
+    )
     image = keras.Input((size, size, 3), name=INPUT)
     normalised = keras.layers.Rescaling(
         scale=(1 / (255 * _IMAGENET_DEVIATION)).tolist(),

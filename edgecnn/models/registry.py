@@ -24,7 +24,7 @@ class Checkpoint:
 @dataclass(frozen=True)
 class ModelSpec:
     name: str
-    builder: str  # "module:function" in this package
+    builder: str  # "module:function" in `edgecnn.models.architectures`
     size: int
     min_size: int
     # With a ten-class head at `size`. A test counts both on the built model.

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-from edgecnn.data.annotations.marks import FAULTS, faults_by_kind
 from edgecnn.data.findings import KINDS, class_counts, findings, sides_of
 from edgecnn.data.photos import SPLIT_WORDS, Photo
-from edgecnn.data.split import REASONS, Division
-from edgecnn.data.survey import Survey
+from edgecnn.data.readers.annotations.marks import FAULTS, faults_by_kind
+from edgecnn.data.scan import Survey
+from edgecnn.data.split.splitter import REASONS, Division
 from edgecnn.data.thumbnails import COLOURS, Outline, thumbnail
 from edgecnn.report.pages import embedded, write_page
 

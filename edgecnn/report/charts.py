@@ -12,9 +12,9 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullLocator, PercentFormatter
 from numpy.typing import NDArray
 
-from edgecnn.bench.comparison import Result, names_of
+from edgecnn.bench.results import Result, names_of
 from edgecnn.report.plotting import ACCENT, INK, SERIES, STYLE, WARM, data_uri
-from edgecnn.report.survey import Survey
+from edgecnn.report.runs_comparison import Survey
 from edgecnn.runs.records import LayerError, Stretch
 from edgecnn.runs.searches import Candidate, Search
 

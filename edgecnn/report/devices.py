@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from edgecnn.bench.comparison import HostBaseline, Result, compare, describe_setup, table
+from edgecnn.bench.results import HostBaseline, Result, compare, describe_setup, table
 from edgecnn.report.pages import write_page
 from edgecnn.runs.folder import Run
 from edgecnn.runs.records import Benchmark

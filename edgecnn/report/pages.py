@@ -8,8 +8,8 @@ from pathlib import Path
 import jinja2
 
 from edgecnn import text
-from edgecnn.bench import remarks
-from edgecnn.bench.comparison import span
+from edgecnn.bench import cautions
+from edgecnn.bench.results import span
 from edgecnn.runs.placing import refuse_among_photos
 from edgecnn.runtime.errors import InputError
 from edgecnn.signatures import is_own_page, signed_page
@@ -59,7 +59,7 @@ def write_page(path: Path, template: str, **values: object) -> None:
     # A board's light install has no Matplotlib, which would replace the system's NumPy.
     for name in ("charts", "curves"):
         values[name] = import_module(f"edgecnn.report.{name}") if find_spec("matplotlib") else None
-    page = environment.get_template(template).render(bench_remarks=remarks, **values)
+    page = environment.get_template(template).render(bench_remarks=cautions, **values)
     if not _may_replace(path):
         set_aside(path)
     write_bytes(path, signed_page(page.encode(errors="backslashreplace")))

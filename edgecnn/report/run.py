@@ -4,12 +4,12 @@ from pathlib import Path, PurePath
 
 from edgecnn import text
 from edgecnn.data.photos import SPLITS
+from edgecnn.report.cautions import against_float, companion_remarks, export_remarks, unsure_remarks
 from edgecnn.report.confusion import confusion_matrix
 from edgecnn.report.devices import device_tables, headline, together
 from edgecnn.report.pages import embedded, write_page
-from edgecnn.report.remarks import against_float, companion_remarks, export_remarks, unsure_remarks
 from edgecnn.report.search import search_summary, search_table
-from edgecnn.runs.assessing import assess_run, shipped_scores
+from edgecnn.runs.assessment import assess_run, shipped_scores
 from edgecnn.runs.folder import Run
 from edgecnn.settings import METHODS
 from edgecnn.tasks.review import GALLERY_PHOTOS

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from edgecnn.report.pages import write_page
-from edgecnn.runs.assessing import assess_winner
+from edgecnn.runs.assessment import assess_winner
 from edgecnn.runs.sweeps import Stage, SweepFolder, Trial
 from edgecnn.text import NOT_MEASURED, counted, described, percent
 

@@ -34,7 +34,7 @@ from edgecnn.storage import (
     write_bytes,
     write_record,
 )
-from edgecnn.tasks.mistakes import Mistake
+from edgecnn.tasks.classification.mistakes import Mistake
 from edgecnn.tasks.review import GALLERY_PHOTOS, Review
 
 logger = logging.getLogger(__name__)

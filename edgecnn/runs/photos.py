@@ -6,14 +6,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from edgecnn.data.cache import PixelCache
 from edgecnn.data.hashing import Listed, identify
 from edgecnn.data.photos import SPLIT_WORDS, Dataset, Photo, Split
+from edgecnn.data.pixel_cache import PixelCache
+from edgecnn.data.readers.listing import walk_files
+from edgecnn.data.readers.sources import locate
+from edgecnn.data.readers.unlabelled import NO_LABEL
 from edgecnn.data.samples import Samples, keep_readable
-from edgecnn.data.sources import locate
-from edgecnn.data.split import REASONS, Why
-from edgecnn.data.unlabelled import NO_LABEL
-from edgecnn.data.walking import walk_files
+from edgecnn.data.split.splitter import REASONS, Why
 from edgecnn.runs.folder import Run
 from edgecnn.runs.records import LeftOut, Manifest, ManifestEntry
 from edgecnn.runs.relabelling import PresentLabels

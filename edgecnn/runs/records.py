@@ -11,9 +11,9 @@ from edgecnn.runtime.card import DETECTION, Caution, ModelCard, Preprocessing
 from edgecnn.runtime.machine import Machine
 from edgecnn.runtime.timing import Latency
 from edgecnn.settings import ExportSettings, Method, TrainSettings
-from edgecnn.tasks.caution import Answered
+from edgecnn.tasks.classification.confidence import Answered
+from edgecnn.tasks.classification.mistakes import Mistake
 from edgecnn.tasks.gate import Verdict
-from edgecnn.tasks.mistakes import Mistake
 from edgecnn.tasks.scores import Scores
 
 RUN_FORMAT = 5

@@ -6,9 +6,9 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from edgecnn.data.cache import PixelCache
+from edgecnn.data.pixel_cache import PixelCache
+from edgecnn.data.readers.sources import locate
 from edgecnn.data.samples import Samples
-from edgecnn.data.sources import locate
 from edgecnn.runs.folder import Run
 from edgecnn.runs.relabelling import PresentLabels
 from edgecnn.runtime.card import DETECTION

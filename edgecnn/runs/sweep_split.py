@@ -7,7 +7,7 @@ from pathlib import Path
 
 from edgecnn.data.classes import unmeasured_classes
 from edgecnn.data.photos import SPLITS, Dataset, Photo, Split
-from edgecnn.data.split import REASONS, Division, Why
+from edgecnn.data.split.splitter import REASONS, Division, Why
 from edgecnn.runs.folder import Run
 from edgecnn.runs.photos import manifest_of
 from edgecnn.runs.records import LeftOut, Manifest, ManifestEntry

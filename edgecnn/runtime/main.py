@@ -17,7 +17,7 @@ from edgecnn.runtime.errors import EdgeCnnError
 
 def main() -> None:
     if sys.argv[1:] == ["job"]:
-        from edgecnn.runtime.jobs import run_job
+        from edgecnn.runtime.agent.jobs import run_job
 
         run_job()
     parser = argparse.ArgumentParser(
@@ -48,8 +48,8 @@ def main() -> None:
 
 
 def _run(arguments: argparse.Namespace, folder: Path) -> None:
+    from edgecnn.runtime.agent.selftest import MODEL_FILE, read_release, self_test
     from edgecnn.runtime.opening import open_model
-    from edgecnn.runtime.selftest import MODEL_FILE, read_release, self_test
 
     if arguments.command == "selftest":
         print(json.dumps(self_test(folder)))
@@ -59,9 +59,9 @@ def _run(arguments: argparse.Namespace, folder: Path) -> None:
         for image in arguments.images:
             print(json.dumps({"path": image, **asdict(predictor.predict(image))}))
         return
+    from edgecnn.runtime.agent.service import announce_ready
+    from edgecnn.runtime.camera.inference import watch
     from edgecnn.runtime.camera.sources import open_source
-    from edgecnn.runtime.camera.watching import watch
-    from edgecnn.runtime.service import announce_ready
 
     def note(text: str) -> None:
         print(text, file=sys.stderr, flush=True)

@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 
 from edgecnn.runtime.card import InputRange
 from edgecnn.runtime.errors import InputError
-from edgecnn.runtime.foreign import describe
 from edgecnn.runtime.images import ImageSource, Pixels, Size, preprocess_sized
 from edgecnn.runtime.interpreter import ImageModel, TfliteModel
+from edgecnn.runtime.third_party import describe
 
 
 @dataclass(frozen=True)

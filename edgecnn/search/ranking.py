@@ -5,13 +5,13 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
-from edgecnn.data.cache import Shrunk
+from edgecnn.data.pixel_cache import Shrunk
 from edgecnn.data.samples import Samples
 from edgecnn.runs.records import Metrics
 from edgecnn.runs.searches import Candidate, Shape, Standing
 from edgecnn.settings import TrainSettings
-from edgecnn.training.head import Probe
-from edgecnn.training.starting import starting_graph
+from edgecnn.training.initial_model import starting_graph
+from edgecnn.training.linear_probe import Probe
 
 FINALISTS = 4
 

@@ -5,15 +5,15 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from edgecnn.bench.seen_photos import stored_bytes
-from edgecnn.compress.narrowing import narrowed
-from edgecnn.compress.stand_in import StandIn
+from edgecnn.compress.pruning.width_scaling import narrowed
+from edgecnn.graph.graph import Graph
+from edgecnn.graph.scaling import cut_short
+from edgecnn.leakage.seen_photos import stored_bytes
 from edgecnn.models.build import build_backbone, with_head
-from edgecnn.models.graph import Graph
 from edgecnn.models.registry import MODELS, ModelSpec, find_model
-from edgecnn.models.shaping import cut_short
 from edgecnn.runs.searches import Budget, Candidate, Shape
 from edgecnn.runtime.card import ModelCard, attach_card
+from edgecnn.search.latency_proxy import StandIn
 from edgecnn.settings import TrainSettings
 from edgecnn.training.defaults import TINY_SIDE
 

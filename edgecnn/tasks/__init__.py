@@ -11,22 +11,22 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from edgecnn.data.annotations.reading import holds_boxes, read_boxes
 from edgecnn.data.photos import Dataset
+from edgecnn.data.readers.annotations.reading import holds_boxes, read_boxes
+from edgecnn.data.readers.sources import read_classes
 from edgecnn.data.samples import Samples
-from edgecnn.data.sources import read_classes
 from edgecnn.runtime.boxes import find_boxes
 from edgecnn.runtime.card import CLASSIFICATION, DETECTION, ModelCard
 from edgecnn.runtime.decoding import DECODERS, top_classes
+from edgecnn.tasks.compare import Answers, Changes, compare_classifiers, tally_classifiers
 from edgecnn.tasks.dead_classes import Tallies
-from edgecnn.tasks.detection import (
+from edgecnn.tasks.detection.metrics import (
     compare_detectors,
     judge_detector,
     score_detector,
     tally_detectors,
 )
 from edgecnn.tasks.gate import Verdict, judge_classifier
-from edgecnn.tasks.regression import Answers, Changes, compare_classifiers, tally_classifiers
 from edgecnn.tasks.review import Review, review_classifier, review_detector
 from edgecnn.tasks.scores import Scores, score_classifier
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
-from edgecnn.tasks.caution import Abstention, Answered
+from edgecnn.tasks.classification.confidence import Abstention, Answered
 from edgecnn.tasks.dead_classes import CONCLUSIVE_CASES
 from edgecnn.tasks.scores import WEAK_RECALL, ClassScores, Scores
 from edgecnn.tasks.statistics import normal_interval

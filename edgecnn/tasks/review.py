@@ -9,10 +9,10 @@ import numpy as np
 from edgecnn.data.samples import Samples
 from edgecnn.data.thumbnails import COLOURS, Outline
 from edgecnn.runtime.images import Edges
-from edgecnn.tasks.caution import Probabilities, fit_temperature, tempered
-from edgecnn.tasks.coco import match_boxes
-from edgecnn.tasks.label_errors import outlying_mistakes, unchecked_classes
-from edgecnn.tasks.mistakes import Mistake, as_mistakes, mistakes
+from edgecnn.tasks.classification.confidence import Probabilities, fit_temperature, tempered
+from edgecnn.tasks.classification.label_issues import outlying_mistakes, unchecked_classes
+from edgecnn.tasks.classification.mistakes import Mistake, as_mistakes, mistakes
+from edgecnn.tasks.detection.coco import match_boxes
 
 GALLERY_PHOTOS, _BOXED_PHOTOS = 24, 9
 

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgecnn.data.samples import Samples
+from edgecnn.graph.from_keras import read_graph
+from edgecnn.graph.graph import Graph
 from edgecnn.models.build import with_softmax
-from edgecnn.models.graph import Graph
-from edgecnn.models.reading import read_graph
 from edgecnn.progress import working
 from edgecnn.runs.folder import Run
 from edgecnn.runs.records import Baseline, History, RunRecord
@@ -20,8 +20,8 @@ from edgecnn.tasks import TASKS
 from edgecnn.tasks.review import Scored, review_classifier
 from edgecnn.text import counted
 from edgecnn.training.hardware import Hardware
-from edgecnn.training.head import Probe
 from edgecnn.training.inference import predict
+from edgecnn.training.linear_probe import Probe
 
 
 def finish_run(
@@ -99,7 +99,7 @@ def _one_inference(model: keras.Model, photo: NDArray[np.float32]) -> Callable[[
     """The result comes back as NumPy, so a GPU has finished by the time the call returns."""
     if keras.backend.backend() != "tensorflow":
         return lambda: model.predict_on_batch(photo)
-    from edgecnn.models.frozen import freeze
+    from edgecnn.graph.frozen import freeze
 
     # For one image and weights that are variables, oneDNN takes kernels 40 times slower.
     frozen, tensor = freeze(model, photo.shape[1:]), keras.ops.convert_to_tensor(photo)

@@ -7,24 +7,24 @@ from pathlib import Path
 import keras
 
 from edgecnn.data.samples import Samples
+from edgecnn.graph.graph import LINEAR_KINDS, Graph
 from edgecnn.models.build import LOGITS
-from edgecnn.models.graph import LINEAR_KINDS, Graph
 from edgecnn.models.registry import find_model
 from edgecnn.runs.records import Epoch, History
 from edgecnn.settings import TrainSettings
+from edgecnn.training.aux_heads import with_side_heads
 from edgecnn.training.batches import LabelledBatches
-from edgecnn.training.blending import blended
-from edgecnn.training.head import Probe
+from edgecnn.training.data_parallel import data_parallel
+from edgecnn.training.distillation.teacher import Pupil, Tutor, TutoredBatches
+from edgecnn.training.finetune import set_units, tunable_model, tuned_graph
 from edgecnn.training.inference import predict
 from edgecnn.training.learners import Learner, from_labels
+from edgecnn.training.linear_probe import Probe
 from edgecnn.training.loop import Lesson, fit
 from edgecnn.training.optimizers import epoch_rates, make_optimizer
-from edgecnn.training.parallel import data_parallel
 from edgecnn.training.scratch import learned_graph, scratch_model
-from edgecnn.training.side_heads import with_side_heads
-from edgecnn.training.tunable import set_units, tunable_model, tuned_graph
-from edgecnn.training.tutoring import Pupil, Tutor, TutoredBatches
 from edgecnn.training.validation import merit, validation_metrics
+from edgecnn.training.wise_ft import blended
 
 
 def train_classifier(

@@ -6,7 +6,7 @@ import statistics
 from typing import Any
 
 from edgecnn.data.photos import Dataset
-from edgecnn.data.stratify import Shares
+from edgecnn.data.split.stratify import Shares
 from edgecnn.models.registry import MODELS, SIZE_BASE, ModelSpec, find_model
 from edgecnn.runs.folder import Run
 from edgecnn.runtime.errors import InputError

@@ -9,9 +9,9 @@ from pathlib import Path
 import keras
 
 from edgecnn.extras import install_line
-from edgecnn.models.graph import Graph
+from edgecnn.graph.graph import Graph
 from edgecnn.runtime.machine import describe_machine, read_text
-from edgecnn.training.parallel import training_devices, trains_on_gpu
+from edgecnn.training.data_parallel import training_devices, trains_on_gpu
 from edgecnn.training.resources import (
     UNNAMED_GPU,
     driver_gpus,

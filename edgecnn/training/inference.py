@@ -8,10 +8,10 @@ import numpy as np
 from keras import ops
 
 from edgecnn.data.samples import Samples
-from edgecnn.models.graph import Array
+from edgecnn.graph.graph import Array
 from edgecnn.progress import Advance
 from edgecnn.training.augment import Views
-from edgecnn.training.parallel import replica_count
+from edgecnn.training.data_parallel import replica_count
 
 # Pixels in one batch: large enough to keep a CPU busy, and small enough to stay in its cache.
 _BATCH_PIXELS = 16 * 160 * 160

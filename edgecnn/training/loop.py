@@ -16,12 +16,12 @@ from edgecnn.progress import working
 from edgecnn.runs.records import Epoch, History, Metrics
 from edgecnn.runtime.errors import InputError
 from edgecnn.training.batches import Batch
+from edgecnn.training.callbacks import watchers
 from edgecnn.training.checkpoint import Progress, restore_checkpoint, save_checkpoint
-from edgecnn.training.lines import describe
+from edgecnn.training.data_parallel import replica_count, shared_out, trains_on_gpu
+from edgecnn.training.epoch_log import describe
 from edgecnn.training.loss_scaling import LossScaleOptimizer
-from edgecnn.training.parallel import replica_count, shared_out, trains_on_gpu
 from edgecnn.training.resources import monitoring
-from edgecnn.training.watching import watchers
 
 logger = logging.getLogger(__name__)
 

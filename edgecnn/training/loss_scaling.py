@@ -5,7 +5,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from edgecnn.training.parallel import on_all_replicas
+from edgecnn.training.data_parallel import on_all_replicas
 
 
 class LossScaleOptimizer(keras.optimizers.LossScaleOptimizer):

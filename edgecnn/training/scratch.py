@@ -5,8 +5,8 @@ from typing import Any
 import keras
 from keras import ops
 
-from edgecnn.models.graph import Graph, Node
-from edgecnn.models.resnets import SHAKEN
+from edgecnn.graph.graph import Graph, Node
+from edgecnn.models.architectures.resnets import SHAKEN
 
 
 class _FusedBatchNorm(keras.layers.BatchNormalization):

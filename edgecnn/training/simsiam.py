@@ -14,17 +14,17 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.preprocessing import normalize
 
 from edgecnn.data.samples import Samples
-from edgecnn.models.blocks import BATCH_NORM_MOMENTUM, Tensor
-from edgecnn.models.graph import Array, Graph
+from edgecnn.graph.graph import Array, Graph
+from edgecnn.models.architectures.blocks import BATCH_NORM_MOMENTUM, Tensor
 from edgecnn.runs.records import Epoch, History, Metrics
 from edgecnn.runtime.errors import GateError
 from edgecnn.settings import TrainSettings
 from edgecnn.training.augment import augment
 from edgecnn.training.batches import Batch, LabelledBatches
+from edgecnn.training.data_parallel import data_parallel
 from edgecnn.training.inference import predict
 from edgecnn.training.loop import Lesson, fit
 from edgecnn.training.optimizers import epoch_rates, make_optimizer
-from edgecnn.training.parallel import data_parallel
 from edgecnn.training.scratch import learned_graph, scratch_model
 
 # Of the spread that embeddings all over the sphere would have.

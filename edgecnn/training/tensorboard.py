@@ -8,7 +8,7 @@ from typing import Any
 import keras
 
 from edgecnn.runs.records import Epoch
-from edgecnn.training.watching import Watcher, watched_by
+from edgecnn.training.callbacks import Watcher, watched_by
 
 # The first steps only compile.
 _TRACE_FROM, _TRACE_TO = 2, 7

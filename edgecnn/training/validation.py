@@ -6,7 +6,7 @@ from scipy.special import log_softmax, softmax
 
 from edgecnn.data.samples import Indices
 from edgecnn.runs.records import Metrics
-from edgecnn.tasks.caution import fit_temperature, tempered
+from edgecnn.tasks.classification.confidence import fit_temperature, tempered
 from edgecnn.training.batches import photo_weights
 
 

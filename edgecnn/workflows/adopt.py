@@ -7,30 +7,30 @@ from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 
-from edgecnn.bench.held_out import seen_by_file
 from edgecnn.data.bit_depth import with_bit_depth
-from edgecnn.data.cache import PixelCache
-from edgecnn.data.label_files import read_labels_file
 from edgecnn.data.photos import SPLITS, Dataset
+from edgecnn.data.pixel_cache import PixelCache
+from edgecnn.data.readers.label_files import read_labels_file
+from edgecnn.data.readers.sources import remembered
 from edgecnn.data.samples import Samples
-from edgecnn.data.sources import remembered
-from edgecnn.data.split import REASONS
+from edgecnn.data.split.splitter import REASONS
 from edgecnn.extras import require_training
+from edgecnn.leakage.held_out import seen_by_file
 from edgecnn.locking import holding_locks
 from edgecnn.runs.folder import Run
 from edgecnn.runs.records import RUN_FORMAT, History, LeftOut, Manifest, RunRecord
 from edgecnn.runtime.card import CLASSIFICATION, RAW_PIXELS, ModelCard, PixelRange
 from edgecnn.runtime.errors import InputError
-from edgecnn.runtime.foreign import class_count, describe
 from edgecnn.runtime.interpreter import TfliteModel
 from edgecnn.runtime.machine import describe_machine
+from edgecnn.runtime.third_party import class_count, describe
 from edgecnn.runtime.timing import summarise, time_calls
 from edgecnn.settings import TrainSettings
 from edgecnn.storage import write_bytes, write_record
 from edgecnn.tasks import TASKS
 from edgecnn.text import counted, listed, percent, printable
-from edgecnn.workflows.baselines import save_baseline
-from edgecnn.workflows.preparing import Start, split_and_cached
+from edgecnn.trainers.baseline import save_baseline
+from edgecnn.trainers.prepare import Start, split_and_cached
 
 logger = logging.getLogger(__name__)
 
@@ -156,18 +156,20 @@ def _classes(
 def _keras(
     path: Path, found: Dataset, card: ModelCard, size: int | None, pixel_range: PixelRange | None
 ) -> _Import:
-    from edgecnn.compress import adopting
-    from edgecnn.models.reading import load_keras
+    from edgecnn.export import keras_import
+    from edgecnn.graph.from_keras import load_keras
     from edgecnn.training.baseline import finish_run
     from edgecnn.training.hardware import find_hardware
 
-    graph = adopting.logits_graph(load_keras(path), size)
+    graph = keras_import.logits_graph(load_keras(path), size)
     _check_count(path, graph.build().output_shape[-1], found)
 
     def examine(sides: list[Samples]) -> Callable[[Run, RunRecord], None]:
         if pixel_range is None:
-            adopting.check_pixel_range(graph, sides[0].balanced_sample(_PHOTOS_FOR_RANGE_CHECK, 0))
-        raw = adopting.taking_raw_pixels(graph, pixel_range or RAW_PIXELS)
+            keras_import.check_pixel_range(
+                graph, sides[0].balanced_sample(_PHOTOS_FOR_RANGE_CHECK, 0)
+            )
+        raw = keras_import.taking_raw_pixels(graph, pixel_range or RAW_PIXELS)
         return lambda run, record: finish_run(
             run, record, raw, History((), 0), sides, find_hardware()
         )
@@ -182,8 +184,8 @@ def _tflite(
     size: int | None,
     pixel_range: PixelRange | None,
 ) -> _Import:
-    from edgecnn.compress.candidates import Candidate
-    from edgecnn.compress.files.source import as_source, check_float, count_work
+    from edgecnn.export.artifact import Candidate
+    from edgecnn.tflite.float_import import as_source, check_float, count_work
 
     check_float(file)
     if not file.card:

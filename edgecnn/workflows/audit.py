@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from edgecnn.data.annotations.marks import faults_by_kind
 from edgecnn.data.classes import class_problems
 from edgecnn.data.findings import ClassCount, Kind, class_counts, findings
 from edgecnn.data.photos import Fault, FaultKind, SkippedFile
-from edgecnn.data.sources import locate, short_name
-from edgecnn.data.split import REASONS
+from edgecnn.data.readers.annotations.marks import faults_by_kind
+from edgecnn.data.readers.sources import locate, short_name
+from edgecnn.data.split.splitter import REASONS
 from edgecnn.locking import holding_locks
 from edgecnn.report.audit import write_audit
 from edgecnn.report.pages import page_path
@@ -17,7 +17,7 @@ from edgecnn.runs.records import LeftOut
 from edgecnn.runtime.errors import InputError
 from edgecnn.settings import TrainSettings
 from edgecnn.tasks import task_of
-from edgecnn.workflows.preparing import divided, surveyed, task_of_model
+from edgecnn.trainers.prepare import divided, surveyed, task_of_model
 
 
 @dataclass(frozen=True)

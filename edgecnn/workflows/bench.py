@@ -5,23 +5,23 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from edgecnn.bench.assessing import assess_files
+from edgecnn.bench.assessment import assess_files
 from edgecnn.bench.baselines import baseline_scores, benchmark_of, host_baseline
-from edgecnn.bench.comparison import HostBaseline, Result, compare
-from edgecnn.bench.connection import connect
-from edgecnn.bench.devices import LOCAL, Device, find_device
-from edgecnn.bench.exams import Exam, set_exams
-from edgecnn.bench.held_out import held_out_photos, require_an_unseen_photo
+from edgecnn.bench.eval_sets import Exam, set_exams
 from edgecnn.bench.labels import card_for_scoring, describes_itself
 from edgecnn.bench.limits import Limits
-from edgecnn.bench.measuring import Measured, Measurer, Plan
-from edgecnn.bench.subjects import Subject, find_subjects
-from edgecnn.data.label_files import read_labels_file
+from edgecnn.bench.measure import Measured, Measurer, Plan
+from edgecnn.bench.results import HostBaseline, Result, compare
+from edgecnn.data.readers.label_files import read_labels_file
+from edgecnn.devices.connection import connect
+from edgecnn.devices.saved import LOCAL, Device, find_device
+from edgecnn.leakage.held_out import held_out_photos, require_an_unseen_photo
 from edgecnn.locking import holding_locks
 from edgecnn.report.devices import write_benchmark_page
 from edgecnn.report.pages import page_path
 from edgecnn.report.run import write_report
 from edgecnn.runs.folder import Run
+from edgecnn.runs.model_files import Subject, find_subjects
 from edgecnn.runs.placing import saving_in
 from edgecnn.runs.records import RunRecord
 from edgecnn.runs.rescoring import agree, rescore

@@ -11,20 +11,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from edgecnn.bench.connection import Connection, connect
-from edgecnn.bench.devices import LOCAL, find_device
-from edgecnn.bench.software import require_software
-from edgecnn.bench.subjects import find_subjects
-from edgecnn.data.label_files import read_labels_file
+from edgecnn.data.readers.label_files import read_labels_file
+from edgecnn.devices.connection import Connection, connect
+from edgecnn.devices.saved import LOCAL, find_device
+from edgecnn.devices.software import require_software
 from edgecnn.live.answers import answer_panel, event_text
-from edgecnn.live.keeping import Sighting, UnsurePhotos, log_to
+from edgecnn.live.recording import Sighting, UnsurePhotos, log_to
 from edgecnn.live.web import LOOPBACK, serving
 from edgecnn.progress import working
+from edgecnn.runs.model_files import find_subjects
 from edgecnn.runtime.camera.smoothing import DEFAULT_SMOOTH, smoothing_seconds
 from edgecnn.runtime.camera.sources import AUTO, frame_files, is_live
 from edgecnn.runtime.card import CLASSIFICATION, DETECTION
 from edgecnn.runtime.errors import InputError, without_password
-from edgecnn.runtime.foreign import describe
+from edgecnn.runtime.third_party import describe
 from edgecnn.text import counted, printable
 
 logger = logging.getLogger(__name__)

@@ -5,27 +5,27 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from edgecnn.bench import comparison
-from edgecnn.bench.assessing import assess_measured
+from edgecnn.bench import results
+from edgecnn.bench.assessment import assess_measured
 from edgecnn.bench.class_losses import ClassLosses
-from edgecnn.bench.connection import connect
-from edgecnn.bench.devices import LOCAL, find_device
-from edgecnn.bench.exams import set_exams
-from edgecnn.bench.held_out import held_out_photos, photos_held_out_by, unseen_by_all
+from edgecnn.bench.eval_sets import set_exams
 from edgecnn.bench.labels import card_for_scoring
-from edgecnn.bench.measuring import Measurer, Plan
-from edgecnn.bench.subjects import Subject, common_task, find_subjects
-from edgecnn.bench.versus import NewlyWrong, Versus
-from edgecnn.data.label_files import read_labels_file
+from edgecnn.bench.measure import Measurer, Plan
+from edgecnn.bench.model_comparison import NewlyWrong, Versus
 from edgecnn.data.photos import Dataset
-from edgecnn.data.sources import locate
+from edgecnn.data.readers.label_files import read_labels_file
+from edgecnn.data.readers.sources import locate
+from edgecnn.devices.connection import connect
+from edgecnn.devices.saved import LOCAL, find_device
+from edgecnn.leakage.held_out import held_out_photos, photos_held_out_by, unseen_by_all
 from edgecnn.locking import holding_locks
+from edgecnn.report.model_comparison import write_comparison
 from edgecnn.report.pages import page_path
-from edgecnn.report.versus import write_comparison
+from edgecnn.runs.model_files import Subject, common_task, find_subjects
 from edgecnn.runtime.errors import GateError, InputError
 from edgecnn.tasks.assessment import CHECK_LABELS, Assessment
+from edgecnn.tasks.compare import Answers
 from edgecnn.tasks.gate import GATE_OFF
-from edgecnn.tasks.regression import Answers
 from edgecnn.text import listed, printable
 
 logger = logging.getLogger(__name__)
@@ -70,7 +70,7 @@ def compare(
     found = task.compare(before, after, max_drop)
     overall, classes = found.overall, found.classes
     losses = sorted(found.losses, key=lambda loss: (loss.label, loss.photo.path))
-    old_result, new_result = comparison.compare(
+    old_result, new_result = results.compare(
         [own.measurement for own in measured], None, where.name, connection.machine
     )
     regressions = [str(row) for row in (overall, *classes) if row.regressed]

@@ -10,23 +10,23 @@ import numpy as np
 from PIL import Image
 from pydantic import TypeAdapter
 
-from edgecnn.bench.connection import connect
-from edgecnn.bench.devices import find_device
-from edgecnn.bench.software import require_software
-from edgecnn.bench.subjects import Subject, find_subjects
-from edgecnn.data.label_files import read_labels_file
+from edgecnn.data.readers.label_files import read_labels_file
+from edgecnn.devices.connection import connect
+from edgecnn.devices.saved import find_device
+from edgecnn.devices.software import require_software
 from edgecnn.locking import holding_locks
 from edgecnn.progress import working
+from edgecnn.runs.model_files import Subject, find_subjects
 from edgecnn.runs.photos import find_photos
+from edgecnn.runtime.agent.selftest import MODEL_FILE, PICTURES_FILE, RELEASE_FILE
+from edgecnn.runtime.agent.service import UNIT
 from edgecnn.runtime.camera.smoothing import DEFAULT_SMOOTH, smoothing_seconds
 from edgecnn.runtime.camera.sources import AUTO
 from edgecnn.runtime.card import ModelCard, attach_card
 from edgecnn.runtime.errors import InputError, MachineError, without_password
-from edgecnn.runtime.foreign import describe
 from edgecnn.runtime.images import Pixels, preprocess
 from edgecnn.runtime.opening import open_model
-from edgecnn.runtime.selftest import MODEL_FILE, PICTURES_FILE, RELEASE_FILE
-from edgecnn.runtime.service import UNIT
+from edgecnn.runtime.third_party import describe
 from edgecnn.text import printable
 
 _PICTURES = 12

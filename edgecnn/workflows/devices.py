@@ -6,17 +6,17 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from edgecnn.bench.connection import connect
-from edgecnn.bench.devices import Device, find_device, forget_device, save_device, saved_devices
-from edgecnn.bench.health import Check, Inspection, checks
-from edgecnn.bench.software import (
+from edgecnn.devices.connection import connect
+from edgecnn.devices.health import Check, Inspection, checks
+from edgecnn.devices.saved import Device, find_device, forget_device, save_device, saved_devices
+from edgecnn.devices.software import (
     beyond_setup,
     find_software,
     missing_requirements,
     require_software,
     software_problems,
 )
-from edgecnn.bench.wheels import download_wheels
+from edgecnn.devices.wheels import download_wheels
 from edgecnn.progress import working
 from edgecnn.runtime.errors import InputError, MachineError
 from edgecnn.runtime.machine import Machine

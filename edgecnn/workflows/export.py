@@ -6,17 +6,17 @@ from typing import Any
 
 from edgecnn import __version__
 from edgecnn.bench.baselines import is_whole_test_split
-from edgecnn.bench.seen_photos import SeenPhotos
-from edgecnn.compress.children import converter_child
-from edgecnn.compress.job import Job
+from edgecnn.compress.child_processes import converter_child
 from edgecnn.data.photos import SPLITS
+from edgecnn.export.job import Job
 from edgecnn.extras import require
+from edgecnn.leakage.seen_photos import SeenPhotos
 from edgecnn.locking import holding_locks
 from edgecnn.models.registry import MODELS
 from edgecnn.models.yolo import LICENCE, YOLO_MODELS
-from edgecnn.report.remarks import companion_failures
+from edgecnn.report.cautions import companion_failures
 from edgecnn.report.run import write_report
-from edgecnn.runs.assessing import assess_run
+from edgecnn.runs.assessment import assess_run
 from edgecnn.runs.folder import Run
 from edgecnn.runs.photos import find_photos, unrelated_photos
 from edgecnn.runs.placing import run_to_change, settle
@@ -89,17 +89,17 @@ def export(
 def _from_keras(run: Run, job: Job) -> tuple[Export, dict[str, bytes]]:
     # The child starts first, so that both processes import TensorFlow at the same time.
     with converter_child() as child:
-        from edgecnn.compress.adopting import logits_graph
-        from edgecnn.compress.converting import Converter
-        from edgecnn.compress.exporting import export_graph
-        from edgecnn.models.reading import load_keras
+        from edgecnn.export.converter import Converter
+        from edgecnn.export.from_graph import export_graph
+        from edgecnn.export.keras_import import logits_graph
+        from edgecnn.graph.from_keras import load_keras
 
         graph = logits_graph(load_keras(run.keras_file))
         return export_graph(graph, job, Converter(child, _card(run)))
 
 
 def _from_file(run: Run, job: Job) -> tuple[Export, dict[str, bytes]]:
-    from edgecnn.compress.files.exporting import export_file
+    from edgecnn.export.from_tflite import export_file
 
     if not run.source_file.is_file():
         raise InputError(f"{run.source_file} is missing. Restore it from a copy.")

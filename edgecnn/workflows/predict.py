@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from edgecnn.bench.subjects import exported_files
-from edgecnn.data.label_files import read_labels_file
 from edgecnn.data.photos import SkippedFile
-from edgecnn.data.walking import walk_files
+from edgecnn.data.readers.label_files import read_labels_file
+from edgecnn.data.readers.listing import walk_files
 from edgecnn.progress import working
 from edgecnn.report.annotating import annotated, annotated_paths
 from edgecnn.runs.finding import finished_run
+from edgecnn.runs.model_files import exported_files
 from edgecnn.runtime.errors import InputError
 from edgecnn.runtime.opening import open_model
 from edgecnn.runtime.pictures import UnreadableImageError

@@ -7,14 +7,14 @@ from pathlib import Path
 
 from edgecnn import __version__
 from edgecnn.data.bit_depth import with_bit_depth
-from edgecnn.data.cache import PixelCache
-from edgecnn.data.groups import NO_GROUPS, with_groups
 from edgecnn.data.photos import Dataset, Photo
+from edgecnn.data.pixel_cache import PixelCache
+from edgecnn.data.readers.sources import locate, read_classes, remembered, short_name
+from edgecnn.data.readers.unlabelled import NO_LABEL, read_unlabelled
 from edgecnn.data.samples import Samples
-from edgecnn.data.sources import locate, read_classes, remembered, short_name
-from edgecnn.data.stratify import Shares
-from edgecnn.data.survey import Survey
-from edgecnn.data.unlabelled import NO_LABEL, read_unlabelled
+from edgecnn.data.scan import Survey
+from edgecnn.data.split.groups import NO_GROUPS, with_groups
+from edgecnn.data.split.stratify import Shares
 from edgecnn.extras import require_training
 from edgecnn.locking import holding_locks
 from edgecnn.report.run import write_report
@@ -27,8 +27,8 @@ from edgecnn.runtime.card import CLASSIFICATION
 from edgecnn.runtime.errors import InputError
 from edgecnn.settings import TrainSettings
 from edgecnn.text import counted
+from edgecnn.trainers.prepare import divided, surveyed
 from edgecnn.training.defaults import choose_encoder, choose_pretraining
-from edgecnn.workflows.preparing import divided, surveyed
 from edgecnn.workflows.train import resumed_settings
 
 logger = logging.getLogger(__name__)
@@ -177,11 +177,11 @@ def _train_in(
     is_new: bool,
 ) -> Run:
     # Imported late: the framework takes seconds, and bad input should not wait for it.
+    from edgecnn.trainers.keras_trainer import new_encoder
     from edgecnn.training.baseline import finish_encoder
     from edgecnn.training.hardware import find_hardware
     from edgecnn.training.simsiam import pretrain_encoder
     from edgecnn.training.tensorboard import logging_to
-    from edgecnn.workflows.students import new_encoder
 
     settings, cache = record.settings, PixelCache(record.preprocessing)
     pool = Samples(found_again(manifest.unlabelled, sources[0], cache), [NO_LABEL], cache)

@@ -4,8 +4,8 @@ import logging
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, cast
 
-from edgecnn.bench.comparison import Result
 from edgecnn.bench.limits import Limits
+from edgecnn.bench.results import Result
 from edgecnn.runs.folder import Run
 from edgecnn.runs.searches import Candidate, Search
 from edgecnn.runtime.errors import GateError
@@ -14,7 +14,7 @@ from edgecnn.workflows.bench import BenchResult, bench
 from edgecnn.workflows.export import ExportResult, export
 
 if TYPE_CHECKING:
-    from edgecnn.workflows.finals import Finals
+    from edgecnn.search.halving import Finals
 
 logger = logging.getLogger(__name__)
 

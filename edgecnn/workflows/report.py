@@ -7,9 +7,9 @@ from pathlib import Path
 from edgecnn.locking import holding_locks, lock_folder
 from edgecnn.report.pages import page_path
 from edgecnn.report.run import write_report
-from edgecnn.report.survey import Survey, survey_of, write_survey
+from edgecnn.report.runs_comparison import Survey, survey_of, write_survey
 from edgecnn.report.sweep import write_sweep_report
-from edgecnn.runs.assessing import assess_run, assess_winner
+from edgecnn.runs.assessment import assess_run, assess_winner
 from edgecnn.runs.finding import finished_run
 from edgecnn.runs.folder import Run
 from edgecnn.runs.placing import run_to_change, saving_in

@@ -8,9 +8,10 @@ from typing import cast
 
 from pydantic import computed_field
 
-from edgecnn.bench.devices import LOCAL
-from edgecnn.data.sources import locate
+from edgecnn.data.readers.sources import locate
+from edgecnn.devices.saved import LOCAL
 from edgecnn.extras import require_training
+from edgecnn.leakage.parent_runs import with_model_of_weights
 from edgecnn.locking import holding_locks
 from edgecnn.models.yolo import DEFAULT_MODELS, YOLO_MODELS
 from edgecnn.runs.folder import Run
@@ -22,15 +23,14 @@ from edgecnn.settings import ExportSettings, TrainSettings
 from edgecnn.tasks import TASKS, task_of
 from edgecnn.tasks.assessment import Assessment
 from edgecnn.text import shell_path
+from edgecnn.trainers.prepare import Start
+from edgecnn.trainers.yolo.launch import require_ultralytics
 from edgecnn.workflows.bench import BenchResult, bench
 from edgecnn.workflows.devices import require_device
 from edgecnn.workflows.export import ExportResult, check_export, export
-from edgecnn.workflows.lineage import with_model_of_weights
-from edgecnn.workflows.preparing import Start
 from edgecnn.workflows.proving import Outcome
 from edgecnn.workflows.search import Target, resume_search, start_search
 from edgecnn.workflows.train import TrainResult, train_result, trained_run
-from edgecnn.yolo.guest import require_ultralytics
 
 
 @dataclass(frozen=True)

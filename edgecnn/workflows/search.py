@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from edgecnn.bench.devices import find_device
-from edgecnn.bench.seen_photos import SeenPhotos
-from edgecnn.bench.stopwatch import Stopwatch
 from edgecnn.data.photos import SPLITS
+from edgecnn.data.readers.sources import remembered
 from edgecnn.data.samples import Samples
-from edgecnn.data.sources import remembered
+from edgecnn.devices.saved import find_device
+from edgecnn.leakage.parent_runs import check_same_forebears, forebears, with_forebears_found
+from edgecnn.leakage.seen_photos import SeenPhotos
 from edgecnn.models.registry import find_model
 from edgecnn.progress import working
 from edgecnn.runs.finding import resume_line
@@ -22,13 +22,13 @@ from edgecnn.runs.placing import settle
 from edgecnn.runs.searches import DEFAULT_MINUTES, SEARCH_FORMAT, Budget, Search
 from edgecnn.runtime.card import ModelCard
 from edgecnn.runtime.errors import GateError, InputError, MachineError
-from edgecnn.search.pacing import Clock
+from edgecnn.search.latency_cache import Stopwatch
+from edgecnn.search.time_budget import Clock
 from edgecnn.settings import ExportSettings, TrainSettings
 from edgecnn.storage import write_record
 from edgecnn.text import counted, milliseconds
+from edgecnn.trainers.prepare import Start
 from edgecnn.training.defaults import choose_model, typical_side
-from edgecnn.workflows.lineage import check_same_forebears, forebears, with_forebears_found
-from edgecnn.workflows.preparing import Start
 from edgecnn.workflows.proving import Outcome, proven
 
 if TYPE_CHECKING:
@@ -128,7 +128,7 @@ def resume_search(
 def _carry_out(
     run: Run, search: Search, space: "Space", sides: list[Samples], clock: Clock, limit: int | None
 ) -> Outcome:
-    from edgecnn.workflows.finals import Finals
+    from edgecnn.search.halving import Finals
 
     finals = Finals(run, search, space, sides, clock)
     try:

@@ -8,13 +8,14 @@ from pathlib import Path
 
 from edgecnn.data.classes import check_classes
 from edgecnn.data.photos import Dataset
-from edgecnn.data.sources import locate, read_classes, short_name
-from edgecnn.data.split import Division
-from edgecnn.data.survey import Survey
+from edgecnn.data.readers.sources import locate, read_classes, short_name
+from edgecnn.data.scan import Survey
+from edgecnn.data.split.splitter import Division
 from edgecnn.extras import require, require_training
+from edgecnn.leakage.parent_runs import weights_sha256, with_forebears_found
 from edgecnn.locking import holding_locks, lock_folder
 from edgecnn.report.sweep import write_sweep_report
-from edgecnn.runs.assessing import assess_winner
+from edgecnn.runs.assessment import assess_winner
 from edgecnn.runs.folder import Run
 from edgecnn.runs.placing import refuse_among_photos
 from edgecnn.runs.sweep_split import (
@@ -30,13 +31,12 @@ from edgecnn.runtime.errors import GateError, InputError
 from edgecnn.settings import ExportSettings, SweepSettings, TrainSettings
 from edgecnn.storage import write_record, writing
 from edgecnn.sweeps.plan import Plan
+from edgecnn.sweeps.runner import Trainer, digest, essentials
 from edgecnn.tasks.assessment import Assessment
 from edgecnn.text import counted
+from edgecnn.trainers.prepare import divided, surveyed, tell_of_division
 from edgecnn.training.defaults import choose_model
 from edgecnn.workflows.export import require_packages
-from edgecnn.workflows.lineage import weights_sha256, with_forebears_found
-from edgecnn.workflows.preparing import divided, surveyed, tell_of_division
-from edgecnn.workflows.trials import Trainer, digest, essentials
 
 logger = logging.getLogger(__name__)
 

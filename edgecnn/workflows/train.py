@@ -8,13 +8,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from edgecnn.data.photos import SPLITS, Split
+from edgecnn.data.readers.sources import remembered
 from edgecnn.data.samples import Samples
-from edgecnn.data.sources import remembered
 from edgecnn.extras import require_training
+from edgecnn.leakage.parent_runs import (
+    check_same_forebears,
+    with_forebears_found,
+    with_model_of_weights,
+)
 from edgecnn.locking import holding_locks
 from edgecnn.models.yolo import DEFAULT_MODELS, YOLO_MODELS
 from edgecnn.report.run import write_report
-from edgecnn.runs.assessing import assess_run
+from edgecnn.runs.assessment import assess_run
 from edgecnn.runs.finding import finished_run, resume_line
 from edgecnn.runs.folder import Run
 from edgecnn.runs.photos import find_photos
@@ -26,19 +31,14 @@ from edgecnn.settings import TrainSettings
 from edgecnn.tasks.assessment import Assessment
 from edgecnn.tasks.scores import Scores
 from edgecnn.text import counted, listed
+from edgecnn.trainers.prepare import Start, task_of_model
+from edgecnn.trainers.yolo.defaults import choose_yolo, choose_yolo_schedule
+from edgecnn.trainers.yolo.launch import require_ultralytics, ultralytics_child
+from edgecnn.trainers.yolo.trainer import YoloStudent
 from edgecnn.training.defaults import choose_model, choose_schedule
-from edgecnn.workflows.lineage import (
-    check_same_forebears,
-    with_forebears_found,
-    with_model_of_weights,
-)
-from edgecnn.workflows.preparing import Start, task_of_model
-from edgecnn.workflows.yolo import YoloStudent
-from edgecnn.yolo.defaults import choose_yolo, choose_yolo_schedule
-from edgecnn.yolo.guest import require_ultralytics, ultralytics_child
 
 if TYPE_CHECKING:
-    from edgecnn.workflows.students import Student
+    from edgecnn.trainers.keras_trainer import Student
 
 logger = logging.getLogger(__name__)
 
@@ -163,8 +163,8 @@ def _student(
             yield YoloStudent(child, run, record, sides, is_new=is_new)
         return
     # Imported late: the framework takes seconds, and bad input should not wait for it.
+    from edgecnn.trainers.keras_trainer import Student, shaped_graph, tutor_from
     from edgecnn.training.hardware import find_hardware
-    from edgecnn.workflows.students import Student, shaped_graph, tutor_from
 
     hardware, graph = find_hardware(), shaped_graph(settings, sides[0], sides[1])
     tutor = tutor_from(finished_run(settings.teacher), sides[0]) if settings.teacher else None

@@ -11,10 +11,10 @@ from edgecnn.runs.folder import Run
 from edgecnn.runs.records import Epoch
 from edgecnn.runtime.errors import EdgeCnnError, MachineError, is_out_of_memory
 from edgecnn.settings import TrainSettings
-from edgecnn.training.watching import Watcher, watched_by
+from edgecnn.sweeps.runner import Ending, Order
+from edgecnn.training.callbacks import Watcher, watched_by
 from edgecnn.workflows.export import export
 from edgecnn.workflows.train import train
-from edgecnn.workflows.trials import Ending, Order
 
 _PARENT = os.getppid()
 _news: "queue.Queue[Epoch | Ending]" = queue.Queue()

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from edgecnn.bench.comparison import compare
-from edgecnn.bench.remarks import cautions
-from edgecnn.data.label_files import read_labels_file
+from edgecnn.bench.cautions import cautions
+from edgecnn.bench.results import compare
+from edgecnn.data.readers.label_files import read_labels_file
 from edgecnn.runs.folder import INT8_FILE
 from edgecnn.runtime.errors import InputError
 from edgecnn.runtime.timing import Latency

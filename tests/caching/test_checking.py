@@ -15,12 +15,12 @@ from hypothesis import strategies as st
 from edgecnn.caching.entries import cache_folder
 from edgecnn.caching.files import cached_weights
 from edgecnn.caching.photo_sets import PhotoSet
-from edgecnn.data import cache as cache_module
 from edgecnn.data import hashing
-from edgecnn.data.cache import PixelCache
+from edgecnn.data import pixel_cache as cache_module
 from edgecnn.data.database import Table
-from edgecnn.data.folders import read_class_folders
-from edgecnn.data.sources import locate
+from edgecnn.data.pixel_cache import PixelCache
+from edgecnn.data.readers.folders import read_class_folders
+from edgecnn.data.readers.sources import locate
 from edgecnn.runtime.card import Preprocessing
 from edgecnn.runtime.errors import MachineError
 from edgecnn.runtime.images import preprocess

@@ -10,10 +10,10 @@ from pathlib import Path
 import pytest
 
 from edgecnn.caching.entries import cache_folder
-from edgecnn.data import cache as cache_module
-from edgecnn.data.cache import PixelCache
-from edgecnn.data.folders import read_class_folders
-from edgecnn.data.sources import locate
+from edgecnn.data import pixel_cache as cache_module
+from edgecnn.data.pixel_cache import PixelCache
+from edgecnn.data.readers.folders import read_class_folders
+from edgecnn.data.readers.sources import locate
 from edgecnn.locking import holding_locks
 from edgecnn.runtime.card import Preprocessing
 from edgecnn.runtime.errors import InputError
@@ -24,8 +24,8 @@ from tests.support import EDGECNN, edgecnn, edgecnn_json, snapshot, write_noise
 
 # A command that has read a zip, and waits for a line before it uses what it read.
 READER = """
-from edgecnn.data.cache import PixelCache
-from edgecnn.data.sources import locate, read_classes
+from edgecnn.data.pixel_cache import PixelCache
+from edgecnn.data.readers.sources import locate, read_classes
 from edgecnn.locking import holding_locks
 from edgecnn.runtime.card import Preprocessing
 

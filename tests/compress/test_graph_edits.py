@@ -5,23 +5,23 @@ import numpy as np
 import pytest
 from keras import layers
 
-from edgecnn.compress.adopting import logits_graph
-from edgecnn.compress.channels import map_channels, remove_channels
-from edgecnn.compress.equalizing import equalize
-from edgecnn.compress.evidence import Evidence, Observation
-from edgecnn.compress.lowering import lowered
-from edgecnn.compress.matching import refit
-from edgecnn.compress.pruning import check_prunable, choose_channels
-from edgecnn.compress.tensors import computed_tensors
+from edgecnn.compress.pruning.dependencies import map_channels, remove_channels
+from edgecnn.compress.pruning.structured import check_prunable, choose_channels
+from edgecnn.compress.quantization.equalization import equalize
+from edgecnn.compress.quantization.lowering import lowered
+from edgecnn.compress.quantization.observer import Evidence, Observation
+from edgecnn.compress.quantization.tensors import computed_tensors
+from edgecnn.compress.reconstruction import refit
+from edgecnn.export.keras_import import logits_graph
+from edgecnn.graph.from_keras import read_graph
+from edgecnn.graph.graph import LINEAR_KINDS
+from edgecnn.graph.kernels import output_count, scale_outputs
+from edgecnn.graph.simplify import simplify
 from edgecnn.models.build import build_backbone, with_head
-from edgecnn.models.graph import LINEAR_KINDS
-from edgecnn.models.kernels import output_count, scale_outputs
-from edgecnn.models.reading import read_graph
 from edgecnn.models.registry import MODELS
-from edgecnn.models.simplify import simplify
 from edgecnn.runtime.errors import InputError
-from edgecnn.training.tunable import tunable_model
-from tests.compress.graphs import outputs, pictures, random_network
+from edgecnn.training.finetune import tunable_model
+from tests.graph.random_graphs import outputs, pictures, random_network
 
 SEEDS = range(12)
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 
-from edgecnn.data.sources import read_classes
-from edgecnn.data.survey import Survey
+from edgecnn.data.readers.sources import read_classes
+from edgecnn.data.scan import Survey
 from edgecnn.runtime.errors import InputError
 from edgecnn.workflows.audit import audit
 from tests.support import edgecnn, in_chromium, save, scene, snapshot, write_noise, write_scenes

@@ -2,19 +2,19 @@ import keras
 import numpy as np
 import pytest
 
-from edgecnn.data.sources import read_classes
-from edgecnn.models import transformers
+from edgecnn.data.readers.sources import read_classes
+from edgecnn.graph.position_layers import TABLES, RelativeBias
+from edgecnn.models.architectures import transformers
 from edgecnn.models.build import with_softmax
-from edgecnn.models.tables import TABLES, RelativeBias
 from edgecnn.runs.folder import INT8_FILE, Run
 from edgecnn.runtime import Classifier
 from edgecnn.runtime.errors import InputError
 from edgecnn.settings import ExportSettings, TrainSettings
+from edgecnn.training.aux_heads import with_side_heads
 from edgecnn.training.defaults import choose_model
+from edgecnn.training.initial_model import starting_graph
 from edgecnn.training.learners import from_labels
 from edgecnn.training.scratch import learned_graph, scratch_model
-from edgecnn.training.side_heads import with_side_heads
-from edgecnn.training.starting import starting_graph
 from edgecnn.workflows.export import export
 from edgecnn.workflows.train import train
 

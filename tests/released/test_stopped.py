@@ -8,7 +8,7 @@ import pytest
 from edgecnn.recipes import load_recipe
 from edgecnn.runs.folder import INT8_FILE, Run
 from edgecnn.runs.sweeps import SweepFolder
-from edgecnn.training.watching import Watcher, watched_by
+from edgecnn.training.callbacks import Watcher, watched_by
 from edgecnn.workflows.run import run
 from edgecnn.workflows.sweep import sweep
 from edgecnn.workflows.train import train
@@ -29,7 +29,7 @@ def _unpacked(tmp_path, monkeypatch):
         archive.extractall(tmp_path, filter="data")
     write_corner_photos(tmp_path / "photos", per_class=30)
     monkeypatch.setattr(
-        "edgecnn.workflows.preparing.divide",
+        "edgecnn.trainers.prepare.divide",
         lambda *_, **__: pytest.fail("The photos were divided again."),
     )
 

@@ -9,7 +9,7 @@ from rich.console import Console
 from edgecnn.cli.summaries import show_train
 from edgecnn.storage import to_json, write_record
 from edgecnn.tasks.assessment import HEADLINES
-from edgecnn.tasks.caution import Answered
+from edgecnn.tasks.classification.confidence import Answered
 from edgecnn.workflows.report import report
 from edgecnn.workflows.train import train_result
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from edgecnn.bench.devices import saved_devices
+from edgecnn.devices.saved import saved_devices
 from edgecnn.locking import LOCK_FILE, BusyError, holding_locks, lock_folder
 from edgecnn.runs import placing
 from edgecnn.runs.folder import Run

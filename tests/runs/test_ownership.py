@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from edgecnn.live.keeping import log_to
+from edgecnn.live.recording import log_to
 from edgecnn.locking import holding_locks
 from edgecnn.report.pages import page_path
 from edgecnn.runs import ownership

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from edgecnn.data.cache import PixelCache
+from edgecnn.data.pixel_cache import PixelCache
 from edgecnn.data.samples import Samples
-from edgecnn.runs.assessing import assess_run, shipped_scores
+from edgecnn.runs.assessment import assess_run, shipped_scores
 from edgecnn.runs.folder import INT8_FILE
 from edgecnn.runs.photos import find_photos, manifest_of
 from edgecnn.runs.rescoring import rescore

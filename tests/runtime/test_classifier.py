@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from edgecnn.bench.zipapp import build_zipapp
+from edgecnn.devices.zipapp import build_zipapp
 from edgecnn.runs.folder import INT8_FILE
 from edgecnn.runtime import Classifier, card
 from edgecnn.runtime.card import ModelCard, Preprocessing, attach_card, read_card

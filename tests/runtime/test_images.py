@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import ExifTags, Image
 
-from edgecnn.data.cache import PixelCache
-from edgecnn.data.sources import read_classes
+from edgecnn.data.pixel_cache import PixelCache
+from edgecnn.data.readers.sources import read_classes
 from edgecnn.runs.folder import INT8_FILE
 from edgecnn.runtime import Classifier
 from edgecnn.runtime.card import Preprocessing

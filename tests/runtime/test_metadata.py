@@ -13,12 +13,12 @@ from ai_edge_litert import schema_py_generated as schema
 from hypothesis import given
 from hypothesis import strategies as st
 
-from edgecnn.compress.flatbuffer import add_tensor, new_op, pack
 from edgecnn.runs.folder import Run
 from edgecnn.runtime import Classifier
-from edgecnn.runtime.environment import HOME
+from edgecnn.runtime.agent.environment import HOME
 from edgecnn.runtime.errors import InputError
 from edgecnn.runtime.metadata import Metadata, read_metadata
+from edgecnn.tflite.flatbuffer import add_tensor, new_op, pack
 from edgecnn.workflows.adopt import adopt
 from edgecnn.workflows.bench import bench
 from edgecnn.workflows.camera import camera

@@ -6,18 +6,18 @@ from pathlib import Path
 
 import pytest
 
-from edgecnn.bench.connection import Connection
-from edgecnn.bench.devices import find_device
-from edgecnn.bench.stopwatch import Stopwatch
-from edgecnn.compress.flatbuffer import unpack
-from edgecnn.compress.stand_in import StandIn
+from edgecnn.devices.connection import Connection
+from edgecnn.devices.saved import find_device
 from edgecnn.models.build import build_backbone, with_head
 from edgecnn.models.registry import MODELS
 from edgecnn.runs.folder import INT8_FILE, Run
 from edgecnn.runs.searches import Budget
 from edgecnn.runtime import Classifier
 from edgecnn.runtime.errors import InputError
+from edgecnn.search.latency_cache import Stopwatch
+from edgecnn.search.latency_proxy import StandIn
 from edgecnn.settings import ExportSettings, TrainSettings
+from edgecnn.tflite.flatbuffer import unpack
 from edgecnn.workflows import proving
 from edgecnn.workflows.run import run as run_workflow
 from tests.support import (

@@ -6,17 +6,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from edgecnn.compress.flatbuffer import unpack
-from edgecnn.compress.narrowing import narrowed
+from edgecnn.compress.pruning.width_scaling import narrowed
+from edgecnn.graph.scaling import cut_short, resized
 from edgecnn.models.build import build_backbone, with_head
 from edgecnn.models.registry import MODELS
-from edgecnn.models.shaping import cut_short, resized
 from edgecnn.runs.searches import Budget, Candidate, Shape, Standing
 from edgecnn.runtime.card import ModelCard, Preprocessing
-from edgecnn.search.pacing import affordable
 from edgecnn.search.ranking import finalists
 from edgecnn.search.space import SIZES, Space
+from edgecnn.search.time_budget import affordable
 from edgecnn.settings import TrainSettings
+from edgecnn.tflite.flatbuffer import unpack
 
 CARD = ModelCard(("a", "b"), Preprocessing(1, 1))
 

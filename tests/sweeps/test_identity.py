@@ -6,16 +6,16 @@ from pathlib import Path
 
 import pytest
 
-from edgecnn.data.sides import Shares
-from edgecnn.data.sources import read_classes
-from edgecnn.data.split import with_fewer_for_training
+from edgecnn.data.readers.sources import read_classes
+from edgecnn.data.split.assign import Shares
+from edgecnn.data.split.splitter import with_fewer_for_training
 from edgecnn.runs.photos import manifest_of
 from edgecnn.runs.records import LeftOut
 from edgecnn.runs.sweep_split import division_from, labels_and_sides, store_split, stored_division
 from edgecnn.runs.sweeps import SweepFolder
 from edgecnn.runtime.errors import InputError
 from edgecnn.settings import ExportSettings, SweepSettings, TrainSettings
-from edgecnn.workflows.preparing import divided, surveyed
+from edgecnn.trainers.prepare import divided, surveyed
 from edgecnn.workflows.sweep import recipe_digest, sweep
 from tests.support import write_noise
 
@@ -131,7 +131,7 @@ def test_a_sweep_takes_another_split_only_while_it_has_stored_none(monkeypatch):
     monkeypatch.setattr("edgecnn.sweeps.study.SharedStudy.work", interrupt)
     write_noise(Path("photos"), {"a": 20, "b": 20})
     first = start()
-    monkeypatch.setattr("edgecnn.workflows.preparing.Shares", lambda *_: Shares(0.3, 0.3))
+    monkeypatch.setattr("edgecnn.trainers.prepare.Shares", lambda *_: Shares(0.3, 0.3))
     assert start() == first
 
     FOLDER.split_file.unlink()  # as if 0.4.0 had been stopped before its first trial began

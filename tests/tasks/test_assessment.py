@@ -4,11 +4,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from edgecnn.tasks.assessment import CHECK_LABELS, Origin, assess
-from edgecnn.tasks.caution import Abstention, Answered
-from edgecnn.tasks.detection import score_detector
+from edgecnn.tasks.classification.confidence import Abstention, Answered
+from edgecnn.tasks.detection.metrics import score_detector
 from edgecnn.tasks.scores import score_classifier
 from tests.support import labelled
-from tests.tasks.test_detection import perfect, scenes
+from tests.tasks.detection.test_metrics import perfect, scenes
 
 
 def assessed(*classes, **known):

@@ -6,12 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import softmax
 
+from edgecnn.tasks.compare import Answers, changes, tally_classifiers
 from edgecnn.tasks.dead_classes import Tally, collapsed_classes, dead_classes, training_evidence
-from edgecnn.tasks.detection import compare_detectors, judge_detector
+from edgecnn.tasks.detection.metrics import compare_detectors, judge_detector
 from edgecnn.tasks.gate import judge_classifier
-from edgecnn.tasks.regression import Answers, changes, tally_classifiers
 from tests.support import labelled
-from tests.tasks.test_detection import CLASSES, perfect, scenes
+from tests.tasks.detection.test_metrics import CLASSES, perfect, scenes
 
 
 def judged(per_class, right, training=None, max_drop=1.0):

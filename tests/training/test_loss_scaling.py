@@ -11,12 +11,12 @@ import numpy as np
 import pytest
 from keras import ops
 
-from edgecnn.models.reading import read_graph
+from edgecnn.graph.from_keras import read_graph
 from edgecnn.runtime.errors import InputError
 from edgecnn.settings import TrainSettings
+from edgecnn.training.data_parallel import data_parallel, replica_count
 from edgecnn.training.loop import Lesson, fit
 from edgecnn.training.optimizers import make_optimizer
-from edgecnn.training.parallel import data_parallel, replica_count
 from edgecnn.training.scratch import scratch_model
 from tests.support import ROOT, outside
 

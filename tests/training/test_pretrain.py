@@ -6,17 +6,17 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from edgecnn.bench.held_out import unseen_by_run
-from edgecnn.data.sources import read_classes
+from edgecnn.data.readers.sources import read_classes
+from edgecnn.leakage.held_out import unseen_by_run
 from edgecnn.runs.finding import finished_run
 from edgecnn.runs.folder import Run
 from edgecnn.runtime.errors import GateError, InputError
 from edgecnn.settings import Augmentation, TrainSettings
+from edgecnn.trainers import keras_trainer
 from edgecnn.training.augment import augment
+from edgecnn.training.callbacks import Watcher, watched_by
 from edgecnn.training.defaults import choose_schedule
 from edgecnn.training.simsiam import siamese_loss, spread
-from edgecnn.training.watching import Watcher, watched_by
-from edgecnn.workflows import students
 from edgecnn.workflows.pretrain import pretrain
 from edgecnn.workflows.train import train
 from tests.support import edgecnn_json, in_chromium, write_corner_photos, write_noise, write_scenes
@@ -100,14 +100,14 @@ def test_with_labels_it_tracks_knn_spares_their_test_photos_and_resumes(photos):
 
 
 def test_a_constant_encoder_trips_the_collapse_check_and_is_not_used(photos, monkeypatch):
-    real = students.new_encoder
+    real = keras_trainer.new_encoder
 
     def constant(settings):
         graph = real(settings)
         graph["bn1"].weights["beta"][:] = -1e3  # its ReLU lets nothing through
         return graph
 
-    monkeypatch.setattr(students, "new_encoder", constant)
+    monkeypatch.setattr(keras_trainer, "new_encoder", constant)
     with pytest.raises(GateError, match="collapsed in epoch 1"):
         pretrain(photos, TrainSettings(**SMALL | {"epochs": 1}), out=Path("run"))
     with pytest.raises(InputError, match="has not finished"):

@@ -12,20 +12,20 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from edgecnn.bench.held_out import held_out_photos
-from edgecnn.bench.subjects import Subject
+from edgecnn.graph.fold import fold_batch_norm
+from edgecnn.leakage.held_out import held_out_photos
 from edgecnn.models.build import build_backbone, with_head
-from edgecnn.models.fold import fold_batch_norm
 from edgecnn.models.registry import MODELS
 from edgecnn.runs.finding import finished_run
 from edgecnn.runs.folder import Run
+from edgecnn.runs.model_files import Subject
 from edgecnn.runs.photos import find_photos
 from edgecnn.runtime.errors import InputError
 from edgecnn.settings import TrainSettings
 from edgecnn.training import hardware
 from edgecnn.training.classifier import train_classifier
-from edgecnn.training.head import Probe
 from edgecnn.training.inference import predict
+from edgecnn.training.linear_probe import Probe
 from edgecnn.training.validation import validation_metrics
 from edgecnn.workflows.train import train
 from tests.support import (

@@ -17,7 +17,7 @@ from threadpoolctl import threadpool_limits
 
 from edgecnn.data.database import Row, Table
 from edgecnn.data.dedup.keypoints import KEYPOINT, Floats, find_keypoints
-from edgecnn.data.oddities import Appearance, appearance
+from edgecnn.data.outliers import Appearance, appearance
 from edgecnn.data.photos import Photo
 from edgecnn.runtime.images import Pixels
 from edgecnn.runtime.pictures import read_picture

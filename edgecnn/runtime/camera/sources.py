@@ -8,7 +8,7 @@ from collections.abc import Callable, Generator
 from importlib.util import find_spec
 from pathlib import Path
 
-from edgecnn.runtime.camera import backends, finding
+from edgecnn.runtime.camera import backends, discovery
 from edgecnn.runtime.camera.frames import Frame
 from edgecnn.runtime.camera.live import newest_frames
 from edgecnn.runtime.errors import InputError, MachineError, without_password
@@ -41,10 +41,12 @@ def open_source(source: str, note: Callable[[str], None]) -> Generator[Frame, No
         return newest_frames(name, lambda: backends.usb_frames(source), note)
     kind, number = match[1] or "usb", int(match[2] or match[3] or 0)
     if kind == "csi":
-        return newest_frames(name, lambda: backends.csi_frames(number, finding.csi_cameras()), note)
+        return newest_frames(
+            name, lambda: backends.csi_frames(number, discovery.csi_cameras()), note
+        )
     if kind != "usb":
         return newest_frames(name, lambda: backends.pi_frames(number, note), note)
-    attached = finding.usb_cameras() if match[1] else []
+    attached = discovery.usb_cameras() if match[1] else []
     device: int | str = attached[number] if number < len(attached) else number
     return newest_frames(name, lambda: backends.usb_frames(device), note)
 
@@ -62,11 +64,11 @@ def frame_files(folder: Path) -> list[Path]:
 
 def _first_camera() -> str:
     if find_spec("picamera2") and backends.library("picamera2"):
-        for number in finding.pi_cameras():
+        for number in discovery.pi_cameras():
             return f"picamera:{number}"
-    if finding.csi_cameras():
+    if discovery.csi_cameras():
         return "csi"
-    if finding.usb_cameras() or sys.platform != "linux":
+    if discovery.usb_cameras() or sys.platform != "linux":
         return "usb"
     raise MachineError(
         "No camera was found. `edgecnn device check` says what one needs; or give a stream, a "

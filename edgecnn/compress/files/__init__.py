@@ -1,1 +1,0 @@
-"""Quantize a float .tflite, whichever framework it came from."""

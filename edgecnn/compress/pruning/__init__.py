@@ -1,0 +1,1 @@
+"""Structured channel pruning, unstructured sparsity and weight clustering."""

@@ -1,0 +1,1 @@
+"""Int8 quantization: post-training (PTQ) and quantization-aware training (QAT)."""

@@ -1,0 +1,1 @@
+"""Read photos and their labels from folders, zips, CSV files and annotation files."""

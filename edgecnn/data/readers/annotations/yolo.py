@@ -1,0 +1,205 @@
+"""YOLO: a data.yaml, and a text file for each photo. Its `download` script is never run."""
+
+import logging
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+import yaml
+
+from edgecnn.data.photos import SPLITS, Box, Split, as_label
+from edgecnn.data.readers.annotations.layout import is_photo
+from edgecnn.data.readers.annotations.marks import Annotations, Marked, UnusableLabelsError, numbers
+from edgecnn.data.readers.listing import subfolders, walk_files
+from edgecnn.data.readers.user_splits.names import parse_name, side_named, sides_among
+from edgecnn.runtime.errors import InputError, reading
+from edgecnn.text import listed
+
+logger = logging.getLogger(__name__)
+
+YAML_SUFFIXES = (".yaml", ".yml")
+
+_NOTHING = ("", "null", "~", "None")
+_LABEL_FOLDERS = {"images": "labels", "Images": "Labels"}
+_MOST_CLASSES = 10_000
+
+
+def read_yolo(path: Path) -> Annotations:
+    table = _table(path)
+    found = Annotations(path.parent, _names(table, path))
+    keys = sides_among(key for key, value in table.items() if _names_photos(key, value))
+    listed_before: list[set[Path]] = []
+    for side in SPLITS:
+        values = [table[key] for key in keys if keys[key] == side]
+        lines = [str(line) for v in values for line in (v if isinstance(v, list) else [v])]
+        photos = [photo for line in lines for photo in _photos(line, side, table, path)]
+        # A split that only repeats another is how the format says that there is none.
+        if photos and {*photos} not in listed_before:
+            listed_before.append({*photos})
+            _add_side(photos, side, found, has_keypoints="kpt_shape" in table)
+    if not listed_before:
+        raise InputError(f"{path} names no photos. Add a line such as `train: images/train`.")
+    found.states_its_split = len(listed_before) > 1
+    return found
+
+
+def _names_photos(key: str, value: object) -> bool:
+    """A setting such as `val_split: 0.2` does not."""
+    is_setting = re.fullmatch(r"0?\.\d+|true|false", str(value), re.IGNORECASE)
+    return bool(side_named(key)) and value not in _NOTHING and not is_setting
+
+
+def is_yolo(path: Path) -> bool:
+    if path.suffix.lower() not in YAML_SUFFIXES:
+        return False
+    content = path.read_bytes().replace(b"\0", b"").lower()
+    return b"train" in content and (b"names" in content or b"nc:" in content)
+
+
+def read_text(path: Path) -> str:
+    try:
+        with reading(path):
+            return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+
+
+def _table(path: Path) -> dict[str, Any]:
+    try:
+        # Every value stays text, or classes named `no`, `on` or `01` would change.
+        table = yaml.load(read_text(path), yaml.BaseLoader)
+    except yaml.YAMLError as error:
+        cause = " ".join(str(error).replace('in "<unicode string>", ', "").split())[:200]
+        raise InputError(f"{path} is not valid YAML: {cause}") from error
+    if not isinstance(table, dict):
+        raise InputError(f"{path} has no `train` and no `names`. Give a YOLO data.yaml.")
+    return table
+
+
+def _names(table: dict[str, Any], path: Path) -> list[str]:
+    names, count = table.get("names"), str(table.get("nc", ""))
+    if isinstance(names, dict):
+        if {*names} != {str(number) for number in range(len(names))}:
+            raise InputError(f"{path} must number its names from 0, without a gap.")
+        names = [names[str(number)] for number in range(len(names))]
+    elif names is None and count.isdecimal() and int(count) <= _MOST_CLASSES:
+        names = [str(number) for number in range(int(count))]
+    if not (isinstance(names, list) and names and all(isinstance(n, str) and n for n in names)):
+        raise InputError(f"{path} does not list its classes. Add a line such as `names: [cat]`.")
+    if count and count != str(len(names)):
+        raise InputError(f"{path} has nc: {count}, but {len(names)} names. Correct one of them.")
+    names = [as_label(name.strip()) for name in names]
+    if len({*names}) < len(names):
+        twice = sorted({name for name in names if names.count(name) > 1})
+        raise InputError(f"{path} has two classes named {listed(twice)}. Rename one.")
+    return list(names)
+
+
+def _photos(entry: str, side: Split, table: dict[str, Any], path: Path) -> list[Path]:
+    """`entry` is a folder, or a text file that lists photos."""
+    given = _portable(entry)
+    bases = [path.parent / _portable(str(table.get("path", ""))), path.parent]
+    # Roboflow writes ../train/images for a folder that is beside the file.
+    beside = path.parent / Path(*(part for part in given.parts if part != ".."))
+    places = [bases[0] / given, beside, bases[1] / given]
+    place = _first_there(places if "path" in table else places[1:])
+    if not place.exists():
+        problem = f"{path} names {entry}, and {place} does not exist."
+        # Exports name a test folder whether or not they have one.
+        if side != "test" or _has_test_folder(path.parent):
+            raise InputError(f"{problem} Correct that line, or its `path`.")
+        logger.warning(f"{problem} Going on without a test split of its own.")
+        return []
+    if place.is_dir():
+        return [photo for photo in walk_files(place) if is_photo(photo)]
+    lines = [_portable(line.strip()) for line in read_text(place).splitlines() if line.strip()]
+    # CVAT starts each line with a folder that its archive does not have.
+    photos = [
+        _first_there(
+            [base / own for own in (line, Path(*line.parts[1:])) for base in (place.parent, *bases)]
+        )
+        for line in lines
+    ]
+    if side != "train" and photos and not any(map(os.path.isfile, photos)):
+        raise InputError(
+            f"No photo that {place} lists exists; the first would be {photos[0]}. Give each "
+            "photo's path, with its suffix, as seen from that list."
+        )
+    return photos
+
+
+def _has_test_folder(root: Path) -> bool:
+    folders = [below for folder in subfolders(root) for below in (folder, *subfolders(folder))]
+    tests = [folder for folder in folders if parse_name(folder.name).side == "test"]
+    return any(is_photo(path) for folder in tests for path in walk_files(folder))
+
+
+def _portable(text: str) -> Path:
+    return Path(PureWindowsPath(text).as_posix()).expanduser()
+
+
+def _first_there(paths: Sequence[Path]) -> Path:
+    return Path(os.path.normpath(next(filter(os.path.exists, paths), paths[0])))
+
+
+def _labels_file(photo: Path) -> Path:
+    """In the `labels` folder that mirrors the last `images` folder, or else beside it."""
+    parts, beside = list(photo.absolute().parts[::-1]), photo.with_suffix(".txt")
+    place = next((n for n, part in enumerate(parts) if n and part in _LABEL_FOLDERS), None)
+    if place is None:
+        return beside
+    parts[place] = _LABEL_FOLDERS[parts[place]]
+    mirrored = Path(*parts[::-1]).with_suffix(".txt")
+    return mirrored if mirrored.is_file() else beside
+
+
+def _add_side(photos: list[Path], side: Split, found: Annotations, *, has_keypoints: bool) -> None:
+    files = {photo: _labels_file(photo) for photo in photos}
+    is_labelled = any(labels.is_file() for labels in files.values())
+    for photo, labels in files.items():
+        try:
+            if not photo.exists():
+                raise UnusableLabelsError("missing_photos", "it is listed, and does not exist")
+            if not is_labelled:
+                raise UnusableLabelsError(
+                    "bad_labels",
+                    f"no {side} photo has a .txt of labels, beside it or under `labels`",
+                )
+            if not labels.is_file():
+                found.faults.append(("missing_labels", photo, f"there is no {labels.name}"))
+            lines = read_text(labels).splitlines() if labels.is_file() else []
+            boxes = [
+                _box(
+                    line.split()[: 5 if has_keypoints else None],
+                    f"in {labels.name}, line {n}",
+                    found.classes,
+                )
+                for n, line in enumerate(lines, 1)
+                if line.strip()
+            ]
+        except UnusableLabelsError as error:
+            found.faults.append((error.kind, photo, str(error)))
+        except InputError as error:
+            found.faults.append(("bad_labels", photo, str(error).rstrip(".")))
+        else:
+            found.marked.append(Marked(photo, side, boxes))
+
+
+def _box(words: list[str], where: str, classes: Sequence[str]) -> Box:
+    """A class, and a centre and a size; or the corners of an outline."""
+    kind, *values = numbers(words, where)
+    if len(values) < 4 or len(values) % 2:
+        raise UnusableLabelsError("bad_labels", f"{where} is not a class and four numbers")
+    if not (kind.is_integer() and 0 <= kind < len(classes)):
+        raise UnusableLabelsError(
+            "unknown_classes", f"{where} has class {kind:g}, and the last is {len(classes) - 1}"
+        )
+    if max(values) > 2:
+        raise UnusableLabelsError("bad_labels", f"{where} is in pixels, not fractions of the photo")
+    xs, ys = values[::2], values[1::2]
+    if len(values) > 4:
+        return Box(classes[int(kind)], (min(xs), min(ys), max(xs), max(ys)))
+    x, y, width, height = values
+    return Box(classes[int(kind)], (x - width / 2, y - height / 2, x + width / 2, y + height / 2))

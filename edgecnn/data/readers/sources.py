@@ -1,0 +1,61 @@
+"""Turn what the user typed as DATA into a folder or a file, and read its labels."""
+
+import re
+import zipfile
+from pathlib import Path
+
+from edgecnn.data.photos import Dataset
+from edgecnn.data.readers.annotations.reading import holds_boxes
+from edgecnn.data.readers.annotations.yolo import YAML_SUFFIXES
+from edgecnn.data.readers.archives import unpacked
+from edgecnn.data.readers.builtin import NAMED, named_folder
+from edgecnn.data.readers.csv_table import read_table
+from edgecnn.data.readers.folders import read_class_folders
+from edgecnn.runtime.errors import InputError
+from edgecnn.text import did_you_mean, listed, printable
+
+_FILE_SUFFIXES = (".csv", ".tsv", ".txt", *YAML_SUFFIXES)
+
+
+def locate(data: str | Path) -> Path:
+    """A folder of the given name wins over a named data set."""
+    path = Path(data).expanduser()
+    if path.is_dir() or (path.is_file() and path.suffix.lower() in _FILE_SUFFIXES):
+        return path
+    if path.suffix.lower() in (".xlsx", ".ods", ".xls", ".numbers"):
+        raise InputError(f'{path} is a spreadsheet. Save it as "CSV UTF-8", and give that.')
+    if path.is_file() and (path.suffix.lower() == ".zip" or zipfile.is_zipfile(path)):
+        return unpacked(path)
+    if str(data) in NAMED:
+        return named_folder(str(data))
+    problem = "is not a folder, a zip, a .csv or a .yaml" if path.exists() else "does not exist"
+    raise InputError(
+        f"{path} {problem}.{did_you_mean(str(data), NAMED)} Give a folder with one subfolder of "
+        "photos for each class, a zip of one, a CSV of path and label, a data.yaml, or "
+        f"{listed(list(NAMED))}."
+    )
+
+
+def read_classes(source: Path) -> Dataset:
+    if holds_boxes(source):
+        raise InputError(
+            f"{source} has boxes, and this needs one class for each photo. Give class folders, or "
+            "train a detector with `edgecnn train DATA --model yolov8n`."
+        )
+    return read_class_folders(source) if source.is_dir() else read_table(source)
+
+
+def remembered(data: str | Path) -> str:
+    """What a run stores to find the data again from any working directory."""
+    path = Path(data).expanduser()
+    if path.is_file():  # not through a link, since a CSV's paths start from where it stands
+        return printable(str(path.parent.resolve() / path.name))
+    return printable(str(path.resolve() if path.is_dir() else data))
+
+
+def short_name(data: str | Path) -> str:
+    """For the name of a run or a page."""
+    path = Path(remembered(data))
+    if path.name == "data.yaml":
+        path = path.parent
+    return re.sub(r"[^\w.]+", "-", path.stem if path.is_file() else path.name).strip("-")[:40]

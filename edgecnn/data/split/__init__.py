@@ -1,0 +1,1 @@
+"""Split a data set into training, validation and test photos."""

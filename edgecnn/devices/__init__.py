@@ -1,0 +1,1 @@
+"""Reach a board over SSH, check it, and install what it needs."""

@@ -1,0 +1,55 @@
+"""The runtime as one file, so that a board needs no edgecnn install."""
+
+import io
+import zipfile
+from pathlib import Path
+
+import edgecnn
+
+# What the device's Python runs first. It must parse on any Python 3, to refuse an old one.
+_LAUNCHER = """\
+import os, shutil, signal, sys, tempfile
+content = sys.stdin.buffer.read({size})
+if sys.version_info < (3, 8):
+    sys.exit("its Python is %d.%d, and edgecnn needs 3.8 or newer" % sys.version_info[:2])
+for name in ("SIGHUP", "SIGTERM"):
+    if hasattr(signal, name):
+        signal.signal(getattr(signal, name), lambda *_: sys.exit(1))
+# On recent Pi OS, /tmp is in RAM, which the photos would take from the model.
+on_disk = "TMPDIR" not in os.environ and os.access("/var/tmp", os.W_OK)
+folder = tempfile.mkdtemp(prefix="edgecnn-", dir="/var/tmp" if on_disk else None)
+try:
+    zipapp = os.path.join(os.path.abspath(folder), "edgecnn.pyz")
+    with open(zipapp, "wb") as stream:
+        stream.write(content)
+    sys.path.insert(0, zipapp)
+    from pathlib import Path
+    from edgecnn.runtime.agent.server import serve
+    serve(Path(zipapp), sys.stdin.buffer)
+finally:
+    shutil.rmtree(folder, ignore_errors=True)
+"""
+
+# One line without single quotes, which every login shell passes on unchanged. It takes the
+# working directory off the import path, where a user's `random.py` would hide the real one.
+BOOTSTRAP = (
+    "import sys; sys.path = [p for p in sys.path if p]; i = sys.stdin.buffer; "
+    "exec(i.read(int(i.readline())))"
+)
+
+
+def build_zipapp() -> bytes:
+    package = Path(edgecnn.__file__).parent
+    stream = io.BytesIO()
+    with zipfile.ZipFile(stream, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("__main__.py", "from edgecnn.runtime.main import main\nmain()\n")
+        for module in (package / "__init__.py", *sorted((package / "runtime").rglob("*.py"))):
+            archive.writestr(module.relative_to(package.parent).as_posix(), module.read_bytes())
+    return stream.getvalue()
+
+
+def bootstrap_input() -> bytes:
+    """What `python -c BOOTSTRAP` reads to become the agent."""
+    zipapp = build_zipapp()
+    launcher = _LAUNCHER.format(size=len(zipapp)).encode()
+    return b"%d\n" % len(launcher) + launcher + zipapp

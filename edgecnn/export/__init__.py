@@ -1,0 +1,1 @@
+"""Turn a trained model into model files, and verify each at the accuracy gate."""

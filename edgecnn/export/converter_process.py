@@ -1,0 +1,55 @@
+"""The child process that runs TensorFlow's converter."""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from edgecnn.child import serve
+from edgecnn.graph.frozen import freeze
+from edgecnn.graph.graph import Graph
+from edgecnn.graph.names import INPUT
+from edgecnn.runtime.images import Pixels
+from edgecnn.tflite.elu import disguised, undisguised
+
+# The first with a scale for each channel, and so the one that the oldest TensorRT can take.
+_OPSET = 13
+
+
+def convert(graph: Graph, precision: str, photos: Pixels | None) -> bytes:
+    """For int8, the graph's FakeQuant layers give the ranges, and `photos` any that they omit."""
+    has_elu = precision == "int8" and any(node.activation == "elu" for node in graph.nodes)
+    model = graph.build(replace=disguised) if has_elu else graph.build()
+    if precision == "onnx":
+        return _to_onnx(model, graph.input_shape)
+    frozen = freeze(lambda image: model(image, training=False), graph.input_shape)
+    converter = tf.lite.TFLiteConverter.from_concrete_functions([frozen])
+    if precision != "float32":
+        converter.optimizations = [tf.lite.Optimize.DEFAULT]
+    if precision == "float16":
+        converter.target_spec.supported_types = [tf.float16]
+    if precision == "int8":
+        assert photos is not None
+        pictures = photos.astype(np.float32)
+        # The input's scale follows these pictures whatever the graph says. Were they all dark,
+        # the file would misread raw pixels.
+        pictures[0, 0, 0, :2] = 0, 255
+        converter.representative_dataset = lambda: ([picture[None]] for picture in pictures)
+        converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS_INT8]
+        converter.inference_input_type = tf.uint8
+    flatbuffer = bytes(converter.convert())
+    return undisguised(flatbuffer) if has_elu else flatbuffer
+
+
+def _to_onnx(model: Any, image_shape: tuple[int, ...]) -> bytes:
+    import tf2onnx
+
+    signature = [tf.TensorSpec((1, *image_shape), tf.float32, name=INPUT)]
+    forward = tf.function(lambda image: model(image, training=False), signature, autograph=False)
+    converted, _ = tf2onnx.convert.from_function(forward, signature, opset=_OPSET)
+    converted.graph.doc_string = ""
+    return bytes(converted.SerializeToString())
+
+
+if __name__ == "__main__":
+    serve(convert)

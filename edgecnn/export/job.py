@@ -1,0 +1,130 @@
+"""What an export works from, and how each of its files is judged."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from edgecnn.data.samples import Samples
+from edgecnn.leakage.seen_photos import SeenPhotos
+from edgecnn.runtime.decoding import is_blank
+from edgecnn.settings import ExportSettings
+from edgecnn.tasks import Answer, Outputs, Task, stacked
+from edgecnn.tasks.classification.confidence import (
+    Probabilities,
+    choose_threshold,
+    fit_temperature,
+    tempered,
+)
+from edgecnn.tasks.compare import Answers, tally_sure_answers
+from edgecnn.tasks.dead_classes import Tallies, describe_unsure, training_evidence, unsure_classes
+from edgecnn.tasks.gate import Verdict
+
+
+@dataclass(frozen=True)
+class Job:
+    task: Task
+    train: Samples
+    val: Samples
+    settings: ExportSettings
+    seed: int
+    # These are only reported on.
+    test: Samples
+    unrelated: Samples | None
+    test_answers: Mapping[str, Answer]  # the float model's, by hash
+    seen: SeenPhotos  # for each file's card
+
+    @cached_property
+    def calibration(self) -> Samples:
+        return self.train.balanced_sample(self.settings.calibration_photos, self.seed)
+
+    @cached_property
+    def gate_photos(self) -> Samples:
+        """The validation photos, followed by training photos of the classes with few of those."""
+        extra = training_evidence(self.val.classes, self.val.photos, self.train.photos)
+        return replace(self.val, photos=[*self.val.photos, *extra])
+
+    @property
+    def val_part(self) -> slice:
+        return slice(len(self.val))
+
+    @property
+    def training_part(self) -> slice:
+        return slice(len(self.val), None)
+
+    def on_val(self, outputs: list[Outputs]) -> list[Outputs]:
+        """Keep the validation photos' part of a model's outputs on `gate_photos`."""
+        return outputs[self.val_part]
+
+    def calibrated_scores(self, outputs: list[Outputs]) -> Probabilities:
+        """Temper a classifier's outputs on `gate_photos`, as its finished file would."""
+        probabilities = stacked(outputs)
+        temperature = fit_temperature(probabilities[self.val_part], self.val.targets)
+        return tempered(probabilities, temperature)
+
+    @cached_property
+    def shows_blanks(self) -> bool:
+        """A class may be meant for black frames, and must then be allowed to claim them."""
+        batches = (batch for side in (self.train, self.val) for batch in side.batches())
+        return any(is_blank(pixels) for batch in batches for pixels in batch)
+
+
+@dataclass(frozen=True)
+class Gate:
+    """Every verdict is against the original float model, whatever was done to it since."""
+
+    job: Job
+    # On the job's `gate_photos`: as it was trained, and after pruning, sparsity and clustering.
+    original: list[Outputs]
+    reduced: list[Outputs]
+
+    def verdict(self, outputs: list[Outputs]) -> Verdict:
+        verdict = self._against(self.original, outputs, self._on_training_photos(outputs))
+        if verdict.passed and self.job.task.calibrates:
+            return replace(verdict, failures=self._unsure_classes(outputs))
+        return verdict
+
+    def judge(self, outputs: list[Outputs]) -> tuple[Verdict, bool]:
+        """Also says whether the search for a better file can end."""
+        # Answers that pruning changed are no sign that quantization needs repair.
+        rounding = self._against(self.reduced, outputs, {})
+        verdict = self.verdict(outputs)
+        return verdict, verdict.passed and verdict.within_limit and not rounding.probably_past_limit
+
+    def _against(
+        self, reference: list[Outputs], outputs: list[Outputs], training: Tallies
+    ) -> Verdict:
+        job = self.job
+        return job.task.judge(
+            job.on_val(reference), job.on_val(outputs), job.val, job.settings.max_drop, training
+        )
+
+    def _on_training_photos(self, outputs: list[Outputs]) -> Tallies:
+        part = self.job.training_part
+        if not outputs[part]:
+            return {}
+        return self.job.task.tally(self._answers(self.original, part), self._answers(outputs, part))
+
+    def _unsure_classes(self, outputs: list[Outputs]) -> tuple[str, ...]:
+        """Describe the classes that the file, once calibrated, would always call "unsure"."""
+        job = self.job
+        before, after = (job.calibrated_scores(model) for model in (self.original, outputs))
+        # Both get the file's threshold, because two thresholds from few photos differ by chance.
+        threshold, _ = choose_threshold(
+            after[job.val_part], job.val.targets, job.settings.target_precision
+        )
+        held_out, training = (
+            tally_sure_answers(
+                self._answers(self.original, part),
+                self._answers(outputs, part),
+                before[part].max(axis=1) >= threshold,
+                after[part].max(axis=1) >= threshold,
+            )
+            for part in (job.val_part, job.training_part)
+        )
+        unsure = unsure_classes(held_out, training, job.settings.max_drop)
+        return tuple(describe_unsure(label, tally) for label, tally in unsure.items())
+
+    def _answers(self, outputs: list[Outputs], part: slice) -> Answers:
+        samples = replace(self.job.gate_photos, photos=self.job.gate_photos.photos[part])
+        decoded = list(map(self.job.task.decode_condensed, outputs[part]))
+        return Answers(samples.classes, samples, decoded)

@@ -1,0 +1,1 @@
+"""Export for microcontrollers: a C array, checked in TFLite Micro."""

@@ -1,0 +1,1 @@
+"""Export to ONNX, for TensorRT on a Jetson's GPU."""

@@ -1,0 +1,50 @@
+"""Run a graph one node at a time, so that a caller can look at, or change, each in turn."""
+
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from keras import ops
+
+from edgecnn.graph.graph import Array, Graph, Node, as_function
+from edgecnn.runtime.images import Pixels
+
+
+class Stepper:
+    """Holds each tensor until its last reader has run."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._functions: dict[str, Callable[[list[Any]], Any]] = {}
+
+    def start(self, pixels: Pixels) -> None:
+        self._values = {self._graph.input_name: ops.convert_to_tensor(pixels.astype(np.float32))}
+        self._readers = Counter(name for node in self._graph.nodes for name in node.inputs)
+
+    def value(self, tensor: str) -> Array:
+        values: Array = ops.convert_to_numpy(self._values[tensor])
+        return values
+
+    def trial(self, node: Node) -> Array:
+        """The node's output with the weights that it has now. Nothing is kept."""
+        output = as_function(node)([self._values[name] for name in node.inputs])
+        values: Array = ops.convert_to_numpy(output)
+        return values
+
+    def step(self, node: Node) -> None:
+        """A node's weights are read at its first step, and not again."""
+        if node.name not in self._functions:
+            self._functions[node.name] = as_function(node)
+        inputs = [self._values[name] for name in node.inputs]
+        self._values[node.name] = self._functions[node.name](inputs)
+        for name in node.inputs:
+            self._readers[name] -= 1
+            if not self._readers[name]:
+                del self._values[name]
+
+
+def photos_in_memory(graph: Graph, at_160_px: int) -> int:
+    """How many photos take the memory that this many do at 160 px."""
+    height, width, _ = graph.input_shape
+    return max(2, min(512, at_160_px * 160 * 160 // (height * width)))

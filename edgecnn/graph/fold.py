@@ -1,0 +1,81 @@
+"""Merge layers that only scale, shift or pad into the weights beside them. Outputs stay."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from edgecnn.graph.graph import CONVOLUTIONS, LINEAR_KINDS, Array, Graph, Node
+from edgecnn.graph.kernels import add_bias, response_to, scale_inputs, scale_outputs
+
+
+def fold_batch_norm(graph: Graph) -> None:
+    """One that follows no convolution or dense layer is left as a plain rescaling."""
+    for node in list(graph.nodes):
+        if node.kind == "BatchNormalization" and node.config["axis"] in (-1, len(node.spatial) + 1):
+            deviation = np.sqrt(node.weights["moving_variance"] + node.config["epsilon"])
+            scale = node.weights.get("gamma", 1) / deviation
+            offset = node.weights.get("beta", 0) - scale * node.weights["moving_mean"]
+            make_rescaling(node, scale, offset)
+        if node.kind == "Rescaling":
+            _fold_backward(graph, node)
+
+
+def fold_rescaling(graph: Graph) -> None:
+    """Into the layer before it, or else the layer after it, unless that pads what it reads."""
+    for node in graph.of_kind("Rescaling"):
+        _fold_backward(graph, node)
+    for node in graph.of_kind("Rescaling"):
+        layer = graph.sole_consumer(node.name)
+        scale, offset = rescaling_of(node)
+        if layer and layer.kind in LINEAR_KINDS and not (offset.any() and _pads(layer)):
+            add_bias(layer, response_to(layer, offset))
+            scale_inputs(layer, scale)
+            graph.remove(node)
+
+
+def fold_padding(graph: Graph) -> None:
+    """Replace a padding layer by the convolution's own padding, where the two are the same."""
+    for pad in graph.of_kind("ZeroPadding2D"):
+        conv = graph.sole_consumer(pad.name)
+        if (
+            conv is not None
+            and conv.kind in CONVOLUTIONS
+            and conv.config["padding"] == "valid"
+            and tuple(conv.config["strides"]) == tuple(conv.config["dilation_rate"]) == (1, 1)
+            and np.array_equal(pad.config["padding"], same_padding(conv))
+        ):
+            conv.config["padding"] = "same"
+            graph.remove(pad)
+
+
+def same_padding(conv: Node) -> tuple[tuple[int, int], ...]:
+    """What `padding="same"` adds before and after each axis, at stride 1."""
+    return tuple(((side - 1) // 2, side // 2) for side in conv.config["kernel_size"])
+
+
+def rescaling_of(node: Node) -> tuple[Array, Array]:
+    """The scale and the offset: one value each, or one for each channel."""
+    scale, offset = (np.ravel(node.config[key]).astype(np.float32) for key in ("scale", "offset"))
+    return scale, offset
+
+
+def make_rescaling(node: Node, scale: ArrayLike, offset: ArrayLike) -> None:
+    node.kind, node.weights, node.call, node.config = "Rescaling", {}, None, {}
+    for key, values in (("scale", np.ravel(scale)), ("offset", np.ravel(offset))):
+        node.config[key] = float(values[0]) if len(set(values)) == 1 else values.tolist()
+
+
+def _fold_backward(graph: Graph, node: Node) -> None:
+    before = graph.producer(node)
+    scale, offset = rescaling_of(node)
+    if before and before.kind == "Rescaling":
+        first_scale, first_offset = rescaling_of(before)
+        make_rescaling(before, first_scale * scale, first_offset * scale + offset)
+        graph.remove(node)
+    elif before and before.kind in LINEAR_KINDS and before.config["activation"] == "linear":
+        scale_outputs(before, scale)
+        add_bias(before, offset)
+        graph.remove(node)
+
+
+def _pads(layer: Node) -> bool:
+    return layer.config.get("padding") == "same" and max(layer.config["kernel_size"]) > 1

@@ -1,0 +1,132 @@
+"""Read any functional or sequential Keras model into a flat `Graph`."""
+
+import itertools
+import math
+import re
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import keras
+
+from edgecnn.graph.graph import Call, Graph, Node, Slot
+from edgecnn.graph.names import DERIVED
+from edgecnn.graph.position_layers import TABLES
+from edgecnn.runtime.errors import InputError
+
+_PLAIN_CALL_OPTIONS = {"training", "mask"}
+
+
+def load_keras(path: Path) -> keras.Model:
+    """In safe mode, so that the file cannot run code."""
+    if not zipfile.is_zipfile(path):
+        raise InputError(
+            f"{path} is missing, truncated or not a .keras file. "
+            'Save the model with `model.save("model.keras")`.'
+        )
+    try:
+        return keras.saving.load_model(path, compile=False, safe_mode=True)
+    except Exception as error:  # Keras raises many kinds, and wraps them in others
+        if "safe_mode" in str(error) or "Lambda" in str(error):
+            raise InputError(
+                f"{path} holds Python code, as a Lambda layer does, and edgecnn loads models in "
+                "safe mode. Write that step with Keras's own layers or ops."
+            ) from error
+        cause = str(error).strip().partition("\n")[0].partition(". ")[0][:200]
+        raise InputError(
+            f"Cannot load {path}: {cause}. It must be a Keras 3 model of Keras's own layers."
+        ) from error
+
+
+def read_graph(model: keras.Model, input_shape: tuple[int, ...] | None = None) -> Graph:
+    """Nested models are opened up. Layers keep their names, unless two would share one."""
+    [image] = model.inputs
+    reader = _Reader(model.name, input_shape or tuple(image.shape[1:]))
+    reader.read(model, [reader.graph.input_name])
+    return reader.graph
+
+
+class _Reader:
+    def __init__(self, name: str, input_shape: tuple[int, ...]) -> None:
+        self.graph = Graph(_safe(name), "image", input_shape, [])
+        self._taken = {self.graph.input_name}
+
+    def read(self, model: keras.Model, inputs: list[str]) -> list[str]:
+        # Keras has no public way to walk a model's calls, ops as well as layers.
+        functional = model._functional if isinstance(model, keras.Sequential) else model
+        if not hasattr(functional, "_nodes_by_depth"):
+            raise InputError(
+                f"{model.name!r} is a subclassed model, whose layers cannot be traced. "
+                "Build it with the functional or sequential API."
+            )
+        names = dict(zip(map(id, functional.inputs), inputs, strict=True))
+        for depth in sorted(functional._nodes_by_depth, reverse=True):
+            for call in functional._nodes_by_depth[depth]:
+                if not call.operation or call.is_input:
+                    continue
+                sources = [names[id(tensor)] for tensor in call.input_tensors]
+                if isinstance(call.operation, keras.Model):
+                    outputs = self.read(call.operation, sources)
+                else:
+                    outputs = [self._add(call, sources, n) for n in range(len(call.outputs))]
+                names.update(zip(map(id, call.outputs), outputs, strict=True))
+        return [names[id(tensor)] for tensor in functional.outputs]
+
+    def _add(self, call: Any, sources: list[str], output: int) -> str:
+        operation, kind = call.operation, type(call.operation).__name__
+        name = self._unique(_safe(operation.name))
+        *spatial, channels = call.outputs[output].shape[1:] or (0,)
+        node = Node(name, kind, {}, sources, spatial=tuple(spatial), channels=channels)
+        weights = getattr(operation, "weights", [])
+        if _is_plain(call):
+            # Keras's own kind of list cannot be sent to the converter's process.
+            config = operation.get_config().items()
+            node.config = {key: list(x) if isinstance(x, list) else x for key, x in config}
+            for key in ("name", "dtype"):
+                node.config.pop(key, None)
+            node.weights = {weight.name: weight.numpy() for weight in weights}
+        else:
+            positions = itertools.count()
+            args, kwargs = keras.tree.map_structure(
+                lambda value: (
+                    Slot(next(positions)) if keras.backend.is_keras_tensor(value) else value
+                ),
+                (call.arguments.args, call.arguments.kwargs),
+            )
+            serialised = keras.saving.serialize_keras_object(operation)
+            serialised["config"]["name"] = name
+            serialised.pop("build_config", None)
+            node.call = Call(serialised, args, kwargs, output)
+            node.weights = {str(n): weight.numpy() for n, weight in enumerate(weights)}
+            if not isinstance(operation, keras.Layer):
+                node.kind = f"ops.{kind}"
+            if node.kind == "ops.Matmul":
+                node.config["macs"] = (
+                    math.prod(spatial) * channels * call.arguments.args[0].shape[-1]
+                )
+        self.graph.nodes.append(node)
+        return name
+
+    def _unique(self, name: str) -> str:
+        numbered = (f"{name}{DERIVED}{number}" for number in itertools.count(2))
+        name = next(n for n in itertools.chain([name], numbered) if n not in self._taken)
+        self._taken.add(name)
+        return name
+
+
+def _is_plain(call: Any) -> bool:
+    """A stock layer without inner layers, called on its inputs and nothing else."""
+    layer, arguments, kind = call.operation, call.arguments, type(call.operation).__name__
+    return (
+        getattr(keras.layers, kind, TABLES.get(kind)) is type(layer)
+        and len(call.outputs) == len(arguments.args) == 1
+        and arguments.kwargs.keys() <= _PLAIN_CALL_OPTIONS
+        and all(map(keras.backend.is_keras_tensor, keras.tree.flatten(arguments.args)))
+        and len(keras.tree.flatten(arguments.args)) == len(call.input_tensors)
+        and len({weight.name for weight in layer.weights}) == len(layer.weights)
+    )
+
+
+def _safe(name: str) -> str:
+    """TensorFlow takes few characters in an op's name, though Keras takes nearly any."""
+    return re.sub(r"^[^A-Za-z0-9]|[^\w.-]", "x", name, flags=re.ASCII)

@@ -1,0 +1,1 @@
+"""The backbones. To add one, write it here and give it an entry in `models.registry`."""

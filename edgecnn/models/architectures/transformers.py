@@ -1,0 +1,169 @@
+"""ViT, Swin V2 and CoAtNet, small enough for a board: normalised pixels in, a feature vector out.
+
+Tokens stay in (rows, columns, channels) maps and projections are 1×1 convolutions, so that
+folding, pruning and the repair ladder treat them as they do any other network's.
+"""
+
+from collections.abc import Callable
+
+from keras import layers, ops
+
+from edgecnn.graph.position_layers import Positions, RelativeBias, Sharpness, WindowBias
+from edgecnn.models.architectures.blocks import Tensor, activate, conv_norm, squeeze_excite
+
+_HEAD_WIDTH = 16
+_WINDOW = 4
+
+
+def vit(x: Tensor) -> Tensor:
+    """Dosovitskiy et al. 2021, on 8×8 patches of whatever size that makes them."""
+    width, patch = 64, x.shape[1] // 8
+    x = layers.Conv2D(width, patch, patch, name="patches")(x)
+    x = layers.Reshape((1, 64, width), name="tokens")(x)
+    # A first token of zeros: its learned position is then the class token.
+    x = layers.ZeroPadding2D(((0, 0), (1, 0)), name="class_token")(x)
+    x = Positions(tokens=65, width=width, name="positions")(x)
+    for number in range(6):
+        name = f"blocks.{number}"
+        x = _sum(x, _attention(_norm(x, f"{name}.norm1"), name, width, _products), name, 1)
+        x = _sum(x, _mlp(_norm(x, f"{name}.norm2"), name, expansion=2), name, 2)
+    x = layers.Cropping2D(((0, 0), (0, 64)), name="summary")(x)
+    return layers.Flatten(name="features")(_norm(x, "norm"))
+
+
+def swinv2(x: Tensor) -> Tensor:
+    """Liu et al. 2022: three stages, from 16×16 patches, in windows of 4×4."""
+    for stage, (width, stride) in enumerate([(32, x.shape[1] // 16), (64, 2), (128, 2)]):
+        # A linear layer over 2×2 neighbours, as patch merging is, is a strided convolution.
+        x = layers.Conv2D(width, stride, stride, name=f"stages.{stage}.merge")(x)
+        x = _norm(x, f"stages.{stage}.norm")
+        for number, shift in enumerate((0, _WINDOW // 2 if x.shape[1] > _WINDOW else 0)):
+            name = f"stages.{stage}.{number}"
+            x = _sum(x, _norm(_window_attention(x, name, shift), f"{name}.norm1"), name, 1)
+            x = _sum(x, _norm(_mlp(x, name, expansion=4), f"{name}.norm2"), name, 2)
+    return layers.GlobalAveragePooling2D(name="features")(_norm(x, "norm"))
+
+
+def coatnet(x: Tensor) -> Tensor:
+    """Dai et al. 2021: two stages of MBConv, then two of relative attention (C-C-T-T)."""
+    size = x.shape[1]  # a small picture is halved fewer times
+    for number, stride in enumerate((2 if size >= 64 else 1, 1), 1):
+        names = f"stem.conv{number}", f"stem.bn{number}"
+        x = conv_norm(x, *names, filters=16, kernel=3, stride=stride, activation="gelu")
+    stages = [(_mbconv, 24), (_mbconv, 32), (_relative_block, 64), (_relative_block, 96)]
+    for stage, (block, width) in enumerate(stages):
+        x = block(x, f"stages.{stage}.0", width, 2 if stage or size >= 128 else 1)
+        x = block(x, f"stages.{stage}.1", width, 1)
+    return layers.GlobalAveragePooling2D(name="features")(_norm(x, "norm"))
+
+
+def _mbconv(shortcut: Tensor, name: str, width: int, stride: int) -> Tensor:
+    names = f"{name}.expand", f"{name}.bn1"
+    x = conv_norm(shortcut, *names, filters=4 * shortcut.shape[-1], activation="gelu")
+    names = f"{name}.depthwise", f"{name}.bn2"
+    x = conv_norm(x, *names, filters=None, kernel=3, stride=stride, activation="gelu")
+    x = squeeze_excite(
+        x, f"{name}.se", squeezed=x.shape[-1] // 4, activation="relu", gate="sigmoid"
+    )
+    x = conv_norm(x, f"{name}.project", f"{name}.bn3", filters=width)
+    return _sum(_fitted(shortcut, name, width, stride), x, name, 1)
+
+
+def _relative_block(shortcut: Tensor, name: str, width: int, stride: int) -> Tensor:
+    x = _pooled(_norm(shortcut, f"{name}.norm1"), f"{name}.pool", stride)
+    side = x.shape[1]
+
+    def scores(query: Tensor, key: Tensor, name: str) -> Tensor:
+        bias = RelativeBias(side=side, heads=width // _HEAD_WIDTH, name=f"{name}.relative")
+        return bias(_products(query, key, name))
+
+    x = layers.Reshape((1, side**2, x.shape[-1]), name=f"{name}.tokens")(x)
+    x = layers.Reshape((side, side, width), name=f"{name}.map")(_attention(x, name, width, scores))
+    x = _sum(_fitted(shortcut, name, width, stride), x, name, 1)
+    return _sum(x, _mlp(_norm(x, f"{name}.norm2"), name, expansion=4), name, 2)
+
+
+def _window_attention(x: Tensor, name: str, shift: int) -> Tensor:
+    _, side, _, width = x.shape
+    count, heads = side // _WINDOW, width // _HEAD_WIDTH
+
+    def cosines(query: Tensor, key: Tensor, name: str) -> Tensor:
+        query = layers.UnitNormalization(name=f"{name}.query.unit")(query)
+        key = layers.UnitNormalization(name=f"{name}.key.unit")(key)
+        query = Sharpness(windows=count**2, heads=heads, name=f"{name}.sharpness")(query)
+        bias = WindowBias(side=side, window=_WINDOW, shift=shift, heads=heads, name=f"{name}.cpb")
+        return bias(_products(query, key, name))
+
+    x, row = _rolled(x, f"{name}.shift", shift), _WINDOW * width
+    x = _swapped(x, f"{name}.windows", (count, _WINDOW, count, row), (count**2, _WINDOW**2, width))
+    x = _attention(x, name, width, cosines)
+    x = _swapped(x, f"{name}.map", (count, count, _WINDOW, row), (side, side, width))
+    return _rolled(x, f"{name}.unshift", -shift % side)
+
+
+def _attention(
+    x: Tensor, name: str, width: int, scores: Callable[[Tensor, Tensor, str], Tensor]
+) -> Tensor:
+    """(windows, tokens, channels) in and out."""
+    _, windows, tokens, _ = x.shape
+    heads = width // _HEAD_WIDTH
+    parts = {
+        part: layers.Conv2D(width, 1, name=f"{name}.{part}")(x)
+        for part in ("query", "key", "value")
+    }
+    parts["query"] = layers.Rescaling(_HEAD_WIDTH**-0.5, name=f"{name}.scale")(parts["query"])
+    axes, shape = (windows, tokens, heads, _HEAD_WIDTH), (windows * heads, tokens, _HEAD_WIDTH)
+    query, key, value = (
+        _swapped(y, f"{name}.{part}.heads", axes, shape) for part, y in parts.items()
+    )
+    x = ops.matmul(activate(scores(query, key, name), "softmax", f"{name}.scores"), value)
+    x = _swapped(x, f"{name}.join", (windows, heads, tokens, _HEAD_WIDTH), (windows, tokens, width))
+    return layers.Conv2D(width, 1, name=f"{name}.project")(x)
+
+
+def _products(query: Tensor, key: Tensor, name: str) -> Tensor:
+    return ops.matmul(query, layers.Permute((1, 3, 2), name=f"{name}.key.turn")(key))
+
+
+def _swapped(x: Tensor, name: str, axes: tuple[int, ...], shape: tuple[int, ...]) -> Tensor:
+    """Seen as four `axes`, with the middle two exchanged. TFLite 2.13 transposes no more."""
+    x = layers.Permute((1, 3, 2, 4), name=f"{name}.swap")(
+        layers.Reshape(axes, name=f"{name}.axes")(x)
+    )
+    return layers.Reshape(shape, name=name)(x)
+
+
+def _rolled(x: Tensor, name: str, shift: int) -> Tensor:
+    """Up and to the left, cyclically. TFLite has no op for it."""
+    for axis in (1, 2) if shift else ():
+        cuts = [(shift, 0), (0, x.shape[axis] - shift)]
+        parts = [
+            layers.Cropping2D((cut, 0) if axis == 1 else (0, cut), name=f"{name}.{axis}.{n}")(x)
+            for n, cut in enumerate(cuts)
+        ]
+        x = layers.Concatenate(axis, name=f"{name}.{axis}")(parts)
+    return x
+
+
+def _mlp(x: Tensor, name: str, expansion: int) -> Tensor:
+    hidden = layers.Conv2D(expansion * x.shape[-1], 1, name=f"{name}.mlp1")(x)
+    return layers.Conv2D(x.shape[-1], 1, name=f"{name}.mlp2")(
+        activate(hidden, "gelu", f"{name}.mlp1")
+    )
+
+
+def _fitted(shortcut: Tensor, name: str, width: int, stride: int) -> Tensor:
+    x = _pooled(shortcut, f"{name}.shortcut.pool", stride)
+    return x if x.shape[-1] == width else layers.Conv2D(width, 1, name=f"{name}.shortcut")(x)
+
+
+def _pooled(x: Tensor, name: str, stride: int) -> Tensor:
+    return layers.MaxPooling2D(stride, padding="same", name=name)(x) if stride > 1 else x
+
+
+def _norm(x: Tensor, name: str) -> Tensor:
+    return layers.LayerNormalization(epsilon=1e-5, name=name)(x)
+
+
+def _sum(shortcut: Tensor, x: Tensor, name: str, number: int) -> Tensor:
+    return layers.Add(name=f"{name}.add{number}")([shortcut, x])

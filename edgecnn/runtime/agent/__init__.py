@@ -1,0 +1,1 @@
+"""The board's end of `bench`, `camera` and `deploy`: it runs jobs and reads the sensors."""

@@ -1,0 +1,138 @@
+"""Deployed models on a board.
+
+Each release is a folder that is complete, on disk and tested before anything points to it. It
+holds a `previous` link of its own, so one rename of `current` is the whole of any switch.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from edgecnn.runtime.agent import service
+from edgecnn.runtime.agent.environment import HOME
+from edgecnn.runtime.agent.selftest import (
+    MODEL_FILE,
+    PICTURES_FILE,
+    RELEASE_FILE,
+    RUNTIME_FILE,
+    read_release,
+)
+from edgecnn.runtime.errors import InputError, MachineError
+
+KEPT_RELEASES = 5
+
+_RELEASE_FILES = (MODEL_FILE, RUNTIME_FILE, RELEASE_FILE, PICTURES_FILE)
+_RELEASE_NAME = re.compile(r"\d{8}-\d{6}-[a-z0-9_]{8}")
+
+
+def deploy(service_options: dict[str, Any] | None) -> dict[str, Any]:
+    """Deploy the files in the working directory, and install the service if it has options."""
+    if service_options is not None:
+        service.refuse_edited_unit()
+    with _only_deploy() as home:
+        prefix = time.strftime("%Y%m%d-%H%M%S-")
+        release = Path(tempfile.mkdtemp(prefix=prefix, dir=home / "releases"))
+        for name in _RELEASE_FILES:
+            _flush(Path(shutil.copy(name, release)))
+        # To deploy one model twice must not cost the way back to the one before it.
+        sha256 = read_release(release)["sha256"]
+        before = (r for r in _history(home) if read_release(r)["sha256"] != sha256)
+        if previous := next(before, None):
+            (release / "previous").symlink_to(Path("..", previous.name))
+        return _switch(home, release, service_options)
+
+
+def rollback() -> dict[str, Any]:
+    with _only_deploy() as home:
+        history = _history(home)
+        if len(history) < 2:
+            raise InputError("There is no earlier model to return to. Nothing was changed.")
+        return _switch(home, history[1], None)
+
+
+@contextmanager
+def _only_deploy() -> Iterator[Path]:
+    import fcntl
+
+    home = Path.home() / HOME
+    (home / "releases").mkdir(parents=True, exist_ok=True)
+    with (home / ".lock").open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise MachineError("Another deploy is under way. Wait for it.") from None
+        try:
+            yield home
+        finally:
+            for release in {*(home / "releases").resolve().iterdir()} - {*_history(home)}:
+                _remove_release(release)
+
+
+def _remove_release(folder: Path) -> None:
+    """Delete what a deploy wrote. A user's files stay, and so does a folder that they renamed."""
+    if folder.is_symlink() or not _RELEASE_NAME.fullmatch(folder.name):
+        return
+    with suppress(OSError):
+        for name in (*_RELEASE_FILES, "previous"):
+            (folder / name).unlink(missing_ok=True)
+        folder.rmdir()
+
+
+def _history(home: Path) -> list[Path]:
+    """The current release, then those before it."""
+    found: list[Path] = []
+    link = home / "current"
+    while len(found) < KEPT_RELEASES and (link / RELEASE_FILE).is_file():
+        found.append(link.resolve())
+        link = found[-1] / "previous"
+    return found
+
+
+def _switch(home: Path, release: Path, service_options: dict[str, Any] | None) -> dict[str, Any]:
+    command = [sys.executable, str(release / RUNTIME_FILE), "selftest"]
+    test = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
+    if test.returncode:
+        cause = test.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        cause = cause.replace("Error: ", "", 1) or f"The self-test died ({test.returncode})."
+        raise MachineError(f"{cause} Nothing was switched.")
+    for folder in (release, release.parent):
+        _flush(folder)
+    link = home / ".next"
+    link.unlink(missing_ok=True)
+    link.symlink_to(Path("releases", release.name))
+    link.replace(home / "current")
+    _flush(home)
+
+    if service_options is not None:
+        service.install(**service_options)
+    current, *earlier = (read_release(folder) for folder in _history(home))
+    return {
+        "folder": str(home / "current"),
+        "python": sys.executable,
+        "name": current["name"],
+        "sha256": current["sha256"],
+        "threads": current["threads"],
+        "previous": earlier[0]["name"] if earlier else None,
+        "self_test": json.loads(test.stdout),
+        "service": service.restart(even_if_stopped=service_options is not None),
+    }
+
+
+def _flush(path: Path) -> None:
+    """A board loses power as often as it is shut down."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

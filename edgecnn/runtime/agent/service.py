@@ -1,0 +1,131 @@
+"""The systemd unit that runs the deployed model on the camera. It needs no root."""
+
+from __future__ import annotations
+
+import getpass
+import os
+import re
+import socket
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+from edgecnn.runtime.agent.environment import HOME
+from edgecnn.runtime.agent.selftest import RUNTIME_FILE
+from edgecnn.runtime.agent.sensors import tool_output
+from edgecnn.runtime.errors import InputError
+
+UNIT = "edgecnn-camera.service"
+
+_UNITS = Path(".config/systemd/user")
+_TEMPLATE = """\
+[Unit]
+Description=edgecnn camera
+# A camera that was unplugged may be back in an hour.
+StartLimitIntervalSec=0
+
+[Service]
+# It counts as started at its first classified frame.
+Type=notify
+# These are not options, which the runtime of an earlier release would refuse after a rollback.
+Environment={source} EDGECNN_SMOOTH={smooth}
+# To keep a stream's password out of this file, set EDGECNN_SOURCE in that one.
+EnvironmentFile=-%h/{home}/camera.env
+ExecStart={python} {runtime} camera
+WorkingDirectory=%h
+Restart=on-failure
+RestartSec=5
+
+[Install]
+WantedBy=default.target
+"""
+# The lines that differ from one deploy, or one release, to the next.
+_VARIABLE_LINE = re.compile(
+    r'Environment="EDGECNN_SOURCE=[^"]*"( EDGECNN_SMOOTH=\S+)?|ExecStart="[^"]*" "[^"]*" camera'
+)
+
+
+def unit_text(python: str, runtime: str, source: str, smooth: float) -> str:
+    return _TEMPLATE.format(
+        source=_quoted(f"EDGECNN_SOURCE={source}"),
+        smooth=float(smooth),
+        home=HOME,
+        python=_quoted(python),
+        runtime=_quoted(runtime.replace("$", "$$")),
+    )
+
+
+def refuse_edited_unit() -> None:
+    """Refuse to overwrite a unit with any line that edgecnn would not have written."""
+    unit = Path.home() / _UNITS / UNIT
+    lines = unit.read_text(encoding="utf-8", errors="replace").split("\n") if unit.exists() else []
+    fixed_lines = unit_text("", "", "", 0).split("\n")
+    if not all(line in fixed_lines or _VARIABLE_LINE.fullmatch(line) for line in lines):
+        raise InputError(
+            f"{unit} is not as edgecnn wrote it. Deploy without --service to keep it, or delete it "
+            f"and put your changes in `systemctl --user edit {UNIT}`."
+        )
+
+
+def install(source: str, smooth: float) -> None:
+    """Written and enabled, as `systemctl --user enable` would."""
+    unit, runtime = Path.home() / _UNITS / UNIT, Path.home() / HOME / "current" / RUNTIME_FILE
+    wanted = unit.parent / "default.target.wants" / UNIT
+    wanted.parent.mkdir(parents=True, exist_ok=True)
+    scratch = unit.with_name(f".{UNIT}")
+    with scratch.open("w", encoding="utf-8") as stream:
+        stream.write(unit_text(sys.executable, str(runtime), source, smooth))
+        stream.flush()
+        os.fsync(stream.fileno())
+    scratch.replace(unit)
+    if not wanted.is_symlink():
+        wanted.symlink_to(unit)
+    # Or it would stop at logout, and not start at boot.
+    tool_output("loginctl", "--no-ask-password", "enable-linger")
+
+
+def restart(*, even_if_stopped: bool) -> dict[str, Any] | None:
+    """How the unit is afterwards, or None if there is none."""
+    unit = Path.home() / _UNITS / UNIT
+    if not unit.exists():
+        return None
+    problem = _systemctl("daemon-reload")
+    failure = problem or _systemctl("restart" if even_if_stopped else "try-restart", UNIT)
+    user = getpass.getuser()
+    return {
+        "unit": str(unit),
+        "running": not failure and is_running(),
+        "failed": bool(failure) and not problem,
+        "starts_at_boot": "Linger=yes" in tool_output("loginctl", "show-user", user),
+        "problem": problem,
+    }
+
+
+def is_running() -> bool:
+    return (Path.home() / _UNITS / UNIT).exists() and not _systemctl("is-active", UNIT)
+
+
+def announce_ready() -> None:
+    """To systemd, if that started this process."""
+    if address := os.environ.get("NOTIFY_SOCKET"):
+        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel:
+            channel.sendto(b"READY=1", re.sub("^@", "\0", address))
+
+
+def _systemctl(*arguments: str) -> str | None:
+    """Why it failed, if it did."""
+    try:
+        done = subprocess.run(
+            ["systemctl", "--user", *arguments], stdin=subprocess.DEVNULL, capture_output=True
+        )
+    except FileNotFoundError:
+        return "systemd is not installed"
+    complaint = done.stderr.decode(errors="replace").strip().partition("\n")[0]
+    return (complaint or f"status {done.returncode}") if done.returncode else None
+
+
+def _quoted(text: str) -> str:
+    """One word of a unit file, whatever it holds."""
+    escaped = "".join(f"\\x{ord(c):02x}" if c < " " or c in '\\"' else c for c in text)
+    return f'"{escaped.replace("%", "%%")}"'

@@ -1,0 +1,151 @@
+"""Run a model on each frame, and notice when the scene has changed."""
+
+from __future__ import annotations
+
+import base64
+import io
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from edgecnn.runtime.agent.jobs import heard, send_event
+from edgecnn.runtime.camera.cropping import CropClassifier
+from edgecnn.runtime.camera.frames import Frame
+from edgecnn.runtime.camera.smoothing import DEFAULT_SMOOTH, Smoother
+from edgecnn.runtime.camera.sources import open_source
+from edgecnn.runtime.card import Preprocessing
+from edgecnn.runtime.classifier import Classifier
+from edgecnn.runtime.detector import Detector
+from edgecnn.runtime.errors import InputError
+from edgecnn.runtime.images import Pixels
+from edgecnn.runtime.opening import open_model
+from edgecnn.runtime.pictures import UnreadableImageError, read_picture
+from edgecnn.runtime.predictor import Predictor
+
+_PREVIEW_SIDE, _PREVIEW_SECONDS = 640, 1 / 15
+# A camera gives thirty frames of one doubtful scene each second.
+_UNSURE_SECONDS = 1.0
+
+
+def watch(
+    predictor: Predictor | CropClassifier,
+    frames: Iterator[Frame],
+    note: Callable[[str], None] = lambda _: None,
+    smooth: float = DEFAULT_SMOOTH,
+) -> Iterator[tuple[dict[str, Any], Frame]]:
+    """Yield each frame with its line of the log.
+
+    The first frame, each separate photo and each change of the smoothed answer is an event. An
+    event's frame always gives that answer itself. A frame that gives another is marked outvoted.
+    """
+    smoother = Smoother(smooth)
+    smoothed_label = None
+    previous = None
+    number = 0
+    asked = time.perf_counter()
+    for frame in frames:
+        arrived = time.perf_counter()
+        try:
+            prediction = predictor.predict(frame.image)
+        except UnreadableImageError as error:
+            note(f"Skipping {frame.name}: {error.reason}.")
+            continue
+        label = None if prediction.unsure else prediction.label
+        # A defect that comes into view must count, even beside a box with a higher score.
+        classes = frozenset(box.label for box in prediction.objects or () if not box.unsure)
+        changed = smoother.changes_with((label, classes), frame.seconds_since(previous))
+        event = None
+        if changed or frame.name:
+            event = {"from": smoothed_label, "to": label}
+            smoothed_label = label
+        whole_ms = 1000 * (time.perf_counter() - arrived)
+        sighting: dict[str, Any] = {
+            "frame": number,
+            "time": round(time.time(), 3),
+            "label": prediction.label,
+            "score": prediction.score,
+            "unsure": prediction.unsure,
+            "smoothed": smoothed_label,
+            "outvoted": smoother.answer != (label, classes),
+            "top": prediction.top,
+            "ms": {
+                "capture": round(1000 * (arrived - asked), 3),
+                "resize": round(predictor.resize_ms, 3),
+                "inference": round(predictor.inference_ms, 3),
+                "post": round(whole_ms - predictor.resize_ms - predictor.inference_ms, 3),
+                "age": round(1000 * (arrived - frame.captured), 3),
+            },
+        }
+        if prediction.objects is not None:
+            sighting["objects"] = [asdict(found) for found in prediction.objects]
+            sighting["size"] = prediction.size
+        if frame.name:
+            sighting["file"] = frame.name
+        if frame.video_time is not None and not frame.live:
+            sighting["video_time"] = round(frame.video_time, 3)
+        if event:
+            sighting["event"] = event
+        yield sighting, frame
+        previous = frame
+        number += 1
+        asked = time.perf_counter()
+    if not number:
+        raise InputError("No frame can be read from that source. Give a video, or images.")
+
+
+def report_frames(
+    model: str,
+    source: str,
+    options: dict[str, Any],
+    previews: bool,
+    unsure_photos: bool,
+    detector: str | None,
+    smooth: float = DEFAULT_SMOOTH,
+) -> None:
+    """The agent's job. `options` are the model's, but a detector takes `min_score`."""
+    predictor: Predictor | CropClassifier
+    if detector:
+        finder = Detector(detector, threads=options["threads"], min_score=options.pop("min_score"))
+        predictor = CropClassifier(finder, Classifier(model, **options))
+    else:
+        predictor = open_model(model, **options)
+
+    def note(text: str) -> None:
+        send_event({"note": text})
+
+    rule = predictor.card.preprocessing
+    next_preview = 0.0
+    last_unsure = None
+    heard.set()
+    with closing(open_source(source, note)) as frames:
+        for sighting, frame in watch(predictor, frames, note, smooth):
+            pictures = {}
+            now = time.monotonic()
+            # One at a time, or on a slow link they would queue and the page would trail the scene.
+            is_due = not frame.live or (now >= next_preview and heard.is_set())
+            # The page shows one frame with its own scores, so never one that the vote overruled.
+            if previews and not sighting["outvoted"] and is_due:
+                heard.clear()
+                pictures["preview"] = _jpeg(frame.image, rule, _PREVIEW_SIDE, quality=70)
+                next_preview = now + _PREVIEW_SECONDS
+            is_new = round(frame.seconds_since(last_unsure), 3) >= _UNSURE_SECONDS
+            if unsure_photos and sighting["unsure"] and is_new:
+                pictures["photo"] = _jpeg(frame.image, rule, 4096, quality=95)
+                last_unsure = frame
+            send_event({"sighting": sighting, **pictures})
+
+
+def _jpeg(image: Pixels | Path, rule: Preprocessing, most_side: int, quality: int) -> str:
+    if isinstance(image, Path):
+        picture = read_picture(image, most_side, bit_depth=rule.bit_depth)
+    else:
+        picture = Image.fromarray(image)
+    picture.thumbnail((most_side, most_side))
+    stream = io.BytesIO()
+    picture.save(stream, "JPEG", quality=quality)
+    return base64.b64encode(stream.getvalue()).decode()

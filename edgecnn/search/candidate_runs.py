@@ -1,0 +1,68 @@
+"""The models that a budget search trains. Each has a run of its own, inside the search's."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from edgecnn.data.pixel_cache import PixelCache
+from edgecnn.data.samples import Samples
+from edgecnn.graph.from_keras import load_keras, read_graph
+from edgecnn.graph.graph import Graph
+from edgecnn.graph.scaling import resized
+from edgecnn.runs.folder import Run
+from edgecnn.runs.searches import Shape
+from edgecnn.runtime.card import Preprocessing
+from edgecnn.settings import TrainSettings
+from edgecnn.storage import replacing, write_record
+from edgecnn.trainers.keras_trainer import Student, shaped_graph
+from edgecnn.training.distillation.teacher import Tutor
+from edgecnn.training.hardware import Hardware
+
+
+@dataclass(frozen=True)
+class Entrants:
+    parent: Run
+    sides: Sequence[Samples]
+    hardware: Hardware
+
+    def run_of(self, shape: Shape) -> Run:
+        return Run(self.parent.search_folder / shape.folder_name)
+
+    def shaped(self, settings: TrainSettings) -> Graph:
+        return shaped_graph(settings, *self._samples(settings, self.sides[:2]))
+
+    def start_from(self, shape: Shape, graph: Graph) -> None:
+        """Instead of what its settings describe: a network that took time to make."""
+        with replacing(self.run_of(shape).start_file) as scratch:
+            resized(graph, shape.size).build().save(scratch)
+
+    def trained_graph(self, shape: Shape) -> Graph:
+        graph = read_graph(load_keras(self.run_of(shape).keras_file))
+        graph.remove(graph.nodes[-1])  # its softmax
+        return graph
+
+    def student(self, run: Run, settings: TrainSettings, tutor: Tutor | None) -> Student:
+        record = replace(
+            self.parent.record(), settings=settings, preprocessing=self._preprocessing(settings)
+        )
+        started = run.start_file.exists()
+        graph = read_graph(load_keras(run.start_file)) if started else self.shaped(settings)
+        if not run.exists():
+            run.begin(record, self.parent.manifest())
+        return Student(
+            run, record, self._samples(settings, self.sides), graph, self.hardware, tutor
+        )
+
+    def is_finished(self, run: Run) -> bool:
+        if not (run.exists() and (record := run.record()).finished):
+            return False
+        write_record(run.record_file, replace(record, data=self.parent.record().data))
+        return True
+
+    def _preprocessing(self, settings: TrainSettings) -> Preprocessing:
+        """The bit depth was measured once, for the whole search."""
+        return replace(settings.preprocessing, bit_depth=self.sides[0].cache.rule.bit_depth)
+
+    def _samples(self, settings: TrainSettings, sides: Sequence[Samples]) -> list[Samples]:
+        cache = PixelCache(self._preprocessing(settings))
+        cache.add([photo for side in sides for photo in side.photos])
+        return [replace(side, cache=cache) for side in sides]

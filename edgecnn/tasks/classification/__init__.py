@@ -1,0 +1,1 @@
+"""Image classification: confidence calibration, mistakes and label issues."""

@@ -1,0 +1,1 @@
+"""Object detection: mAP, and the accuracy gate for detectors."""

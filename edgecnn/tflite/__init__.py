@@ -1,0 +1,1 @@
+"""Read, edit and check TFLite flatbuffers."""

@@ -1,0 +1,75 @@
+"""Bring someone's float file to the form that export starts from: raw pixels to logits."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+
+from edgecnn.runtime.card import RAW_PIXELS, InputRange
+from edgecnn.runtime.errors import InputError
+from edgecnn.runtime.interpreter import GREY_WEIGHTS, WEIGHTED_OPS, TfliteModel
+from edgecnn.tflite.flatbuffer import add_tensor, bare, new_op, op_kinds, pack, unpack
+
+
+def check_float(file: TfliteModel) -> None:
+    ends = {np.dtype(own["dtype"]).name for own in (*file.inputs, *file.outputs)}
+    if others := sorted({file.precision, *ends} - {"float32"}):
+        raise InputError(f"{file.name} has {others[0]} in it already. Give the float32 file.")
+
+
+def as_source(file: TfliteModel, pixel_range: InputRange) -> bytes:
+    model = unpack(bare(Path(file.name).read_bytes()))
+    if len(model.subgraphs) > 1 or "CUSTOM" in op_kinds(model):
+        raise InputError(
+            f"{file.name} has control flow or ops that are not built into TFLite. Convert it "
+            "again with a fixed input shape and TFLITE_BUILTINS alone."
+        )
+    [graph] = model.subgraphs
+    kinds = op_kinds(model)
+    last = max(place for place, kind in enumerate(kinds) if kind not in ("RESHAPE", "SQUEEZE"))
+    if len(graph.outputs) == 1 and kinds[last] in ("SOFTMAX", "LOGISTIC"):
+        squashing = graph.operators.pop(last)
+        renamed = {squashing.outputs[0]: squashing.inputs[0]}
+        graph.outputs = [renamed.get(index, index) for index in graph.outputs]
+        for op in graph.operators[last:]:
+            op.inputs = [renamed.get(index, index) for index in op.inputs]
+    for tensor in graph.tensors:
+        tensor.shapeSignature = None  # the batch is one photo
+    _take_raw_pixels(model, pixel_range)
+    model.signatureDefs = None
+    return pack(model)
+
+
+def count_work(content: bytes) -> tuple[int, int]:
+    """Parameters and multiply-accumulates, of its convolutions and dense layers."""
+    model, parameters, macs = unpack(content), 0, 0
+    tensors = model.subgraphs[0].tensors
+    for op, kind in zip(model.subgraphs[0].operators, op_kinds(model), strict=True):
+        if kind in WEIGHTED_OPS:
+            sizes = [int(np.prod(tensors[index].shape)) for index in op.inputs[1:] if index >= 0]
+            parameters += sum(sizes)
+            macs += sizes[0] * int(np.prod(tensors[op.outputs[0]].shape[:-1]))
+    return parameters, macs
+
+
+def _take_raw_pixels(model: Any, pixel_range: InputRange) -> None:
+    """With a 1×1 convolution, which can also make them grey."""
+    [graph] = model.subgraphs
+    [image] = graph.inputs
+    *shape, channels = graph.tensors[image].shape
+    if (pixel_range, channels) == (RAW_PIXELS, 3):
+        return
+
+    def constant(values: Any) -> int:
+        model.buffers.append(schema.BufferT(np.ravel(values).astype(np.float32).view(np.uint8)))
+        return add_tensor(graph, np.shape(values), buffer=len(model.buffers) - 1)
+
+    mixing = np.eye(3) if channels == 3 else GREY_WEIGHTS.T
+    black, white = (np.full(channels, end) for end in pixel_range)
+    gains = (white - black)[:, np.newaxis] / 255
+    kernel = constant((gains * mixing).reshape(channels, 1, 1, 3))
+    graph.inputs = [add_tensor(graph, [*shape, 3])]
+    inputs = [*graph.inputs, kernel, constant(black)]
+    options = schema.Conv2DOptionsT(strideW=1, strideH=1)
+    graph.operators.insert(0, new_op(model, "CONV_2D", inputs, [image], options))

@@ -1,0 +1,96 @@
+"""One model in training, in its run folder. Importing this loads the framework."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from edgecnn.compress.pruning.width_scaling import narrowed, pruned_to_width
+from edgecnn.data.pixel_cache import PixelCache
+from edgecnn.data.samples import Samples
+from edgecnn.export.keras_import import logits_graph
+from edgecnn.graph.from_keras import load_keras
+from edgecnn.graph.graph import Graph
+from edgecnn.runs.folder import Run
+from edgecnn.runs.records import History, RunRecord
+from edgecnn.runtime.errors import InputError
+from edgecnn.settings import TrainSettings
+from edgecnn.training.baseline import finish_run
+from edgecnn.training.classifier import train_classifier
+from edgecnn.training.distillation.teacher import Tutor
+from edgecnn.training.hardware import Hardware
+from edgecnn.training.initial_model import starting_graph
+from edgecnn.training.linear_probe import Probe
+from edgecnn.training.tensorboard import logging_to
+
+
+@dataclass(frozen=True)
+class Student:
+    run: Run
+    record: RunRecord
+    sides: Sequence[Samples]  # training, validation and test
+    graph: Graph  # as it starts
+    hardware: Hardware
+    tutor: Tutor | None = None
+
+    @cached_property
+    def dtype_policy(self) -> str:
+        return self.hardware.dtype_policy(self.record.settings.precision, self.graph)
+
+    def train(self, carry_on: Callable[[int], bool] | None = None) -> tuple[Graph, History]:
+        """From its checkpoint, if it has one."""
+        (training, val, _), settings = self.sides, self.record.settings
+        with logging_to(self.run.tensorboard_folder if settings.tensorboard else None):
+            return train_classifier(
+                self.graph,
+                training,
+                val,
+                settings,
+                self._probe,
+                self.dtype_policy,
+                self.run.checkpoint_file,
+                self.tutor,
+                carry_on,
+            )
+
+    @property
+    def hardware_name(self) -> str:
+        return self.hardware.name
+
+    def learn(self) -> None:
+        self.finish(*self.train())
+
+    def finish(self, graph: Graph, history: History) -> None:
+        run, record, policy = self.run, self.record, self.dtype_policy
+        finish_run(run, record, graph, history, self.sides, self.hardware, policy, self._probe)
+        run.checkpoint_file.unlink()
+
+    @cached_property
+    def _probe(self) -> Probe | None:
+        (training, val, _), settings = self.sides, self.record.settings
+        return Probe(self.graph, training, val, settings) if settings.transfers else None
+
+
+def shaped_graph(settings: TrainSettings, training: Samples, val: Samples) -> Graph:
+    """The network that the settings describe, before it is trained."""
+    graph = starting_graph(settings, len(training.classes))
+    if settings.start_run:  # it has its shape already
+        return graph
+    if settings.pretrained and settings.width < 1:
+        return pruned_to_width(Probe(graph, training, val, settings), settings.width)
+    return narrowed(graph, settings.width)
+
+
+def new_encoder(settings: TrainSettings) -> Graph:
+    graph = narrowed(starting_graph(settings, 1), settings.width)
+    graph.remove(graph.nodes[-1])  # its head
+    return graph
+
+
+def tutor_from(teacher: Run, training: Samples) -> Tutor:
+    if teacher.record().from_tflite:
+        raise InputError(f"{teacher.path} has no Keras model, which --teacher needs.")
+    record = teacher.record()
+    cache = PixelCache(record.preprocessing)
+    cache.add(training.photos)
+    graph = logits_graph(load_keras(teacher.keras_file))
+    return Tutor(graph, record.classes, replace(training, cache=cache))

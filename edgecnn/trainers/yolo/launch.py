@@ -1,0 +1,58 @@
+"""Start Ultralytics where it can report nothing, install nothing and change no setting."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from edgecnn.child import Child
+from edgecnn.data.samples import Samples
+from edgecnn.extras import require
+from edgecnn.models.yolo import YoloSpec
+from edgecnn.runs.records import History
+from edgecnn.settings import TrainSettings
+
+
+@dataclass(frozen=True)
+class Course:
+    spec: YoloSpec
+    settings: TrainSettings
+    training: Samples
+    val: Samples
+    weights: Path | None  # to start from, in place of the pretrained ones
+    checkpoint: Path
+
+
+@dataclass(frozen=True)
+class Trained:
+    history: History
+    weights: bytes  # a checkpoint that Ultralytics opens
+    parameters: int
+    macs: int
+    versions: dict[str, str]
+
+
+def require_ultralytics(model: str) -> None:
+    require(model, "yolo", "ultralytics", "litert_torch", "ai_edge_quantizer")
+
+
+def guest_variables(scratch: Path) -> dict[str, str]:
+    return {
+        "YOLO_CONFIG_DIR": str(scratch),
+        "YOLO_AUTOINSTALL": "false",
+        "YOLO_OFFLINE": "true",  # no analytics and no update check. Weights still download
+        # Threads that spin while they wait make training crawl as soon as a core is busy.
+        "OMP_WAIT_POLICY": os.getenv("OMP_WAIT_POLICY", "passive"),
+        "JAX_PLATFORMS": "cpu",  # only the converter uses it
+    }
+
+
+@contextmanager
+def ultralytics_child() -> Iterator[Child]:
+    """All that it writes by itself goes to a folder that is then removed."""
+    with tempfile.TemporaryDirectory(prefix="edgecnn-") as scratch:
+        variables = guest_variables(Path(scratch))
+        with Child("edgecnn.trainers.yolo.process", "Ultralytics", variables=variables) as child:
+            yield child

@@ -1,0 +1,121 @@
+from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from edgecnn.data.photos import BOXED, Box, Photo
+from edgecnn.data.samples import Samples
+from edgecnn.runtime.boxes import find_boxes, overlaps
+from edgecnn.runtime.card import ModelCard, Preprocessing
+from edgecnn.tasks.compare import Answers
+from edgecnn.tasks.detection.coco import match_boxes
+from edgecnn.tasks.detection.metrics import compare_detectors, judge_detector, score_detector
+
+RULE = Preprocessing(100, 100)
+CLASSES = ["common", "rare"]
+EDGES = [(10, 10, 30, 30), (40, 10, 60, 30), (70, 10, 90, 30), (10, 60, 30, 80)]
+
+
+def scenes(count, **changes):
+    """Each photo has three common objects and a rare one."""
+    boxes = [Box(CLASSES[n // 3], tuple(np.divide(own, 100))) for n, own in enumerate(EDGES)]
+    boxes[0] = replace(boxes[0], **changes)
+    photos = [
+        Photo(f"{n}", Path(), BOXED, "val", None, tuple(boxes), (50, 50)) for n in range(count)
+    ]
+    return Samples(photos, CLASSES, SimpleNamespace(rule=RULE))
+
+
+def perfect():
+    return np.array([[n // 3, 0.9 - n / 100, *own] for n, own in enumerate(EDGES)], np.float32)
+
+
+def judged(after, max_drop=1):
+    return judge_detector(
+        [[perfect()]] * len(after), [[a] for a in after], scenes(len(after)), max_drop
+    )
+
+
+def test_average_precision_is_worked_out_as_by_hand():
+    answer = np.vstack([perfect()[:2], [0, 0.95, 50, 50, 70, 70]])
+    scores = score_detector([answer], scenes(1))
+    common, rare = scores.classes
+    # Precision is 2/3 up to a recall of 2/3, which covers 67 of COCO's 101 points.
+    assert common.ap50 == pytest.approx(2 / 3 * 67 / 101)
+    assert (common.precision, common.recall, rare.ap50) == (2 / 3, 2 / 3, 0)
+    assert (scores.map50, scores.map50_95) == pytest.approx(2 * [common.ap50 / 2])
+
+
+def test_a_box_on_a_crowd_is_neither_right_nor_wrong():
+    for answer in (perfect(), perfect()[1:]):
+        scores = score_detector([answer], scenes(1, ignored=True))
+        assert (scores.map50, scores.classes[0].objects) == (pytest.approx(1), 2)
+
+
+@given(st.integers(0, 10**6))
+def test_resampling_rests_on_the_same_precision_as_cocos(seed):
+    rng = np.random.default_rng(seed)
+    answers = [np.tile(perfect(), (2, 1))[rng.random(8) < 0.6] for _ in range(5)]
+    for rows in answers:
+        rows[:, 1] = rng.random(len(rows))
+        rows[:, 2:] += rng.normal(0, 2, (len(rows), 4))
+    for own in match_boxes(answers, scenes(5)):
+        ours = [
+            own.weighted(np.ones(5, int), own.photos, np.flatnonzero(m >= 0)) for m in own.matched
+        ]
+        assert ours == pytest.approx(own.average_precision)
+
+
+def test_the_gate_passes_the_same_boxes_and_one_miss_that_may_be_chance():
+    assert judged([perfect()] * 20).within_limit
+    narrow = judged([perfect()[:3]] + [perfect()] * 19)
+    assert (narrow.passed, narrow.within_limit) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("change", "failure"),
+    [
+        (lambda rows: rows[:3], "'rare' loses 100 points"),
+        (lambda rows: rows[1:], "past --max-drop 1"),
+        (lambda rows: rows + np.array([0, 0, 3, 0, 3, 0]), "mAP50-95 drops"),
+        (lambda rows: rows * np.array([1, 0.1, 1, 1, 1, 1]), "agree on 0.0% of boxes"),
+    ],
+)
+def test_the_gate_fails_lost_loose_and_faint_boxes(change, failure):
+    after = [change(perfect())] * 20
+    assert failure in " ".join(judged(after).failures)
+    assert judged(after, max_drop=100).passed
+
+
+def test_a_regression_in_one_class_is_named_whatever_the_order_of_the_classes():
+    samples = scenes(10)
+    swapped = perfect()[:3] + np.array([1, 0, 0, 0, 0, 0])
+    old = Answers(CLASSES, samples, [perfect()] * 10)
+    new = Answers(CLASSES[::-1], replace(samples, classes=CLASSES[::-1]), [swapped] * 10)
+    found = compare_detectors(old, new, 0)
+    assert [row.regressed for row in found.classes] == [False, True]
+    assert str(found.classes[1]).startswith("the AP50 of 'rare' fell from 100.0% to 0.0%")
+    assert [(loss.label, loss.edges) for loss in found.losses] == 10 * [
+        ("rare", (0.1, 0.6, 0.3, 0.8))
+    ]
+    assert not compare_detectors(new, old, 0).overall.regressed
+
+
+@given(st.integers(0, 10**6))
+def test_suppression_drops_only_what_a_better_box_of_its_class_covers(seed):
+    rng = np.random.default_rng(seed)
+    card = ModelCard(("a", "b"), Preprocessing(32, 32), strides=(8, 16))
+    distances, scores = rng.uniform(2, 4, (20, 4)).astype("f"), rng.random((20, 2), "f")
+    kept = find_boxes([distances, scores], card, 0.3)
+    same = (kept[:, None, 0] == kept[:, 0]) & ~np.eye(len(kept), dtype=bool)
+    assert (overlaps(kept[:, None, 2:], kept[:, 2:])[same] <= 0.7).all()
+    for cell, kind in np.argwhere(scores >= 0.3):
+        alone = np.zeros_like(scores)
+        alone[cell, kind] = scores[cell, kind]
+        [row] = find_boxes([distances, alone], card, 0.3)
+        better = kept[(kept[:, 0] == kind) & (kept[:, 1] >= row[1])]
+        assert overlaps(row[2:], better[:, 2:]).max() > 0.7
