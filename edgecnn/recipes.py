@@ -8,7 +8,14 @@ from typing import Any
 from pydantic import ValidationError
 
 from edgecnn.runtime.errors import InputError
-from edgecnn.settings import ExportSettings, LoosePath, SweepSettings, Table, TrainSettings, merged
+from edgecnn.settings import (
+    ExportSettings,
+    LoosePath,
+    SettingsTable,
+    SweepSettings,
+    TrainSettings,
+    merged,
+)
 from edgecnn.text import closest
 
 logger = logging.getLogger(__name__)
@@ -93,7 +100,7 @@ def validated(values: dict[str, Any], where: str) -> Recipe:
 def _nearest_key(key: str) -> str:
     keys = {name: name for name in Recipe.model_fields}
     for table, field in Recipe.model_fields.items():
-        if isinstance(field.default, Table):
+        if isinstance(field.default, SettingsTable):
             keys = {name: f"{table}.{name}" for name in type(field.default).model_fields} | keys
     word = key.rpartition(".")[2]
     nearest = closest(_ALIASES.get(word, word), keys)

@@ -29,7 +29,7 @@ _Fraction = Annotated[float, Field(ge=0, le=1)]
 _Region = Annotated[tuple[_Fraction, _Fraction, _Fraction, _Fraction], Field(strict=False)]
 
 
-class Table(BaseModel):
+class SettingsTable(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
 
     def given(self) -> dict[str, Any]:
@@ -41,7 +41,7 @@ class Table(BaseModel):
         return self.model_validate(merged(defaults, self.given()))
 
 
-class Augmentation(Table):
+class Augmentation(SettingsTable):
     """The defaults keep the label: nothing is mirrored, turned or recoloured."""
 
     shift: float = Field(default=0.05, ge=0, le=0.25)  # fractions of the side
@@ -55,7 +55,7 @@ class Augmentation(Table):
     cutout: _Fraction = 0.0  # the side of a grey square, as a fraction of the picture's
 
 
-class TrainSettings(Table):
+class TrainSettings(SettingsTable):
     """`edgecnn.training.defaults` suits to the data those that are not set."""
 
     model: str = "mobilenetv2"
@@ -122,7 +122,7 @@ class TrainSettings(Table):
         )
 
 
-class ExportSettings(Table):
+class ExportSettings(SettingsTable):
     int8: bool = True
     float16: bool = False
     onnx: bool = False
@@ -161,7 +161,7 @@ class ExportSettings(Table):
         return self
 
 
-class SweepSettings(Table):
+class SweepSettings(SettingsTable):
     method: Literal["grid", "tpe", "staged"] = "grid"
     rank_by: Literal["accuracy", "int8_accuracy", "m_e"] = "accuracy"
     trials: int = Field(default=20, ge=1, le=MOST_TRIALS)  # for "tpe"

@@ -12,7 +12,7 @@ from PIL import Image
 
 from edgecnn.data.readers.annotations.reading import read_boxes
 from edgecnn.data.readers.sources import read_classes
-from edgecnn.data.scan import Survey
+from edgecnn.data.scan import Scan
 from edgecnn.runtime.errors import MachineError
 from tests.shapes import shapes, write_voc, write_yolo
 from tests.support import save, write_noise
@@ -83,7 +83,7 @@ def test_no_stage_leaves_a_photo_out_for_the_machines_fault(stage, number, cause
     write_voc(Path("voc/0.xml"), "0.png", boxes)
     suffix, read = {
         "hashing": ("1.bmp", lambda: read_classes(classes)),
-        "decoding": ("1.bmp", lambda: Survey.of(unchecked)),
+        "decoding": ("1.bmp", lambda: Scan.of(unchecked)),
         "yolo": ("1.txt", lambda: read_boxes(yolo)),
         "voc": ("0.xml", lambda: read_boxes(Path("voc"))),
     }[stage]

@@ -16,7 +16,7 @@ from pathlib import Path
 from PIL import Image, ImageDraw, ImageEnhance, ImageOps
 
 from edgecnn.data.readers.sources import read_classes
-from edgecnn.data.scan import Survey
+from edgecnn.data.scan import Scan
 from quantize.tables import markdown, publish
 
 _COPIES_OF_EACH_KIND = 100
@@ -72,7 +72,7 @@ def missed_shares(photos: Path, folder: Path) -> list[str]:
             edit(photo.convert("RGB")).save(copy)
         pairs.append((original, copy))
 
-    copies = Survey.of(read_classes(folder)).copies
+    copies = Scan.of(read_classes(folder)).copies
     set_of = {photo.path: number for number, files in enumerate(copies) for photo in files}
     missed = [
         copy not in set_of or set_of.get(original) != set_of[copy] for original, copy in pairs

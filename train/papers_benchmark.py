@@ -28,7 +28,7 @@ def row(title: str, paper: str, run: Run) -> list[str]:
     settings = run.record().settings
     taught = Run(settings.start_run) if settings.start_run and settings.freeze else run
     epochs = taught.record().settings.epochs
-    scale = f"{len(run.manifest().side('train')):,} photos, {settings.size} px"
+    scale = f"{len(run.manifest().in_split('train')):,} photos, {settings.size} px"
     if not run.exports():
         with suppress(GateError):
             export(run.path, ExportSettings(method="refine"))

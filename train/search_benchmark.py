@@ -16,7 +16,7 @@ from matplotlib.ticker import MultipleLocator, NullLocator, PercentFormatter
 
 from edgecnn.report.plotting import STYLE
 from edgecnn.runs.folder import INT8_FILE, Run
-from edgecnn.runs.searches import Shape
+from edgecnn.runs.searches import Architecture
 from edgecnn.text import file_size, percent, points
 from quantize.baselines import edgecnn
 from quantize.benchmark import Row, kept, speed_ratios
@@ -34,7 +34,7 @@ def search_row(data: Path, textbook: str, share: float, out: Path, teacher: Run 
     command = edgecnn("run", data, "--latency", f"{latency:.4f}", *taught, "--out", out, "--force")
     search, shipped = command.result["search"], command.result["bench"]["results"][-1]
     return {
-        "shape": str(Shape(**search["winner"])),
+        "shape": str(Architecture(**search["winner"])),
         "int8": shipped["accuracy"],
         "bytes": shipped["bytes"],
         "of_budget": shipped["latency_ms"]["p95"] / latency,

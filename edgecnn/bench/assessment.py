@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from edgecnn.bench.baselines import is_whole_test_split
-from edgecnn.bench.eval_sets import Exam
+from edgecnn.bench.eval_sets import EvalSet
 from edgecnn.bench.measure import Measured
 from edgecnn.progress import working
 from edgecnn.runs.assessment import abstention_of, origin_of
-from edgecnn.runs.model_files import Subject
+from edgecnn.runs.model_files import ModelFile
 from edgecnn.runtime.card import CLASSIFICATION
 from edgecnn.runtime.interpreter import ImageModel
 from edgecnn.tasks import TASKS, Outputs, stacked
@@ -65,7 +65,7 @@ def assess_measured(
     return assess(scores, name, origin, _abstention(measured, exam))
 
 
-def outputs_on_host(subject: Subject, exam: Exam) -> list[Outputs]:
+def outputs_on_host(subject: ModelFile, exam: EvalSet) -> list[Outputs]:
     """Run a file on this machine, and return its condensed outputs for each photo."""
     model = ImageModel(subject.model, exam.card.pixel_range)
     condense = TASKS[exam.card.task].condense
@@ -77,7 +77,7 @@ def outputs_on_host(subject: Subject, exam: Exam) -> list[Outputs]:
     return outputs
 
 
-def _abstention(measured: Measured, exam: Exam) -> Abstention | None:
+def _abstention(measured: Measured, exam: EvalSet) -> Abstention | None:
     """A device sends back classes without scores, so the host finds out which were sure."""
     if exam.card.task != CLASSIFICATION or not exam.card.unsure.threshold:
         return None

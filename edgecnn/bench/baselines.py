@@ -49,7 +49,7 @@ def benchmark_of(
 def is_whole_test_split(run: Run, samples: Samples) -> bool:
     """Whether these are the photos, and the labels, that the run's own scores are on."""
     hashes = sorted(photo.sha256 for photo in samples.photos)
-    if hashes != sorted(entry.sha256 for entry in run.manifest().side("test")):
+    if hashes != sorted(entry.sha256 for entry in run.manifest().in_split("test")):
         return False
     return agree(baseline_scores(run, samples), run.baseline().scores)
 

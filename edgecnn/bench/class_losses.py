@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from edgecnn.bench.assessment import outputs_on_host
-from edgecnn.bench.eval_sets import Exam, set_exams
+from edgecnn.bench.eval_sets import EvalSet, make_eval_sets
 from edgecnn.data.readers.sources import locate
-from edgecnn.runs.model_files import Subject
+from edgecnn.runs.model_files import ModelFile
 from edgecnn.runtime.errors import InputError
 from edgecnn.tasks import TASKS, stacked
 from edgecnn.tasks.classification.confidence import is_answered
@@ -34,8 +34,8 @@ class ClassLosses:
     @classmethod
     def between(
         cls,
-        pair: Sequence[Subject],
-        exams: Sequence[Exam],
+        pair: Sequence[ModelFile],
+        exams: Sequence[EvalSet],
         held_out: Tallies,
         max_drop: float,
         case: str,
@@ -65,7 +65,7 @@ class ClassLosses:
         return cls(tuple(unreported), tuple(doubts))
 
 
-def _training_exams(pair: Sequence[Subject], exams: Sequence[Exam]) -> list[Exam]:
+def _training_exams(pair: Sequence[ModelFile], exams: Sequence[EvalSet]) -> list[EvalSet]:
     """Choose a run's own photos of the classes that have few held-out ones, if they can be found.
 
     Such photos say nothing of accuracy, but a model that gets even those wrong has lost the class.
@@ -81,11 +81,13 @@ def _training_exams(pair: Sequence[Subject], exams: Sequence[Exam]) -> list[Exam
             seen = {entry.sha256 for entry in run.manifest().seen}
             photos = [photo for photo in dataset.photos if photo.sha256 in seen]
             dataset = replace(dataset, photos=tuple(training_evidence(shared, held_out, photos)))
-            return [exam for exam in set_exams(cards, dataset, None) if exam]
+            return [exam for exam in make_eval_sets(cards, dataset, None) if exam]
     return []
 
 
-def _tallies_on_host(pair: Sequence[Subject], exams: Sequence[Exam]) -> tuple[Tallies, Tallies]:
+def _tallies_on_host(
+    pair: Sequence[ModelFile], exams: Sequence[EvalSet]
+) -> tuple[Tallies, Tallies]:
     """Count each shared class's right answers, and then those that are sure as well."""
     if not exams:
         return {}, {}

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from edgecnn.runs.records import Conditions, Stretch
+from edgecnn.runs.records import Conditions, SustainedPeriod
 from edgecnn.runtime.agent.readings import Reading
 
 Window = Sequence[float]  # its start and its end, by the device's clock
@@ -38,14 +38,14 @@ def conditions(readings: Sequence[Reading], timed: Sequence[Window], mean_ms: fl
     )
 
 
-def stretches(reply: Mapping[str, Any]) -> tuple[Stretch, ...]:
+def stretches(reply: Mapping[str, Any]) -> tuple[SustainedPeriod, ...]:
     readings, start, found = readings_of(reply), reply["stretches"][0]["timed"][0], []
     for stretch in reply["stretches"]:
         end = stretch["timed"][1]
         nearest = min(readings, key=lambda reading: abs(reading.time - end))
         own = conditions(_within(readings, [stretch["timed"]]) or [nearest], [(0, end)], 0)
         figures = own.celsius, own.megahertz, own.throttled
-        found.append(Stretch(end - start, stretch["p50"], stretch["p95"], *figures))
+        found.append(SustainedPeriod(end - start, stretch["p50"], stretch["p95"], *figures))
     return tuple(found)
 
 

@@ -11,22 +11,22 @@ from edgecnn.runtime.errors import InputError
 
 
 @dataclass(frozen=True)
-class Exam:
+class EvalSet:
     card: ModelCard
     samples: Samples
 
 
-def set_exams(
+def make_eval_sets(
     cards: Sequence[ModelCard | None], dataset: Dataset, limit: int | None
-) -> list[Exam | None]:
+) -> list[EvalSet | None]:
     """All get the same photos. Classes that a model lacks are numbered after its own."""
     caches = {card.preprocessing: PixelCache(card.preprocessing) for card in cards if card}
     for cache in caches.values():
         dataset = _first_readable(dataset, cache, limit)
 
-    def exam(card: ModelCard) -> Exam:
+    def exam(card: ModelCard) -> EvalSet:
         classes = (*card.labels, *sorted(dataset.shown() - {*card.labels}))
-        return Exam(card, Samples(dataset.photos, classes, caches[card.preprocessing]))
+        return EvalSet(card, Samples(dataset.photos, classes, caches[card.preprocessing]))
 
     return [exam(card) if card else None for card in cards]
 

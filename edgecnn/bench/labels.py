@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 
 from edgecnn.data.photos import Dataset
-from edgecnn.runs.model_files import Subject
+from edgecnn.runs.model_files import ModelFile
 from edgecnn.runtime.card import ModelCard
 from edgecnn.runtime.errors import InputError
 from edgecnn.runtime.third_party import class_count, describe, stated_range
 from edgecnn.text import counted, listed
 
 
-def describes_itself(subject: Subject, dataset: Dataset) -> bool:
+def describes_itself(subject: ModelFile, dataset: Dataset) -> bool:
     """Whether the file can be scored on these photos without any option."""
     model = subject.model
     has_these_classes = sorted(model.metadata.labels or ()) == sorted(dataset.classes)
@@ -18,11 +18,11 @@ def describes_itself(subject: Subject, dataset: Dataset) -> bool:
 
 
 def card_for_scoring(
-    subject: Subject,
+    subject: ModelFile,
     dataset: Dataset,
     labels: Sequence[str] | None,
     pixel_range: tuple[float, float] | None,
-    beside: Sequence[Subject] = (),
+    beside: Sequence[ModelFile] = (),
 ) -> ModelCard:
     """Classes are matched by name. A file that names none is taken to have the data's order.
 

@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from edgecnn.bench.conditions import conditions, readings_of, stretches
-from edgecnn.bench.eval_sets import Exam
+from edgecnn.bench.eval_sets import EvalSet
 from edgecnn.devices.connection import Connection
 from edgecnn.devices.software import require_software
 from edgecnn.graph.names import INPUT
 from edgecnn.progress import working
 from edgecnn.runs.folder import ONNX_FILES
-from edgecnn.runs.model_files import Subject
+from edgecnn.runs.model_files import ModelFile
 from edgecnn.runs.records import Measurement, OpTime
 from edgecnn.runtime.agent.measure import FRAME_FILE, FRAME_SIZE
 from edgecnn.runtime.card import Preprocessing
@@ -37,7 +37,7 @@ Reply = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Plan:
+class MeasurePlan:
     threads: Sequence[int] = (1,)
     sustain_minutes: float | None = None
     profile: bool = False
@@ -45,8 +45,8 @@ class Plan:
 
 @dataclass(frozen=True)
 class Measured:
-    subject: Subject  # for an engine, the .tflite whose run it came from
-    exam: Exam | None
+    subject: ModelFile  # for an engine, the .tflite whose run it came from
+    exam: EvalSet | None
     measurement: Measurement
     samples_ms: list[float]
     answers: list[Answer]
@@ -58,7 +58,7 @@ class Measurer:
         self._photos_sent: Preprocessing | None = None
 
     def measure(
-        self, subjects: Sequence[Subject], exams: Sequence[Exam | None], plan: Plan
+        self, subjects: Sequence[ModelFile], exams: Sequence[EvalSet | None], plan: MeasurePlan
     ) -> list[Measured]:
         """Each file at each thread count. They take turns, so that drift touches all alike."""
         for number, subject in enumerate(subjects):
@@ -87,7 +87,7 @@ class Measurer:
             measured += [deeper if own is best else own for own in sweep]
         return measured
 
-    def measure_engine(self, subject: Subject, exam: Exam, onnx: Path) -> Measured:
+    def measure_engine(self, subject: ModelFile, exam: EvalSet, onnx: Path) -> Measured:
         self._connection.put_bytes("model.onnx", onnx.read_bytes())
         run, int8 = self._connection.run, onnx.name == ONNX_FILES["int8"]
         with working(f"Building an engine from {onnx.name}"):
@@ -113,7 +113,7 @@ class Measurer:
             logger.warning(f"{warning} {error}")
 
     def _round(
-        self, number: int, subject: Subject, exam: Exam | None, threads: int, scored: bool
+        self, number: int, subject: ModelFile, exam: EvalSet | None, threads: int, scored: bool
     ) -> Reply:
         scoring = self._send_photos(exam) if exam and scored else None
         frames: dict[str, Any] | None = {} if subject.model.card else None
@@ -135,7 +135,9 @@ class Measurer:
             )
         return reply
 
-    def _deeper(self, number: int, best: Measured, rounds: list[Reply], plan: Plan) -> Measured:
+    def _deeper(
+        self, number: int, best: Measured, rounds: list[Reply], plan: MeasurePlan
+    ) -> Measured:
         model, found = f"{number}.tflite", best.measurement
         if plan.profile:
             with working(f"Profiling {best.subject.path.name}"), self.optional("Not profiled."):
@@ -159,7 +161,7 @@ class Measurer:
             )
         return replace(best, measurement=found)
 
-    def _send_photos(self, exam: Exam) -> dict[str, object]:
+    def _send_photos(self, exam: EvalSet) -> dict[str, object]:
         rule, count = exam.card.preprocessing, len(exam.samples)
         if rule != self._photos_sent:
             with working(f"Sending {counted(count, 'photo')}", count) as advance:
@@ -180,8 +182,8 @@ class Measurer:
 
 
 def _summary(
-    subject: Subject,
-    exam: Exam | None,
+    subject: ModelFile,
+    exam: EvalSet | None,
     path: Path,
     threads: int,
     rounds: list[Reply],
@@ -215,7 +217,7 @@ def _summary(
 
 
 @contextmanager
-def _blaming_the_device(number: int, subject: Subject) -> Iterator[None]:
+def _blaming_the_device(number: int, subject: ModelFile) -> Iterator[None]:
     """The file loaded here, so the fault is the device's."""
     try:
         yield

@@ -21,7 +21,7 @@ class NewlyWrong:
 
 
 @dataclass(frozen=True)
-class Versus:
+class ModelComparison:
     device: Machine
     old: Result
     new: Result
@@ -39,7 +39,7 @@ class Versus:
         return self.assessment.is_good and not (self.regressions or self.doubts)
 
 
-def change_table(versus: Versus) -> list[list[str]]:
+def change_table(versus: ModelComparison) -> list[list[str]]:
     lines = [
         [
             versus.classes[0].measure.replace("recall", ""),
@@ -60,7 +60,7 @@ def change_table(versus: Versus) -> list[list[str]]:
     return lines
 
 
-def cost_table(versus: Versus) -> list[list[str]]:
+def cost_table(versus: ModelComparison) -> list[list[str]]:
     old, new = versus.old, versus.new
     lines = [
         ["", "Old", "New", "New over old"],

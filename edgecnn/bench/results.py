@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Self
 
-from edgecnn.runs.records import Conditions, Measurement, OpTime, Stretch
+from edgecnn.runs.records import Conditions, Measurement, OpTime, SustainedPeriod
 from edgecnn.runtime.machine import Machine
 from edgecnn.runtime.timing import Latency
 from edgecnn.tasks.scores import Scores, Terms, terms_for
@@ -51,7 +51,7 @@ class Result:
     runtime: str
     delegate: str
     conditions: Conditions
-    sustained: tuple[Stretch, ...]
+    sustained: tuple[SustainedPeriod, ...]
     ops: tuple[OpTime, ...]
 
     @property

@@ -53,13 +53,13 @@ def audit(
 def _render(console: "Console", result: "AuditResult", following: str) -> None:
     from edgecnn.cli.display import print_table
     from edgecnn.data.findings import KINDS
-    from edgecnn.data.photos import SPLIT_WORDS
+    from edgecnn.data.photos import SPLIT_NAMES
     from edgecnn.data.readers.annotations.marks import FAULTS
     from edgecnn.text import counted, listed
 
     classes = result.classes
     console.print(f"{counted(result.photos, 'photo')} in {counted(len(classes), 'class')}.\n")
-    sides = [SPLIT_WORDS[split].capitalize() for row in classes[:1] for split in row.sides]
+    sides = [SPLIT_NAMES[split].capitalize() for row in classes[:1] for split in row.sides]
     rows = [[c.label, *(f"{n:,}" for n in (c.photos, *c.sides.values()))] for c in classes]
     print_table(console, [["Class", "Photos", *sides], *rows])
 

@@ -11,7 +11,7 @@ import numpy as np
 import scipy.linalg
 from numpy.typing import NDArray
 
-from edgecnn.compress.reconstruction import Regression, correct_bias
+from edgecnn.compress.reconstruction import LeastSquares, correct_bias
 from edgecnn.graph.graph import Array, Node
 from edgecnn.graph.kernels import add_bias, by_output, response_to, set_by_output
 
@@ -40,7 +40,7 @@ def refit_and_snap(
     layer: Node, inputs: Array, shortfall: Array, rule: Callable[[Array], Snap]
 ) -> None:
     """`rule` is given the kernel that would be best if any value were allowed."""
-    regression = Regression.of(layer, inputs, shortfall)
+    regression = LeastSquares.of(layer, inputs, shortfall)
     best = by_output(layer) + regression.best_change()
     regression.assign(layer, _with_feedback(best, regression.gram, rule(best)))
 

@@ -10,7 +10,7 @@ import scipy.linalg
 from numpy.lib.stride_tricks import sliding_window_view
 
 from edgecnn.data.samples import Indices, Samples
-from edgecnn.graph.executor import Stepper, photos_in_memory
+from edgecnn.graph.executor import Executor, photos_in_memory
 from edgecnn.graph.graph import LINEAR_KINDS, Array, Graph, Node
 from edgecnn.graph.kernels import add_bias, by_output, set_by_output
 from edgecnn.progress import working
@@ -33,7 +33,7 @@ def match_layers(
     """Each layer is adjusted with those before it already adjusted, so errors do not add up."""
     count = max(2, min(len(photos), photos_in_memory(graph, 96)))
     pixels = photos.pixels(np.arange(count) % len(photos))
-    changed, reference = Stepper(graph), Stepper(original)
+    changed, reference = Executor(graph), Executor(original)
     changed.start(pixels)
     reference.start(pixels)
     originals: Iterator[Node] = iter(original.nodes)
@@ -62,12 +62,12 @@ def refit(layer: Node, inputs: Array, shortfall: Array) -> None:
     if layer.kind == "DepthwiseConv2D":
         correct_bias(layer, inputs, shortfall)
     else:
-        regression = Regression.of(layer, inputs, shortfall)
+        regression = LeastSquares.of(layer, inputs, shortfall)
         regression.assign(layer, by_output(layer) + regression.best_change())
 
 
 @dataclass(frozen=True)
-class Regression:
+class LeastSquares:
     """Of a convolution's or a dense layer's shortfall on its inputs."""
 
     input_mean: Array
@@ -76,7 +76,7 @@ class Regression:
     correlation: Array
 
     @classmethod
-    def of(cls, layer: Node, inputs: Array, shortfall: Array) -> "Regression":
+    def of(cls, layer: Node, inputs: Array, shortfall: Array) -> "LeastSquares":
         x, y = _regression_rows(layer, inputs, shortfall)
         x_mean, y_mean = x.mean(axis=0), y.mean(axis=0)
         x -= x_mean

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 
-from edgecnn.data.photos import BOXED, SPLIT_WORDS, SPLITS, Dataset
+from edgecnn.data.photos import BOXED, SPLIT_NAMES, SPLITS, Dataset
 from edgecnn.runtime.card import CLASSIFICATION, DETECTION
 from edgecnn.runtime.errors import InputError
 from edgecnn.text import counted, listed
@@ -72,12 +72,12 @@ def unmeasured_classes(dataset: Dataset) -> list[str]:
                 else "Add more photos that differ; 20 or more for each class is a good start."
             )
             raise InputError(
-                f"Too few photos to split: {listed(names)} got no {SPLIT_WORDS[split]} photo. "
+                f"Too few photos to split: {listed(names)} got no {SPLIT_NAMES[split]} photo. "
                 + remedy
             )
         if names:
             notes.append(
-                f"No {SPLIT_WORDS[split]} photo shows {listed(names, 20)}. "
+                f"No {SPLIT_NAMES[split]} photo shows {listed(names, 20)}. "
                 f"Add photos to {'teach' if split == 'train' else 'measure'} them."
             )
     return notes

@@ -40,7 +40,7 @@ _DAMAGE_CODES = (
 )
 
 
-class Table:
+class CacheTable:
     """Rows by a key, in one file that every run shares.
 
     A damaged row reads as a missing one, and a damaged file is replaced by an empty one.

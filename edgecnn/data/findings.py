@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from edgecnn.data.photos import SPLITS, Photo, Split
-from edgecnn.data.scan import Survey
-from edgecnn.data.split.splitter import Division
+from edgecnn.data.scan import Scan
+from edgecnn.data.split.splitter import SplitResult
 
 Kind: TypeAlias = Literal[
     "conflicting_labels", "cross_split_copies", "exact_copies", "near_copies", "not_photos"
@@ -39,7 +39,7 @@ class ClassCount:
     sides: dict[Split, int]
 
 
-def findings(survey: Survey) -> dict[Kind, list[list[Photo]]]:
+def findings(survey: Scan) -> dict[Kind, list[list[Photo]]]:
     """Each is a set of copies, or one odd file. A set can be of several kinds."""
     sets = [sorted(files, key=lambda photo: photo.path) for files in survey.copies]
     sets.sort(key=lambda files: (-len(files), files[0].path))
@@ -53,13 +53,13 @@ def findings(survey: Survey) -> dict[Kind, list[list[Photo]]]:
     }
 
 
-def sides_of(survey: Survey, division: Division | None) -> Mapping[Split, list[Photo]]:
+def sides_of(survey: Scan, division: SplitResult | None) -> Mapping[Split, list[Photo]]:
     """As `train` would have them, or, if it would refuse, as the user gave them."""
     dataset = division.dataset if division else survey.dataset
-    return {split: photos for split in SPLITS if (photos := dataset.side(split))}
+    return {split: photos for split in SPLITS if (photos := dataset.in_split(split))}
 
 
-def class_counts(survey: Survey, division: Division | None) -> list[ClassCount]:
+def class_counts(survey: Scan, division: SplitResult | None) -> list[ClassCount]:
     totals = _tally(survey.dataset.photos)
     sides = {s: _tally(own) for s, own in sides_of(survey, division).items()}
     return [

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from edgecnn.data.database import Table
+from edgecnn.data.database import CacheTable
 from edgecnn.data.photos import Dataset, Photo, Split
 from edgecnn.progress import working
 from edgecnn.runtime.errors import raise_if_machine_failed
@@ -18,7 +18,7 @@ from edgecnn.text import counted
 _SETTLED_SECONDS = 3
 
 
-class Listed(NamedTuple):
+class ListedFile(NamedTuple):
     path: Path
     label: str
     split: Split | None
@@ -27,11 +27,11 @@ class Listed(NamedTuple):
 def identify(
     root: Path,
     classes: Iterable[str],
-    files: Sequence[Listed],
+    files: Sequence[ListedFile],
     columns: Mapping[str, Mapping[Path, str]],
 ) -> Dataset:
     """Photos come in hash order: a shuffle that no renaming changes."""
-    table, here, settled = Table("hashes", ["stamp", "sha256"]), Path.cwd(), time.time()
+    table, here, settled = CacheTable("hashes", ["stamp", "sha256"]), Path.cwd(), time.time()
     keys = [os.fsencode(os.path.join(here, file.path)) for file in files]  # noqa: PTH118 - faster
     # With validation photos and no test photos, the user's held-out ones must decide nothing.
     held_out: Split = "val" if any(file.split == "test" for file in files) else "test"

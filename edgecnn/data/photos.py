@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import Literal, Self, TypeAlias
 
 from edgecnn.runtime.card import CLASSIFICATION
-from edgecnn.runtime.images import Edges, Size
+from edgecnn.runtime.images import BoxXYXY, Size
 from edgecnn.text import counted, printable
 
 logger = logging.getLogger(__name__)
 
 Split: TypeAlias = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = ("train", "val", "test")  # from the least held-out to the most
-SPLIT_WORDS: dict[Split, str] = {"train": "training", "val": "validation", "test": "test"}
+SPLIT_NAMES: dict[Split, str] = {"train": "training", "val": "validation", "test": "test"}
 
 PHOTO_SUFFIXES = (
     ".avif", ".bmp", ".gif", ".heic", ".heif", ".jfif", ".jp2", ".jpeg", ".jpg", ".mpo", ".pgm",
@@ -39,7 +39,7 @@ _MOST_WARNINGS = 20
 @dataclass(frozen=True, slots=True)
 class Box:
     label: str
-    edges: Edges  # as fractions of the upright photo
+    edges: BoxXYXY  # as fractions of the upright photo
     ignored: bool = False  # a crowd, or marked as difficult: neither taught nor scored
 
 
@@ -89,13 +89,15 @@ class Dataset:
     task: str = CLASSIFICATION
     faults: tuple[Fault, ...] = ()
 
-    def side(self, split: Split) -> list[Photo]:
+    def in_split(self, split: Split) -> list[Photo]:
         return [photo for photo in self.photos if photo.split == split]
 
     def shown(self, split: Split | None = None) -> set[str]:
         """The classes that have a photo, on one side or on any."""
         return {
-            name for photo in (self.side(split) if split else self.photos) for name in photo.shows
+            name
+            for photo in (self.in_split(split) if split else self.photos)
+            for name in photo.shows
         }
 
     @property

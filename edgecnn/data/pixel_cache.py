@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from edgecnn.data.database import Table
+from edgecnn.data.database import CacheTable
 from edgecnn.data.photos import Photo
 from edgecnn.runtime.card import Preprocessing
 from edgecnn.runtime.images import Pixels, preprocess
@@ -17,7 +17,7 @@ class PixelCache:
     def __init__(self, rule: Preprocessing) -> None:
         self.rule = rule
         digest = hashlib.sha256(repr(rule).encode()).hexdigest()[:12]
-        self._table = Table(f"pixels-{rule.width}x{rule.height}-{digest}", ["rgb"])
+        self._table = CacheTable(f"pixels-{rule.width}x{rule.height}-{digest}", ["rgb"])
         self.path = self._table.path
 
     def __reduce__(self) -> tuple[type["PixelCache"], tuple[Preprocessing]]:

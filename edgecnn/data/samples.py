@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from edgecnn.data.photos import BOXED, Dataset, Photo
 from edgecnn.data.pixel_cache import PixelCache
-from edgecnn.runtime.images import Edges, Pixels, photo_edges
+from edgecnn.runtime.images import BoxXYXY, Pixels, photo_edges
 
 Indices = NDArray[np.intp]
 
@@ -56,7 +56,7 @@ class Samples:
             self._in_input(self.photos[index], [self.cache.rule.roi or (0, 0, 1, 1)])[0]
         )
 
-    def in_photo(self, index: int, edges: ArrayLike) -> Edges:
+    def in_photo(self, index: int, edges: ArrayLike) -> BoxXYXY:
         """From pixels of the input to fractions of the photo."""
         [(first, last)] = self._in_input(self.photos[index], [(0, 0, 1, 1)])
         fractions = (np.asarray(edges).reshape(2, 2) - first) / (last - first)

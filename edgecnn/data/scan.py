@@ -12,14 +12,14 @@ from edgecnn.data.photos import Dataset, Photo
 
 
 @dataclass(frozen=True)
-class Survey:
+class Scan:
     dataset: Dataset  # the readable photos
     store: Fingerprints
     fingerprints: dict[str, Fingerprint]  # by hash
     find_near_copies: bool
 
     @classmethod
-    def of(cls, dataset: Dataset, *, near_copies: bool = True) -> "Survey":
+    def of(cls, dataset: Dataset, *, near_copies: bool = True) -> "Scan":
         store = Fingerprints()
         dataset = dataset.without_unreadable(store.add(dataset.photos))
         return cls(dataset, store, store.of({p.sha256 for p in dataset.photos}), near_copies)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from PIL import Image, ImageDraw, ImageFont
 
-from edgecnn.runtime.images import Edges
+from edgecnn.runtime.images import BoxXYXY
 from edgecnn.runtime.pictures import UnreadableImageError, read_picture
 
 COLOURS = ("#2563eb", "#d9480f", "#0f8a4b", "#9333ea", "#0e7490", "#be185d", "#854d0e")
@@ -16,7 +16,7 @@ _SIDE, _SIDE_WITH_BOXES = 160, 400
 
 
 class Outline(NamedTuple):
-    edges: Edges  # as fractions of the photo
+    edges: BoxXYXY  # as fractions of the photo
     colour: str
     caption: str = ""
 

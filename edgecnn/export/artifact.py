@@ -11,7 +11,7 @@ from edgecnn.leakage.seen_photos import SeenPhotos
 from edgecnn.progress import working
 from edgecnn.runs.folder import MODEL_FILES
 from edgecnn.runs.records import ExportedFile
-from edgecnn.runtime.card import RAW_PIXELS, Caution, ModelCard, attach_card
+from edgecnn.runtime.card import RAW_PIXELS, AbstainRule, ModelCard, attach_card
 from edgecnn.runtime.errors import InputError, MachineError
 from edgecnn.runtime.interpreter import ImageModel, TfliteModel
 from edgecnn.storage import writing
@@ -21,7 +21,7 @@ from edgecnn.tflite.flatbuffer import FINISHES, pack, unpack, with_temperature
 
 
 @dataclass(frozen=True)
-class Candidate:
+class Artifact:
     file: ExportedFile
     content: bytes
     card: ModelCard
@@ -37,7 +37,7 @@ class Candidate:
         content = attach_card(flatbuffer, card)
         return cls(inspect_file(MODEL_FILES[precision], content, precision), content, card)
 
-    def recalibrated(self, temperature: float, caution: Caution) -> Self:
+    def recalibrated(self, temperature: float, caution: AbstainRule) -> Self:
         flatbuffer = with_temperature(self.content, temperature)
         return self._with_card(flatbuffer, self.file.precision, replace(self.card, unsure=caution))
 

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, replace
 
-from edgecnn.export.artifact import Candidate
-from edgecnn.export.job import Gate, Job
+from edgecnn.export.artifact import Artifact
+from edgecnn.export.job import ExportJob, Gate
 from edgecnn.runs.records import Export, Unsure
-from edgecnn.runtime.card import Caution
+from edgecnn.runtime.card import AbstainRule
 from edgecnn.tasks import Outputs, stacked
 from edgecnn.tasks.classification.confidence import (
     Abstention,
@@ -19,30 +19,30 @@ from edgecnn.tasks.classification.mistakes import Mistake, mistakes
 
 
 @dataclass(frozen=True)
-class Calibration:
+class ConfidenceCalibration:
     """It changes no answer, so the file's verdict stands."""
 
     temperature: float
-    caution: Caution
+    caution: AbstainRule
     confirmed: bool
 
     @classmethod
-    def of(cls, on_val: list[Outputs], job: Job) -> "Calibration":
+    def of(cls, on_val: list[Outputs], job: ExportJob) -> "ConfidenceCalibration":
         probabilities, targets = stacked(on_val), job.val.targets
         temperature = fit_temperature(probabilities, targets)
         threshold, confirmed = choose_threshold(
             tempered(probabilities, temperature), targets, job.settings.target_precision
         )
-        return cls(temperature, Caution(threshold, blank=not job.shows_blanks), confirmed)
+        return cls(temperature, AbstainRule(threshold, blank=not job.shows_blanks), confirmed)
 
 
 def calibrated(
-    record: Export, judged: list[Candidate], on_val: list[list[Outputs]], gate: Gate
-) -> tuple[Export, list[Candidate]]:
+    record: Export, judged: list[Artifact], on_val: list[list[Outputs]], gate: Gate
+) -> tuple[Export, list[Artifact]]:
     spoiled = _spoiled_on_val(gate, on_val[-1])
     if not record.verdict.passed:
         return replace(record, spoiled=tuple(spoiled)), judged
-    calibrations = [Calibration.of(outputs, gate.job) for outputs in on_val]
+    calibrations = [ConfidenceCalibration.of(outputs, gate.job) for outputs in on_val]
     files = [
         candidate.recalibrated(own.temperature, own.caution)
         for candidate, own in zip(judged, calibrations, strict=True)
@@ -51,7 +51,9 @@ def calibrated(
     return replace(record, unsure=unsure, spoiled=tuple(spoiled)), files
 
 
-def with_answered(record: Export, on_test: list[Outputs], caution: Caution, job: Job) -> Export:
+def with_answered(
+    record: Export, on_test: list[Outputs], caution: AbstainRule, job: ExportJob
+) -> Export:
     """Add how many test photos the file answers, and those that only float gets right."""
     assert record.unsure
     test = job.test
@@ -76,7 +78,7 @@ def _spoiled_on_val(gate: Gate, outputs: list[Outputs]) -> list[Mistake]:
     return [m for m in mistakes(stacked(outputs), val) if m.sha256 not in wrong_anyway]
 
 
-def _unsure(shipped: Candidate, calibration: Calibration, job: Job) -> Unsure:
+def _unsure(shipped: Artifact, calibration: ConfidenceCalibration, job: ExportJob) -> Unsure:
     on_unrelated = None
     if others := job.unrelated:
         accepted = is_answered(stacked(shipped.run(others)), others, calibration.caution)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from edgecnn.child import Child
-from edgecnn.export.artifact import Candidate
+from edgecnn.export.artifact import Artifact
 from edgecnn.graph.graph import Graph
 from edgecnn.progress import working
 from edgecnn.runtime.card import ModelCard
@@ -15,10 +15,10 @@ class Converter:
     child: Child
     card: ModelCard
 
-    def convert(self, graph: Graph, precision: str, photos: Pixels | None = None) -> Candidate:
+    def convert(self, graph: Graph, precision: str, photos: Pixels | None = None) -> Artifact:
         with working(f"Converting to {precision}"):
             converted = self.child.ask(graph, precision, photos)
-        return Candidate.finished(converted, precision, self.card)
+        return Artifact.finished(converted, precision, self.card)
 
     def to_onnx(self, graph: Graph) -> bytes:
         with working("Converting to ONNX"):

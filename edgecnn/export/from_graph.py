@@ -9,10 +9,10 @@ from scipy.special import softmax
 from edgecnn.compress.pruning.pipeline import reduce
 from edgecnn.compress.quantization.activation_swap import worst_swishes
 from edgecnn.data.samples import Samples
-from edgecnn.export.artifact import Candidate
+from edgecnn.export.artifact import Artifact
 from edgecnn.export.converter import Converter
 from edgecnn.export.graph_repair import Ladder
-from edgecnn.export.job import Gate, Job
+from edgecnn.export.job import ExportJob, Gate
 from edgecnn.export.mcu.export import export_micro
 from edgecnn.export.record import concluded
 from edgecnn.graph.graph import Array, Graph
@@ -20,7 +20,7 @@ from edgecnn.runs.folder import INT8_FILE
 from edgecnn.runs.records import Export
 from edgecnn.runtime.errors import InputError, MachineError
 from edgecnn.tasks import Outputs
-from edgecnn.training.distillation.recovery import Teacher
+from edgecnn.training.distillation.recovery import ReferenceModel
 from edgecnn.training.hardware import make_repeatable
 from edgecnn.training.inference import predict
 
@@ -29,7 +29,9 @@ _FLOAT_CHECK_PHOTOS = 16
 _FLOAT_TOLERANCE = 0.01
 
 
-def export_graph(source: Graph, job: Job, converter: Converter) -> tuple[Export, dict[str, bytes]]:
+def export_graph(
+    source: Graph, job: ExportJob, converter: Converter
+) -> tuple[Export, dict[str, bytes]]:
     """The record, and the content of each file that passed, by name."""
     settings = job.settings
     photos = job.gate_photos
@@ -45,7 +47,7 @@ def export_graph(source: Graph, job: Job, converter: Converter) -> tuple[Export,
         converting = pool.submit(converter.convert, source, "float32")
         original = source.build()
         logits = predict(original, photos)
-        teacher = Teacher(original, job.train, job.val, logits[: len(job.val)], job.seed)
+        teacher = ReferenceModel(original, job.train, job.val, logits[: len(job.val)], job.seed)
     reference = _as_outputs(logits)
     candidates = [converting.result()]
     _check_float_file(candidates[0], photos, reference)
@@ -87,7 +89,7 @@ def _as_outputs(logits: Array) -> list[Outputs]:
     return [[probabilities] for probabilities in softmax(logits, axis=1)]
 
 
-def _check_float_file(candidate: Candidate, samples: Samples, reference: list[Outputs]) -> None:
+def _check_float_file(candidate: Artifact, samples: Samples, reference: list[Outputs]) -> None:
     some = replace(samples, photos=samples.photos[:_FLOAT_CHECK_PHOTOS])
     error = np.abs(np.array(candidate.run(some)) - np.array(reference[: len(some)])).max()
     if not error <= _FLOAT_TOLERANCE:

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Iterator
 
-from edgecnn.compress.quantization.observer import Evidence, Range
+from edgecnn.compress.quantization.observer import Range, TensorStats
 from edgecnn.compress.quantization.tflite_calibration import choose_ranges, gather_evidence
-from edgecnn.export.artifact import Candidate
-from edgecnn.export.job import Gate, Job
+from edgecnn.export.artifact import Artifact
+from edgecnn.export.job import ExportJob, Gate
 from edgecnn.export.ladder import climb
 from edgecnn.export.record import concluded
 from edgecnn.runs.records import Export
@@ -13,17 +13,17 @@ from edgecnn.runtime.card import ModelCard
 from edgecnn.settings import Method
 
 # Both come from one pass over the photos, so the better one is tried first.
-RUNGS: dict[Method, Callable[[Evidence], Range]] = {
-    "refine": Evidence.best_range,
-    "plain": Evidence.full_range,
+RUNGS: dict[Method, Callable[[TensorStats], Range]] = {
+    "refine": TensorStats.best_range,
+    "plain": TensorStats.full_range,
 }
 
 
 def export_file(
-    source: bytes, job: Job, card: ModelCard, macs: int
+    source: bytes, job: ExportJob, card: ModelCard, macs: int
 ) -> tuple[Export, dict[str, bytes]]:
     """The record, and the content of each file that passed, by name."""
-    files = [Candidate.finished(source, "float32", card)]
+    files = [Artifact.finished(source, "float32", card)]
     outputs = [files[0].run(job.gate_photos)]
     gate = Gate(job, outputs[0], outputs[0])
     found = None
@@ -34,11 +34,11 @@ def export_file(
     return concluded(files, outputs, found, gate, (macs, macs))
 
 
-def _attempts(source: bytes, job: Job, card: ModelCard) -> Iterator[tuple[Method, Candidate]]:
+def _attempts(source: bytes, job: ExportJob, card: ModelCard) -> Iterator[tuple[Method, Artifact]]:
     from edgecnn.compress.quantization.tflite_ptq import quantized  # it needs an extra
 
     evidence = gather_evidence(source, job.calibration)
     for method, choose in RUNGS.items():
         if job.settings.method in ("auto", method):
             ranges = choose_ranges(source, evidence, choose)
-            yield method, Candidate.finished(quantized(source, ranges), "int8", card)
+            yield method, Artifact.finished(quantized(source, ranges), "int8", card)

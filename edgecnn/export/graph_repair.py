@@ -13,11 +13,11 @@ from edgecnn.compress.quantization.activation_swap import with_relus, worst_swis
 from edgecnn.compress.quantization.calibration import choose_ranges, gather_evidence, simulated
 from edgecnn.compress.quantization.equalization import equalize
 from edgecnn.compress.quantization.lowering import lowered
-from edgecnn.compress.quantization.observer import Evidence, Range
+from edgecnn.compress.quantization.observer import Range, TensorStats
 from edgecnn.compress.quantization.tensors import layer_name
 from edgecnn.compress.reconstruction import correct_bias, match_layers
 from edgecnn.data.samples import Samples
-from edgecnn.export.artifact import Candidate
+from edgecnn.export.artifact import Artifact
 from edgecnn.export.converter import Converter
 from edgecnn.export.job import Gate
 from edgecnn.export.ladder import Climb, climb
@@ -25,7 +25,12 @@ from edgecnn.graph.graph import Array, Graph, Node
 from edgecnn.runs.records import LayerError
 from edgecnn.settings import ExportSettings, Method
 from edgecnn.text import listed
-from edgecnn.training.distillation.recovery import Course, Teacher, affordable_views, distil
+from edgecnn.training.distillation.recovery import (
+    RecoverySchedule,
+    ReferenceModel,
+    affordable_views,
+    distil,
+)
 from edgecnn.training.finetune import KernelRules
 
 logger = logging.getLogger(__name__)
@@ -51,7 +56,7 @@ class _Attempt:
 @dataclass(frozen=True)
 class Ladder:
     converter: Converter
-    teacher: Teacher
+    teacher: ReferenceModel
     calibration: Samples
     settings: ExportSettings
     rules: KernelRules
@@ -60,7 +65,7 @@ class Ladder:
         attempts = self._attempts(graph)
         plain, made = next(attempts), dict[Method, _Attempt]()
 
-        def files() -> Iterator[tuple[Method, Candidate]]:
+        def files() -> Iterator[tuple[Method, Artifact]]:
             photos = self.calibration.pixels(
                 range(min(_PHOTOS_FOR_CONVERTER, len(self.calibration)))
             )
@@ -80,7 +85,7 @@ class Ladder:
     def _attempts(self, graph: Graph) -> Iterator[_Attempt]:
         """Each is worked out only when it is asked for."""
         low, evidence = self._examined(graph)
-        ranges = choose_ranges(low, evidence, Evidence.full_range)
+        ranges = choose_ranges(low, evidence, TensorStats.full_range)
         yield _Attempt("plain", simulated(low, ranges), self._errors(low, evidence, ranges))
 
         refined = self._refined(low, evidence)
@@ -96,14 +101,14 @@ class Ladder:
             swapped = self._refined(*self._examined(with_relus(graph, swishes, self.calibration)))
             yield _Attempt("swap", self._trained(swapped.graph), swapped.errors, names)
 
-    def _examined(self, graph: Graph) -> tuple[Graph, dict[str, Evidence]]:
+    def _examined(self, graph: Graph) -> tuple[Graph, dict[str, TensorStats]]:
         low, useful = lowered(graph)
         return low, gather_evidence(low, useful, self.calibration)
 
-    def _refined(self, low: Graph, evidence: dict[str, Evidence]) -> _Attempt:
+    def _refined(self, low: Graph, evidence: dict[str, TensorStats]) -> _Attempt:
         if not self.rules.clustered:  # scaling each input by its own amount would scatter them
             equalize(low, evidence, _WORTH_AN_OP * self.teacher.logit_variance)
-        ranges = choose_ranges(low, evidence, Evidence.best_range)
+        ranges = choose_ranges(low, evidence, TensorStats.best_range)
         graph, rounding = (
             simulated(low, ranges),
             partial(round_to_int8, keep_zeros=self.rules.keep_zeros),
@@ -119,11 +124,11 @@ class Ladder:
 
     def _trained(self, graph: Graph) -> Graph:
         views = affordable_views(graph, _QAT_EFFORT * self.settings.effort)
-        course = Course("qat", views, epochs=1, learning_rate=_QAT_RATE)
+        course = RecoverySchedule("qat", views, epochs=1, learning_rate=_QAT_RATE)
         return distil(graph, self.teacher, course, replace(self.rules, round_to_int8=True))
 
     def _errors(
-        self, low: Graph, evidence: dict[str, Evidence], ranges: dict[str, Range]
+        self, low: Graph, evidence: dict[str, TensorStats], ranges: dict[str, Range]
     ) -> dict[str, float]:
         errors: dict[str, float] = defaultdict(float)
         for name, known in evidence.items():

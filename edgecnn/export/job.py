@@ -21,7 +21,7 @@ from edgecnn.tasks.gate import Verdict
 
 
 @dataclass(frozen=True)
-class Job:
+class ExportJob:
     task: Task
     train: Samples
     val: Samples
@@ -72,7 +72,7 @@ class Job:
 class Gate:
     """Every verdict is against the original float model, whatever was done to it since."""
 
-    job: Job
+    job: ExportJob
     # On the job's `gate_photos`: as it was trained, and after pruning, sparsity and clustering.
     original: list[Outputs]
     reduced: list[Outputs]

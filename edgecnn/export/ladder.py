@@ -5,9 +5,9 @@ import time
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from edgecnn.export.artifact import Candidate
+from edgecnn.export.artifact import Artifact
 from edgecnn.export.job import Gate
-from edgecnn.runs.records import LayerError, Rung
+from edgecnn.runs.records import LayerError, RepairStage
 from edgecnn.settings import METHODS, ExportSettings, Method
 from edgecnn.tasks import Outputs
 from edgecnn.tasks.gate import Verdict
@@ -18,18 +18,18 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Climb:
-    candidate: Candidate
+    candidate: Artifact
     outputs: list[Outputs]  # on the gate's photos
     verdict: Verdict
     method: Method
-    rungs: tuple[Rung, ...]
+    rungs: tuple[RepairStage, ...]
     layer_errors: tuple[LayerError, ...] = ()
     swapped: tuple[str, ...] = ()
 
 
-def climb(files: Iterable[tuple[Method, Candidate]], gate: Gate, settings: ExportSettings) -> Climb:
+def climb(files: Iterable[tuple[Method, Artifact]], gate: Gate, settings: ExportSettings) -> Climb:
     """The first rung that holds; if none does, the one closest to the float model."""
-    start, tried, rungs = time.perf_counter(), list[Climb](), list[Rung]()
+    start, tried, rungs = time.perf_counter(), list[Climb](), list[RepairStage]()
     for method, candidate in files:
         outputs = candidate.run(gate.job.gate_photos)
         verdict, holds = gate.judge(outputs)
@@ -51,14 +51,14 @@ def climb(files: Iterable[tuple[Method, Candidate]], gate: Gate, settings: Expor
     return replace(best, rungs=tuple(rungs))
 
 
-def _rung(method: Method, verdict: Verdict, holds: bool, seconds: float) -> Rung:
+def _rung(method: Method, verdict: Verdict, holds: bool, seconds: float) -> RepairStage:
     accuracy = verdict.candidate.accuracy
-    return Rung(
+    return RepairStage(
         method, accuracy, verdict.drop, verdict.agreement, verdict.divergence, holds, seconds
     )
 
 
-def _describe(rung: Rung, measure: str) -> str:
+def _describe(rung: RepairStage, measure: str) -> str:
     name = f"Rung {list(METHODS).index(rung.method) + 1}, {rung.method}"
     return (
         f"{name:<15} {measure} {percent(rung.accuracy)} ({points(-rung.drop)})  agreement "

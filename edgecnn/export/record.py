@@ -3,9 +3,9 @@
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from edgecnn.export.artifact import Candidate
+from edgecnn.export.artifact import Artifact
 from edgecnn.export.confidence import calibrated, with_answered
-from edgecnn.export.job import Gate, Job
+from edgecnn.export.job import ExportJob, Gate
 from edgecnn.export.ladder import Climb
 from edgecnn.runs.records import Export
 from edgecnn.runtime.machine import describe_machine
@@ -15,7 +15,7 @@ from edgecnn.tasks.gate import Verdict
 
 
 def concluded(
-    files: list[Candidate],
+    files: list[Artifact],
     outputs: list[list[Outputs]],
     climb: Climb | None,
     gate: Gate,
@@ -58,7 +58,7 @@ def concluded(
     return replace(record, files=timed), {file.file.name: file.content for file in files}
 
 
-def _with_test_results(record: Export, shipped: Candidate, job: Job) -> Export:
+def _with_test_results(record: Export, shipped: Artifact, job: ExportJob) -> Export:
     """Record how the finished file does on the test photos, which decide nothing."""
     if not job.test:
         return record

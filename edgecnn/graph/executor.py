@@ -11,7 +11,7 @@ from edgecnn.graph.graph import Array, Graph, Node, as_function
 from edgecnn.runtime.images import Pixels
 
 
-class Stepper:
+class Executor:
     """Holds each tensor until its last reader has run."""
 
     def __init__(self, graph: Graph) -> None:

@@ -14,7 +14,7 @@ from edgecnn.settings import TrainSettings
 FRESH_SPLIT = "none"
 
 
-def earlier_sides(
+def earlier_splits(
     dataset: Dataset, settings: TrainSettings, grouped_by: str | None, beside: Path
 ) -> tuple[dict[str, Split], list[Path]]:
     """By hash, from the newest run in ./runs or in `beside` that has the photo; and those runs."""

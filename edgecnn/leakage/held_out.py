@@ -12,12 +12,12 @@ from edgecnn.data.photos import Dataset, Photo
 from edgecnn.data.readers.annotations.marks import warn_of
 from edgecnn.data.readers.sources import locate
 from edgecnn.data.readers.unlabelled import NO_LABEL, read_unlabelled
-from edgecnn.data.scan import Survey
+from edgecnn.data.scan import Scan
 from edgecnn.data.split.groups import with_groups
 from edgecnn.leakage.hash_range import HashRange
 from edgecnn.leakage.seen_photos import SeenFilters
 from edgecnn.runs.folder import Run
-from edgecnn.runs.model_files import Subject, common_task
+from edgecnn.runs.model_files import ModelFile, common_task
 from edgecnn.runs.photos import find_photos
 from edgecnn.runtime.card import ModelCard
 from edgecnn.runtime.errors import InputError
@@ -29,7 +29,7 @@ logger = logging.getLogger(__name__)
 _NOTABLE_FALSE_POSITIVES = 0.01
 
 
-def held_out_photos(subjects: Sequence[Subject], data: str | Path | None) -> Dataset | None:
+def held_out_photos(subjects: Sequence[ModelFile], data: str | Path | None) -> Dataset | None:
     """DATA's test split, or all of it if it has none; without DATA, the first run's test photos."""
     task = common_task(subjects)
     if data is None:
@@ -38,7 +38,7 @@ def held_out_photos(subjects: Sequence[Subject], data: str | Path | None) -> Dat
     dataset = task.read_labels(locate(data))
     warn_of(dataset.faults)
     if dataset.has_own_test_split:
-        dataset = replace(dataset, photos=tuple(dataset.side("test")))
+        dataset = replace(dataset, photos=tuple(dataset.in_split("test")))
     if not dataset.photos:
         raise InputError(f"The class folders in {dataset.root} hold no photos.")
     return unseen_by_all(subjects, dataset)
@@ -49,7 +49,7 @@ def photos_held_out_by(run: Run) -> Dataset:
     return Dataset(locate(run.record().data), tuple(test.classes), tuple(test.photos))
 
 
-def unseen_by_all(subjects: Sequence[Subject], dataset: Dataset) -> Dataset:
+def unseen_by_all(subjects: Sequence[ModelFile], dataset: Dataset) -> Dataset:
     _warn_of_unchecked([s for s in subjects if not (s.knows_its_photos or s.reference)])
     unseen = list(dataset.photos)
     for run in dict.fromkeys(subject.run for subject in subjects if subject.run):
@@ -68,7 +68,7 @@ def unseen_by_all(subjects: Sequence[Subject], dataset: Dataset) -> Dataset:
     return replace(dataset, photos=tuple(unseen))
 
 
-def _warn_of_unchecked(subjects: Sequence[Subject]) -> None:
+def _warn_of_unchecked(subjects: Sequence[ModelFile]) -> None:
     unchecked = []
     for subject in subjects:
         card, name = subject.model.card, str(subject.path)
@@ -100,7 +100,7 @@ def unseen_by_run(run: Run, dataset: Dataset) -> list[Photo]:
     """Not trained or validated on, nor left out by it, nor a near copy of one that was used."""
     manifest, photos = run.manifest(), _outside_its_groups(run, dataset)
     seen = {entry.sha256 for entry in manifest.seen}
-    tested = {entry.sha256 for entry in manifest.side("test")}
+    tested = {entry.sha256 for entry in manifest.in_split("test")}
     barred = seen | {entry.sha256 for entry in manifest.left_out} - tested
     photos = [photo for photo in photos if photo.sha256 not in barred]
     strangers = [photo for photo in photos if photo.sha256 not in tested]
@@ -173,11 +173,11 @@ def seen_by_file(card: ModelCard, name: str, dataset: Dataset) -> set[str]:
         seen |= {photo.sha256 for photo in photos if photo.group in groups}
     # The file knows only hashes, but a training photo that is at hand gives its copies away.
     if seen and seen != hashes and not filters.is_test_set(hashes - seen):
-        seen = seen.union(*(c for c in Survey.of(dataset).near_copies if not seen.isdisjoint(c)))
+        seen = seen.union(*(c for c in Scan.of(dataset).near_copies if not seen.isdisjoint(c)))
     return seen
 
 
-def require_an_unseen_photo(subject: Subject, photos: Sequence[Photo]) -> None:
+def require_an_unseen_photo(subject: ModelFile, photos: Sequence[Photo]) -> None:
     """Refuse to judge an old file on photos too few to show whether they are training photos."""
     card, name = subject.model.card, str(subject.path)
     if subject.run or not card or SeenFilters.read(card, name):

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from edgecnn.data.classes import unmeasured_classes
 from edgecnn.data.photos import Dataset, Photo, Split
-from edgecnn.data.scan import Survey
-from edgecnn.data.split.splitter import Division, Why
+from edgecnn.data.scan import Scan
+from edgecnn.data.split.splitter import ExclusionReason, SplitResult
 from edgecnn.leakage.held_out import unseen_by_run
 from edgecnn.models.registry import find_model
 from edgecnn.models.yolo import YOLO_MODELS
@@ -27,7 +27,7 @@ from edgecnn.text import listed
 logger = logging.getLogger(__name__)
 
 
-def forebears(settings: TrainSettings) -> list[Run]:
+def parent_runs(settings: TrainSettings) -> list[Run]:
     runs = [finished_run(settings.start_run, encoders=True)] if settings.start_run else []
     return [*runs, finished_run(settings.teacher)] if settings.teacher else runs
 
@@ -57,14 +57,14 @@ def with_model_of_weights(settings: TrainSettings) -> TrainSettings:
     return settings
 
 
-def with_forebears_found(settings: TrainSettings, found: Dataset) -> TrainSettings:
+def with_parent_runs(settings: TrainSettings, found: Dataset) -> TrainSettings:
     """Refuses those that do not suit these photos. Their paths then hold from any folder."""
     if _is_unknown_checkpoint(settings) and not found.has_own_test_split:
         logger.warning(
             f"If {settings.weights} was trained on these photos, the scores will be too high. Give "
             "--weights the run that made it, or give the data a test split that it has not seen."
         )
-    for run in forebears(settings):
+    for run in parent_runs(settings):
         if not (run.knows_its_photos or found.has_own_test_split):
             raise InputError(
                 f"{run.path} learned elsewhere, perhaps from any of these photos. "
@@ -87,14 +87,14 @@ def with_forebears_found(settings: TrainSettings, found: Dataset) -> TrainSettin
     return settings
 
 
-def forebears_sides(settings: TrainSettings) -> dict[str, Split]:
-    manifests = [run.manifest() for run in forebears(settings)]
+def parent_splits(settings: TrainSettings) -> dict[str, Split]:
+    manifests = [run.manifest() for run in parent_runs(settings)]
     return {e.sha256: e.split for m in manifests for e in (*m.inherited, *m.photos) if e.label}
 
 
-def without_seen_tests(division: Division, survey: Survey, earlier: Run) -> Division:
+def without_seen_tests(division: SplitResult, survey: Scan, earlier: Run) -> SplitResult:
     """By the earlier run's rules for copies and groups, and by the new one's."""
-    dataset, tests = division.dataset, division.dataset.side("test")
+    dataset, tests = division.dataset, division.dataset.in_split("test")
     offered = replace(dataset, photos=tuple(tests))
     if not _shares_groups(earlier, dataset.photos):
         offered = replace(dataset, photos=tuple(replace(p, group=None) for p in tests), columns={})
@@ -111,13 +111,15 @@ def without_seen_tests(division: Division, survey: Survey, earlier: Run) -> Divi
             f"{earlier.path} has seen every test photo of {dataset.root}. "
             f"Give test photos that it has not seen, or {remedy}."
         )
-    taught: dict[Photo, Why] = {photo: "taught" for photo in tests if photo.sha256 not in unseen}
+    taught: dict[Photo, ExclusionReason] = {
+        photo: "taught" for photo in tests if photo.sha256 not in unseen
+    }
     kept = replace(dataset, photos=tuple(p for p in dataset.photos if p not in taught))
-    return Division(kept, division.left_out | taught, unmeasured_classes(kept))
+    return SplitResult(kept, division.left_out | taught, unmeasured_classes(kept))
 
 
 def with_inheritance(manifest: Manifest, settings: TrainSettings) -> Manifest:
-    runs, manifest = forebears(settings), replace(manifest, inherited=())
+    runs, manifest = parent_runs(settings), replace(manifest, inherited=())
     own = {entry.sha256 for entry in manifest.seen}
     theirs = []
     for run in runs:
@@ -127,7 +129,7 @@ def with_inheritance(manifest: Manifest, settings: TrainSettings) -> Manifest:
     return replace(manifest, inherited=tuple(dict.fromkeys(theirs)), inherited_unknown=unknown)
 
 
-def check_same_forebears(settings: TrainSettings, run: Run) -> None:
+def check_same_parent_runs(settings: TrainSettings, run: Run) -> None:
     """On resuming. The run's split was made for what its first ones had seen."""
     record, manifest = run.record(), run.manifest()
     teacher = finished_run(settings.teacher).record() if settings.teacher else None

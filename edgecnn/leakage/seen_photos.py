@@ -34,7 +34,7 @@ class SeenPhotos:
     @classmethod
     def of(cls, run: Run) -> Self:
         manifest = run.manifest()
-        tested = {entry.sha256 for entry in manifest.side("test")}
+        tested = {entry.sha256 for entry in manifest.in_split("test")}
         # Most photos that were left out are copies of those that were used.
         left_out = {entry.sha256 for entry in manifest.left_out} - tested
         hashes = frozenset({entry.sha256 for entry in manifest.seen} | left_out)

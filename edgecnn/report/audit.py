@@ -7,10 +7,10 @@ from functools import cache
 from pathlib import Path
 
 from edgecnn.data.findings import KINDS, class_counts, findings, sides_of
-from edgecnn.data.photos import SPLIT_WORDS, Photo
+from edgecnn.data.photos import SPLIT_NAMES, Photo
 from edgecnn.data.readers.annotations.marks import FAULTS, faults_by_kind
-from edgecnn.data.scan import Survey
-from edgecnn.data.split.splitter import REASONS, Division
+from edgecnn.data.scan import Scan
+from edgecnn.data.split.splitter import REASONS, SplitResult
 from edgecnn.data.thumbnails import COLOURS, Outline, thumbnail
 from edgecnn.report.pages import embedded, write_page
 
@@ -19,10 +19,10 @@ _MOST_BOXED = 9
 
 
 def write_audit(
-    page: Path, name: str, survey: Survey, division: Division | None, problems: Sequence[str]
+    page: Path, name: str, survey: Scan, division: SplitResult | None, problems: Sequence[str]
 ) -> None:
     dataset, left_out = survey.dataset, division.left_out if division else {}
-    sides = {SPLIT_WORDS[s]: own for s, own in sides_of(survey, division).items()}
+    sides = {SPLIT_NAMES[s]: own for s, own in sides_of(survey, division).items()}
     examples: dict[str, list[Photo]] = {label: [] for label in dataset.classes}
     for photo in dataset.photos:
         for label in photo.shows:
@@ -45,7 +45,7 @@ def write_audit(
         notes=division.notes if division else (),
         left_out=left_out,
         reasons=REASONS,
-        split_words=SPLIT_WORDS,
+        split_words=SPLIT_NAMES,
         classes=class_counts(survey, division),
         examples=examples,
         boxed=[(photo, with_boxes(photo)) for photo in list(boxed)[:_MOST_BOXED]],

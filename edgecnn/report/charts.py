@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 
 from edgecnn.bench.results import Result, names_of
 from edgecnn.report.plotting import ACCENT, INK, SERIES, STYLE, WARM, data_uri
-from edgecnn.report.runs_comparison import Survey
-from edgecnn.runs.records import LayerError, Stretch
+from edgecnn.report.runs_comparison import RunsComparison
+from edgecnn.runs.records import LayerError, SustainedPeriod
 from edgecnn.runs.searches import Candidate, Search
 
 _MOST_LABELS = 110
@@ -163,7 +163,7 @@ def candidates(search: Search) -> str:
         return data_uri(axes)
 
 
-def sustained(stretches: Sequence[Stretch]) -> str:
+def sustained(stretches: Sequence[SustainedPeriod]) -> str:
     """Latency and temperature over time, and the one against the other. Throttling is shaded."""
     minutes, p50 = [s.seconds / 60 for s in stretches], [s.p50_ms for s in stretches]
     celsius = [math.nan if s.celsius is None else s.celsius for s in stretches]
@@ -191,7 +191,7 @@ def sustained(stretches: Sequence[Stretch]) -> str:
         return data_uri(axes)
 
 
-def accuracy_against_costs(survey: Survey) -> str:
+def accuracy_against_costs(survey: RunsComparison) -> str:
     costs = {
         "parameters": "parameters",
         "macs": "multiply-accumulates",

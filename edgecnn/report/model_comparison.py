@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from edgecnn.bench.model_comparison import Versus, change_table, cost_table
+from edgecnn.bench.model_comparison import ModelComparison, change_table, cost_table
 from edgecnn.bench.results import describe_setup
 from edgecnn.data.thumbnails import COLOURS, Outline, thumbnail
 from edgecnn.report.pages import embedded, write_page
@@ -12,7 +12,7 @@ from edgecnn.tasks.compare import Loss
 _MOST_PICTURES = 120
 
 
-def write_comparison(page: Path, versus: Versus, newly_wrong: Sequence[Loss]) -> None:
+def write_comparison(page: Path, versus: ModelComparison, newly_wrong: Sequence[Loss]) -> None:
     write_page(
         page,
         "compare.html",

@@ -41,7 +41,7 @@ def write_report(run: Run) -> Path:
         "run.html",
         **common,
         assessment=assess_run(run),
-        photos={split: len(manifest.side(split)) for split in SPLITS},
+        photos={split: len(manifest.in_split(split)) for split in SPLITS},
         search=run.search(),
         search_table=search_table,
         search_summary=search_summary,

@@ -31,14 +31,14 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Survey:
+class RunsComparison:
     entries: tuple[Entry, ...]
     latency_of: str  # the one setup that every latency is from
     same_test_photos: bool
     terms: Terms
 
 
-def survey_of(runs: Sequence[Run]) -> Survey:
+def survey_of(runs: Sequence[Run]) -> RunsComparison:
     terms, *others = {run.baseline().scores.terms for run in runs}
     if others:
         raise InputError("Classifiers and detectors have no figure in common. Name one kind.")
@@ -53,17 +53,19 @@ def survey_of(runs: Sequence[Run]) -> Survey:
         _entry(run, printable(name), own.get(setup))
         for run, name, own in zip(runs, names, latencies, strict=True)
     ]
-    tests = {frozenset((e.sha256, e.label) for e in run.manifest().side("test")) for run in runs}
-    return Survey(
+    tests = {
+        frozenset((e.sha256, e.label) for e in run.manifest().in_split("test")) for run in runs
+    }
+    return RunsComparison(
         tuple(sorted(entries, key=lambda e: -e.accuracy)), setup[1], len(tests) == 1, terms
     )
 
 
-def write_survey(page: Path, survey: Survey) -> None:
+def write_survey(page: Path, survey: RunsComparison) -> None:
     write_page(page, "survey.html", survey=survey, lines=survey_table(survey))
 
 
-def survey_table(survey: Survey) -> list[list[str]]:
+def survey_table(survey: RunsComparison) -> list[list[str]]:
     header = [
         "Run",
         "Model",
@@ -106,7 +108,7 @@ def _entry(run: Run, name: str, latency_ms: float | None) -> Entry:
         parameters=baseline.parameters,
         macs=baseline.macs,
         latency_ms=latency_ms,
-        training_photos=len(run.manifest().side("train")),
+        training_photos=len(run.manifest().in_split("train")),
         bytes=file.bytes if file else None,
         assessment=assess_run(run),
     )

@@ -37,7 +37,7 @@ def origin_of(run: Run) -> Origin:
     is_classifier = record.task == CLASSIFICATION
     # A detector's manifest does not say which classes each photo shows.
     knows_classes = is_classifier and not record.imported_from
-    training = manifest.side("train") if knows_classes else []
+    training = manifest.in_split("train") if knows_classes else []
     return Origin(
         may_have_seen_photos=not (run.knows_its_photos or manifest.own_test_split),
         labels_given_by_user=is_classifier and bool(record.imported_from),

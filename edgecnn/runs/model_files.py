@@ -14,7 +14,7 @@ from edgecnn.text import shell_path
 
 
 @dataclass(frozen=True)
-class Subject:
+class ModelFile:
     path: Path
     model: TfliteModel  # loaded here first, so that a bad file never costs a trip to the board
     run: Run | None
@@ -32,21 +32,23 @@ class Subject:
         return min(measured, key=lambda m: m.latency_ms.p95).threads if measured else 1
 
 
-def find_subjects(targets: Sequence[Path]) -> list[Subject]:
+def find_model_files(targets: Sequence[Path]) -> list[ModelFile]:
     """A run brings its float and int8 files. With no targets, the newest run does."""
     subjects = []
     for target in targets or [finished_run(None).path]:
         if not target.is_dir():
-            subjects.append(Subject(target, TfliteModel(target), run_of_file(target)))
+            subjects.append(ModelFile(target, TfliteModel(target), run_of_file(target)))
             continue
         run = finished_run(target)
         *others, shipped = exported_files(run)
-        subjects += [Subject(path, TfliteModel(path), run, reference=True) for path in others]
-        subjects.append(Subject(shipped, TfliteModel(shipped), run, False, tuple(run.onnx_files())))
+        subjects += [ModelFile(path, TfliteModel(path), run, reference=True) for path in others]
+        subjects.append(
+            ModelFile(shipped, TfliteModel(shipped), run, False, tuple(run.onnx_files()))
+        )
     return subjects
 
 
-def common_task(subjects: Sequence[Subject]) -> Task:
+def common_task(subjects: Sequence[ModelFile]) -> Task:
     paths = {s.model.task: s.path for s in subjects}
     if len(paths) > 1:
         kinds = " and ".join(f"{path} is for {task}" for task, path in paths.items())

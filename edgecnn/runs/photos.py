@@ -6,14 +6,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from edgecnn.data.hashing import Listed, identify
-from edgecnn.data.photos import SPLIT_WORDS, Dataset, Photo, Split
+from edgecnn.data.hashing import ListedFile, identify
+from edgecnn.data.photos import SPLIT_NAMES, Dataset, Photo, Split
 from edgecnn.data.pixel_cache import PixelCache
 from edgecnn.data.readers.listing import walk_files
 from edgecnn.data.readers.sources import locate
 from edgecnn.data.readers.unlabelled import NO_LABEL
 from edgecnn.data.samples import Samples, keep_readable
-from edgecnn.data.split.splitter import REASONS, Why
+from edgecnn.data.split.splitter import REASONS, ExclusionReason
 from edgecnn.runs.folder import Run
 from edgecnn.runs.records import LeftOut, Manifest, ManifestEntry
 from edgecnn.runs.relabelling import PresentLabels
@@ -30,7 +30,10 @@ _MOST_UNRELATED = 500
 
 
 def manifest_of(
-    dataset: Dataset, left_out: Mapping[Photo, Why], own_test_split: bool, grouped_by: str | None
+    dataset: Dataset,
+    left_out: Mapping[Photo, ExclusionReason],
+    own_test_split: bool,
+    grouped_by: str | None,
 ) -> Manifest:
     name_of = dataset.name_of
     entries = tuple(
@@ -62,7 +65,7 @@ def find_photos(
     present.tell_of_renaming()
     sides = []
     for split in splits:
-        entries = manifest.side(split)
+        entries = manifest.in_split(split)
         photos = found_again(entries, dataset, cache, optional=split == optional)
         readable = {photo.sha256 for photo in photos}
         relabelling = present.applied_to([e for e in entries if e.sha256 in readable])
@@ -70,7 +73,7 @@ def find_photos(
             relabelling.tell_of_keeping_old_labels()
         elif any(p.shows for p in photos) and not relabelling.shows_a_class and split != optional:
             raise InputError(
-                f"None of the run's {SPLIT_WORDS[split]} photos is still in one of its classes in "
+                f"None of the run's {SPLIT_NAMES[split]} photos is still in one of its classes in "
                 f"{dataset.root}. Train again on the present classes."
             )
         else:
@@ -109,7 +112,7 @@ def unrelated_photos(run: Run, data: str | Path) -> Samples:
     else:
         paths = sorted(photo.path for photo in TASKS[record.task].read_labels(source).photos)
     paths = random.Random(0).sample(paths, min(len(paths), _MOST_UNRELATED))
-    found = identify(source, (), [Listed(path, NO_LABEL, None) for path in paths], {})
+    found = identify(source, (), [ListedFile(path, NO_LABEL, None) for path in paths], {})
     own = {entry.sha256 for entry in run.manifest().photos}
     if any(photo.sha256 in own for photo in found.photos):
         raise InputError(

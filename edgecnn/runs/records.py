@@ -7,7 +7,7 @@ from typing import Any, Self, TypeAlias
 from edgecnn.data.photos import SkippedFile, Split
 from edgecnn.models.yolo import YOLO_MODELS
 from edgecnn.runtime.boxes import MIN_SCORE
-from edgecnn.runtime.card import DETECTION, Caution, ModelCard, Preprocessing
+from edgecnn.runtime.card import DETECTION, AbstainRule, ModelCard, Preprocessing
 from edgecnn.runtime.machine import Machine
 from edgecnn.runtime.timing import Latency
 from edgecnn.settings import ExportSettings, Method, TrainSettings
@@ -59,7 +59,7 @@ class RunRecord:
     @property
     def card(self) -> ModelCard:
         """Without its provenance. A classifier's threshold is chosen at export."""
-        unsure = Caution(MIN_SCORE if self.task == DETECTION else 0.0)
+        unsure = AbstainRule(MIN_SCORE if self.task == DETECTION else 0.0)
         return ModelCard(
             self.classes, self.preprocessing, task=self.task, unsure=unsure, strides=self.strides
         )
@@ -103,7 +103,7 @@ class Manifest:
         own = (entry for entry in self.photos if entry.split != "test")
         return [*self.unlabelled, *own, *self.inherited]
 
-    def side(self, split: Split) -> list[ManifestEntry]:
+    def in_split(self, split: Split) -> list[ManifestEntry]:
         return [entry for entry in self.photos if entry.split == split]
 
 
@@ -188,7 +188,7 @@ class ExportedFile:
 
 
 @dataclass(frozen=True)
-class Rung:
+class RepairStage:
     """One int8 file of the repair ladder, on validation photos."""
 
     method: Method
@@ -256,7 +256,7 @@ class Export:
     reduced: Verdict | None = None  # after pruning, sparsity and clustering, in float
     calibration_photos: int | None = None
     method: Method | None = None
-    rungs: tuple[Rung, ...] = ()
+    rungs: tuple[RepairStage, ...] = ()
     layer_errors: tuple[LayerError, ...] = ()
     swapped: tuple[str, ...] = ()  # layers whose activation became a ReLU
     spoiled: tuple[Mistake, ...] = ()  # held-out photos that float gets right, and this file wrong
@@ -289,7 +289,7 @@ class Conditions:
 
 
 @dataclass(frozen=True)
-class Stretch:
+class SustainedPeriod:
     """Of a sustained run."""
 
     seconds: float  # from the start to its end
@@ -325,7 +325,7 @@ class Measurement:
     process_medians_ms: tuple[float, ...] = ()
     frame_ms: Latency | None = None  # from a 640×480 frame to its answer
     conditions: Conditions = Conditions()
-    sustained: tuple[Stretch, ...] = ()
+    sustained: tuple[SustainedPeriod, ...] = ()
     ops: tuple[OpTime, ...] = ()
 
 

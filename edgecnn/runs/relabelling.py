@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
-from edgecnn.data.photos import SPLIT_WORDS, Dataset, Photo
+from edgecnn.data.photos import SPLIT_NAMES, Dataset, Photo
 from edgecnn.runs.records import ManifestEntry
 from edgecnn.runtime.card import DETECTION
 from edgecnn.text import counted, listed
@@ -126,5 +126,5 @@ def _renamed_box_class(dataset: Dataset, classes: Sequence[str]) -> dict[str, st
 
 
 def _named(entries: Sequence[ManifestEntry]) -> str:
-    kind = f"relabelled {SPLIT_WORDS[entries[0].split]} photo"
+    kind = f"relabelled {SPLIT_NAMES[entries[0].split]} photo"
     return f"{counted(len(entries), kind)} (formerly {listed([e.path for e in entries], 3)})"

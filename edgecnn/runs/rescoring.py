@@ -37,7 +37,7 @@ def rescore(run: Run, data: str | Path | None = None) -> bool:
         logger.debug(f"The labels of {run.path} cannot be checked. {error}")
         return False
     present = PresentLabels.of(dataset, record.classes, manifest.photos)
-    entries = [entry for entry in manifest.side("test") if entry.sha256 in baseline.answers]
+    entries = [entry for entry in manifest.in_split("test") if entry.sha256 in baseline.answers]
     relabelling = present.applied_to(entries)
     test = Samples(relabelling.photos, record.classes, PixelCache(record.preprocessing))
     # To delete the photos that a model gets wrong must not raise its score.

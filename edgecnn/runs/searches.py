@@ -24,7 +24,7 @@ class Budget:
 
 
 @dataclass(frozen=True)
-class Shape:
+class Architecture:
     """The settings that decide a model's latency and size."""
 
     model: str
@@ -46,7 +46,7 @@ class Shape:
 
 
 @dataclass(frozen=True)
-class Standing:
+class ValScore:
     """On validation photos."""
 
     accuracy: float
@@ -55,19 +55,19 @@ class Standing:
 
 @dataclass(frozen=True)
 class Candidate:
-    shape: Shape
+    shape: Architecture
     bytes: int
     p95_ms: float | None  # of an untrained stand-in, until the real file has been measured
     fits: bool
-    head: Standing | None = None  # with a linear head alone
+    head: ValScore | None = None  # with a linear head alone
     seconds_per_photo: float | None = None  # that its features took here
     planned_epochs: int | None = None  # only a finalist has these
     epochs: int | None = None
-    tuned: Standing | None = None
+    tuned: ValScore | None = None
     dropped: str | None = None  # why a finalist went no further
 
     @property
-    def standing(self) -> Standing | None:
+    def standing(self) -> ValScore | None:
         return self.tuned or self.head
 
 
@@ -82,9 +82,9 @@ class Search:
     export: ExportSettings
     candidates: tuple[Candidate, ...] = ()
     seconds: float = 0.0  # spent so far
-    teacher: Shape | None = None
-    teacher_standing: Standing | None = None
-    winner: Shape | None = None
+    teacher: Architecture | None = None
+    teacher_standing: ValScore | None = None
+    winner: Architecture | None = None
 
     @property
     def ranked(self) -> list[Candidate]:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from edgecnn.data.classes import unmeasured_classes
 from edgecnn.data.photos import SPLITS, Dataset, Photo, Split
-from edgecnn.data.split.splitter import REASONS, Division, Why
+from edgecnn.data.split.splitter import REASONS, ExclusionReason, SplitResult
 from edgecnn.runs.folder import Run
 from edgecnn.runs.photos import manifest_of
 from edgecnn.runs.records import LeftOut, Manifest, ManifestEntry
@@ -23,7 +23,9 @@ CHANGED_PHOTOS = (
 _WHY_BY_REASON = {reason: why for why, reason in REASONS.items()}
 
 
-def store_split(folder: SweepFolder, division: Division, grouped_by: str | None, own: bool) -> None:
+def store_split(
+    folder: SweepFolder, division: SplitResult, grouped_by: str | None, own: bool
+) -> None:
     """`own` says that the user chose the test photos."""
     manifest = manifest_of(division.dataset, division.left_out, own, grouped_by)
     stored = record_or_none(folder.split_file, Manifest)
@@ -33,7 +35,7 @@ def store_split(folder: SweepFolder, division: Division, grouped_by: str | None,
         write_record(folder.split_file, manifest)
 
 
-def stored_division(folder: SweepFolder, dataset: Dataset) -> Division:
+def stored_division(folder: SweepFolder, dataset: Dataset) -> SplitResult:
     """Return the stored split, or raise if these are not the photos that it was made for."""
     manifest = read_record(folder.split_file, Manifest)
     division = division_from(manifest, dataset)
@@ -62,7 +64,7 @@ def labels_and_sides(photos: Iterable[Photo | ManifestEntry]) -> list[tuple[str,
     return sorted((photo.sha256, photo.label, str(photo.split)) for photo in photos)
 
 
-def division_from(manifest: Manifest, dataset: Dataset) -> Division:
+def division_from(manifest: Manifest, dataset: Dataset) -> SplitResult:
     """Put each photo where the manifest has it, without looking for near copies again.
 
     A trial's manifest lacks the training photos beyond `per_class`, and leaves out the test photos
@@ -82,17 +84,17 @@ def division_from(manifest: Manifest, dataset: Dataset) -> Division:
         return replace(photo, split=side, group=entry.group if entry else photo.group)
 
     kept = replace(dataset, photos=tuple(placed(p) for p in dataset.photos if p not in left_out))
-    return Division(kept, left_out, unmeasured_classes(kept))
+    return SplitResult(kept, left_out, unmeasured_classes(kept))
 
 
-def _left_out(manifest: Manifest, dataset: Dataset) -> dict[Photo, Why]:
+def _left_out(manifest: Manifest, dataset: Dataset) -> dict[Photo, ExclusionReason]:
     entries, files = defaultdict(list), defaultdict(list)
     for entry in manifest.left_out:
         if entry.reason != REASONS["taught"]:
             entries[entry.sha256].append(entry)
     for photo in dataset.photos:
         files[photo.sha256].append(photo)
-    left_out: dict[Photo, Why] = {}
+    left_out: dict[Photo, ExclusionReason] = {}
     for sha256, unused in entries.items():
         for photo, entry in zip(_likeliest(files[sha256], unused, dataset), unused, strict=False):
             left_out[photo] = _WHY_BY_REASON.get(entry.reason, "leak")

@@ -30,7 +30,7 @@ def find_boxes(outputs: Sequence[Floats], card: ModelCard, min_score: float) -> 
     order = np.argsort(-scores.ravel()[candidates], kind="stable")[:_MOST_CANDIDATES]
     cells, classes = np.divmod(candidates[order], scores.shape[1])
     boxes = _boxes_at(cells, distances, card)
-    kept = _unsuppressed(boxes, classes)
+    kept = nms(boxes, classes)
     return np.column_stack([classes, scores[cells, classes], boxes]).astype(np.float32)[kept]
 
 
@@ -40,7 +40,7 @@ def every_box(outputs: Sequence[Floats], card: ModelCard) -> list[list[float]]:
     return [[int(kind), round(score, 5), *(round(x, 2) for x in box)] for kind, score, *box in rows]
 
 
-def overlaps(first: Floats, second: Floats) -> Floats:
+def box_iou(first: Floats, second: Floats) -> Floats:
     """Intersection over union. The last axis holds the box, and the others broadcast."""
     sides = np.minimum(first[..., 2:], second[..., 2:]) - np.maximum(
         first[..., :2], second[..., :2]
@@ -78,9 +78,9 @@ def _grid(width: int, height: int, strides: tuple[int, ...]) -> Floats:
     return np.array(cells, np.float32)
 
 
-def _unsuppressed(boxes: Floats, classes: NDArray[np.intp]) -> list[int]:
+def nms(boxes: Floats, classes: NDArray[np.intp]) -> list[int]:
     """Greedy non-maximum suppression within each class, of boxes that come best first."""
-    # As `overlaps`, in a third of the NumPy calls, which are most of the time here.
+    # As `box_iou`, in a third of the NumPy calls, which are most of the time here.
     first, last = np.ascontiguousarray(boxes.T).reshape(2, 2, -1)
     limits = _area(boxes) * np.float32(_MOST_OVERLAP / (1 + _MOST_OVERLAP))
     kept: list[int] = []

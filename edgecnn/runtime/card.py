@@ -39,7 +39,7 @@ class Preprocessing:
 
 
 @dataclass(frozen=True)
-class Caution:
+class AbstainRule:
     """When an answer is unsure."""
 
     threshold: float = 0.0  # below this score
@@ -53,7 +53,7 @@ class ModelCard:
     pixel_range: InputRange = RAW_PIXELS
     task: str = CLASSIFICATION
     provenance: dict[str, Any] = field(default_factory=dict)
-    unsure: Caution = Caution()
+    unsure: AbstainRule = AbstainRule()
     strides: tuple[int, ...] = ()  # of a detector's grids, in the order of its outputs' rows
 
 
@@ -99,7 +99,7 @@ def read_card(content: bytes, name: str) -> ModelCard | None:
             pixel_range=(tuple(black), tuple(white)) if isinstance(black, list) else (black, white),
             task=document["task"],
             provenance=document["provenance"],
-            unsure=Caution(**document.get("unsure", {})),
+            unsure=AbstainRule(**document.get("unsure", {})),
             strides=tuple(document.get("strides", ())),
         )
     except (zipfile.BadZipFile, KeyError, TypeError, ValueError) as error:

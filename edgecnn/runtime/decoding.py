@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgecnn.runtime.boxes import every_box
-from edgecnn.runtime.card import CLASSIFICATION, DETECTION, Caution
+from edgecnn.runtime.card import CLASSIFICATION, DETECTION, AbstainRule
 
 _BLANK_SPREAD = 12  # grey levels: a dark sensor is not quite even
 
@@ -23,7 +23,7 @@ def is_blank(pixels: NDArray[np.uint8]) -> bool:
     return int(pixels.max()) - int(pixels.min()) <= _BLANK_SPREAD
 
 
-def is_unsure(score: float, pixels: NDArray[np.uint8], caution: Caution) -> bool:
+def is_unsure(score: float, pixels: NDArray[np.uint8], caution: AbstainRule) -> bool:
     return score < caution.threshold or (caution.blank and is_blank(pixels))
 
 

@@ -20,7 +20,7 @@ from edgecnn.runtime.pictures import as_shown, read_picture
 
 Pixels = NDArray[np.uint8]
 Size = Tuple[int, int]  # width and height
-Edges = Tuple[float, float, float, float]  # left, top, right and bottom
+BoxXYXY = Tuple[float, float, float, float]  # left, top, right and bottom
 ImageSource = Union[str, "os.PathLike[str]", Image.Image, Pixels]
 
 _PAD_GREY = 128
@@ -53,7 +53,7 @@ def preprocess_sized(source: ImageSource, rule: Preprocessing) -> tuple[Pixels, 
     return _resize(np.asarray(picture), rule), picture.info["upright_size"]
 
 
-def photo_edges(photo: Size, rule: Preprocessing) -> Edges:
+def photo_edges(photo: Size, rule: Preprocessing) -> BoxXYXY:
     """Where a photo's left, top, right and bottom fall, in pixels of the model's input."""
     box, size, _ = _layout(photo, rule)
     across, down = size[0] / (box[2] - box[0]), size[1] / (box[3] - box[1])
@@ -70,7 +70,7 @@ def _decode(path: str | os.PathLike[str], rule: Preprocessing) -> Image.Image:
     return read_picture(path, side, colour_managed=rule.colour_managed, bit_depth=rule.bit_depth)
 
 
-def _layout(photo: Size, rule: Preprocessing) -> tuple[Edges, Size, float]:
+def _layout(photo: Size, rule: Preprocessing) -> tuple[BoxXYXY, Size, float]:
     """The part of the photo that is kept, the size that it gets, and the least that it shrinks."""
     left, top, right, bottom = rule.roi or (0, 0, 1, 1)
     columns, rows = photo

@@ -9,38 +9,38 @@ from edgecnn.graph.from_keras import load_keras, read_graph
 from edgecnn.graph.graph import Graph
 from edgecnn.graph.scaling import resized
 from edgecnn.runs.folder import Run
-from edgecnn.runs.searches import Shape
+from edgecnn.runs.searches import Architecture
 from edgecnn.runtime.card import Preprocessing
 from edgecnn.settings import TrainSettings
 from edgecnn.storage import replacing, write_record
-from edgecnn.trainers.keras_trainer import Student, shaped_graph
-from edgecnn.training.distillation.teacher import Tutor
+from edgecnn.trainers.keras_trainer import KerasTrainer, shaped_graph
+from edgecnn.training.distillation.teacher import Teacher
 from edgecnn.training.hardware import Hardware
 
 
 @dataclass(frozen=True)
-class Entrants:
+class CandidateRuns:
     parent: Run
     sides: Sequence[Samples]
     hardware: Hardware
 
-    def run_of(self, shape: Shape) -> Run:
+    def run_of(self, shape: Architecture) -> Run:
         return Run(self.parent.search_folder / shape.folder_name)
 
     def shaped(self, settings: TrainSettings) -> Graph:
         return shaped_graph(settings, *self._samples(settings, self.sides[:2]))
 
-    def start_from(self, shape: Shape, graph: Graph) -> None:
+    def start_from(self, shape: Architecture, graph: Graph) -> None:
         """Instead of what its settings describe: a network that took time to make."""
         with replacing(self.run_of(shape).start_file) as scratch:
             resized(graph, shape.size).build().save(scratch)
 
-    def trained_graph(self, shape: Shape) -> Graph:
+    def trained_graph(self, shape: Architecture) -> Graph:
         graph = read_graph(load_keras(self.run_of(shape).keras_file))
         graph.remove(graph.nodes[-1])  # its softmax
         return graph
 
-    def student(self, run: Run, settings: TrainSettings, tutor: Tutor | None) -> Student:
+    def student(self, run: Run, settings: TrainSettings, tutor: Teacher | None) -> KerasTrainer:
         record = replace(
             self.parent.record(), settings=settings, preprocessing=self._preprocessing(settings)
         )
@@ -48,7 +48,7 @@ class Entrants:
         graph = read_graph(load_keras(run.start_file)) if started else self.shaped(settings)
         if not run.exists():
             run.begin(record, self.parent.manifest())
-        return Student(
+        return KerasTrainer(
             run, record, self._samples(settings, self.sides), graph, self.hardware, tutor
         )
 

@@ -12,19 +12,19 @@ from edgecnn.data.samples import Samples
 from edgecnn.graph.graph import Graph
 from edgecnn.runs.folder import Run
 from edgecnn.runs.records import History
-from edgecnn.runs.searches import Candidate, Search, Shape, Standing
+from edgecnn.runs.searches import Architecture, Candidate, Search, ValScore
 from edgecnn.runtime.errors import InputError, MachineError
-from edgecnn.search.candidate_runs import Entrants
-from edgecnn.search.latency_proxy import StandIn
+from edgecnn.search.candidate_runs import CandidateRuns
+from edgecnn.search.latency_proxy import LatencyProxy
 from edgecnn.search.ranking import finalists, ranked, settings_for, standing, worth_ranking
-from edgecnn.search.space import Space
-from edgecnn.search.time_budget import ROUNDS, Clock, affordable, finishing_seconds
+from edgecnn.search.space import SearchSpace
+from edgecnn.search.time_budget import ROUNDS, TimeBudget, affordable, finishing_seconds
 from edgecnn.settings import TrainSettings
 from edgecnn.storage import write_record
 from edgecnn.text import percent
-from edgecnn.trainers.keras_trainer import Student, tutor_from
+from edgecnn.trainers.keras_trainer import KerasTrainer, tutor_from
 from edgecnn.training.defaults import choose_schedule, choose_teacher
-from edgecnn.training.distillation.teacher import Tutor
+from edgecnn.training.distillation.teacher import Teacher
 from edgecnn.training.hardware import find_hardware
 
 logger = logging.getLogger(__name__)
@@ -39,16 +39,21 @@ _SETTLING_SHARE = 0.4
 _OUTSCORED = "outscored"
 
 
-class Finals:
+class SuccessiveHalving:
     """Each step is written to search.json, and is skipped if it is there already."""
 
     def __init__(
-        self, run: Run, search: Search, space: Space, sides: Sequence[Samples], clock: Clock
+        self,
+        run: Run,
+        search: Search,
+        space: SearchSpace,
+        sides: Sequence[Samples],
+        clock: TimeBudget,
     ) -> None:
         self.search, self._run, self._space, self._clock = search, run, space, clock
         self._given, (self._training, self._val, _) = space.given, sides
-        self.entrants = Entrants(run, sides, find_hardware())
-        self._students: dict[Shape, Student] = {}
+        self.entrants = CandidateRuns(run, sides, find_hardware())
+        self._students: dict[Architecture, KerasTrainer] = {}
 
     def note(self, *candidates: Candidate, **changes: Any) -> None:
         known = {c.shape: c for c in (*self.search.candidates, *candidates)}
@@ -111,7 +116,7 @@ class Finals:
         shape = replace(candidate.shape, size=candidate.shape.size - 1)
         if graph.of_kind("GlobalAveragePooling2D"):  # or its weights are for one size alone
             epochs = math.ceil(_SETTLING_SHARE * (candidate.planned_epochs or 0))
-            fitted = self._space.fit_size(shape, StandIn(graph), slowdown)
+            fitted = self._space.fit_size(shape, LatencyProxy(graph), slowdown)
             self._enter(replace(candidate, planned_epochs=epochs), graph, fitted)
 
     def _alive(self) -> list[Candidate]:
@@ -139,7 +144,10 @@ class Finals:
         for _ in range(_PRUNING_ATTEMPTS):
             logger.info(f"Pruning {shape}.")
             graph = self.entrants.shaped(settings_for(shape, self._given))
-            fitted, real = self._space.fit_size(shape, StandIn(graph)), self._space.tried[shape]
+            fitted, real = (
+                self._space.fit_size(shape, LatencyProxy(graph)),
+                self._space.tried[shape],
+            )
             if not most_bytes or real.bytes <= most_bytes or "width" in self._given.given():
                 break
             width = round(0.95 * shape.width * math.sqrt(most_bytes / real.bytes), 2)
@@ -178,7 +186,7 @@ class Finals:
         cost = _TEACHER_COST * photos * (best.seconds_per_photo or 0)
         if not run.exists() and self._clock.spent + cost > _TAUGHT_BY * self._clock.allowed:
             return
-        shape = Shape(pretrained=True, **choose_teacher(self._training.cache.rule.width))
+        shape = Architecture(pretrained=True, **choose_teacher(self._training.cache.rule.width))
         if not self.entrants.is_finished(run):
             logger.info(f"Training a teacher: {shape}.")
             student = self.entrants.student(
@@ -189,7 +197,7 @@ class Finals:
             self.note(teacher=shape, teacher_standing=taught)
 
     @cached_property
-    def _tutor(self) -> Tutor | None:
+    def _tutor(self) -> Teacher | None:
         return tutor_from(self._teacher, self._training) if self._teacher else None
 
     @property
@@ -198,11 +206,11 @@ class Finals:
             return Run(self._given.teacher)
         return self._run.teacher if self.search.teacher else None
 
-    def _schedule(self, shape: Shape) -> TrainSettings:
+    def _schedule(self, shape: Architecture) -> TrainSettings:
         teacher = {"teacher": self._teacher.path} if self._teacher else {}
         return choose_schedule(settings_for(shape, self._given).over(teacher), len(self._training))
 
-    def _student(self, candidate: Candidate) -> Student:
+    def _student(self, candidate: Candidate) -> KerasTrainer:
         if (shape := candidate.shape) not in self._students:
             settings = self._schedule(shape).model_copy(update={"epochs": candidate.planned_epochs})
             run = self.entrants.run_of(shape)
@@ -221,11 +229,11 @@ def _by_merit(candidates: Sequence[Candidate]) -> list[Candidate]:
     return sorted(candidates, key=lambda c: c.tuned.brier if c.tuned else math.inf)
 
 
-def _best(history: History) -> Standing:
+def _best(history: History) -> ValScore:
     return standing(history.kept.metrics)
 
 
-def _warn_if_hurried(shape: Shape, epochs: int, wanted: int) -> None:
+def _warn_if_hurried(shape: Architecture, epochs: int, wanted: int) -> None:
     if epochs < wanted:
         logger.warning(
             f"The time allows {epochs} of the {wanted} epochs that {shape} should have. "

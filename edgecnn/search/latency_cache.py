@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from edgecnn.bench.conditions import conditions, readings_of
-from edgecnn.data.database import Table
+from edgecnn.data.database import CacheTable
 from edgecnn.devices.connection import Connection, connect
 from edgecnn.devices.saved import Device
 from edgecnn.runtime.timing import summarise
@@ -22,10 +22,10 @@ _SECONDS = 0.15
 _ROUNDS = 8
 
 
-class Stopwatch:
+class LatencyCache:
     def __init__(self, device: Device, threads: int, reference: bytes) -> None:
         self._device, self._threads, self._reference = device, threads, reference
-        self._table = Table("timings-1", ["ratio"])
+        self._table = CacheTable("timings-1", ["ratio"])
         self._connection: Connection | None = None
         self._calibration: tuple[str, float] | None = None
 

@@ -29,7 +29,7 @@ _WEIGHT_SCALE = 1e-3
 _SWISH_REPAIR = 1.18
 
 
-class StandIn:
+class LatencyProxy:
     def __init__(self, graph: Graph) -> None:
         graph = graph.copy()
         simplify(graph)

@@ -8,10 +8,10 @@ from dataclasses import replace
 from edgecnn.data.pixel_cache import Shrunk
 from edgecnn.data.samples import Samples
 from edgecnn.runs.records import Metrics
-from edgecnn.runs.searches import Candidate, Shape, Standing
+from edgecnn.runs.searches import Architecture, Candidate, ValScore
 from edgecnn.settings import TrainSettings
 from edgecnn.training.initial_model import starting_graph
-from edgecnn.training.linear_probe import Probe
+from edgecnn.training.linear_probe import LinearProbe
 
 FINALISTS = 4
 
@@ -21,18 +21,18 @@ _CLOSE = 2
 _PHOTOS, _PHOTOS_PER_CLASS = 800, 10
 
 
-def settings_for(shape: Shape, given: TrainSettings) -> TrainSettings:
+def settings_for(shape: Architecture, given: TrainSettings) -> TrainSettings:
     return given.model_validate(given.given() | vars(shape))
 
 
-def standing(metrics: Metrics) -> Standing:
-    return Standing(metrics["val_accuracy"], metrics["val_brier"])
+def standing(metrics: Metrics) -> ValScore:
+    return ValScore(metrics["val_accuracy"], metrics["val_brier"])
 
 
 def worth_ranking(fitting: Sequence[Candidate]) -> list[Candidate]:
     """Those that keep the most of their picture and of their network, best first."""
 
-    def promise(shape: Shape) -> float:
+    def promise(shape: Architecture) -> float:
         return shape.size * shape.depth**2 * math.sqrt(shape.width)
 
     pretrained = [candidate for candidate in fitting if candidate.shape.pretrained]
@@ -46,7 +46,7 @@ def ranked(candidate: Candidate, given: TrainSettings, train: Samples, val: Samp
     count = max(_PHOTOS, _PHOTOS_PER_CLASS * len(train.classes))
     some = [replace(side.balanced_sample(count, 0), cache=cache) for side in (train, val)]
     graph, start = starting_graph(settings, len(train.classes)), time.perf_counter()
-    metrics = Probe(graph, some[0], some[1], settings).fit_head()[2].metrics
+    metrics = LinearProbe(graph, some[0], some[1], settings).fit_head()[2].metrics
     seconds = (time.perf_counter() - start) / sum(map(len, some))
     return replace(candidate, head=standing(metrics), seconds_per_photo=seconds)
 

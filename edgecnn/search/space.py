@@ -11,9 +11,9 @@ from edgecnn.graph.scaling import cut_short
 from edgecnn.leakage.seen_photos import stored_bytes
 from edgecnn.models.build import build_backbone, with_head
 from edgecnn.models.registry import MODELS, ModelSpec, find_model
-from edgecnn.runs.searches import Budget, Candidate, Shape
+from edgecnn.runs.searches import Architecture, Budget, Candidate
 from edgecnn.runtime.card import ModelCard, attach_card
-from edgecnn.search.latency_proxy import StandIn
+from edgecnn.search.latency_proxy import LatencyProxy
 from edgecnn.settings import TrainSettings
 from edgecnn.training.defaults import TINY_SIDE
 
@@ -40,18 +40,18 @@ _SPARE_BYTES, _SPARE_TIME = 1500, 0.02
 
 
 def reference_file() -> bytes:
-    return StandIn(with_head(build_backbone(MODELS["resnet8"], 32), 10)).flatbuffer(64)
+    return LatencyProxy(with_head(build_backbone(MODELS["resnet8"], 32), 10)).flatbuffer(64)
 
 
 @dataclass
-class Space:
+class SearchSpace:
     budget: Budget
     given: TrainSettings  # whatever is set here is not searched
     card: ModelCard
     side: float  # of a typical photo
     p95_ms: Callable[[bytes], float]
     photo_count: int = 0  # at most so many are recorded in the file
-    tried: dict[Shape, Candidate] = field(default_factory=dict)
+    tried: dict[Architecture, Candidate] = field(default_factory=dict)
     _backbones: dict[str, Graph] = field(default_factory=dict)
 
     def fitting(self, hurried: Callable[[], bool]) -> list[Candidate]:
@@ -64,7 +64,9 @@ class Space:
             found += self._explore(self._specs(pretrained=False), False, hurried)
         return found
 
-    def fit_size(self, shape: Shape, stand_in: StandIn, slowdown: float = 1) -> Candidate | None:
+    def fit_size(
+        self, shape: Architecture, stand_in: LatencyProxy, slowdown: float = 1
+    ) -> Candidate | None:
         """The largest size up to `shape`'s that fits. Real files take `slowdown` times as long."""
         sizes = [size for size in self._sizes(shape) if size <= shape.size]
         return self._bisect(shape, stand_in, sizes, shape.size, slowdown)
@@ -79,12 +81,14 @@ class Space:
         """Such a network gains from enlarging a tiny picture, up to a point."""
         return SIZES[bisect.bisect(SIZES, max(32, 4 * self.side)) - 1]
 
-    def stand_in(self, shape: Shape) -> StandIn:
+    def stand_in(self, shape: Architecture) -> LatencyProxy:
         if shape.model not in self._backbones:
             spec = find_model(shape.model)
             backbone = build_backbone(spec, max(32, spec.min_size), **self.given.architecture)
             self._backbones[shape.model] = with_head(backbone, len(self.card.labels))
-        return StandIn(narrowed(cut_short(self._backbones[shape.model], shape.depth), shape.width))
+        return LatencyProxy(
+            narrowed(cut_short(self._backbones[shape.model], shape.depth), shape.width)
+        )
 
     def _specs(self, *, pretrained: bool) -> list[ModelSpec]:
         if "model" in self.given.given():
@@ -101,10 +105,12 @@ class Space:
             if found and hurried():
                 break
             best = max((candidate.shape.size for candidate in found), default=0)
-            found += self._variants(Shape(spec.name, pretrained, spec.size), _HOPELESS * best)
+            found += self._variants(
+                Architecture(spec.name, pretrained, spec.size), _HOPELESS * best
+            )
         return found
 
-    def _variants(self, shape: Shape, least_size: float) -> Iterator[Candidate]:
+    def _variants(self, shape: Architecture, least_size: float) -> Iterator[Candidate]:
         """Less depth or width is worth trying only for a larger picture, or to fit at all."""
         fixed, sizes = self.given.given(), self._sizes(shape)
         widths_that_fit, guess = 0, shape.size
@@ -123,7 +129,7 @@ class Space:
             if widths_that_fit == 2:
                 return
 
-    def _cuts(self, shape: Shape) -> Iterator[tuple[int, Shape, StandIn]]:
+    def _cuts(self, shape: Architecture) -> Iterator[tuple[int, Architecture, LatencyProxy]]:
         """From the deepest whose file is small enough."""
         depths = _DEPTHS if shape.pretrained else (1.0,)
         number, limit = 0, 1.0
@@ -135,7 +141,7 @@ class Space:
                     yield number, variant, stand_in
                     number, limit = number + 1, depth - _DEPTH_STEP
 
-    def _sizes(self, shape: Shape) -> list[int]:
+    def _sizes(self, shape: Architecture) -> list[int]:
         if "size" in self.given.given():
             return [self.given.size]
         # From scratch, enlarging adds nothing, and a large picture takes hours to learn from.
@@ -144,7 +150,12 @@ class Space:
         return [size for size in sizes if size <= most] or sizes[:1]
 
     def _bisect(
-        self, shape: Shape, stand_in: StandIn, sizes: list[int], guess: float, slowdown: float = 1
+        self,
+        shape: Architecture,
+        stand_in: LatencyProxy,
+        sizes: list[int],
+        guess: float,
+        slowdown: float = 1,
     ) -> Candidate | None:
         """Time goes roughly as the area, so each timing says where to cut next."""
         best, low, high = None, 0, len(sizes) - 1
@@ -161,7 +172,12 @@ class Space:
         return best
 
     def _examine(
-        self, shape: Shape, stand_in: StandIn, slowdown: float = 1, *, timed: bool = True
+        self,
+        shape: Architecture,
+        stand_in: LatencyProxy,
+        slowdown: float = 1,
+        *,
+        timed: bool = True,
     ) -> Candidate:
         flatbuffer, budget = stand_in.flatbuffer(shape.size), self.budget
         size = len(attach_card(flatbuffer, self.card)) + _SPARE_BYTES

@@ -17,7 +17,7 @@ _SCRATCH_SECONDS_PER_PIXEL = 7e-7
 
 
 @dataclass(frozen=True)
-class Clock:
+class TimeBudget:
     allowed: float  # seconds
     earlier: float = 0  # spent before this process
     _start: float = field(default_factory=time.monotonic)

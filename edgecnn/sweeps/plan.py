@@ -13,7 +13,7 @@ from edgecnn.runs.sweeps import Picks, Stage, Trial
 from edgecnn.runtime.errors import InputError
 from edgecnn.settings import MOST_TRIALS, SweepSettings, TrainSettings, merged
 from edgecnn.sweeps.scoring import ranked
-from edgecnn.sweeps.space import FIXED, STAGED_SPACE, STAGED_START, Range, Space
+from edgecnn.sweeps.space import FIXED, STAGED_SPACE, STAGED_START, Range, SweepSpace
 
 
 class Slot(NamedTuple):
@@ -22,17 +22,17 @@ class Slot(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Plan:
+class SweepPlan:
     given: dict[str, Any]
     settings: SweepSettings
-    space: Space
+    space: SweepSpace
 
     @classmethod
-    def of(cls, given: TrainSettings, settings: SweepSettings) -> "Plan":
+    def of(cls, given: TrainSettings, settings: SweepSettings) -> "SweepPlan":
         table = settings.space
         if settings.method == "staged" and not table:
             given, table = given.over(STAGED_START), STAGED_SPACE
-        plan = cls(given.given(), settings, Space.read(table))
+        plan = cls(given.given(), settings, SweepSpace.read(table))
         plan._check()
         return plan
 

@@ -20,7 +20,7 @@ from edgecnn.runs.sweep_split import CHANGED_PHOTOS
 from edgecnn.runs.sweeps import Picks, SweepFolder, Trial
 from edgecnn.runtime.errors import InputError, MachineError
 from edgecnn.settings import ExportSettings, TrainSettings
-from edgecnn.sweeps.plan import Plan, Slot
+from edgecnn.sweeps.plan import Slot, SweepPlan
 from edgecnn.sweeps.scoring import mean_usage
 from edgecnn.text import described, percent
 
@@ -43,9 +43,9 @@ class Ending:
 
 
 @dataclass(frozen=True)
-class Trainer:
+class TrialRunner:
     folder: SweepFolder
-    plan: Plan
+    plan: SweepPlan
     data: str | Path
     export: ExportSettings
     photos: str  # a digest of them all, and of their sides
@@ -81,7 +81,7 @@ class Trainer:
         ending = _followed(Order(self.data, settings, export, run.path), go_on, epochs)
         if ending and ending.stops_the_sweep:
             raise MachineError(f"{ending.failure} Repeat the command to go on with the sweep.")
-        if run.exists() and {entry.sha256 for entry in run.manifest().side("val")} != self.val:
+        if run.exists() and {entry.sha256 for entry in run.manifest().in_split("val")} != self.val:
             discard(run)
             raise InputError(CHANGED_PHOTOS)
         if ending and ending.failure:

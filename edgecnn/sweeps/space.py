@@ -42,11 +42,11 @@ Choices = dict[str, dict[str, Any]]  # by label, the settings that each makes
 
 
 @dataclass(frozen=True)
-class Space:
+class SweepSpace:
     axes: dict[str, Range | Choices]
 
     @classmethod
-    def read(cls, table: Mapping[str, Any]) -> "Space":
+    def read(cls, table: Mapping[str, Any]) -> "SweepSpace":
         return cls({key: _axis(key, value) for key, value in _flattened(table)})
 
     def changes(self, picks: Picks) -> dict[str, Any]:

@@ -24,7 +24,7 @@ from edgecnn.runs.records import Epoch
 from edgecnn.runs.sweeps import Picks, Trial
 from edgecnn.runtime.errors import InputError
 from edgecnn.storage import to_json
-from edgecnn.sweeps.plan import Plan, Slot
+from edgecnn.sweeps.plan import Slot, SweepPlan
 from edgecnn.sweeps.scoring import merit, ranked
 from edgecnn.sweeps.space import Range, is_whole
 from edgecnn.sweeps.storages import MISSED_BEATS
@@ -41,7 +41,7 @@ class _NoValueError(Exception):
 
 class SharedStudy:
     def __init__(
-        self, storage: optuna.storages.BaseStorage, name: str, plan: Plan, workers: Path
+        self, storage: optuna.storages.BaseStorage, name: str, plan: SweepPlan, workers: Path
     ) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         pruner = optuna.pruners.MedianPruner(n_startup_trials=3, n_warmup_steps=2)

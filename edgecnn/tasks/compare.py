@@ -7,7 +7,7 @@ from typing import Any
 from edgecnn.data.photos import Photo
 from edgecnn.data.samples import Samples
 from edgecnn.runtime.errors import InputError
-from edgecnn.runtime.images import Edges
+from edgecnn.runtime.images import BoxXYXY
 from edgecnn.tasks.dead_classes import Tallies, Tally, dead_classes, tally_answers
 from edgecnn.tasks.statistics import FALSE_ALARMS, paired_drop_interval
 from edgecnn.text import points
@@ -46,7 +46,7 @@ class Loss:
     photo: Photo
     label: str
     answer: str | None  # None: an object that is no longer found
-    edges: Edges | None = None
+    edges: BoxXYXY | None = None
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import numpy as np
 
 from edgecnn.data.samples import Samples
 from edgecnn.data.thumbnails import COLOURS, Outline
-from edgecnn.runtime.images import Edges
+from edgecnn.runtime.images import BoxXYXY
 from edgecnn.tasks.classification.confidence import Probabilities, fit_temperature, tempered
 from edgecnn.tasks.classification.label_issues import outlying_mistakes, unchecked_classes
 from edgecnn.tasks.classification.mistakes import Mistake, as_mistakes, mistakes
@@ -25,7 +25,7 @@ Outcome: TypeAlias = Literal["found", "missed", "false"]
 @dataclass(frozen=True)
 class BoxedPhoto:
     sha256: str
-    boxes: tuple[tuple[Outcome, str, Edges], ...]  # with a class, and as fractions of the photo
+    boxes: tuple[tuple[Outcome, str, BoxXYXY], ...]  # with a class, and as fractions of the photo
 
     @property
     def outlines(self) -> list[Outline]:
@@ -97,7 +97,7 @@ def _recalls(probabilities: Probabilities, samples: Samples) -> dict[str, float 
 
 
 def review_detector(answers: Sequence[Any], test: Samples) -> Review:
-    boxes: list[list[tuple[Outcome, str, Edges]]] = [[] for _ in test.photos]
+    boxes: list[list[tuple[Outcome, str, BoxXYXY]]] = [[] for _ in test.photos]
     found = set()
     for label, own in zip(test.classes, match_boxes(answers, test), strict=True):
         found |= own.found

@@ -16,21 +16,21 @@ from edgecnn.runtime.errors import InputError
 from edgecnn.settings import TrainSettings
 from edgecnn.training.baseline import finish_run
 from edgecnn.training.classifier import train_classifier
-from edgecnn.training.distillation.teacher import Tutor
+from edgecnn.training.distillation.teacher import Teacher
 from edgecnn.training.hardware import Hardware
 from edgecnn.training.initial_model import starting_graph
-from edgecnn.training.linear_probe import Probe
+from edgecnn.training.linear_probe import LinearProbe
 from edgecnn.training.tensorboard import logging_to
 
 
 @dataclass(frozen=True)
-class Student:
+class KerasTrainer:
     run: Run
     record: RunRecord
     sides: Sequence[Samples]  # training, validation and test
     graph: Graph  # as it starts
     hardware: Hardware
-    tutor: Tutor | None = None
+    tutor: Teacher | None = None
 
     @cached_property
     def dtype_policy(self) -> str:
@@ -65,9 +65,9 @@ class Student:
         run.checkpoint_file.unlink()
 
     @cached_property
-    def _probe(self) -> Probe | None:
+    def _probe(self) -> LinearProbe | None:
         (training, val, _), settings = self.sides, self.record.settings
-        return Probe(self.graph, training, val, settings) if settings.transfers else None
+        return LinearProbe(self.graph, training, val, settings) if settings.transfers else None
 
 
 def shaped_graph(settings: TrainSettings, training: Samples, val: Samples) -> Graph:
@@ -76,7 +76,7 @@ def shaped_graph(settings: TrainSettings, training: Samples, val: Samples) -> Gr
     if settings.start_run:  # it has its shape already
         return graph
     if settings.pretrained and settings.width < 1:
-        return pruned_to_width(Probe(graph, training, val, settings), settings.width)
+        return pruned_to_width(LinearProbe(graph, training, val, settings), settings.width)
     return narrowed(graph, settings.width)
 
 
@@ -86,11 +86,11 @@ def new_encoder(settings: TrainSettings) -> Graph:
     return graph
 
 
-def tutor_from(teacher: Run, training: Samples) -> Tutor:
+def tutor_from(teacher: Run, training: Samples) -> Teacher:
     if teacher.record().from_tflite:
         raise InputError(f"{teacher.path} has no Keras model, which --teacher needs.")
     record = teacher.record()
     cache = PixelCache(record.preprocessing)
     cache.add(training.photos)
     graph = logits_graph(load_keras(teacher.keras_file))
-    return Tutor(graph, record.classes, replace(training, cache=cache))
+    return Teacher(graph, record.classes, replace(training, cache=cache))

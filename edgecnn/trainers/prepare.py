@@ -15,14 +15,14 @@ from edgecnn.data.readers.annotations.marks import warn_of
 from edgecnn.data.readers.builtin import DIGITS
 from edgecnn.data.readers.sources import locate, remembered, short_name
 from edgecnn.data.samples import Samples, keep_readable
-from edgecnn.data.scan import Survey
+from edgecnn.data.scan import Scan
 from edgecnn.data.split.groups import with_groups
-from edgecnn.data.split.splitter import REASONS, Division, divide, with_fewer_for_training
-from edgecnn.data.split.stratify import Shares
-from edgecnn.leakage.earlier_splits import earlier_sides
+from edgecnn.data.split.splitter import REASONS, SplitResult, split_dataset, with_fewer_for_training
+from edgecnn.data.split.stratify import SplitFractions
+from edgecnn.leakage.earlier_splits import earlier_splits
 from edgecnn.leakage.parent_runs import (
-    forebears,
-    forebears_sides,
+    parent_runs,
+    parent_splits,
     weights_sha256,
     with_inheritance,
     without_seen_tests,
@@ -45,7 +45,7 @@ _MOST_NAMES = 10
 
 
 @dataclass(frozen=True)
-class Start:
+class NewRun:
     """A new run's place and its photos. Nothing has been written, nor any photo decoded."""
 
     run: Run
@@ -59,7 +59,7 @@ class Start:
         out: Path | None,
         force: bool,
         task: Task | None = TASKS[CLASSIFICATION],
-    ) -> "Start":
+    ) -> "NewRun":
         """Without a `task`, the kind of labels decides."""
         if data is None:
             logger.info(f"No DATA was given, so this trains on the built-in {DIGITS!r}.")
@@ -87,7 +87,11 @@ class Start:
             started=datetime.now(UTC),
             weights_sha256=weights_sha256(settings.weights),
         )
-        return record, manifest, [Samples(dataset.side(s), dataset.classes, cache) for s in SPLITS]
+        return (
+            record,
+            manifest,
+            [Samples(dataset.in_split(s), dataset.classes, cache) for s in SPLITS],
+        )
 
 
 def task_of_model(settings: TrainSettings) -> Task | None:
@@ -100,26 +104,28 @@ def task_of_model(settings: TrainSettings) -> Task | None:
     return TASKS[spec.task if spec else CLASSIFICATION]
 
 
-def surveyed(found: Dataset, settings: TrainSettings) -> tuple[Survey, str | None]:
+def surveyed(found: Dataset, settings: TrainSettings) -> tuple[Scan, str | None]:
     """Also gives the rule that made the groups."""
     dataset, grouped_by = with_groups(found, settings.group_by)
-    return Survey.of(dataset, near_copies=settings.near_copies), grouped_by
+    return Scan.of(dataset, near_copies=settings.near_copies), grouped_by
 
 
 def divided(
-    survey: Survey, grouped_by: str | None, settings: TrainSettings, runs_folder: Path
-) -> Division:
+    survey: Scan, grouped_by: str | None, settings: TrainSettings, runs_folder: Path
+) -> SplitResult:
     if sweep := sweep_of_trial(settings.split_from, runs_folder):
         return stored_division(sweep, survey.dataset)
-    earlier, runs = earlier_sides(survey.dataset, settings, grouped_by, runs_folder)
-    earlier |= forebears_sides(settings)
+    earlier, runs = earlier_splits(survey.dataset, settings, grouped_by, runs_folder)
+    earlier |= parent_splits(settings)
     if runs:
         logger.info(
             f"Keeping the sides that {listed([str(run) for run in runs], 3)} gave "
             f"{counted(len(earlier), 'photo')}. `--split-from none` would start afresh."
         )
-    seen = {entry.sha256 for run in forebears(settings) for entry in run.manifest().seen}
-    return divide(survey, Shares(settings.val_fraction, settings.test_fraction), earlier, seen)
+    seen = {entry.sha256 for run in parent_runs(settings) for entry in run.manifest().seen}
+    return split_dataset(
+        survey, SplitFractions(settings.val_fraction, settings.test_fraction), earlier, seen
+    )
 
 
 def split_and_cached(
@@ -128,7 +134,7 @@ def split_and_cached(
     """Checked, split and cached. What was left out, or needs a look, is named."""
     survey, grouped_by = surveyed(found, settings)
     division = divided(survey, grouped_by, settings, run_path.parent)
-    for earlier in forebears(settings):
+    for earlier in parent_runs(settings):
         division = without_seen_tests(division, survey, earlier)
     tell_of_division(survey, division)
     dataset = division.dataset
@@ -139,7 +145,7 @@ def split_and_cached(
     return dataset, with_inheritance(manifest, settings)
 
 
-def tell_of_division(survey: Survey, division: Division) -> None:
+def tell_of_division(survey: Scan, division: SplitResult) -> None:
     name_of, names = survey.dataset.name_of, defaultdict(list)
     for photo, why in division.left_out.items():
         names[why].append(name_of(photo.path))

@@ -21,7 +21,7 @@ from edgecnn.tasks.review import Scored, review_classifier
 from edgecnn.text import counted
 from edgecnn.training.hardware import Hardware
 from edgecnn.training.inference import predict
-from edgecnn.training.linear_probe import Probe
+from edgecnn.training.linear_probe import LinearProbe
 
 
 def finish_run(
@@ -32,7 +32,7 @@ def finish_run(
     sides: Sequence[Samples],
     hardware: Hardware,
     policy: str = "float32",
-    probe: Probe | None = None,
+    probe: LinearProbe | None = None,
 ) -> None:
     """Save the model and its baseline, and only then mark the run finished."""
     model = with_softmax(graph)

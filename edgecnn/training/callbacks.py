@@ -7,18 +7,18 @@ from contextvars import ContextVar
 from edgecnn.runs.records import Epoch
 
 
-class Watcher:
+class Callback:
     def after_step(self) -> None: ...
 
     def after_epoch(self, epoch: Epoch) -> None:
         """Its checkpoint has been saved."""
 
 
-watchers: ContextVar[tuple[Watcher, ...]] = ContextVar("watchers", default=())
+watchers: ContextVar[tuple[Callback, ...]] = ContextVar("watchers", default=())
 
 
 @contextmanager
-def watched_by(watcher: Watcher) -> Iterator[None]:
+def watched_by(watcher: Callback) -> Iterator[None]:
     token = watchers.set((*watchers.get(), watcher))
     try:
         yield

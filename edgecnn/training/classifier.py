@@ -15,12 +15,12 @@ from edgecnn.settings import TrainSettings
 from edgecnn.training.aux_heads import with_side_heads
 from edgecnn.training.batches import LabelledBatches
 from edgecnn.training.data_parallel import data_parallel
-from edgecnn.training.distillation.teacher import Pupil, Tutor, TutoredBatches
+from edgecnn.training.distillation.teacher import DistillationBatches, Student, Teacher
 from edgecnn.training.finetune import set_units, tunable_model, tuned_graph
 from edgecnn.training.inference import predict
 from edgecnn.training.learners import Learner, from_labels
-from edgecnn.training.linear_probe import Probe
-from edgecnn.training.loop import Lesson, fit
+from edgecnn.training.linear_probe import LinearProbe
+from edgecnn.training.loop import FitConfig, fit
 from edgecnn.training.optimizers import epoch_rates, make_optimizer
 from edgecnn.training.scratch import learned_graph, scratch_model
 from edgecnn.training.validation import merit, validation_metrics
@@ -32,10 +32,10 @@ def train_classifier(
     train: Samples,
     val: Samples,
     settings: TrainSettings,
-    probe: Probe | None = None,
+    probe: LinearProbe | None = None,
     dtype_policy: str = "float32",
     checkpoint: Path | None = None,
-    tutor: Tutor | None = None,
+    tutor: Teacher | None = None,
     carry_on: Callable[[int], bool] | None = None,
 ) -> tuple[Graph, History]:
     """With a `probe` this is transfer learning, and without one it is from scratch."""
@@ -45,7 +45,7 @@ def train_classifier(
             model = tunable_model(graph, _top_layers(graph, settings.unfreeze), dtype_policy)
         else:
             model = scratch_model(graph, dtype_policy)
-        pupil = Pupil(model, tutor, settings) if tutor else None
+        pupil = Student(model, tutor, settings) if tutor else None
         learner = (
             Learner(pupil.model, pupil.loss, pupil.accuracy)
             if pupil
@@ -66,14 +66,16 @@ def train_classifier(
             return epoch
 
         batches = (
-            TutoredBatches(train, settings, tutor) if tutor else LabelledBatches(train, settings)
+            DistillationBatches(train, settings, tutor)
+            if tutor
+            else LabelledBatches(train, settings)
         )
         learner.model.compile(
             optimizer=make_optimizer(learner.model, settings, settings.epochs * len(batches)),
             loss=learner.loss,
             metrics=[keras.metrics.MeanMetricWrapper(learner.accuracy, name="accuracy")],
         )
-        lesson = Lesson(
+        lesson = FitConfig(
             phase="fine-tune" if probe else "scratch",
             epochs=settings.epochs,
             batches=batches,

@@ -6,7 +6,7 @@ import statistics
 from typing import Any
 
 from edgecnn.data.photos import Dataset
-from edgecnn.data.split.stratify import Shares
+from edgecnn.data.split.stratify import SplitFractions
 from edgecnn.models.registry import MODELS, SIZE_BASE, ModelSpec, find_model
 from edgecnn.runs.folder import Run
 from edgecnn.runtime.errors import InputError
@@ -132,7 +132,9 @@ def typical_side(dataset: Dataset, settings: TrainSettings) -> float:
     """The median longer side, from the headers of a sample of training photos."""
     sides = []
     for photo in dataset.photos:
-        side = Shares(settings.val_fraction, settings.test_fraction).side_of(photo.sha256)
+        side = SplitFractions(settings.val_fraction, settings.test_fraction).split_by_hash(
+            photo.sha256
+        )
         if photo.split in ("val", "test") or side != "train":
             continue
         with contextlib.suppress(UnreadableImageError), open_image(photo.path) as image:

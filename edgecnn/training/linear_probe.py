@@ -29,7 +29,7 @@ _FOLDS = 4
 
 
 @dataclass(frozen=True)
-class Probe:
+class LinearProbe:
     """The backbone sees each photo once; a head is then a convex problem, solved in seconds."""
 
     graph: Graph  # as it was pretrained

@@ -36,7 +36,7 @@ class Batches(Protocol):
 
 
 @dataclass(frozen=True)
-class Lesson:
+class FitConfig:
     phase: str
     epochs: int
     batches: Batches
@@ -53,7 +53,7 @@ class Lesson:
 
 def fit(
     model: keras.Model,
-    lesson: Lesson,
+    lesson: FitConfig,
     checkpoint: Path | None = None,
     carry_on: Callable[[int], bool] | None = None,
 ) -> History:
@@ -101,7 +101,7 @@ def fit(
     return progress.history
 
 
-def _train(model: keras.Model, lesson: Lesson, number: int) -> Epoch:
+def _train(model: keras.Model, lesson: FitConfig, number: int) -> Epoch:
     start = time.perf_counter()
     totals: Counter[str] = Counter()
     steps = len(lesson.batches)
@@ -138,7 +138,7 @@ def _diverged(model: keras.Model, epoch: int, cause: str) -> InputError:
 
 
 def _advanced(
-    before: Progress | None, epoch: Epoch, model: keras.Model, lesson: Lesson
+    before: Progress | None, epoch: Epoch, model: keras.Model, lesson: FitConfig
 ) -> Progress:
     epochs = (*(before.history.epochs if before else ()), epoch)
     merit = lesson.merit

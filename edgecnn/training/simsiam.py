@@ -23,7 +23,7 @@ from edgecnn.training.augment import augment
 from edgecnn.training.batches import Batch, LabelledBatches
 from edgecnn.training.data_parallel import data_parallel
 from edgecnn.training.inference import predict
-from edgecnn.training.loop import Lesson, fit
+from edgecnn.training.loop import FitConfig, fit
 from edgecnn.training.optimizers import epoch_rates, make_optimizer
 from edgecnn.training.scratch import learned_graph, scratch_model
 
@@ -73,7 +73,7 @@ def pretrain_encoder(
                 _check_spread(epoch)
 
         rates = epoch_rates(settings)
-        lesson = Lesson(
+        lesson = FitConfig(
             "simsiam", settings.epochs, batches, validate, None, rate=rates, check=check
         )
         history = fit(learner, lesson, checkpoint)

@@ -8,7 +8,7 @@ from typing import Any
 import keras
 
 from edgecnn.runs.records import Epoch
-from edgecnn.training.callbacks import Watcher, watched_by
+from edgecnn.training.callbacks import Callback, watched_by
 
 # The first steps only compile.
 _TRACE_FROM, _TRACE_TO = 2, 7
@@ -28,7 +28,7 @@ def logging_to(folder: Path | None) -> Iterator[None]:
             yield
 
 
-class _Logger(Watcher):
+class _Logger(Callback):
     def __init__(self, folder: Path, writer: Any, tracing: ExitStack) -> None:
         self._folder, self._writer, self._tracing, self._steps = folder, writer, tracing, 0
 

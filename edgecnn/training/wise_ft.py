@@ -7,14 +7,14 @@ import keras
 
 from edgecnn.runs.records import History
 from edgecnn.training.finetune import Tunable
-from edgecnn.training.loop import Lesson
+from edgecnn.training.loop import FitConfig
 
 logger = logging.getLogger(__name__)
 
 _SHARES = (0.7, 0.45)
 
 
-def blended(model: keras.Model, lesson: Lesson, history: History) -> History:
+def blended(model: keras.Model, lesson: FitConfig, history: History) -> History:
     """Leaves the model at its best share of the change, and the kept epoch with those figures."""
     layers = [layer for layer in model.layers if isinstance(layer, Tunable)]
     changes = [(weight, weight.numpy()) for layer in layers for weight in layer.trainable_weights]

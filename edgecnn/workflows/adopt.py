@@ -30,7 +30,7 @@ from edgecnn.storage import write_bytes, write_record
 from edgecnn.tasks import TASKS
 from edgecnn.text import counted, listed, percent, printable
 from edgecnn.trainers.baseline import save_baseline
-from edgecnn.trainers.prepare import Start, split_and_cached
+from edgecnn.trainers.prepare import NewRun, split_and_cached
 
 logger = logging.getLogger(__name__)
 
@@ -70,7 +70,7 @@ def adopt(
         settings or TrainSettings(),
         TfliteModel(model_file) if is_tflite(model_file) else None,
     )
-    start = Start.of(data, out, force, TASKS[file.task if file else CLASSIFICATION])
+    start = NewRun.of(data, out, force, TASKS[file.task if file else CLASSIFICATION])
     run, found, own = start.run, start.found, file.card if file else None
     if own and (labels or pixel_range or {"resize", "roi"} & settings.given().keys()):
         raise InputError(
@@ -87,7 +87,9 @@ def adopt(
     dataset, manifest = split_and_cached(found, settings, cache, run.path)
     if own:
         dataset, manifest = _without_seen_tests(dataset, manifest, own, model_file)
-    finish = imported.examine([Samples(dataset.side(split), classes, cache) for split in SPLITS])
+    finish = imported.examine(
+        [Samples(dataset.in_split(split), classes, cache) for split in SPLITS]
+    )
     record = RunRecord(
         format=RUN_FORMAT,
         task=found.task,
@@ -113,7 +115,7 @@ def _without_seen_tests(
     dataset: Dataset, manifest: Manifest, card: ModelCard, model_file: Path
 ) -> tuple[Dataset, Manifest]:
     """A file that edgecnn wrote was trained on another split, perhaps of these very photos."""
-    tests = dataset.side("test")
+    tests = dataset.in_split("test")
     offered = replace(dataset, photos=tuple(tests)) if manifest.own_test_split else dataset
     seen = seen_by_file(card, str(model_file), offered) & {photo.sha256 for photo in tests}
     if not seen:
@@ -184,7 +186,7 @@ def _tflite(
     size: int | None,
     pixel_range: PixelRange | None,
 ) -> _Import:
-    from edgecnn.export.artifact import Candidate
+    from edgecnn.export.artifact import Artifact
     from edgecnn.tflite.float_import import as_source, check_float, count_work
 
     check_float(file)
@@ -201,7 +203,7 @@ def _tflite(
     )
     source = as_source(file, described.pixel_range)
     model, (parameters, macs) = (
-        Candidate.finished(source, "float32", card).load(),
+        Artifact.finished(source, "float32", card).load(),
         count_work(source),
     )
 
@@ -242,7 +244,7 @@ def _tell(model_file: Path, run: Run, found: Dataset) -> None:
     logger.info(
         f"{model_file} scores {percent(scores.accuracy)} on {counted(scores.images, 'test photo')}."
     )
-    if not found.side("val"):
+    if not found.in_split("val"):
         logger.warning(
             "The model may have been trained on the photos that judge it, which flatters its "
             f"accuracy and hides damage. Give {found.root} `val` and `test` folders that it has "

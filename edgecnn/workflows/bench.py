@@ -7,10 +7,10 @@ from pathlib import Path
 
 from edgecnn.bench.assessment import assess_files
 from edgecnn.bench.baselines import baseline_scores, benchmark_of, host_baseline
-from edgecnn.bench.eval_sets import Exam, set_exams
+from edgecnn.bench.eval_sets import EvalSet, make_eval_sets
 from edgecnn.bench.labels import card_for_scoring, describes_itself
 from edgecnn.bench.limits import Limits
-from edgecnn.bench.measure import Measured, Measurer, Plan
+from edgecnn.bench.measure import Measured, MeasurePlan, Measurer
 from edgecnn.bench.results import HostBaseline, Result, compare
 from edgecnn.data.readers.label_files import read_labels_file
 from edgecnn.devices.connection import connect
@@ -21,7 +21,7 @@ from edgecnn.report.devices import write_benchmark_page
 from edgecnn.report.pages import page_path
 from edgecnn.report.run import write_report
 from edgecnn.runs.folder import Run
-from edgecnn.runs.model_files import Subject, find_subjects
+from edgecnn.runs.model_files import ModelFile, find_model_files
 from edgecnn.runs.placing import saving_in
 from edgecnn.runs.records import RunRecord
 from edgecnn.runs.rescoring import agree, rescore
@@ -71,10 +71,10 @@ def bench(
     places = [
         find_device(name) for name in dict.fromkeys([device] if isinstance(device, str) else device)
     ]
-    plan = Plan(
+    plan = MeasurePlan(
         sorted({threads} if isinstance(threads, int) else {*threads}), sustain_minutes, profile
     )
-    subjects = find_subjects(targets)
+    subjects = find_model_files(targets)
     records = {subject.run: subject.run.record() for subject in subjects if subject.run}
     exams = _exams(subjects, data, limit, labels, pixel_range)
     if limits.need_scores and not all(exams):
@@ -133,7 +133,7 @@ def bench(
 
 
 def _measure_on(
-    place: Device, subjects: Sequence[Subject], exams: Sequence[Exam | None], plan: Plan
+    place: Device, subjects: Sequence[ModelFile], exams: Sequence[EvalSet | None], plan: MeasurePlan
 ) -> tuple[Machine, list[Measured]]:
     with connect(place) as connection:
         measurer = Measurer(connection)
@@ -169,12 +169,12 @@ def _keep(
 
 
 def _exams(
-    subjects: Sequence[Subject],
+    subjects: Sequence[ModelFile],
     data: str | Path | None,
     limit: int | None,
     labels_file: Path | None,
     pixel_range: tuple[float, float] | None,
-) -> list[Exam | None]:
+) -> list[EvalSet | None]:
     """What each file is scored on, or None for one that is only timed."""
     labels = read_labels_file(labels_file) if labels_file else None
     if (labels or pixel_range) and all(subject.model.card for subject in subjects):
@@ -188,4 +188,4 @@ def _exams(
         else None
         for subject in subjects
     ]
-    return set_exams(cards, dataset, limit)
+    return make_eval_sets(cards, dataset, limit)

@@ -19,7 +19,7 @@ from edgecnn.live.answers import answer_panel, event_text
 from edgecnn.live.recording import Sighting, UnsurePhotos, log_to
 from edgecnn.live.web import LOOPBACK, serving
 from edgecnn.progress import working
-from edgecnn.runs.model_files import find_subjects
+from edgecnn.runs.model_files import find_model_files
 from edgecnn.runtime.camera.smoothing import DEFAULT_SMOOTH, smoothing_seconds
 from edgecnn.runtime.camera.sources import AUTO, frame_files, is_live
 from edgecnn.runtime.card import CLASSIFICATION, DETECTION
@@ -89,10 +89,10 @@ def camera(
     `smooth` seconds vote on the answer, but separate photos never do.
     """
     smooth = DEFAULT_SMOOTH if smooth is None else smoothing_seconds(smooth)
-    where, subject = find_device(device), find_subjects([model])[-1]
+    where, subject = find_device(device), find_model_files([model])[-1]
     names = read_labels_file(labels) if labels else None
     card = describe(subject.model, names, pixel_range)
-    finder = find_subjects([detector])[-1] if detector else None
+    finder = find_model_files([detector])[-1] if detector else None
     if finder and (card.task, finder.model.task) != (CLASSIFICATION, DETECTION):
         raise InputError(
             "With --detector, MODEL is the classifier and --detector the model that finds boxes. "

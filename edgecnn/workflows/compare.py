@@ -8,10 +8,10 @@ from pathlib import Path
 from edgecnn.bench import results
 from edgecnn.bench.assessment import assess_measured
 from edgecnn.bench.class_losses import ClassLosses
-from edgecnn.bench.eval_sets import set_exams
+from edgecnn.bench.eval_sets import make_eval_sets
 from edgecnn.bench.labels import card_for_scoring
-from edgecnn.bench.measure import Measurer, Plan
-from edgecnn.bench.model_comparison import NewlyWrong, Versus
+from edgecnn.bench.measure import MeasurePlan, Measurer
+from edgecnn.bench.model_comparison import ModelComparison, NewlyWrong
 from edgecnn.data.photos import Dataset
 from edgecnn.data.readers.label_files import read_labels_file
 from edgecnn.data.readers.sources import locate
@@ -21,7 +21,7 @@ from edgecnn.leakage.held_out import held_out_photos, photos_held_out_by, unseen
 from edgecnn.locking import holding_locks
 from edgecnn.report.model_comparison import write_comparison
 from edgecnn.report.pages import page_path
-from edgecnn.runs.model_files import Subject, common_task, find_subjects
+from edgecnn.runs.model_files import ModelFile, common_task, find_model_files
 from edgecnn.runtime.errors import GateError, InputError
 from edgecnn.tasks.assessment import CHECK_LABELS, Assessment
 from edgecnn.tasks.compare import Answers
@@ -32,7 +32,7 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class CompareResult(Versus):
+class CompareResult(ModelComparison):
     page: Path
 
 
@@ -52,16 +52,16 @@ def compare(
 ) -> CompareResult:
     """Raise `GateError` if `new` is worse by more than chance, or if a class has died."""
     where = find_device(device)
-    pair = [find_subjects([target])[-1] for target in (old, new)]
+    pair = [find_model_files([target])[-1] for target in (old, new)]
     task, dataset = common_task(pair), _photos(pair, data)
     page = page_path(out, "compare", locate(data or _data_of(pair[1])))
     names = read_labels_file(labels) if labels else None
     cards = [s.model.card or card_for_scoring(s, dataset, names, pixel_range, pair) for s in pair]
     old_classes, new_classes = ({*card.labels} for card in cards)
     dataset = _of_known_classes(dataset, old_classes, new_classes)
-    exams = [exam for exam in set_exams(cards, dataset, limit) if exam]
+    exams = [exam for exam in make_eval_sets(cards, dataset, limit) if exam]
     with connect(where) as connection:
-        measured = Measurer(connection).measure(pair, exams, Plan([threads]))
+        measured = Measurer(connection).measure(pair, exams, MeasurePlan([threads]))
 
     before, after = (
         Answers(exam.card.labels, exam.samples, own.answers)
@@ -112,12 +112,12 @@ def _doubts_of_old_model(assessment: Assessment) -> list[str]:
     return doubts
 
 
-def _data_of(subject: Subject) -> str:
+def _data_of(subject: ModelFile) -> str:
     assert subject.run
     return subject.run.record().data
 
 
-def _photos(pair: list[Subject], data: str | Path | None) -> Dataset:
+def _photos(pair: list[ModelFile], data: str | Path | None) -> Dataset:
     lone = [str(subject.path) for subject in pair if not subject.run]
     if lone and data is None:
         raise InputError(

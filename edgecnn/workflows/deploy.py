@@ -16,7 +16,7 @@ from edgecnn.devices.saved import find_device
 from edgecnn.devices.software import require_software
 from edgecnn.locking import holding_locks
 from edgecnn.progress import working
-from edgecnn.runs.model_files import Subject, find_subjects
+from edgecnn.runs.model_files import ModelFile, find_model_files
 from edgecnn.runs.photos import find_photos
 from edgecnn.runtime.agent.selftest import MODEL_FILE, PICTURES_FILE, RELEASE_FILE
 from edgecnn.runtime.agent.service import UNIT
@@ -75,7 +75,7 @@ def deploy(
     pixel_range: tuple[float, float] | None = None,
 ) -> DeployResult:
     """Copy a model and the runtime to a board, test them there, and only then switch to them."""
-    where, subject = find_device(device), find_subjects([model])[-1]
+    where, subject = find_device(device), find_model_files([model])[-1]
     service_options = _service_options(service, source, smooth)
     card = describe(subject.model, read_labels_file(labels) if labels else None, pixel_range)
     content = subject.path.read_bytes()
@@ -134,7 +134,7 @@ def _service_options(service: bool, source: str, smooth: float | None) -> dict[s
     return {"source": source, "smooth": seconds}
 
 
-def _pictures(subject: Subject, card: ModelCard) -> Pixels:
+def _pictures(subject: ModelFile, card: ModelCard) -> Pixels:
     """Validation photos where there are any. On noise, kernels disagree far more than in use."""
     if subject.run:
         try:

@@ -8,7 +8,7 @@ from edgecnn import __version__
 from edgecnn.bench.baselines import is_whole_test_split
 from edgecnn.compress.child_processes import converter_child
 from edgecnn.data.photos import SPLITS
-from edgecnn.export.job import Job
+from edgecnn.export.job import ExportJob
 from edgecnn.extras import require
 from edgecnn.leakage.seen_photos import SeenPhotos
 from edgecnn.locking import holding_locks
@@ -65,7 +65,9 @@ def export(
     strangers = None if unrelated is None else unrelated_photos(run, unrelated)
     answers = run.baseline().answers
     seen = SeenPhotos.of(run)
-    job = Job(task, training, val, settings, record.settings.seed, test, strangers, answers, seen)
+    job = ExportJob(
+        task, training, val, settings, record.settings.seed, test, strangers, answers, seen
+    )
     outcome, contents = (_from_file if record.from_tflite else _from_keras)(run, job)
     run.save_thumbnails(outcome.spoiled, [*val.photos, *test.photos])
     run.save_export(outcome, contents)
@@ -86,7 +88,7 @@ def export(
     return result
 
 
-def _from_keras(run: Run, job: Job) -> tuple[Export, dict[str, bytes]]:
+def _from_keras(run: Run, job: ExportJob) -> tuple[Export, dict[str, bytes]]:
     # The child starts first, so that both processes import TensorFlow at the same time.
     with converter_child() as child:
         from edgecnn.export.converter import Converter
@@ -98,7 +100,7 @@ def _from_keras(run: Run, job: Job) -> tuple[Export, dict[str, bytes]]:
         return export_graph(graph, job, Converter(child, _card(run)))
 
 
-def _from_file(run: Run, job: Job) -> tuple[Export, dict[str, bytes]]:
+def _from_file(run: Run, job: ExportJob) -> tuple[Export, dict[str, bytes]]:
     from edgecnn.export.from_tflite import export_file
 
     if not run.source_file.is_file():

@@ -12,9 +12,9 @@ from edgecnn.data.pixel_cache import PixelCache
 from edgecnn.data.readers.sources import locate, read_classes, remembered, short_name
 from edgecnn.data.readers.unlabelled import NO_LABEL, read_unlabelled
 from edgecnn.data.samples import Samples
-from edgecnn.data.scan import Survey
+from edgecnn.data.scan import Scan
 from edgecnn.data.split.groups import NO_GROUPS, with_groups
-from edgecnn.data.split.stratify import Shares
+from edgecnn.data.split.stratify import SplitFractions
 from edgecnn.extras import require_training
 from edgecnn.locking import holding_locks
 from edgecnn.report.run import write_report
@@ -93,8 +93,8 @@ def _start(
         survey, grouped_by = surveyed(read_classes(locate(labels)), settings)
         division = divided(survey, grouped_by, settings, run.path.parent)
         # What `train` leaves out may share a group with a test photo.
-        labelled, tests = division.dataset, [*division.dataset.side("test"), *division.left_out]
-    pool = _without([*found.side("test"), *tests], found, settings)
+        labelled, tests = division.dataset, [*division.dataset.in_split("test"), *division.left_out]
+    pool = _without([*found.in_split("test"), *tests], found, settings)
     if len(pool.photos) < _FEWEST_PHOTOS:
         raise InputError(
             f"{root} has {counted(len(pool.photos), 'photo')} to pretrain on, once test photos "
@@ -147,8 +147,8 @@ def _tests_by_hash(found: Dataset, settings: TrainSettings) -> list[Photo]:
             "With groups, only the labels say which photos must stay unseen. Give the labelled "
             "photos as --labels; they may be these same ones."
         )
-    shares = Shares(0, settings.test_fraction)
-    return [p for p in found.photos if not p.split and shares.side_of(p.sha256) == "test"]
+    shares = SplitFractions(0, settings.test_fraction)
+    return [p for p in found.photos if not p.split and shares.split_by_hash(p.sha256) == "test"]
 
 
 def _without(tests: list[Photo], found: Dataset, settings: TrainSettings) -> Dataset:
@@ -157,7 +157,7 @@ def _without(tests: list[Photo], found: Dataset, settings: TrainSettings) -> Dat
         replace(photo, label=NO_LABEL, split=None, group=None) for photo in (*found.photos, *tests)
     )
     everything = replace(found, photos=tuple(dict.fromkeys(both)))
-    survey = Survey.of(everything, near_copies=settings.near_copies)
+    survey = Scan.of(everything, near_copies=settings.near_copies)
     barred = {photo.sha256 for photo in tests}
     for copies in survey.copies:
         if any(photo.sha256 in barred for photo in copies):
@@ -187,7 +187,7 @@ def _train_in(
     pool = Samples(found_again(manifest.unlabelled, sources[0], cache), [NO_LABEL], cache)
     training, val = (
         Samples(found_again(entries, sources[1], cache), record.classes, cache)
-        for entries in (manifest.side("train"), manifest.side("val"))
+        for entries in (manifest.in_split("train"), manifest.in_split("val"))
     )
     labelled = (training, val) if val else None
 

@@ -14,7 +14,7 @@ from edgecnn.workflows.bench import BenchResult, bench
 from edgecnn.workflows.export import ExportResult, export
 
 if TYPE_CHECKING:
-    from edgecnn.search.halving import Finals
+    from edgecnn.search.halving import SuccessiveHalving
 
 logger = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ class Outcome:
         return Outcome(run, exported, benched, self.miss)
 
 
-def proven(finals: "Finals", limit: int | None) -> Outcome:
+def proven(finals: "SuccessiveHalving", limit: int | None) -> Outcome:
     """If every attempt fails, the last that gave a file."""
     attempts: list[tuple[Candidate, Outcome]] = []
     latency = finals.search.budget.latency_ms

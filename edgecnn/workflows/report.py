@@ -7,7 +7,7 @@ from pathlib import Path
 from edgecnn.locking import holding_locks, lock_folder
 from edgecnn.report.pages import page_path
 from edgecnn.report.run import write_report
-from edgecnn.report.runs_comparison import Survey, survey_of, write_survey
+from edgecnn.report.runs_comparison import RunsComparison, survey_of, write_survey
 from edgecnn.report.sweep import write_sweep_report
 from edgecnn.runs.assessment import assess_run, assess_winner
 from edgecnn.runs.finding import finished_run
@@ -27,7 +27,7 @@ _WORKER_WAIT_SECONDS = 20  # a sweep's workers lock its folder only while they s
 @dataclass(frozen=True)
 class ReportResult:
     report: Path
-    comparison: Survey | None = None
+    comparison: RunsComparison | None = None
     assessment: Assessment | None = None  # of one run, or of a sweep's winner
 
 

@@ -23,7 +23,7 @@ from edgecnn.settings import ExportSettings, TrainSettings
 from edgecnn.tasks import TASKS, task_of
 from edgecnn.tasks.assessment import Assessment
 from edgecnn.text import shell_path
-from edgecnn.trainers.prepare import Start
+from edgecnn.trainers.prepare import NewRun
 from edgecnn.trainers.yolo.launch import require_ultralytics
 from edgecnn.workflows.bench import BenchResult, bench
 from edgecnn.workflows.devices import require_device
@@ -82,7 +82,7 @@ def run(
     if resume and search and not stopped.record().finished:
         return _searched(resume_search(stopped, data, settings, budget, limit))
     if str(budget) and not resume:
-        start, target = Start.of(data, out, force), Target(budget, device, threads)
+        start, target = NewRun.of(data, out, force), Target(budget, device, threads)
         return _searched(start_search(start, settings, exporting, target, limit))
 
     new = trained_run(data, settings, out=out, resume=resume, force=force)

@@ -10,7 +10,7 @@ from edgecnn.data.photos import SPLITS
 from edgecnn.data.readers.sources import remembered
 from edgecnn.data.samples import Samples
 from edgecnn.devices.saved import find_device
-from edgecnn.leakage.parent_runs import check_same_forebears, forebears, with_forebears_found
+from edgecnn.leakage.parent_runs import check_same_parent_runs, parent_runs, with_parent_runs
 from edgecnn.leakage.seen_photos import SeenPhotos
 from edgecnn.models.registry import find_model
 from edgecnn.progress import working
@@ -22,17 +22,17 @@ from edgecnn.runs.placing import settle
 from edgecnn.runs.searches import DEFAULT_MINUTES, SEARCH_FORMAT, Budget, Search
 from edgecnn.runtime.card import ModelCard
 from edgecnn.runtime.errors import GateError, InputError, MachineError
-from edgecnn.search.latency_cache import Stopwatch
-from edgecnn.search.time_budget import Clock
+from edgecnn.search.latency_cache import LatencyCache
+from edgecnn.search.time_budget import TimeBudget
 from edgecnn.settings import ExportSettings, TrainSettings
 from edgecnn.storage import write_record
 from edgecnn.text import counted, milliseconds
-from edgecnn.trainers.prepare import Start
+from edgecnn.trainers.prepare import NewRun
 from edgecnn.training.defaults import choose_model, typical_side
 from edgecnn.workflows.proving import Outcome, proven
 
 if TYPE_CHECKING:
-    from edgecnn.search.space import Space
+    from edgecnn.search.space import SearchSpace
 
 logger = logging.getLogger(__name__)
 
@@ -48,7 +48,11 @@ class Target:
 
 
 def start_search(
-    start: Start, given: TrainSettings, exporting: ExportSettings, target: Target, limit: int | None
+    start: NewRun,
+    given: TrainSettings,
+    exporting: ExportSettings,
+    target: Target,
+    limit: int | None,
 ) -> Outcome:
     """Nothing is decoded or written until some candidate has been found to fit."""
     if exporting.prune:
@@ -64,12 +68,12 @@ def start_search(
     elif given.weights or given.architecture:
         setting = "--weights" if given.weights else next(iter(given.architecture))
         raise InputError(f"With a budget, {setting} needs the --model that it is for.")
-    clock = Clock(60 * (target.budget.minutes or DEFAULT_MINUTES))
-    given = with_forebears_found(given, start.found)
+    clock = TimeBudget(60 * (target.budget.minutes or DEFAULT_MINUTES))
+    given = with_parent_runs(given, start.found)
     side = typical_side(start.found, given)
     # The photos are not split yet, so the test photos are counted too.
     hashes = {photo.sha256 for photo in start.found.photos}
-    hashes.update(entry.sha256 for run in forebears(given) for entry in run.manifest().seen)
+    hashes.update(entry.sha256 for run in parent_runs(given) for entry in run.manifest().seen)
     space, stopwatch = _space(target, given, start.found.classes, side, len(hashes))
     with stopwatch.connected() as connection, working("Timing untrained candidates"):
         fitting, machine = space.fitting(lambda: clock.past(_TIMED_BY)), connection.machine
@@ -111,9 +115,9 @@ def resume_search(
             )
     budget = replace(search.budget, minutes=budget.minutes or search.budget.minutes)
     search = replace(search, budget=budget, given=search.given | asked)
-    clock = Clock(60 * (budget.minutes or DEFAULT_MINUTES), search.seconds)
+    clock = TimeBudget(60 * (budget.minutes or DEFAULT_MINUTES), search.seconds)
     given = TrainSettings.model_validate_json(json.dumps(search.given))
-    check_same_forebears(given, run)
+    check_same_parent_runs(given, run)
     sides = find_photos(run, data, *SPLITS)
     logger.info(f"Resuming the search for {budget}, {search.seconds / 60:.1f} minutes in.")
     target = Target(budget, search.device, search.threads)
@@ -126,11 +130,16 @@ def resume_search(
 
 
 def _carry_out(
-    run: Run, search: Search, space: "Space", sides: list[Samples], clock: Clock, limit: int | None
+    run: Run,
+    search: Search,
+    space: "SearchSpace",
+    sides: list[Samples],
+    clock: TimeBudget,
+    limit: int | None,
 ) -> Outcome:
-    from edgecnn.search.halving import Finals
+    from edgecnn.search.halving import SuccessiveHalving
 
-    finals = Finals(run, search, space, sides, clock)
+    finals = SuccessiveHalving(run, search, space, sides, clock)
     try:
         finals.choose_finalists()
         finals.halve()
@@ -148,13 +157,13 @@ def _settled(outcome: Outcome, run: Run) -> Outcome:
 
 def _space(
     target: Target, given: TrainSettings, classes: tuple[str, ...], side: float, photo_count: int
-) -> tuple["Space", Stopwatch]:
+) -> tuple["SearchSpace", LatencyCache]:
     # Imported late: the framework takes seconds, and bad input should not wait for it.
-    from edgecnn.search.space import Space, reference_file
+    from edgecnn.search.space import SearchSpace, reference_file
 
-    stopwatch = Stopwatch(find_device(target.device), target.threads, reference_file())
+    stopwatch = LatencyCache(find_device(target.device), target.threads, reference_file())
     card = ModelCard(classes, given.preprocessing)
-    return Space(target.budget, given, card, side, stopwatch.p95_ms, photo_count), stopwatch
+    return SearchSpace(target.budget, given, card, side, stopwatch.p95_ms, photo_count), stopwatch
 
 
 def _stored(given: TrainSettings) -> dict[str, object]:

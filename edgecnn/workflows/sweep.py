@@ -9,10 +9,10 @@ from pathlib import Path
 from edgecnn.data.classes import check_classes
 from edgecnn.data.photos import Dataset
 from edgecnn.data.readers.sources import locate, read_classes, short_name
-from edgecnn.data.scan import Survey
-from edgecnn.data.split.splitter import Division
+from edgecnn.data.scan import Scan
+from edgecnn.data.split.splitter import SplitResult
 from edgecnn.extras import require, require_training
-from edgecnn.leakage.parent_runs import weights_sha256, with_forebears_found
+from edgecnn.leakage.parent_runs import weights_sha256, with_parent_runs
 from edgecnn.locking import holding_locks, lock_folder
 from edgecnn.report.sweep import write_sweep_report
 from edgecnn.runs.assessment import assess_winner
@@ -30,8 +30,8 @@ from edgecnn.runs.sweeps import SWEEP_FORMAT, Stage, Sweep, SweepFolder, Trial
 from edgecnn.runtime.errors import GateError, InputError
 from edgecnn.settings import ExportSettings, SweepSettings, TrainSettings
 from edgecnn.storage import write_record, writing
-from edgecnn.sweeps.plan import Plan
-from edgecnn.sweeps.runner import Trainer, digest, essentials
+from edgecnn.sweeps.plan import SweepPlan
+from edgecnn.sweeps.runner import TrialRunner, digest, essentials
 from edgecnn.tasks.assessment import Assessment
 from edgecnn.text import counted
 from edgecnn.trainers.prepare import divided, surveyed, tell_of_division
@@ -91,7 +91,7 @@ def sweep(
     from edgecnn.sweeps.storages import open_storage, reaching, storage_url
     from edgecnn.sweeps.study import SharedStudy
 
-    plan, exporting = Plan.of(train_settings, settings), export_settings or ExportSettings()
+    plan, exporting = SweepPlan.of(train_settings, settings), export_settings or ExportSettings()
     if settings.rank_by == "int8_accuracy":
         exporting = exporting.model_copy(update={"int8": True})
         require_packages(exporting)
@@ -151,9 +151,9 @@ def sweep(
             f"The sweep {title!r} has {counted(sum(plan.sizes.values()), 'trial')}, "
             f"of which {sum(len(s.trials) for s in save(study.ended()).stages)} have ended."
         )
-        val = frozenset(photo.sha256 for photo in division.dataset.side("val"))
+        val = frozenset(photo.sha256 for photo in division.dataset.in_split("val"))
         plan = replace(plan, given=plan.given | {"split_from": str(folder.path.resolve())})
-        trainer = Trainer(folder, plan, data, exporting, photos, val, check_photos)
+        trainer = TrialRunner(folder, plan, data, exporting, photos, val, check_photos)
         try:
             study.work(trainer, lambda: save(study.ended()))
         except KeyboardInterrupt:
@@ -196,24 +196,24 @@ def _placed(path: Path, data_root: Path, recipe: str) -> SweepFolder:
     return folder
 
 
-def _checked(plan: Plan, found: Dataset) -> TrainSettings:
+def _checked(plan: SweepPlan, found: Dataset) -> TrainSettings:
     """Check the plan against the photos. Return a trial's settings, since all split alike."""
     check_classes(found)
     examples = list(plan.space.examples())
     first = {key: pick for picks in reversed(examples) for key, pick in picks.items()}
     for picks in examples:
-        settings = with_forebears_found(plan.train_settings(first | picks, full=False), found)
+        settings = with_parent_runs(plan.train_settings(first | picks, full=False), found)
         choose_model(settings, found)
     return settings
 
 
-def _resumed_division(folder: SweepFolder, survey: Survey, photos: str | None) -> Division | None:
+def _resumed_division(folder: SweepFolder, survey: Scan, photos: str | None) -> SplitResult | None:
     """Find the split that the study began with. Another release may divide the photos otherwise."""
     divisions = (division_from(manifest, survey.dataset) for manifest in stored_manifests(folder))
     return next((d for d in divisions if _digest_of(d) == photos), None) if photos else None
 
 
-def _digest_of(division: Division) -> str:
+def _digest_of(division: SplitResult) -> str:
     return digest(labels_and_sides(division.dataset.photos))
 
 

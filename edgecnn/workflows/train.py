@@ -12,9 +12,9 @@ from edgecnn.data.readers.sources import remembered
 from edgecnn.data.samples import Samples
 from edgecnn.extras import require_training
 from edgecnn.leakage.parent_runs import (
-    check_same_forebears,
-    with_forebears_found,
+    check_same_parent_runs,
     with_model_of_weights,
+    with_parent_runs,
 )
 from edgecnn.locking import holding_locks
 from edgecnn.models.yolo import DEFAULT_MODELS, YOLO_MODELS
@@ -31,14 +31,14 @@ from edgecnn.settings import TrainSettings
 from edgecnn.tasks.assessment import Assessment
 from edgecnn.tasks.scores import Scores
 from edgecnn.text import counted, listed
-from edgecnn.trainers.prepare import Start, task_of_model
+from edgecnn.trainers.prepare import NewRun, task_of_model
 from edgecnn.trainers.yolo.defaults import choose_yolo, choose_yolo_schedule
 from edgecnn.trainers.yolo.launch import require_ultralytics, ultralytics_child
-from edgecnn.trainers.yolo.trainer import YoloStudent
+from edgecnn.trainers.yolo.trainer import YoloTrainer
 from edgecnn.training.defaults import choose_model, choose_schedule
 
 if TYPE_CHECKING:
-    from edgecnn.trainers.keras_trainer import Student
+    from edgecnn.trainers.keras_trainer import KerasTrainer
 
 logger = logging.getLogger(__name__)
 
@@ -85,8 +85,8 @@ def trained_run(
 
 def _start(data: str | Path | None, settings: TrainSettings, out: Path | None, force: bool) -> Run:
     settings = with_model_of_weights(settings)
-    start = Start.of(data, out, force, task_of_model(settings))
-    settings = with_forebears_found(settings, start.found)
+    start = NewRun.of(data, out, force, task_of_model(settings))
+    settings = with_parent_runs(settings, start.found)
     settings = settings.over(DEFAULT_MODELS.get(start.found.task, {}))
     if spec := YOLO_MODELS.get(settings.model):
         require_ultralytics(spec.name)
@@ -109,7 +109,7 @@ def _resume(data: str | Path | None, settings: TrainSettings, out: Path | None) 
     if record.imported_from:
         raise InputError(f"{run.path} is an import that was cut short. Repeat it with --force.")
     record = replace(record, settings=resumed_settings(run, settings))
-    check_same_forebears(record.settings, run)
+    check_same_parent_runs(record.settings, run)
     sides = find_photos(run, data, *SPLITS)
     if data is not None:
         record = replace(record, data=remembered(data))
@@ -155,20 +155,20 @@ def _train_in(run: Run, record: RunRecord, sides: list[Samples], manifest: Manif
 @contextmanager
 def _student(
     run: Run, record: RunRecord, sides: list[Samples], *, is_new: bool
-) -> "Iterator[Student | YoloStudent]":
+) -> "Iterator[KerasTrainer | YoloTrainer]":
     settings = record.settings
     if record.is_yolo:
         require_ultralytics(settings.model)
         with ultralytics_child() as child:
-            yield YoloStudent(child, run, record, sides, is_new=is_new)
+            yield YoloTrainer(child, run, record, sides, is_new=is_new)
         return
     # Imported late: the framework takes seconds, and bad input should not wait for it.
-    from edgecnn.trainers.keras_trainer import Student, shaped_graph, tutor_from
+    from edgecnn.trainers.keras_trainer import KerasTrainer, shaped_graph, tutor_from
     from edgecnn.training.hardware import find_hardware
 
     hardware, graph = find_hardware(), shaped_graph(settings, sides[0], sides[1])
     tutor = tutor_from(finished_run(settings.teacher), sides[0]) if settings.teacher else None
-    yield Student(run, record, sides, graph, hardware, tutor)
+    yield KerasTrainer(run, record, sides, graph, hardware, tutor)
 
 
 def train_result(run: Run) -> TrainResult:
@@ -177,7 +177,7 @@ def train_result(run: Run) -> TrainResult:
         run=run.path,
         report=write_report(run),
         settings=run.record().settings,
-        photos={split: len(manifest.side(split)) for split in SPLITS},
+        photos={split: len(manifest.in_split(split)) for split in SPLITS},
         history=run.history(),
         baseline=baseline.scores,
         latency_ms=baseline.latency_ms,

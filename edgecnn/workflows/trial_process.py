@@ -12,7 +12,7 @@ from edgecnn.runs.records import Epoch
 from edgecnn.runtime.errors import EdgeCnnError, MachineError, is_out_of_memory
 from edgecnn.settings import TrainSettings
 from edgecnn.sweeps.runner import Ending, Order
-from edgecnn.training.callbacks import Watcher, watched_by
+from edgecnn.training.callbacks import Callback, watched_by
 from edgecnn.workflows.export import export
 from edgecnn.workflows.train import train
 
@@ -20,7 +20,7 @@ _PARENT = os.getppid()
 _news: "queue.Queue[Epoch | Ending]" = queue.Queue()
 
 
-class _Reporter(Watcher):
+class _Reporter(Callback):
     def after_epoch(self, epoch: Epoch) -> None:
         _news.put(epoch)
 

@@ -37,7 +37,7 @@ def test_a_run_is_measured_beside_its_baseline(run):
         latency = result["latency_ms"]
         assert 0 < latency["p50"] <= latency["p95"] <= latency["p99"]
         assert result["bytes"] == Path(result["file"]).stat().st_size
-        assert result["images"] == len(run.manifest().side("test"))
+        assert result["images"] == len(run.manifest().in_split("test"))
         assert result["accuracy_interval"][0] < result["accuracy"]
         assert (result["threads"], result["delegate"]) == (2, "XNNPACK")
         assert result["speedup"] == float_file["latency_ms"]["p50"] / latency["p50"]
@@ -82,7 +82,7 @@ def test_peak_memory_is_the_models_and_not_the_callers(run):
 
 
 def test_training_photos_are_never_scored(run, photos, tmp_path):
-    test_photos = len(run.manifest().side("test"))
+    test_photos = len(run.manifest().in_split("test"))
     alone = Path(shutil.copy(run.path / INT8_FILE, tmp_path / "-alone.tflite"))
     assert bench([alone], data=photos).results[0].images == test_photos
 

@@ -45,7 +45,7 @@ def test_a_one_class_regression_fails_on_photos_that_neither_trained_on(exported
     assert [row["label"] for row in found["classes"] if row["regressed"]] == ["2"]
     assert "the recall of '2' fell" in done.stderr
     assert list(found["added_classes"]) == ["empty"]
-    assert found["overall"]["images"] == 4 * 15 + len(exported.manifest().side("test"))
+    assert found["overall"]["images"] == 4 * 15 + len(exported.manifest().in_split("test"))
     assert {"2"} <= {photo["label"] for photo in found["newly_wrong"]}
     assert found["new"]["bytes"] == (successor.path / INT8_FILE).stat().st_size
     dom = in_chromium(Path(found["page"]))
@@ -70,7 +70,7 @@ def test_a_lone_file_needs_data_and_is_said_to_be_unchecked(exported, tmp_path):
 
 def test_a_near_copy_of_a_training_photo_is_not_scored(run, photos, tmp_path):
     fresh = write_corner_photos(tmp_path / "fresh", per_class=5, seed=7)
-    entry = run.manifest().side("train")[0]
+    entry = run.manifest().in_split("train")[0]
     with Image.open(photos / entry.path) as photo:
         photo.save(fresh / entry.label / "again.png")
     assert bench([run.path / INT8_FILE], data=fresh).results[0].images == 20
@@ -108,7 +108,7 @@ def test_the_report_shows_mistakes_without_the_photos(successor):
 def test_the_figures_on_unsure_are_what_predict_then_does(run, photos, tmp_path):
     unrelated = write_noise(tmp_path / "unrelated", {".": 40}, side=24)
     unsure = export(run.path, unrelated=unrelated).unsure
-    tested = [photos / entry.path for entry in run.manifest().side("test")]
+    tested = [photos / entry.path for entry in run.manifest().in_split("test")]
     answers = [p for p in predict(run.path, tested).predictions if not p.unsure]
     right = sum(Path(p.path).parent.name == p.label for p in answers)
     assert (unsure.test.answered, unsure.test.right) == (len(answers), right)

@@ -17,7 +17,7 @@ from edgecnn.caching.files import cached_weights
 from edgecnn.caching.photo_sets import PhotoSet
 from edgecnn.data import hashing
 from edgecnn.data import pixel_cache as cache_module
-from edgecnn.data.database import Table
+from edgecnn.data.database import CacheTable
 from edgecnn.data.pixel_cache import PixelCache
 from edgecnn.data.readers.folders import read_class_folders
 from edgecnn.data.readers.sources import locate
@@ -164,7 +164,7 @@ VALUES = st.one_of(
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(key=st.text() | st.binary(), first=VALUES, second=VALUES)
 def test_every_kind_of_value_passes_its_checksum(key, first, second):
-    table = Table("values", ["first", "second"])
+    table = CacheTable("values", ["first", "second"])
     table.put([(key, first, second)])
     assert table.get([key], "second", "first") == [(second, first)]
 

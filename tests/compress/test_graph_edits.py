@@ -9,7 +9,7 @@ from edgecnn.compress.pruning.dependencies import map_channels, remove_channels
 from edgecnn.compress.pruning.structured import check_prunable, choose_channels
 from edgecnn.compress.quantization.equalization import equalize
 from edgecnn.compress.quantization.lowering import lowered
-from edgecnn.compress.quantization.observer import Evidence, Observation
+from edgecnn.compress.quantization.observer import Observation, TensorStats
 from edgecnn.compress.quantization.tensors import computed_tensors
 from edgecnn.compress.reconstruction import refit
 from edgecnn.export.keras_import import logits_graph
@@ -55,7 +55,7 @@ def test_simplifying_lowering_and_equalizing_change_nothing(seed):
         # Whatever the evidence says, the rewrite must be exact.
         width = built.get_layer(name).output.shape[-1]
         values = (rng.normal(size=(50, width)) * rng.uniform(0.1, 9, width)).astype(np.float32)
-        evidence[name] = Evidence.of(
+        evidence[name] = TensorStats.of(
             Observation(values, values.min(0), values.max(0)), np.ones(width, np.float32)
         )
     before = [layer.weights["kernel"].copy() for layer in graph.of_kind("Conv2D", "Dense")]

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image, ImageDraw
 
 from edgecnn.data.readers.sources import read_classes
-from edgecnn.data.scan import Survey
+from edgecnn.data.scan import Scan
 from edgecnn.runtime.errors import InputError
 from edgecnn.workflows.audit import audit
 from tests.support import edgecnn, in_chromium, save, scene, snapshot, write_noise, write_scenes
@@ -84,4 +84,4 @@ def test_a_class_of_blanks_or_drawings_is_not_odd(tmp_path):
     root = write_scenes(tmp_path / "data", {"animal": 6})
     for number in range(6):
         save(root / "night" / f"{number}.png", np.full((60, 80, 3), number, np.uint8))
-    assert not Survey.of(read_classes(root)).oddities
+    assert not Scan.of(read_classes(root)).oddities

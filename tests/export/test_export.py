@@ -15,13 +15,13 @@ from edgecnn.compress.child_processes import converter_child
 from edgecnn.compress.pruning.width_scaling import narrowed
 from edgecnn.compress.quantization.calibration import choose_ranges, simulated
 from edgecnn.compress.quantization.lowering import lowered
-from edgecnn.compress.quantization.observer import Evidence
+from edgecnn.compress.quantization.observer import TensorStats
 from edgecnn.compress.quantization.observing import observe
 from edgecnn.compress.quantization.tensors import computed_tensors
 from edgecnn.data.pixel_cache import PixelCache
 from edgecnn.data.readers.folders import read_class_folders
 from edgecnn.data.samples import Samples
-from edgecnn.export.artifact import Candidate
+from edgecnn.export.artifact import Artifact
 from edgecnn.export.converter import Converter
 from edgecnn.export.keras_import import logits_graph
 from edgecnn.graph.from_keras import load_keras
@@ -32,7 +32,7 @@ from edgecnn.runs.folder import FLOAT_FILE, INT8_FILE
 from edgecnn.runtime.card import ModelCard, Preprocessing, attach_card
 from edgecnn.runtime.errors import InputError, MachineError
 from edgecnn.runtime.interpreter import TfliteModel
-from edgecnn.search.latency_proxy import StandIn
+from edgecnn.search.latency_proxy import LatencyProxy
 from edgecnn.tflite.checks import inspect_file, op_names
 from edgecnn.workflows.export import export
 from tests.graph.random_graphs import random_network
@@ -58,8 +58,8 @@ def noise_photos(side, brightest=256):
 def plain_int8(converter, graph, photos):
     graph, _ = lowered(graph)
     seen = observe(graph, computed_tensors(graph), photos)
-    evidence = {name: Evidence.of(x, np.ones_like(x.low)) for name, x in seen.items()}
-    ranges = choose_ranges(graph, evidence, Evidence.full_range)
+    evidence = {name: TensorStats.of(x, np.ones_like(x.low)) for name, x in seen.items()}
+    ranges = choose_ranges(graph, evidence, TensorStats.full_range)
     return converter.convert(simulated(graph, ranges), "int8", photos.pixels(range(2)))
 
 
@@ -129,11 +129,11 @@ def test_every_model_converts_and_runs_on_the_oldest_runtime(spec, converter, we
         return
 
     # What a budget search times in its place.
-    content = attach_card(StandIn(graph).flatbuffer(size), converter.card)
+    content = attach_card(LatencyProxy(graph).flatbuffer(size), converter.card)
     own, real = Counter(op_names(content)), Counter(ops)
     assert {*(own - real), *(real - own)} <= {"PAD", "RESHAPE"}  # neither takes time in XNNPACK
     assert 0.998 < len(content) / len(int8.content) < 1.02
-    stand_in = Candidate(replace(int8.file, name="stand-in.tflite"), content, int8.card)
+    stand_in = Artifact(replace(int8.file, name="stand-in.tflite"), content, int8.card)
     assert stand_in.load().model.delegate == int8.load().model.delegate
     run_on_the_oldest_runtime(float_file, int8, stand_in)
 

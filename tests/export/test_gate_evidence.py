@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from edgecnn.export.job import Gate, Job
+from edgecnn.export.job import ExportJob, Gate
 from edgecnn.settings import ExportSettings
 from edgecnn.tasks import TASKS
 from tests.support import labelled
@@ -20,7 +20,7 @@ def verdict_after(damage, rare_val_photos=3, max_drop=1):
     training = labelled(np.repeat(range(CLASSES), 30), CLASSES)
     settings = ExportSettings(max_drop=max_drop)
     test = replace(val, photos=[])
-    job = Job(TASKS["classification"], training, val, settings, 0, test, None, {}, seen=None)
+    job = ExportJob(TASKS["classification"], training, val, settings, 0, test, None, {}, seen=None)
     targets = job.gate_photos.targets
     logits = np.random.default_rng(0).normal(size=(len(targets), CLASSES))
     logits += 6 * np.eye(CLASSES)[targets]

@@ -12,13 +12,13 @@ from PIL import Image
 
 from edgecnn.bench.limits import Limits
 from edgecnn.data.photos import Dataset, Photo
-from edgecnn.data.scan import Survey
+from edgecnn.data.scan import Scan
 from edgecnn.leakage.bloom import BloomFilter
 from edgecnn.leakage.hash_range import HashRange
 from edgecnn.leakage.held_out import held_out_photos, seen_by_file
 from edgecnn.leakage.seen_photos import SeenPhotos, stored_bytes
 from edgecnn.runs.folder import FLOAT_FILE, INT8_FILE, Run
-from edgecnn.runs.model_files import find_subjects
+from edgecnn.runs.model_files import find_model_files
 from edgecnn.runs.records import LeftOut, ManifestEntry
 from edgecnn.runtime.card import ModelCard, Preprocessing, attach_card, card_text, read_card
 from edgecnn.runtime.errors import InputError
@@ -35,7 +35,7 @@ CARD = ModelCard(("a", "b"), Preprocessing(8, 8))
 @pytest.fixture
 def no_near_copies(monkeypatch):
     """For photos that are only hashes, and have no file to decode."""
-    monkeypatch.setattr(Survey, "of", lambda _: SimpleNamespace(near_copies=[]))
+    monkeypatch.setattr(Scan, "of", lambda _: SimpleNamespace(near_copies=[]))
 
 
 def hashes_of(name, count):
@@ -97,10 +97,10 @@ def test_what_earlier_runs_saw_and_what_was_left_out_are_recorded(run):
         manifest,
         inherited=(ManifestEntry("the teacher's", "", "2", "val"),),
         unlabelled=(ManifestEntry("the encoder's", "", "", "train"),),
-        left_out=(LeftOut("a copy", "", ""), LeftOut(manifest.side("test")[0].sha256, "", "")),
+        left_out=(LeftOut("a copy", "", ""), LeftOut(manifest.in_split("test")[0].sha256, "", "")),
     )
     write_record(run.manifest_file, changed)
-    own = {entry.sha256 for entry in (*manifest.side("train"), *manifest.side("val"))}
+    own = {entry.sha256 for entry in (*manifest.in_split("train"), *manifest.in_split("val"))}
     assert SeenPhotos.of(run).hashes == own | {"the teacher's", "the encoder's", "a copy"}
 
 
@@ -113,12 +113,12 @@ def test_a_damaged_record_is_refused():
 @pytest.mark.parametrize("name", [FLOAT_FILE, INT8_FILE])
 def test_a_copied_file_refuses_any_few_of_its_photos(name, exported, photos, tmp_path):
     alone, manifest = Path(shutil.copy(exported.path / name, tmp_path)), exported.manifest()
-    few = {e.label: e for e in manifest.side("train")} | {"val": manifest.side("val")[-1]}
+    few = {e.label: e for e in manifest.in_split("train")} | {"val": manifest.in_split("val")[-1]}
     folder = copy_photos(few.values(), photos, tmp_path / "few")
     with pytest.raises(InputError, match="may have been used to train"):
         bench([alone], data=folder, limits=Limits(0.5))
     write_corner_photos(folder, per_class=2, seed=5)
-    scored = held_out_photos(find_subjects([alone]), folder).photos
+    scored = held_out_photos(find_model_files([alone]), folder).photos
     assert [photo.path.name[:2] for photo in scored] == ["5-"] * 8
 
 
@@ -127,14 +127,14 @@ def test_a_copied_file_leaves_out_a_near_copy_beside_its_original(exported, phot
     folder = copy_photos([entry], photos, write_corner_photos(tmp_path / "new", 2, seed=5))
     with Image.open(photos / entry.path) as photo:
         photo.save(folder / entry.label / "again.png")
-    assert len(held_out_photos(find_subjects([alone]), folder).photos) == 8
+    assert len(held_out_photos(find_model_files([alone]), folder).photos) == 8
 
 
 def test_an_imported_file_is_not_tested_on_its_training_photos(exported, photos):
     alone = Path(shutil.copy(exported.path / FLOAT_FILE, "."))
     run = Run(adopt(alone, photos, settings=TrainSettings(test_fraction=0.4), out=Path("again")))
     tested, seen = set(run.baseline().answers), {e.sha256 for e in exported.manifest().seen}
-    assert tested == {entry.sha256 for entry in run.manifest().side("test")}
+    assert tested == {entry.sha256 for entry in run.manifest().in_split("test")}
     assert tested
     assert not tested & seen
     assert seen <= SeenPhotos.of(run).hashes
@@ -146,14 +146,14 @@ def test_an_old_file_does_not_pass_on_its_training_photos(count, message, tmp_pa
         archive.extractall(tmp_path, filter="data")
     photos, run = write_corner_photos(tmp_path / "photos", per_class=30), Run(tmp_path / "run")
     alone = Path(shutil.copy(run.path / INT8_FILE, tmp_path))
-    [subject] = find_subjects([alone])
+    [subject] = find_model_files([alone])
     known = HashRange.read(subject.model.card).trained_on
-    others = [e for e in run.manifest().side("train") if not e.sha256.startswith(known)]
+    others = [e for e in run.manifest().in_split("train") if not e.sha256.startswith(known)]
     for label in run.record().classes:
         copy_photos([e for e in others if e.label == label][:count], photos, tmp_path / "part")
     with pytest.raises(InputError, match=message):
         bench([alone], data="part", limits=Limits(0.5))
-    assert len(held_out_photos([subject], photos).photos) == len(run.manifest().side("test"))
+    assert len(held_out_photos([subject], photos).photos) == len(run.manifest().in_split("test"))
 
 
 def test_an_old_file_seldom_suspects_new_photos():

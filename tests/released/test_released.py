@@ -68,7 +68,7 @@ def test_the_oldest_run_has_a_successor(released):
     new = Run(train("photos", TrainSettings(model="lenet5", epochs=15), out=Path("new")).run)
     assert set(released.manifest().photos) < set(new.manifest().photos)
     export(new.path)
-    assert compare(released.path, new.path).overall.images == len(new.manifest().side("test"))
+    assert compare(released.path, new.path).overall.images == len(new.manifest().in_split("test"))
 
 
 @pytest.mark.parametrize("released", ARCHIVES[2:3], indirect=True)

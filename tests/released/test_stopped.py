@@ -8,14 +8,14 @@ import pytest
 from edgecnn.recipes import load_recipe
 from edgecnn.runs.folder import INT8_FILE, Run
 from edgecnn.runs.sweeps import SweepFolder
-from edgecnn.training.callbacks import Watcher, watched_by
+from edgecnn.training.callbacks import Callback, watched_by
 from edgecnn.workflows.run import run
 from edgecnn.workflows.sweep import sweep
 from edgecnn.workflows.train import train
 from tests.support import snapshot, write_corner_photos
 
 
-class Epochs(Watcher):
+class Epochs(Callback):
     def __init__(self):
         self.numbers = []
 
@@ -29,7 +29,7 @@ def _unpacked(tmp_path, monkeypatch):
         archive.extractall(tmp_path, filter="data")
     write_corner_photos(tmp_path / "photos", per_class=30)
     monkeypatch.setattr(
-        "edgecnn.trainers.prepare.divide",
+        "edgecnn.trainers.prepare.split_dataset",
         lambda *_, **__: pytest.fail("The photos were divided again."),
     )
 

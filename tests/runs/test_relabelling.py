@@ -31,7 +31,7 @@ def data(run, photos, tmp_path):
 
 
 def of_class(run, split, label):
-    return [entry for entry in run.manifest().side(split) if entry.label == label]
+    return [entry for entry in run.manifest().in_split(split) if entry.label == label]
 
 
 def move(data, entries, label, how=shutil.move):
@@ -92,7 +92,7 @@ def test_photos_of_a_class_that_the_model_lacks_are_left_out(run, data, caplog):
     move(data, [entry], "other")
     assert before.keys() - labels_of(run).keys() == {entry.sha256}
     assert "Leaving out 1 relabelled test photo" in caplog.text
-    move(data, [e for e in run.manifest().side("test") if e != entry], "other")
+    move(data, [e for e in run.manifest().in_split("test") if e != entry], "other")
     with pytest.raises(InputError, match="still in one of its classes"):
         labels_of(run)
 
@@ -130,7 +130,7 @@ def test_a_detectors_scores_follow_its_boxes(run):
     source = write_yolo(root, {"train": 4, "val": 4, "test": 8})
     dataset = task.read_labels(source)
     record = replace(run.record(), task=DETECTION, data=str(source), classes=dataset.classes)
-    test = Samples(dataset.side("test"), dataset.classes, PixelCache(record.preprocessing))
+    test = Samples(dataset.in_split("test"), dataset.classes, PixelCache(record.preprocessing))
     answers = {
         photo.sha256: [[int(row[0]), 0.9, *row[2:]] for row in test.boxes(index).tolist()]
         for index, photo in enumerate(test.photos)

@@ -14,8 +14,8 @@ from edgecnn.runs.folder import INT8_FILE, Run
 from edgecnn.runs.searches import Budget
 from edgecnn.runtime import Classifier
 from edgecnn.runtime.errors import InputError
-from edgecnn.search.latency_cache import Stopwatch
-from edgecnn.search.latency_proxy import StandIn
+from edgecnn.search.latency_cache import LatencyCache
+from edgecnn.search.latency_proxy import LatencyProxy
 from edgecnn.settings import ExportSettings, TrainSettings
 from edgecnn.tflite.flatbuffer import unpack
 from edgecnn.workflows import proving
@@ -80,7 +80,7 @@ def test_a_real_file_that_is_too_slow_gives_way_to_a_smaller_one(photos, monkeyp
     monkeypatch.setattr(
         proving.Result, "unstable", property(lambda _: False, lambda *_: None), False
     )
-    monkeypatch.setattr(Stopwatch, "p95_ms", lambda _, content: input_side(content) / 3)
+    monkeypatch.setattr(LatencyCache, "p95_ms", lambda _, content: input_side(content) / 3)
     settings = TrainSettings(pretrained=False, epochs=4, width=0.5)
     result = run_workflow(photos, settings, ExportSettings(max_drop=100), budget=Budget(9))
     assert sizes == [24, 16]
@@ -109,7 +109,7 @@ def test_options_that_make_no_sense_with_or_without_a_budget(photos):
 
 
 def test_a_timing_is_kept_for_its_board_and_threads(monkeypatch):
-    stand_in = StandIn(with_head(build_backbone(MODELS["resnet8"], 32), 7))
+    stand_in = LatencyProxy(with_head(build_backbone(MODELS["resnet8"], 32), 7))
     jobs, real_run = [], Connection.run
     monkeypatch.setattr(
         Connection,
@@ -117,6 +117,6 @@ def test_a_timing_is_kept_for_its_board_and_threads(monkeypatch):
         lambda self, job, *a, **k: jobs.append(job) or real_run(self, job, *a, **k),
     )
     for threads, races in ((1, 1), (1, 1), (2, 2)):
-        stopwatch = Stopwatch(find_device("local"), threads, stand_in.flatbuffer(16))
+        stopwatch = LatencyCache(find_device("local"), threads, stand_in.flatbuffer(16))
         assert stopwatch.p95_ms(stand_in.flatbuffer(48)) > 0
         assert jobs.count("race") == races

@@ -10,10 +10,10 @@ from edgecnn.compress.pruning.width_scaling import narrowed
 from edgecnn.graph.scaling import cut_short, resized
 from edgecnn.models.build import build_backbone, with_head
 from edgecnn.models.registry import MODELS
-from edgecnn.runs.searches import Budget, Candidate, Shape, Standing
+from edgecnn.runs.searches import Architecture, Budget, Candidate, ValScore
 from edgecnn.runtime.card import ModelCard, Preprocessing
 from edgecnn.search.ranking import finalists
-from edgecnn.search.space import SIZES, Space
+from edgecnn.search.space import SIZES, SearchSpace
 from edgecnn.search.time_budget import affordable
 from edgecnn.settings import TrainSettings
 from edgecnn.tflite.flatbuffer import unpack
@@ -28,7 +28,7 @@ def values_ms(content):
 
 
 def space(budget, side=300, **fixed):
-    return Space(budget, TrainSettings(**fixed), CARD, side, values_ms)
+    return SearchSpace(budget, TrainSettings(**fixed), CARD, side, values_ms)
 
 
 def test_each_variant_gets_its_largest_size_from_a_few_timings():
@@ -60,7 +60,7 @@ def test_a_size_alone_is_met_by_cutting_and_needs_no_timing():
 
 def test_a_generous_budget_leaves_one_candidate_and_what_the_user_fixed_stays():
     [only] = space(Budget(latency_ms=1e3), model="mobilenetv2", size=100).fitting(lambda: False)
-    assert only.shape == Shape("mobilenetv2", pretrained=True, size=100)
+    assert only.shape == Architecture("mobilenetv2", pretrained=True, size=100)
     tiny = space(Budget(latency_ms=1e3), side=28, pretrained=False).fitting(lambda: False)
     assert {(c.shape.pretrained, c.shape.size) for c in tiny} == {(False, 32)}
 
@@ -82,8 +82,8 @@ def test_a_network_cut_short_computes_what_its_first_layers_did(name):
 
 
 def candidate(brier, **shape):
-    head = Standing(1 - brier, brier) if brier else None
-    shape = Shape(**{"model": "m", "pretrained": bool(brier), "size": 96} | shape)
+    head = ValScore(1 - brier, brier) if brier else None
+    shape = Architecture(**{"model": "m", "pretrained": bool(brier), "size": 96} | shape)
     return Candidate(shape, 1000, 1, fits=True, head=head, seconds_per_photo=0.003)
 
 

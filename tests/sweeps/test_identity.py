@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from edgecnn.data.readers.sources import read_classes
-from edgecnn.data.split.assign import Shares
 from edgecnn.data.split.splitter import with_fewer_for_training
+from edgecnn.data.split.stratify import SplitFractions
 from edgecnn.runs.photos import manifest_of
 from edgecnn.runs.records import LeftOut
 from edgecnn.runs.sweep_split import division_from, labels_and_sides, store_split, stored_division
@@ -63,7 +63,7 @@ def division_of(root, settings=None, runs_folder=Path("runs")):
 def division():
     """Stored in FOLDER. One photo is left out as a repeat."""
     write_noise(Path("photos"), {"a": 20, "b": 20})
-    first = division_of("photos").dataset.side("train")[0].path
+    first = division_of("photos").dataset.in_split("train")[0].path
     shutil.copy(first, first.with_name("repeat.bmp"))
     division = division_of("photos")
     assert [*division.left_out.values()] == ["repeat"]
@@ -80,7 +80,7 @@ def test_a_trial_takes_the_stored_sides_and_not_those_of_a_new_split(division):
 
 
 def test_the_whole_split_is_recovered_from_a_trial_with_a_teacher_and_fewer_photos(division):
-    taught = division.dataset.side("test")[0]
+    taught = division.dataset.in_split("test")[0]
     fewer = with_fewer_for_training(division.dataset, 1)
     fewer = replace(fewer, photos=tuple(photo for photo in fewer.photos if photo != taught))
     manifest = manifest_of(fewer, division.left_out, False, None)
@@ -100,7 +100,7 @@ def test_renamed_photos_keep_their_sides(division):
 
 @pytest.mark.parametrize("change", ["added", "deleted", "relabelled", "split by the user"])
 def test_changed_photos_do_not_fit_the_stored_split(division, change):
-    photo = next(p.path for p in division.dataset.side("val") if p.label == "a")
+    photo = next(p.path for p in division.dataset.in_split("val") if p.label == "a")
     if change == "added":
         write_noise(Path("photos"), {"a": 1}, seed=1)
     elif change == "deleted":
@@ -131,7 +131,9 @@ def test_a_sweep_takes_another_split_only_while_it_has_stored_none(monkeypatch):
     monkeypatch.setattr("edgecnn.sweeps.study.SharedStudy.work", interrupt)
     write_noise(Path("photos"), {"a": 20, "b": 20})
     first = start()
-    monkeypatch.setattr("edgecnn.trainers.prepare.Shares", lambda *_: Shares(0.3, 0.3))
+    monkeypatch.setattr(
+        "edgecnn.trainers.prepare.SplitFractions", lambda *_: SplitFractions(0.3, 0.3)
+    )
     assert start() == first
 
     FOLDER.split_file.unlink()  # as if 0.4.0 had been stopped before its first trial began

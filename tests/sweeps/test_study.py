@@ -13,7 +13,7 @@ from edgecnn.recipes import load_recipe
 from edgecnn.runs.records import Epoch, History, Usage
 from edgecnn.runs.sweeps import Trial
 from edgecnn.runtime.errors import InputError, MachineError
-from edgecnn.sweeps.plan import Plan
+from edgecnn.sweeps.plan import SweepPlan
 from edgecnn.sweeps.scoring import ranked
 from edgecnn.sweeps.storages import open_storage, reaching, storage_url
 from edgecnn.sweeps.study import SharedStudy
@@ -22,7 +22,7 @@ from edgecnn.sweeps.study import SharedStudy
 def plan_of(text):
     Path("r.toml").write_text(text)
     recipe = load_recipe(Path("r.toml"))
-    return Plan.of(recipe.train, recipe.sweep)
+    return SweepPlan.of(recipe.train, recipe.sweep)
 
 
 def epoch(number, accuracy, loss=1.0, seconds=1):

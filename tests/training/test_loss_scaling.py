@@ -15,7 +15,7 @@ from edgecnn.graph.from_keras import read_graph
 from edgecnn.runtime.errors import InputError
 from edgecnn.settings import TrainSettings
 from edgecnn.training.data_parallel import data_parallel, replica_count
-from edgecnn.training.loop import Lesson, fit
+from edgecnn.training.loop import FitConfig, fit
 from edgecnn.training.optimizers import make_optimizer
 from edgecnn.training.scratch import scratch_model
 from tests.support import ROOT, outside
@@ -56,7 +56,7 @@ def trained(graph, policy, steps, epochs=1, checkpoint=None, carry_on=None, **op
         start = model.get_weights()[0]
         optimizer = make_optimizer(model, settings, total_steps=10)
         model.compile(optimizer, lambda gradients, outputs: ops.sum(gradients * outputs, axis=-1))
-        fit(model, Lesson("scratch", epochs, Steps(steps), dict, None), checkpoint, carry_on)
+        fit(model, FitConfig("scratch", epochs, Steps(steps), dict, None), checkpoint, carry_on)
     return model.get_weights()[0] - start, optimizer
 
 

@@ -53,7 +53,7 @@ def test_an_encoder_leaves_the_test_photos_unseen_down_a_chain_of_runs(encoder, 
     frozen = train(photos, TrainSettings(weights=encoder.path, freeze=True, per_class=10))
     assert (frozen.settings.model, frozen.photos["train"]) == ("resnet8", 40)
     assert [epoch.phase for epoch in frozen.history.epochs] == ["head"]
-    tests = hashes(Run(frozen.run).manifest().side("test"))
+    tests = hashes(Run(frozen.run).manifest().in_split("test"))
     assert tests <= set_aside
     assert len(tests) >= 30
     assert not Run(frozen.run).manifest().left_out

@@ -18,14 +18,14 @@ from edgecnn.models.build import build_backbone, with_head
 from edgecnn.models.registry import MODELS
 from edgecnn.runs.finding import finished_run
 from edgecnn.runs.folder import Run
-from edgecnn.runs.model_files import Subject
+from edgecnn.runs.model_files import ModelFile
 from edgecnn.runs.photos import find_photos
 from edgecnn.runtime.errors import InputError
 from edgecnn.settings import TrainSettings
 from edgecnn.training import hardware
 from edgecnn.training.classifier import train_classifier
 from edgecnn.training.inference import predict
-from edgecnn.training.linear_probe import Probe
+from edgecnn.training.linear_probe import LinearProbe
 from edgecnn.training.validation import validation_metrics
 from edgecnn.workflows.train import train
 from tests.support import (
@@ -49,7 +49,7 @@ def test_defaults_learn_classes_that_differ_only_in_a_corner(exported):
     baseline = exported.baseline()
     assert baseline.scores.accuracy >= 0.95
     assert [row.label for row in baseline.scores.classes] == sorted(CORNERS)
-    assert baseline.scores.images == len(exported.manifest().side("test"))
+    assert baseline.scores.images == len(exported.manifest().in_split("test"))
     assert baseline.latency_ms.p50 > 0
     assert "CPU" in baseline.hardware or "GPU" in baseline.hardware
 
@@ -127,7 +127,7 @@ def test_fine_tuning_improves_on_the_head_and_leaves_frozen_layers_alone(exporte
     training, val = find_photos(exported, None, "train", "val")
     settings = TrainSettings(epochs=8, batch_size=16, learning_rate=0.01, unfreeze=0.7)
     tuned, history = train_classifier(
-        graph, training, val, settings, Probe(graph, training, val, settings)
+        graph, training, val, settings, LinearProbe(graph, training, val, settings)
     )
     assert (
         history.epochs[history.best].metrics["val_loss"]
@@ -243,8 +243,8 @@ def test_a_csv_with_groups_trains_and_a_later_run_keeps_its_sides(tmp_path, capl
 
     for lot in range(4, 12):
         write_corner_photos(Path("data"), per_class=6, seed=lot)
-    held_out = first.side("test")[0]
-    trained_lot = first.side("train")[0].group.split()[1]
+    held_out = first.in_split("test")[0]
+    trained_lot = first.in_split("train")[0].group.split()[1]
     with Image.open(held_out.path) as photo:
         photo.convert("RGBA").save(Path("data", held_out.label, f"{trained_lot}-bridge.bmp"))
     write_table()
@@ -257,6 +257,8 @@ def test_a_csv_with_groups_trains_and_a_later_run_keeps_its_sides(tmp_path, capl
     for path in Path("new").glob("*/*-8.bmp"):
         path.rename(Path("data", *path.parts[1:]))
     write_table()
-    subject = Subject(Path(), SimpleNamespace(card=None, task="classification"), finished_run(None))
+    subject = ModelFile(
+        Path(), SimpleNamespace(card=None, task="classification"), finished_run(None)
+    )
     scored = held_out_photos([subject], "labels.csv")
-    assert len(scored.photos) == len(second.side("test"))
+    assert len(scored.photos) == len(second.in_split("test"))

@@ -9,7 +9,12 @@ from edgecnn.compress.pruning.structured import check_prunable, prune
 from edgecnn.data.samples import Indices
 from edgecnn.graph.graph import Graph
 from edgecnn.settings import ExportSettings
-from edgecnn.training.distillation.recovery import Course, Teacher, affordable_views, distil
+from edgecnn.training.distillation.recovery import (
+    RecoverySchedule,
+    ReferenceModel,
+    affordable_views,
+    distil,
+)
 from edgecnn.training.finetune import KernelRules
 
 logger = logging.getLogger(__name__)
@@ -20,7 +25,9 @@ _RECOVERY_RATE = 1.5e-2
 _PHOTOS_FOR_SHRINKING = 200
 
 
-def reduce(graph: Graph, settings: ExportSettings, teacher: Teacher) -> tuple[Graph, KernelRules]:
+def reduce(
+    graph: Graph, settings: ExportSettings, teacher: ReferenceModel
+) -> tuple[Graph, KernelRules]:
     """Also gives what later training must not undo."""
     rules = KernelRules()
     kept: Mapping[str, Indices] = {}
@@ -47,8 +54,12 @@ def reduce(graph: Graph, settings: ExportSettings, teacher: Teacher) -> tuple[Gr
 
 
 def _recovered(
-    graph: Graph, teacher: Teacher, rules: KernelRules, effort: float, kept: Mapping[str, Indices]
+    graph: Graph,
+    teacher: ReferenceModel,
+    rules: KernelRules,
+    effort: float,
+    kept: Mapping[str, Indices],
 ) -> Graph:
     views = affordable_views(graph, _RECOVERY_EFFORT * effort)
-    course = Course("recover", views, _RECOVERY_EPOCHS, _RECOVERY_RATE)
+    course = RecoverySchedule("recover", views, _RECOVERY_EPOCHS, _RECOVERY_RATE)
     return distil(graph, teacher, course, rules, kept)

@@ -5,7 +5,7 @@ from edgecnn.compress.pruning.structured import CHANNEL_MULTIPLE, most_prunable,
 from edgecnn.graph.graph import Graph
 from edgecnn.graph.simplify import simplify
 from edgecnn.models.build import LOGITS
-from edgecnn.training.linear_probe import Probe
+from edgecnn.training.linear_probe import LinearProbe
 
 
 def narrowed(graph: Graph, width: float) -> Graph:
@@ -19,7 +19,7 @@ def narrowed(graph: Graph, width: float) -> Graph:
     return remove_channels(graph, channels, removed)
 
 
-def pruned_to_width(probe: Probe, width: float) -> Graph:
+def pruned_to_width(probe: LinearProbe, width: float) -> Graph:
     """As much arithmetic as `narrowed` leaves, in the channels that these classes need most."""
     graph = probe.graph.copy()
     kernel, bias, _ = probe.fit_head()

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from edgecnn.compress.quantization.observer import Evidence, Range, shared_range
+from edgecnn.compress.quantization.observer import Range, TensorStats, shared_range
 from edgecnn.compress.quantization.observing import observe
 from edgecnn.compress.quantization.tensors import (
     computed_tensors,
@@ -19,7 +19,7 @@ _PHOTOS_FOR_SENSITIVITY = 64
 
 
 def choose_ranges(
-    graph: Graph, evidence: dict[str, Evidence], choose: Callable[[Evidence], Range]
+    graph: Graph, evidence: dict[str, TensorStats], choose: Callable[[TensorStats], Range]
 ) -> dict[str, Range]:
     """A range for the input and every stored tensor. Those that must share one get the widest."""
     own = {name: choose(known) for name, known in evidence.items()}
@@ -42,10 +42,14 @@ def simulated(graph: Graph, ranges: dict[str, Range]) -> Graph:
     return graph
 
 
-def gather_evidence(graph: Graph, useful: dict[str, Range], photos: Samples) -> dict[str, Evidence]:
+def gather_evidence(
+    graph: Graph, useful: dict[str, Range], photos: Samples
+) -> dict[str, TensorStats]:
     tensors = computed_tensors(graph)
     seen = observe(graph, tensors, photos)
     sensitivity = noise_sensitivity(
         graph, tensors, photos.balanced_sample(_PHOTOS_FOR_SENSITIVITY, 0)
     )
-    return {name: Evidence.of(seen[name], sensitivity[name], useful.get(name)) for name in tensors}
+    return {
+        name: TensorStats.of(seen[name], sensitivity[name], useful.get(name)) for name in tensors
+    }

@@ -13,7 +13,7 @@ import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
 from edgecnn.compress.quantization.lowering import POOLING_AND_PADDING, make_depthwise
-from edgecnn.compress.quantization.observer import SIGMOID_RANGE, Evidence
+from edgecnn.compress.quantization.observer import SIGMOID_RANGE, TensorStats
 from edgecnn.compress.quantization.tensors import fixed_ranges
 from edgecnn.graph.graph import CONVOLUTIONS, LINEAR_KINDS, Array, Graph, Node
 from edgecnn.graph.kernels import scale_inputs, scale_outputs
@@ -32,7 +32,7 @@ _SHARES_BELOW_ZERO = (0.001, 0.03, 0.1, 0.2, 0.35, 0.5, 0.7)
 _EXTRA_WORK = 0.2
 
 
-def equalize(graph: Graph, evidence: dict[str, Evidence], worth_an_op: float) -> None:
+def equalize(graph: Graph, evidence: dict[str, TensorStats], worth_an_op: float) -> None:
     """Changes the graph, and the evidence to match. `worth_an_op` is an error in the logits."""
     _separate_worst_gates(graph, evidence, worth_an_op)
     for tensors in _scalable_groups(graph):
@@ -50,7 +50,9 @@ def equalize(graph: Graph, evidence: dict[str, Evidence], worth_an_op: float) ->
             evidence[name] = evidence[name].scaled(gain)
 
 
-def _separate_worst_gates(graph: Graph, evidence: dict[str, Evidence], worth_an_op: float) -> None:
+def _separate_worst_gates(
+    graph: Graph, evidence: dict[str, TensorStats], worth_an_op: float
+) -> None:
     def size(name: str) -> int:
         return math.prod(graph[name].spatial) * len(evidence[name].sensitivity)
 
@@ -75,12 +77,12 @@ def _separate_worst_gates(graph: Graph, evidence: dict[str, Evidence], worth_an_
             make_depthwise(unscale, ones, 0 * ones)
             # A sigmoid's slope is at most a quarter.
             sensitivity = (evidence[gate.name].sensitivity / 16).astype(np.float32)
-            evidence[unscale.name] = Evidence.of(
+            evidence[unscale.name] = TensorStats.of(
                 evidence[name].observation, sensitivity, SIGMOID_RANGE
             )
 
 
-def _relative_reach(evidence: Evidence) -> Array:
+def _relative_reach(evidence: TensorStats) -> Array:
     """How much of a shared range each channel needs, with that range's zero at its best place."""
     seen = evidence.observation
     lows, highs = np.quantile(seen.values, (_TAIL, 1 - _TAIL), axis=0)

@@ -37,7 +37,7 @@ class Observation:
 
 
 @dataclass(frozen=True)
-class Evidence:
+class TensorStats:
     """What is known of one tensor."""
 
     # Values past the point where their activation saturates have been moved to that point.
@@ -46,11 +46,13 @@ class Evidence:
     extremes: Range  # as they were seen
 
     @classmethod
-    def of(cls, seen: Observation, sensitivity: Array, useful: Range | None = None) -> "Evidence":
+    def of(
+        cls, seen: Observation, sensitivity: Array, useful: Range | None = None
+    ) -> "TensorStats":
         return cls(seen.clipped(*useful) if useful else seen, sensitivity, seen.extent)
 
-    def scaled(self, gain: Array) -> "Evidence":
-        return Evidence.of(self.observation.scaled(gain), self.sensitivity / gain**2)
+    def scaled(self, gain: Array) -> "TensorStats":
+        return TensorStats.of(self.observation.scaled(gain), self.sensitivity / gain**2)
 
     def full_range(self) -> Range:
         return self.extremes

@@ -7,7 +7,7 @@ import numpy as np
 
 from edgecnn.compress.quantization.observer import Observation, extremes
 from edgecnn.data.samples import Samples
-from edgecnn.graph.executor import Stepper, photos_in_memory
+from edgecnn.graph.executor import Executor, photos_in_memory
 from edgecnn.graph.graph import Graph
 from edgecnn.progress import working
 
@@ -16,7 +16,7 @@ _VALUES_PER_TENSOR = 600_000
 
 def observe(graph: Graph, tensors: Collection[str], photos: Samples) -> dict[str, Observation]:
     rng = np.random.default_rng(0)
-    stepper, parts = Stepper(graph), defaultdict(list)
+    stepper, parts = Executor(graph), defaultdict(list)
     with working("Calibrating", len(photos)) as advance:
         for pixels in photos.batches(photos_in_memory(graph, 24)):
             # oneDNN crawls on a batch of one.

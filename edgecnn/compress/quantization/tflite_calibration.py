@@ -11,9 +11,9 @@ from scipy.cluster.hierarchy import DisjointSet
 
 from edgecnn.compress.quantization.observer import (
     SIGMOID_RANGE,
-    Evidence,
     Observation,
     Range,
+    TensorStats,
     extremes,
     shared_range,
 )
@@ -29,7 +29,7 @@ _MOVING = {
 }  # fmt: skip
 
 
-def gather_evidence(content: bytes, photos: Samples) -> dict[int, Evidence]:
+def gather_evidence(content: bytes, photos: Samples) -> dict[int, TensorStats]:
     """For each float tensor that is computed, by its index."""
     model = unpack(content)
     [graph] = model.subgraphs
@@ -56,12 +56,12 @@ def gather_evidence(content: bytes, photos: Samples) -> dict[int, Evidence]:
     for index, found in parts.items():
         draws, lows, highs = zip(*found, strict=True)
         seen = Observation(np.concatenate(draws), np.min(lows, 0), np.max(highs, 0))
-        evidence[index] = Evidence.of(seen, np.ones_like(seen.low), useful.get(index))
+        evidence[index] = TensorStats.of(seen, np.ones_like(seen.low), useful.get(index))
     return evidence
 
 
 def choose_ranges(
-    content: bytes, evidence: dict[int, Evidence], choose: Callable[[Evidence], Range]
+    content: bytes, evidence: dict[int, TensorStats], choose: Callable[[TensorStats], Range]
 ) -> dict[int, Range]:
     """Those that must share a range get the widest."""
     model = unpack(content)

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from threadpoolctl import threadpool_limits
 
-from edgecnn.data.database import Row, Table
+from edgecnn.data.database import CacheTable, Row
 from edgecnn.data.dedup.keypoints import KEYPOINT, Floats, find_keypoints
 from edgecnn.data.outliers import Appearance, appearance
 from edgecnn.data.photos import Photo
@@ -51,7 +51,7 @@ class Fingerprints:
 
     def __init__(self) -> None:
         columns = [*_SUMMARY, "histogram", "keypoints", "miniature", "grey"]
-        self._table = Table("fingerprints-1", columns)
+        self._table = CacheTable("fingerprints-1", columns)
 
     def add(self, photos: Sequence[Photo]) -> dict[str, str]:
         """Decode the photos that are new. Returns why each unreadable one failed, by hash."""

@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Iterable, Mapping
 
-from edgecnn.data.database import Table
+from edgecnn.data.database import CacheTable
 from edgecnn.data.dedup.fingerprints import Fingerprint, Fingerprints, one_blas_thread
 from edgecnn.data.dedup.keypoint_search import join_edited_copies
 from edgecnn.data.dedup.roboflow import join_versions
@@ -34,7 +34,7 @@ def _sets_by_pixels(
     photos: list[Photo], store: Fingerprints, fingerprints: Mapping[str, Fingerprint]
 ) -> list[list[int]]:
     """The answer is cached, since `audit`, `train` and each trial of a sweep all ask for it."""
-    results = Table("near-duplicates-1", ["sets"])
+    results = CacheTable("near-duplicates-1", ["sets"])
     question = repr([(photo.sha256, photo.label, photo.boxes, photo.split) for photo in photos])
     key = hashlib.sha256(question.encode()).hexdigest()
     [row] = results.get([key], "sets")

@@ -17,7 +17,7 @@ from edgecnn.data.dedup.alignment import Affine, Overlay, compose, estimate_affi
 from edgecnn.data.dedup.fingerprints import Fingerprint, Fingerprints, squeezed
 from edgecnn.data.dedup.pixels import same_picture
 from edgecnn.data.photos import Box, Photo
-from edgecnn.runtime.boxes import overlaps
+from edgecnn.runtime.boxes import box_iou
 from edgecnn.runtime.images import Pixels
 from edgecnn.runtime.pictures import UnreadableImageError, read_picture
 
@@ -172,6 +172,6 @@ def _boxes_carry_over(boxes: Sequence[Box], others: Sequence[Box], affine: Affin
         partners = np.reshape(
             [other.edges for other in others if other.label == box.label], (-1, 4)
         )
-        if not (overlaps(visible.ravel(), partners) >= _SAME_BOX_IOU).any():
+        if not (box_iou(visible.ravel(), partners) >= _SAME_BOX_IOU).any():
             return False
     return True

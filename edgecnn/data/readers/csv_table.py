@@ -11,8 +11,8 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 
-from edgecnn.data.hashing import Listed, identify
-from edgecnn.data.photos import SPLIT_WORDS, Dataset, Split, as_label
+from edgecnn.data.hashing import ListedFile, identify
+from edgecnn.data.photos import SPLIT_NAMES, Dataset, Split, as_label
 from edgecnn.data.readers.box_columns import box_columns, is_number
 from edgecnn.data.readers.listing import files_in
 from edgecnn.data.readers.user_splits.columns import NumberedRow, row_sides
@@ -47,7 +47,7 @@ class _Layout:
 
 @dataclass
 class _Content:
-    files: list[Listed] = field(default_factory=list)
+    files: list[ListedFile] = field(default_factory=list)
     unlabelled: list[tuple[Path, str]] = field(default_factory=list)
     columns: dict[str, dict[Path, str]] = field(default_factory=dict)
 
@@ -92,7 +92,7 @@ def _held_out_tables(table: Path, needs_labels: bool) -> Iterator[tuple[Split, _
                 content = _content(path, needs_labels)
             except _NoLabelsError:  # it may still be a list of names
                 continue
-            logger.info(f"Taking the {SPLIT_WORDS[side]} photos from {path}.")
+            logger.info(f"Taking the {SPLIT_NAMES[side]} photos from {path}.")
             yield side, content
 
 
@@ -122,7 +122,7 @@ def _content(table: Path, needs_labels: bool) -> _Content:
         if needs_labels and not label:
             content.unlabelled.append((path, f"line {line} gives it no label"))
             continue
-        content.files.append(Listed(path, as_label(label), side))
+        content.files.append(ListedFile(path, as_label(label), side))
         for title, cell in zip(titles, cells, strict=True):
             # A group column that gave the split would make all training photos one group.
             if title and cell and not (plain_title(title) == GROUP and side and side_named(cell)):

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from itertools import takewhile
 from pathlib import Path
 
-from edgecnn.data.hashing import Listed, identify
+from edgecnn.data.hashing import ListedFile, identify
 from edgecnn.data.photos import Dataset, Split, as_label
 from edgecnn.data.readers.listing import files_in, subfolders, walk_files
 from edgecnn.data.readers.user_splits.finding import with_user_split
@@ -45,7 +45,7 @@ def read_class_folders(given: Path) -> Dataset:
         for folder in _photo_folders(parent):
             class_folders.append(folder)
             label = as_label(folder.name)
-            files += [Listed(path, label, split) for path in candidate_photos(folder)]
+            files += [ListedFile(path, label, split) for path in candidate_photos(folder)]
     if not class_folders:
         raise InputError(
             f"The split folders in {root} hold no class folders. Put the photos of each class in "
@@ -151,7 +151,7 @@ def _refuse_splits_as_classes(root: Path, names: list[str], sides: dict[str, Spl
 
 
 def _subfolder_names(
-    files: Sequence[Listed], class_folders: Sequence[Path], root: Path
+    files: Sequence[ListedFile], class_folders: Sequence[Path], root: Path
 ) -> dict[Path, str]:
     """For each photo that has one, the first folder below its class's that is not a split."""
     classes = {*class_folders}

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from edgecnn.data.hashing import Listed, identify
+from edgecnn.data.hashing import ListedFile, identify
 from edgecnn.data.photos import Dataset
 from edgecnn.data.readers.csv_table import read_table
 from edgecnn.data.readers.user_splits.finding import with_user_split
@@ -18,5 +18,5 @@ def read_unlabelled(source: Path) -> Dataset:
         table = read_table(source, needs_labels=False)
         photos = tuple(replace(photo, label=NO_LABEL) for photo in table.photos)
         return replace(table, classes=(NO_LABEL,), photos=photos)
-    files = [Listed(path, NO_LABEL, None) for path in candidate_photos(source)]
+    files = [ListedFile(path, NO_LABEL, None) for path in candidate_photos(source)]
     return identify(source, [NO_LABEL], with_user_split(files, source), {})

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence, Set
 
 from edgecnn.data.disjoint_sets import DisjointSets
 from edgecnn.data.photos import SPLITS, Photo, Split
-from edgecnn.data.split.stratify import Cluster, Shares, stratify
+from edgecnn.data.split.stratify import Cluster, SplitFractions, stratify
 
 
 def most_held_out(sides: Iterable[Split]) -> Split:
@@ -22,7 +22,7 @@ def choose_sides(
     photos: Sequence[Photo],
     copies: Iterable[Sequence[Photo]],
     old: Mapping[Photo, Split],
-    shares: Shares,
+    shares: SplitFractions,
     seen: Set[str],
 ) -> dict[Photo, Split]:
     """An old photo keeps its side, and new ones that are linked to it follow it.

@@ -7,13 +7,15 @@ from typing import Literal, TypeAlias
 
 from edgecnn.data.classes import check_classes, unmeasured_classes
 from edgecnn.data.photos import SPLITS, Dataset, Photo, Split
-from edgecnn.data.scan import Survey
+from edgecnn.data.scan import Scan
 from edgecnn.data.split.assign import choose_sides, commonest, most_held_out
-from edgecnn.data.split.stratify import Shares
+from edgecnn.data.split.stratify import SplitFractions
 
-Why: TypeAlias = Literal["leak", "bridge", "conflict", "repeat", "mask", "blank", "taught"]
+ExclusionReason: TypeAlias = Literal[
+    "leak", "bridge", "conflict", "repeat", "mask", "blank", "taught"
+]
 
-REASONS: dict[Why, str] = {
+REASONS: dict[ExclusionReason, str] = {
     "leak": "a copy, or its group, is in a held-out split",
     "bridge": "it would join photos that are on different sides",
     "conflict": "the same file is also in another class",
@@ -25,15 +27,15 @@ REASONS: dict[Why, str] = {
 
 
 @dataclass(frozen=True)
-class Division:
+class SplitResult:
     dataset: Dataset  # each photo has a side
-    left_out: dict[Photo, Why]
+    left_out: dict[Photo, ExclusionReason]
     notes: list[str]
 
 
-def divide(
-    survey: Survey, shares: Shares, earlier: Mapping[str, Split], seen: Set[str] = frozenset()
-) -> Division:
+def split_dataset(
+    survey: Scan, shares: SplitFractions, earlier: Mapping[str, Split], seen: Set[str] = frozenset()
+) -> SplitResult:
     """The user's own test split is kept whole. Photos in `earlier`, by hash, keep their side.
 
     `seen` holds the hashes that a teacher or a starting run has learned from.
@@ -41,10 +43,12 @@ def divide(
     dataset = survey.dataset
     check_classes(dataset)
     given = {photo.split for photo in dataset.photos}
-    shares = Shares(0 if "val" in given else shares.val, 0 if "test" in given else shares.test)
+    shares = SplitFractions(
+        0 if "val" in given else shares.val, 0 if "test" in given else shares.test
+    )
     together = [*survey.copies, *_groups(dataset.photos)]
 
-    left_out: dict[Photo, Why] = {}
+    left_out: dict[Photo, ExclusionReason] = {}
     for photos in together:
         left_out |= _leaks({photo: photo.split or "train" for photo in photos})
     left_out |= _unusable(survey, left_out, earlier)
@@ -62,7 +66,7 @@ def divide(
 
     kept = [replace(p, split=sides.get(p, p.split)) for p in dataset.photos if p not in left_out]
     divided = replace(dataset, photos=tuple(kept))
-    return Division(divided, left_out, unmeasured_classes(divided))
+    return SplitResult(divided, left_out, unmeasured_classes(divided))
 
 
 def with_fewer_for_training(dataset: Dataset, per_class: int) -> Dataset:
@@ -70,7 +74,7 @@ def with_fewer_for_training(dataset: Dataset, per_class: int) -> Dataset:
     taken: Counter[str] = Counter()
     spare = set()
     # The first digits helped to choose the side.
-    for photo in sorted(dataset.side("train"), key=lambda photo: photo.sha256[8:]):
+    for photo in sorted(dataset.in_split("train"), key=lambda photo: photo.sha256[8:]):
         taken[photo.label] += 1
         if taken[photo.label] > per_class:
             spare.add(photo)
@@ -90,21 +94,21 @@ def _within_groups(copies: Iterable[list[Photo]]) -> list[list[Photo]]:
     return [files for files in copies if len({photo.group for photo in files} - {None}) < 2]
 
 
-def _has_empty_side(sides: Mapping[Photo, Split], shares: Shares) -> bool:
+def _has_empty_side(sides: Mapping[Photo, Split], shares: SplitFractions) -> bool:
     return not {*sides.values()} >= {side for side in SPLITS if shares.allow(side)}
 
 
-def _leaks(sides: Mapping[Photo, Split]) -> dict[Photo, Why]:
+def _leaks(sides: Mapping[Photo, Split]) -> dict[Photo, ExclusionReason]:
     """Of photos that belong together, those on the most held-out side stay."""
     top = most_held_out(sides.values())
     return {photo: "leak" for photo, side in sides.items() if side != top}
 
 
 def _unusable(
-    survey: Survey, gone: Mapping[Photo, Why], earlier: Mapping[str, Split]
-) -> dict[Photo, Why]:
+    survey: Scan, gone: Mapping[Photo, ExclusionReason], earlier: Mapping[str, Split]
+) -> dict[Photo, ExclusionReason]:
     company = Counter((p.group, earlier.get(p.sha256)) for p in survey.dataset.photos)
-    found: dict[Photo, Why] = {}
+    found: dict[Photo, ExclusionReason] = {}
     for files in survey.files_by_hash.values():
         if len({photo.label for photo in files}) > 1:
             found |= dict.fromkeys(files, "conflict")
@@ -119,10 +123,10 @@ def _unusable(
 
 
 def _crossings(
-    survey: Survey, sides: Mapping[Photo, Split], old: Mapping[Photo, Split]
-) -> dict[Photo, Why]:
+    survey: Scan, sides: Mapping[Photo, Split], old: Mapping[Photo, Split]
+) -> dict[Photo, ExclusionReason]:
     """Copies that their groups, or an earlier split, have put on different sides."""
-    found: dict[Photo, Why] = {}
+    found: dict[Photo, ExclusionReason] = {}
     in_doubt: dict[str, Photo] = {}
     for copies in survey.copies:
         placed = {photo: sides[photo] for photo in copies if photo in sides}

@@ -16,14 +16,14 @@ _BACKGROUND = ""  # the class of a detector's photo that has no boxes
 
 
 @dataclass(frozen=True)
-class Shares:
+class SplitFractions:
     val: float
     test: float
 
     def allow(self, side: Split) -> bool:
         return side == "train" or bool(self.val if side == "val" else self.test)
 
-    def side_of(self, sha256: str) -> Split:
+    def split_by_hash(self, sha256: str) -> Split:
         """A guess that needs no labels. Stratifying differs only for hashes near a border."""
         position = int(sha256[:8], 16) / 2**32
         if position < self.test:
@@ -39,7 +39,7 @@ class Cluster:
 
 
 def stratify(
-    clusters: Sequence[Cluster], placed: Mapping[Photo, Split], shares: Shares
+    clusters: Sequence[Cluster], placed: Mapping[Photo, Split], shares: SplitFractions
 ) -> dict[Photo, Split]:
     """Give each cluster a side. The `placed` photos count towards each side's share."""
     # Test and validation draw from opposite ends, so that new photos move few of the others.
@@ -56,7 +56,7 @@ class _Split:
     """Every cluster starts in training, and `fill` moves some out."""
 
     def __init__(
-        self, clusters: Sequence[Cluster], placed: Mapping[Photo, Split], shares: Shares
+        self, clusters: Sequence[Cluster], placed: Mapping[Photo, Split], shares: SplitFractions
     ) -> None:
         self.sides: dict[Cluster, Split] = dict.fromkeys(clusters, "train")
         self._shares = shares

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import onnx
 
-from edgecnn.export.confidence import Calibration
+from edgecnn.export.confidence import ConfidenceCalibration
 from edgecnn.export.converter import Converter
 from edgecnn.export.job import Gate
 from edgecnn.export.onnx.qdq import examine, quantized, run_graph, with_softmax
@@ -49,7 +49,7 @@ def export_onnx(
     }
     records, contents = [], {}
     for kind, (logits, outputs, verdict, in_int8, in_float) in attempts.items():
-        found = Calibration.of(gate.job.on_val(outputs), gate.job)
+        found = ConfidenceCalibration.of(gate.job.on_val(outputs), gate.job)
         model, card = with_softmax(logits, found.temperature), converter.card
         card = replace(
             card, unsure=found.caution, provenance={**card.provenance, "precision": kind}

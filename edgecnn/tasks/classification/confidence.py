@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgecnn.data.samples import Indices, Samples
-from edgecnn.runtime.card import Caution
+from edgecnn.runtime.card import AbstainRule
 from edgecnn.runtime.decoding import is_unsure
 from edgecnn.tasks.statistics import wilson_interval
 
@@ -47,7 +47,7 @@ class Abstention:
         cls,
         probabilities: Probabilities,
         test: Samples,
-        caution: Caution,
+        caution: AbstainRule,
         target_precision: float | None,
     ) -> "Abstention":
         sure = is_answered(probabilities, test, caution)
@@ -61,7 +61,7 @@ class Abstention:
 
 
 def is_answered(
-    probabilities: Probabilities, samples: Samples, caution: Caution
+    probabilities: Probabilities, samples: Samples, caution: AbstainRule
 ) -> NDArray[np.bool_]:
     """Say for each photo whether a board would give its answer, and not "unsure"."""
     frames = (pixels for batch in samples.batches() for pixels in batch)

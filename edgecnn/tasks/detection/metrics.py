@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgecnn.data.samples import Samples
-from edgecnn.runtime.boxes import MIN_SCORE, overlaps
+from edgecnn.runtime.boxes import MIN_SCORE, box_iou
 from edgecnn.runtime.errors import InputError
-from edgecnn.runtime.images import Edges
+from edgecnn.runtime.images import BoxXYXY
 from edgecnn.tasks.compare import Answers, Change, Changes, Loss, with_dead_classes
 from edgecnn.tasks.dead_classes import Tallies, Tally, dead_classes, describe_loss
 from edgecnn.tasks.detection.coco import Floats, Matches, match_boxes
@@ -151,7 +151,7 @@ def _tallies(was: Mapping[str, Matches], now: Mapping[str, Matches]) -> dict[str
     }
 
 
-def _edges(samples: Samples, photo: int, place: int) -> Edges:
+def _edges(samples: Samples, photo: int, place: int) -> BoxXYXY:
     return samples.in_photo(photo, samples.boxes(photo)[place, 2:])
 
 
@@ -202,7 +202,7 @@ def _counterparts(before: Boxes, after: Boxes) -> Floats:
     sure = np.vstack([rows[rows[:, 1] >= MIN_SCORE] for rows in (before, after)])[:, np.newaxis]
 
     def best(rows: Boxes) -> Floats:
-        same = (overlaps(sure[..., 2:], rows[:, 2:]) >= _SAME_OBJECT) & (sure[..., 0] == rows[:, 0])
+        same = (box_iou(sure[..., 2:], rows[:, 2:]) >= _SAME_OBJECT) & (sure[..., 0] == rows[:, 0])
         return np.asarray((same * rows[:, 1]).max(axis=1, initial=0), float)
 
     return np.array([best(before), best(after)])

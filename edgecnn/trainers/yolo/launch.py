@@ -16,7 +16,7 @@ from edgecnn.settings import TrainSettings
 
 
 @dataclass(frozen=True)
-class Course:
+class YoloJob:
     spec: YoloSpec
     settings: TrainSettings
     training: Samples

@@ -24,7 +24,7 @@ from edgecnn.runtime.errors import InputError
 from edgecnn.runtime.images import Pixels
 from edgecnn.runtime.machine import describe_machine
 from edgecnn.runtime.timing import time_calls
-from edgecnn.trainers.yolo.launch import Course, Trained
+from edgecnn.trainers.yolo.launch import Trained, YoloJob
 from edgecnn.trainers.yolo.ultralytics_trainers import TRAINERS
 from edgecnn.trainers.yolo.weights import (
     Checkpoint,
@@ -47,7 +47,7 @@ class Session:
         engine.check_amp = lambda _: True  # it would download another model to try
 
     @holding_locks()  # keeps downloaded weights in the cache until they are copied
-    def prepare(self, course: Course, resumes: bool) -> tuple[str, str]:
+    def prepare(self, course: YoloJob, resumes: bool) -> tuple[str, str]:
         """All that can fail before a run is written. Gives the hardware and the precision."""
         self._course, settings = course, course.settings
         if settings.pretrained and not resumes:

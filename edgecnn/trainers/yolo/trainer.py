@@ -19,7 +19,7 @@ from edgecnn.runtime.timing import summarise
 from edgecnn.storage import write_bytes, write_record
 from edgecnn.tasks import Outputs
 from edgecnn.trainers.baseline import save_baseline
-from edgecnn.trainers.yolo.launch import Course, Trained
+from edgecnn.trainers.yolo.launch import Trained, YoloJob
 from edgecnn.training.epoch_log import describe
 
 logger = logging.getLogger(__name__)
@@ -28,14 +28,14 @@ logger = logging.getLogger(__name__)
 _TOLERANCE = 0.01
 
 
-class YoloStudent:
+class YoloTrainer:
     def __init__(
         self, child: Child, run: Run, record: RunRecord, sides: Sequence[Samples], *, is_new: bool
     ) -> None:
         self._child, self._run, self._record, self._sides = child, run, record, sides
         settings = record.settings
         weights = Run(settings.start_run).torch_file if settings.start_run else settings.weights
-        course = Course(
+        course = YoloJob(
             YOLO_MODELS[settings.model],
             settings,
             sides[0],
@@ -96,10 +96,10 @@ class YoloStudent:
         return list(zip(*self._child.ask("run", batch), strict=True))
 
     def _check(self, source: bytes, record: RunRecord) -> None:
-        from edgecnn.export.artifact import Candidate  # it needs LiteRT, which 32-bit ARM lacks
+        from edgecnn.export.artifact import Artifact  # it needs LiteRT, which 32-bit ARM lacks
 
         model, batch = (
-            Candidate.finished(source, "float32", record.card).load(),
+            Artifact.finished(source, "float32", record.card).load(),
             next(self._sides[1].batches(4)),
         )
         for pixels, expected in zip(batch, self._outputs(batch), strict=True):

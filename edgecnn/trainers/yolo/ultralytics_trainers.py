@@ -12,7 +12,7 @@ from ultralytics.models.yolo.detect import DetectionTrainer
 
 from edgecnn.runtime.card import CLASSIFICATION, DETECTION
 from edgecnn.trainers.yolo.datasets import BoxPhotos, ClassPhotos
-from edgecnn.trainers.yolo.launch import Course
+from edgecnn.trainers.yolo.launch import YoloJob
 from edgecnn.training.batches import photo_weights
 from edgecnn.training.validation import merit, validation_metrics
 
@@ -21,7 +21,7 @@ _OPTIMIZERS = {"adamw": "AdamW", "sgd": "SGD", "muon": "MuSGD"}
 _PRECISIONS = {"float32": False, "mixed_float16": True, "mixed_bfloat16": "bf16"}
 
 
-class Trainer:
+class TrainerMixin:
     """It comes before one of Ultralytics' in a class's bases."""
 
     args: Any
@@ -30,7 +30,7 @@ class Trainer:
     best_fitness: float | None
     tloss: dict[str, Any]
 
-    def __init__(self, course: Course, precision: str, folder: Path, **start: Any) -> None:
+    def __init__(self, course: YoloJob, precision: str, folder: Path, **start: Any) -> None:
         """`start` names the weights or the checkpoint, as Ultralytics takes them."""
         self.course, self.figures = course, dict[str, float]()
         options = self._options() | {"save_dir": str(folder)}
@@ -84,7 +84,7 @@ class Trainer:
         }
 
 
-class _ClassifierTrainer(Trainer, ClassificationTrainer):
+class _ClassifierTrainer(TrainerMixin, ClassificationTrainer):
     def get_dataloader(self, _: str, batch_size: int, rank: int, mode: str) -> Any:
         course, trains = self.course, mode == "train"
         sides = (course.training, course.settings.augment) if trains else (course.val, None)
@@ -131,7 +131,7 @@ class _CrossEntropy:
         return loss, {"loss": loss.detach(), "right": (logits.argmax(1) == targets).float().mean()}
 
 
-class _DetectorTrainer(Trainer, DetectionTrainer):
+class _DetectorTrainer(TrainerMixin, DetectionTrainer):
     def build_dataset(self, _: str, mode: str, batch: int) -> BoxPhotos:
         trains = mode == "train"
         return BoxPhotos(

@@ -21,7 +21,7 @@ from edgecnn.training.augment import augment
 from edgecnn.training.batches import Batch
 from edgecnn.training.finetune import KernelRules, set_units, tunable_model, tuned_graph
 from edgecnn.training.inference import predict
-from edgecnn.training.loop import Lesson, fit
+from edgecnn.training.loop import FitConfig, fit
 from edgecnn.training.optimizers import make_optimizer
 
 _BATCH_SIZE = 16
@@ -33,7 +33,7 @@ _AUGMENTATION = Augmentation(shift=0.1, zoom_in=0.3, zoom_out=0.15, flip=True, b
 
 
 @dataclass(frozen=True)
-class Teacher:
+class ReferenceModel:
     model: keras.Model  # pixels to logits
     train: Samples
     val: Samples
@@ -46,7 +46,7 @@ class Teacher:
 
 
 @dataclass(frozen=True)
-class Course:
+class RecoverySchedule:
     phase: str
     views: int  # pictures shown, over all the epochs
     epochs: int
@@ -55,8 +55,8 @@ class Course:
 
 def distil(
     student: Graph,
-    teacher: Teacher,
-    course: Course,
+    teacher: ReferenceModel,
+    course: RecoverySchedule,
     rules: KernelRules,
     kept_channels: Mapping[str, Indices] | None = None,
 ) -> Graph:
@@ -94,7 +94,7 @@ def distil(
         {_LOGITS: logit_error}
         | {name: _relative_error(examples[name], _HINT_WEIGHT / len(hints)) for name in hints},
     )
-    lesson = Lesson(
+    lesson = FitConfig(
         course.phase, course.epochs, batches, validate, lambda m: (-m.get("val_divergence", 0),)
     )
     fit(pupil, lesson)
@@ -139,7 +139,7 @@ def affordable_views(graph: Graph, effort: float) -> int:
 class _TaughtBatches:
     tutor: keras.Model
     kept_channels: Mapping[str, Indices]
-    teacher: Teacher
+    teacher: ReferenceModel
     steps: int
 
     def __len__(self) -> int:

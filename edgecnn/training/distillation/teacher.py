@@ -38,7 +38,7 @@ _SHORT_COURSE = 30
 
 
 @dataclass(frozen=True)
-class Tutor:
+class Teacher:
     """Remembers its answers, so that students who see the same views share the cost."""
 
     graph: Graph  # pixels to logits
@@ -81,8 +81,8 @@ class Tutor:
 
 
 @dataclass(frozen=True)
-class TutoredBatches(LabelledBatches):
-    tutor: Tutor
+class DistillationBatches(LabelledBatches):
+    tutor: Teacher
 
     def view_number(self, epoch: int) -> int:
         return (epoch - 1) % _VIEWS + 1 if self.settings.epochs <= _SHORT_COURSE else epoch
@@ -100,10 +100,10 @@ class TutoredBatches(LabelledBatches):
         return mixed
 
 
-class Pupil:
+class Student:
     """A student with one more output, which training fits to the hints and then throws away."""
 
-    def __init__(self, student: keras.Model, tutor: Tutor, settings: TrainSettings) -> None:
+    def __init__(self, student: keras.Model, tutor: Teacher, settings: TrainSettings) -> None:
         self._tutor, self._settings, self._classes = tutor, settings, student.output.shape[-1]
         features = student.get_layer(LOGITS).input
         self._backbone = keras.Model(student.input, features)

@@ -9,14 +9,14 @@ from PIL import Image, ImageDraw, ImageEnhance, ImageOps
 
 from edgecnn.data.dedup import signature_search, verify
 from edgecnn.data.readers.sources import read_classes
-from edgecnn.data.scan import Survey
+from edgecnn.data.scan import Scan
 from edgecnn.tasks import task_of
 from tests.support import save, scene
 from train.duplicates_benchmark import EDITS, watermarked
 
 
 def copy_sets(root):
-    survey = Survey.of(task_of(root).read_labels(root))
+    survey = Scan.of(task_of(root).read_labels(root))
     return {frozenset(photo.path.stem for photo in files) for files in survey.copies}
 
 
@@ -85,7 +85,7 @@ def test_edited_copies_of_real_photos_are_found_and_no_others(shared_data, tmp_p
 
 
 def test_a_tile_is_recognised_at_other_exposures(shared_data):
-    survey = Survey.of(read_classes(shared_data / "tiles/photos"))
+    survey = Scan.of(read_classes(shared_data / "tiles/photos"))
     set_of = {p.path.name: number for number, files in enumerate(survey.copies) for p in files}
     tiles = defaultdict(set)
     with (shared_data / "tiles/good-or-defect.csv").open() as file:

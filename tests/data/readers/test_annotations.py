@@ -134,7 +134,7 @@ def test_audit_names_each_fault_and_train_gets_only_what_is_sound(tmp_path):
         "bad_labels": ["3", "4"],
         "missing_labels": ["7"],
     }
-    boxes = {p.path.stem: [b.edges for b in p.boxes] for p in read_boxes(root).side("train")}
+    boxes = {p.path.stem: [b.edges for b in p.boxes] for p in read_boxes(root).in_split("train")}
     assert not {"2", "3", "4"} & boxes.keys()
     assert (boxes["5"], boxes["7"], len(boxes["1"])) == ([], [], 1)
     assert [*boxes["0"], *boxes["6"]] == [pytest.approx((0.6, 0.4, 1, 0.6)), (0.1, 0.2, 0.6, 0.7)]

@@ -127,7 +127,7 @@ def test_the_names_of_the_files_can_be_the_split():
 def test_classes_and_subfolders_that_only_sound_like_splits(folders):
     dataset = read_classes(write_noise(Path("data"), dict.fromkeys(folders, 2)))
     assert {*dataset.classes} == {folder.split("/")[0] for folder in folders}
-    assert len(dataset.side("val") + dataset.side("test")) == 0
+    assert len(dataset.in_split("val") + dataset.in_split("test")) == 0
 
 
 @pytest.mark.parametrize(

@@ -12,19 +12,19 @@ from scipy.cluster.hierarchy import DisjointSet
 
 from edgecnn.data.photos import BOXED, SPLITS, Box, Dataset, Photo
 from edgecnn.data.readers.folders import read_class_folders
-from edgecnn.data.scan import Survey
+from edgecnn.data.scan import Scan
 from edgecnn.data.split.groups import with_groups
-from edgecnn.data.split.splitter import divide
-from edgecnn.data.split.stratify import Shares
+from edgecnn.data.split.splitter import split_dataset
+from edgecnn.data.split.stratify import SplitFractions
 from edgecnn.runtime.card import DETECTION
 from edgecnn.runtime.errors import InputError
 from tests.support import scene, write_noise, write_scenes
 
-SHARES = Shares(0.15, 0.15)
+SHARES = SplitFractions(0.15, 0.15)
 
 
 def division_of(root, group_by=None):
-    return divide(Survey.of(with_groups(read_class_folders(root), group_by)[0]), SHARES, {})
+    return split_dataset(Scan.of(with_groups(read_class_folders(root), group_by)[0]), SHARES, {})
 
 
 def sides(root, group_by=None):
@@ -43,7 +43,7 @@ def digest(number):
     return hashlib.sha256(str(number).encode()).hexdigest()
 
 
-class Linked(Survey):
+class Linked(Scan):
     """Photos 0 to `count` - 1, without pixels. `links` says which pairs are near copies."""
 
     def __init__(self, count, links=(), sites=None, labels="ab" * 200):
@@ -69,7 +69,9 @@ def sides_by_hash(division):
 
 @given(st.integers(1, 200))
 def test_without_history_each_new_photo_moves_at_most_two_others(added):
-    before, after = (sides_by_hash(divide(Linked(n), SHARES, {})) for n in (200, 200 + added))
+    before, after = (
+        sides_by_hash(split_dataset(Linked(n), SHARES, {})) for n in (200, 200 + added)
+    )
     assert len(before.items() - after.items()) <= 2 * added
 
 
@@ -80,7 +82,7 @@ def class_sides(division):
 @given(st.lists(st.integers(5, 120), min_size=2, max_size=8))
 def test_every_class_gives_its_share_to_every_side(sizes):
     labels = [f"class {number}" for number, size in enumerate(sizes) for _ in range(size)]
-    counts = class_sides(divide(Linked(len(labels), labels=labels), SHARES, {}))
+    counts = class_sides(split_dataset(Linked(len(labels), labels=labels), SHARES, {}))
     for number, size in enumerate(sizes):
         for side in ("val", "test"):
             assert counts[f"class {number}", side] == max(1, round(0.15 * size))
@@ -91,27 +93,27 @@ def test_three_sets_of_copies_put_a_class_on_every_side(sizes):
     starts = np.cumsum([0, *sizes])
     links = [(n, n + 1) for n in range(starts[-1] - 1) if n + 1 not in starts]
     labels = ["rare"] * starts[-1] + ["common"] * 50
-    division = divide(Linked(len(labels), links, labels=labels), SHARES, {})
+    division = split_dataset(Linked(len(labels), links, labels=labels), SHARES, {})
     assert len(class_sides(division)) == 6
     assert not division.left_out
 
 
 def test_new_photos_make_up_what_an_old_split_lacks():
     before = dict.fromkeys(map(digest, range(100)), "train")
-    division = divide(Linked(200), SHARES, before)
+    division = split_dataset(Linked(200), SHARES, before)
     assert before.items() <= sides_by_hash(division).items()
     assert class_sides(division)["a", "test"] == class_sides(division)["b", "val"] == 15
 
 
 def test_what_an_encoder_has_seen_is_not_chosen_for_the_test():
     seen = {digest(number) for number in range(150)}
-    division = divide(Linked(200), SHARES, {}, seen)
-    assert len({photo.sha256 for photo in division.dataset.side("test")} - seen) == 30
+    division = split_dataset(Linked(200), SHARES, {}, seen)
+    assert len({photo.sha256 for photo in division.dataset.in_split("test")} - seen) == 30
 
 
 def test_copies_merge_their_groups_and_none_is_dropped():
     links = [(2 * site, 2 * site + 2) for site in range(0, 20, 2)]
-    division = divide(Linked(200, links, sites=20), SHARES, {})
+    division = split_dataset(Linked(200, links, sites=20), SHARES, {})
     assert not division.left_out
     site_sides = {photo.group: photo.split for photo in division.dataset.photos}
     assert all(site_sides[f"site{n}"] == site_sides[f"site{n + 1}"] for n in range(0, 20, 2))
@@ -119,7 +121,7 @@ def test_copies_merge_their_groups_and_none_is_dropped():
 
 def test_copies_that_would_merge_every_group_are_left_out_instead():
     links = [(0, 2 * site) for site in range(1, 10)]
-    division = divide(Linked(200, links, sites=10), SHARES, {})
+    division = split_dataset(Linked(200, links, sites=10), SHARES, {})
     assert set(division.left_out.values()) == {"leak"}
     assert len({(photo.group, photo.split) for photo in division.dataset.photos}) == 10
     assert len(class_sides(division)) == 6
@@ -132,9 +134,9 @@ def test_a_rare_class_of_boxes_is_on_every_side():
         for number, photo in enumerate(survey.dataset.photos)
     )
     vars(survey).update(dataset=Dataset(Path(), ("a", "b"), photos, task=DETECTION))
-    divided = divide(survey, SHARES, {}).dataset
+    divided = split_dataset(survey, SHARES, {}).dataset
     assert all(divided.shown(side) == {"a", "b"} for side in SPLITS)
-    assert len(divided.side("test")) == 15
+    assert len(divided.in_split("test")) == 15
 
 
 @given(
@@ -142,8 +144,8 @@ def test_a_rare_class_of_boxes_is_on_every_side():
     st.sampled_from([None, 5, 40]),
 )
 def test_as_data_grows_old_photos_keep_their_side_and_no_link_crosses(links, sites):
-    before = sides_by_hash(divide(Linked(200, links, sites), SHARES, {}))
-    division = divide(Linked(300, links, sites), SHARES, before)
+    before = sides_by_hash(split_dataset(Linked(200, links, sites), SHARES, {}))
+    division = split_dataset(Linked(300, links, sites), SHARES, before)
     after = sides_by_hash(division)
     assert before.items() <= after.items()
     assert len(after) + len(division.left_out) == 300
@@ -153,25 +155,28 @@ def test_as_data_grows_old_photos_keep_their_side_and_no_link_crosses(links, sit
 
 
 def test_a_new_photo_that_bridges_two_sides_is_dropped():
-    before = sides_by_hash(divide(Linked(200), SHARES, {}))
+    before = sides_by_hash(split_dataset(Linked(200), SHARES, {}))
     held, trained = (
         next(n for n in range(200) if before[digest(n)] == s) for s in ("test", "train")
     )
-    division = divide(Linked(202, [(held, 200), (200, trained)]), SHARES, before)
+    division = split_dataset(Linked(202, [(held, 200), (200, trained)]), SHARES, before)
     assert {photo.path.name: why for photo, why in division.left_out.items()} == {"200": "bridge"}
-    assert sides_by_hash(divide(Linked(201, [(held, 200)]), SHARES, before))[digest(200)] == "test"
+    assert (
+        sides_by_hash(split_dataset(Linked(201, [(held, 200)]), SHARES, before))[digest(200)]
+        == "test"
+    )
 
 
 @pytest.mark.parametrize("sites", range(3, 12))
 def test_a_handful_of_sites_still_fills_every_side(sites):
-    division = divide(Linked(30 * sites, sites=sites), SHARES, {})
+    division = split_dataset(Linked(30 * sites, sites=sites), SHARES, {})
     assert {photo.split for photo in division.dataset.photos} == {"train", "val", "test"}
     assert not division.notes
 
 
 def test_two_sites_are_too_few():
     with pytest.raises(InputError, match="There are 2 groups"):
-        divide(Linked(100, sites=2), SHARES, {})
+        split_dataset(Linked(100, sites=2), SHARES, {})
 
 
 @pytest.mark.parametrize("group_by", ["subfolder", r"^(\d+)-"])
@@ -201,7 +206,9 @@ def test_near_copies_stay_on_one_side(tmp_path):
 
 
 def test_shares_follow_the_fractions():
-    shares = Counter(Shares(0.1, 0.2).side_of(digest(number)) for number in range(5000))
+    shares = Counter(
+        SplitFractions(0.1, 0.2).split_by_hash(digest(number)) for number in range(5000)
+    )
     assert shares["val"] == pytest.approx(500, rel=0.15)
     assert shares["test"] == pytest.approx(1000, rel=0.1)
 
@@ -248,13 +255,13 @@ def test_a_stray_copy_of_a_test_photo_costs_no_old_photo(tmp_path):
         write_noise(root, {f"boots/{site}": 4, f"trainers/{site}": 4}, seed=site)
     before = division_of(root, "subfolder").dataset
     earlier = {photo.sha256: photo.split for photo in before.photos}
-    for photo in before.side("train")[:8]:
+    for photo in before.in_split("train")[:8]:
         shutil.copy(
-            before.side("test")[0].path,
-            root / before.side("test")[0].label / photo.group / "stray.bmp",
+            before.in_split("test")[0].path,
+            root / before.in_split("test")[0].label / photo.group / "stray.bmp",
         )
-    after = divide(
-        Survey.of(with_groups(read_class_folders(root), "subfolder")[0]), SHARES, earlier
+    after = split_dataset(
+        Scan.of(with_groups(read_class_folders(root), "subfolder")[0]), SHARES, earlier
     )
     assert after.dataset.photos == before.photos
 

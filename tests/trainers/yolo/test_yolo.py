@@ -21,7 +21,7 @@ from edgecnn.models.yolo import YOLO_MODELS
 from edgecnn.runs.folder import INT8_FILE, Run
 from edgecnn.runs.photos import find_photos
 from edgecnn.runtime import Classifier, Detector
-from edgecnn.runtime.boxes import overlaps
+from edgecnn.runtime.boxes import box_iou
 from edgecnn.runtime.card import attach_card
 from edgecnn.runtime.errors import GateError, InputError
 from edgecnn.runtime.images import preprocess
@@ -29,7 +29,7 @@ from edgecnn.settings import ExportSettings, TrainSettings
 from edgecnn.storage import to_json
 from edgecnn.tflite.flatbuffer import op_kinds, pack, unpack
 from edgecnn.trainers.yolo.defaults import choose_yolo
-from edgecnn.trainers.yolo.launch import Course, guest_variables, ultralytics_child
+from edgecnn.trainers.yolo.launch import YoloJob, guest_variables, ultralytics_child
 from edgecnn.workflows.bench import bench
 from edgecnn.workflows.camera import camera
 from edgecnn.workflows.compare import compare
@@ -88,7 +88,7 @@ def frozen(detector, extra, tmp_path_factory):
         find_photos(detector, None, *SPLITS),
     )
     settings = TrainSettings(weights=detector.torch_file, freeze=True, size=64, epochs=1)
-    course = Course(
+    course = YoloJob(
         YOLO_MODELS["yolov8n"],
         choose_yolo(YOLO_MODELS["yolov8n"], settings),
         replace(training, photos=training.photos[:64]),
@@ -181,7 +181,7 @@ def test_predict_gives_boxes_in_the_upright_photo_and_saves_pictures(detector):
     [found] = edgecnn_json("predict", detector.path, "in", "--save", "out")["predictions"]
     for kind, edges in boxes:
         own = np.array([o["box"] for o in found["objects"] if o["label"] == NAMES[kind]])
-        assert overlaps(10 * np.array(edges), own).max() > 0.5
+        assert box_iou(10 * np.array(edges), own).max() > 0.5
     drawn = np.asarray(Image.open(found["annotated"]), int)
     assert 1 < np.abs(drawn - large).mean() < 25
     assert edgecnn("predict", detector.path, "in", "--min-score", "1").stdout.startswith("nothing")
@@ -200,7 +200,7 @@ def test_it_runs_on_the_oldest_runtime_and_passes_its_self_test_on_arm(detector,
     command = [outside("EDGECNN_OLDEST_PYTHON"), "-I", "-c", code, detector.path / INT8_FILE, photo]
     box = np.array(subprocess.check_output(command, text=True).split(), float)
     here = np.array([own.box for own in Detector(detector.path / INT8_FILE).predict(photo).objects])
-    assert overlaps(box, here).max() > 0.8
+    assert box_iou(box, here).max() > 0.8
     add_device("pi", "emulated-pi", ssh_config=emulated_pi / "ssh/config")
     assert deploy(detector.path, "pi").self_test.difference < 0.05
 

@@ -22,7 +22,7 @@ from edgecnn.trainers.keras_trainer import tutor_from
 from edgecnn.training.batches import LabelledBatches
 from edgecnn.training.finetune import tunable_model
 from edgecnn.training.initial_model import starting_graph
-from edgecnn.training.loop import Lesson
+from edgecnn.training.loop import FitConfig
 from edgecnn.training.scratch import learned_graph, scratch_model
 from edgecnn.training.wise_ft import blended
 from edgecnn.workflows.train import train
@@ -39,7 +39,7 @@ def test_a_student_is_never_tested_on_what_its_teacher_saw(exported, photos):
     taught, data = exported.manifest(), Path("data")
     write_corner_photos(data / "train", per_class=25, seed=7)
     write_corner_photos(data / "test", per_class=5, seed=8)
-    planted = taught.side("train")[:3] + taught.side("val")[:2]
+    planted = taught.in_split("train")[:3] + taught.in_split("val")[:2]
     for entry in planted:
         shutil.copy(photos / entry.path, data / "test" / entry.path)
 
@@ -49,7 +49,7 @@ def test_a_student_is_never_tested_on_what_its_teacher_saw(exported, photos):
     assert result.baseline.accuracy > 0.8
     assert hashes(student.manifest().left_out) == hashes(planted)
     # Nor later, by `bench` or `compare`, on photos that only the teacher has seen.
-    assert hashes(unseen_by_run(student, read_classes(photos))) == hashes(taught.side("test"))
+    assert hashes(unseen_by_run(student, read_classes(photos))) == hashes(taught.in_split("test"))
 
 
 def test_a_student_takes_its_teachers_sides_whatever_its_own_fractions(exported, photos):
@@ -62,10 +62,10 @@ def test_a_group_that_the_teacher_has_seen_part_of_is_not_tested(exported, photo
     write_corner_photos(data / "train", per_class=25, seed=7)
     for lot in (8, 9):
         write_corner_photos(data / "test", per_class=2, seed=lot)
-    seen = exported.manifest().side("train")[0]
+    seen = exported.manifest().in_split("train")[0]
     shutil.copy(photos / seen.path, data / "test" / seen.label / "9-seen.bmp")
     settings = TrainSettings(model="lenet5", epochs=1, teacher=exported.path, group_by=r"^([89])-")
-    tested = Run(train(data, settings).run).manifest().side("test")
+    tested = Run(train(data, settings).run).manifest().in_split("test")
     assert {entry.group for entry in tested} == {"8"}
 
 
@@ -140,7 +140,7 @@ def test_the_share_of_a_fine_tuning_that_scores_best_is_kept(best_share, kept):
     def validate():
         return {"val_error": abs(float(change[0]) - best_share)}
 
-    lesson = Lesson("fine-tune", 1, [], validate, merit=lambda metrics: (-metrics["val_error"],))
+    lesson = FitConfig("fine-tune", 1, [], validate, merit=lambda metrics: (-metrics["val_error"],))
     history = blended(model, lesson, History((Epoch(1, "fine-tune", validate(), 0),), 1))
     assert history.kept_share == kept == pytest.approx(float(change[0]))
     assert history.epochs[0].metrics == validate()

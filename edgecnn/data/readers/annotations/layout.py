@@ -8,7 +8,7 @@ from itertools import takewhile
 from operator import eq
 from pathlib import Path, PureWindowsPath
 
-from edgecnn.data.hashing import Listed
+from edgecnn.data.hashing import ListedFile
 from edgecnn.data.photos import BOXED, PHOTO_SUFFIXES, Split, as_label
 from edgecnn.data.readers.annotations.marks import UnusableLabelsError
 from edgecnn.data.readers.listing import subfolders, walk_files
@@ -80,7 +80,7 @@ class PhotoFinder:
 
     def __init__(self, root: Path) -> None:
         self.root, self.photos = root, [path for path in walk_files(root) if is_photo(path)]
-        self._splits = split_folders([Listed(path, BOXED, None) for path in self.photos], root)
+        self._splits = split_folders([ListedFile(path, BOXED, None) for path in self.photos], root)
         self._by_stem = defaultdict(list)
         for path in self.photos:
             self._by_stem[as_label(path.stem)].append(path)

@@ -10,14 +10,14 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from edgecnn.data.database import Table
-from edgecnn.data.hashing import Listed, identify
+from edgecnn.data.database import CacheTable
+from edgecnn.data.hashing import ListedFile, identify
 from edgecnn.data.photos import BOXED, SPLITS, Box, Dataset, Fault, FaultKind, Photo, Split
 from edgecnn.data.readers.folders import SUBFOLDER
 from edgecnn.data.readers.user_splits.finding import with_user_split
 from edgecnn.runtime.card import DETECTION
 from edgecnn.runtime.errors import InputError
-from edgecnn.runtime.images import Edges, Size
+from edgecnn.runtime.images import BoxXYXY, Size
 from edgecnn.runtime.pictures import open_image, read_picture, turn_of
 from edgecnn.text import counted, listed, printable
 
@@ -75,11 +75,11 @@ class Annotations:
 def checked(annotations: Annotations) -> Dataset:
     root, faults = annotations.root, list(annotations.faults)
     by_path = _one_for_each_photo(annotations.marked, faults)
-    files = [Listed(own.path, BOXED, own.split) for own in by_path.values()]
+    files = [ListedFile(own.path, BOXED, own.split) for own in by_path.values()]
     if not annotations.states_its_split:
         files = with_user_split(files, root)
     dataset = identify(root, (), files, {SUBFOLDER: {p: p.parent.name for p in by_path}})
-    table = Table("sizes", ["width", "height"])
+    table = CacheTable("sizes", ["width", "height"])
     failures = table.fill(
         dataset.photos, "Measuring", lambda path: read_picture(path, 1).info["upright_size"]
     )
@@ -192,5 +192,5 @@ def _within_photo(
     return tuple(dict.fromkeys(kept)), flaws
 
 
-def _is_empty(edges: Edges, size: Size) -> bool:
+def _is_empty(edges: BoxXYXY, size: Size) -> bool:
     return min((edges[2] - edges[0]) * size[0], (edges[3] - edges[1]) * size[1]) < 0.5

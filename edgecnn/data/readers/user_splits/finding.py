@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from edgecnn.data.hashing import Listed
+from edgecnn.data.hashing import ListedFile
 from edgecnn.data.photos import PHOTO_SUFFIXES, SPLITS, Split
 from edgecnn.data.readers.user_splits.lists import sides_from_lists
 from edgecnn.data.readers.user_splits.paths import sides_from_file_names, sides_from_folders
@@ -16,7 +16,9 @@ logger = logging.getLogger(__name__)
 _MOST_UNLISTED = 0.05  # a few photos may have been added since
 
 
-def with_user_split(files: Sequence[Listed], top: Path, table: Path | None = None) -> list[Listed]:
+def with_user_split(
+    files: Sequence[ListedFile], top: Path, table: Path | None = None
+) -> list[ListedFile]:
     """Each source in turn gives only the held-out sides that the photos still lack.
 
     `top` is the data's folder, and `table` the CSV in it that the photos came from, if any.
@@ -39,7 +41,7 @@ def with_user_split(files: Sequence[Listed], top: Path, table: Path | None = Non
     return files
 
 
-def _refuse_unlisted(files: Sequence[Listed], top: Path) -> None:
+def _refuse_unlisted(files: Sequence[ListedFile], top: Path) -> None:
     """With a training list and no other, the photos that it leaves out may be the test split."""
     photos = [file for file in files if file.label and file.path.suffix.lower() in PHOTO_SUFFIXES]
     unlisted = [file.path for file in photos if file.split is None]
@@ -51,11 +53,11 @@ def _refuse_unlisted(files: Sequence[Listed], top: Path) -> None:
         )
 
 
-def _lacking(files: Sequence[Listed]) -> set[Split]:
+def _lacking(files: Sequence[ListedFile]) -> set[Split]:
     return {*SPLITS[1:]} - {file.split for file in files}
 
 
-def _with_sides(files: list[Listed], sides: Mapping[Path, Split]) -> list[Listed]:
+def _with_sides(files: list[ListedFile], sides: Mapping[Path, Split]) -> list[ListedFile]:
     """A photo only ever moves to a more held-out side."""
     if not sides:
         return files

@@ -7,8 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from edgecnn.data.hashing import Listed
-from edgecnn.data.photos import PHOTO_SUFFIXES, SPLIT_WORDS, SPLITS, Split
+from edgecnn.data.hashing import ListedFile
+from edgecnn.data.photos import PHOTO_SUFFIXES, SPLIT_NAMES, SPLITS, Split
 from edgecnn.data.readers.listing import walk_files
 from edgecnn.data.readers.user_splits.list_files import (
     JSON_SUFFIXES,
@@ -42,7 +42,7 @@ class _List:
 
 
 def sides_from_lists(
-    files: Sequence[Listed], top: Path, wanted: Collection[Split], table: Path | None
+    files: Sequence[ListedFile], top: Path, wanted: Collection[Split], table: Path | None
 ) -> dict[Path, Split]:
     """Lists are in `top`, in any folder between it and a photo, or else beside `top`.
 
@@ -71,7 +71,7 @@ def _is_named_as_list(path: Path) -> bool:
     return bool(parse_name(path.stem).side) or is_split_file(path)
 
 
-def _lists_beside(top: Path, files: Sequence[Listed], wanted: Collection[Split]) -> list[_List]:
+def _lists_beside(top: Path, files: Sequence[ListedFile], wanted: Collection[Split]) -> list[_List]:
     """They could be about other photos, so they count only if they mostly agree with these."""
     lists = []
     if not parse_name(top.absolute().name).side:  # or else the user has chosen one side already
@@ -83,7 +83,9 @@ def _lists_beside(top: Path, files: Sequence[Listed], wanted: Collection[Split])
     return lists if match_count >= min(line_count, len(files)) / 2 else []
 
 
-def _matched(paths: list[Path], files: Sequence[Listed], wanted: Collection[Split]) -> list[_List]:
+def _matched(
+    paths: list[Path], files: Sequence[ListedFile], wanted: Collection[Split]
+) -> list[_List]:
     sides = {path: side_of_list(path) for path in paths}
     settled = sides_among(path.stem for path, side in sides.items() if side)
     sides = {path: settled.get(path.stem, side) for path, side in sides.items()}
@@ -164,7 +166,7 @@ def _sides(lists: list[_List], photo_count: int) -> dict[Path, Split]:
         is_trained_on = any(a & b for a in versions[side] for b in versions["train"])
         if versions[side][1:] and (is_trained_on or len(held_out) == photo_count):
             raise InputError(
-                f"{names} in {lists[0].path.parent} give more than one {SPLIT_WORDS[side]} split. "
+                f"{names} in {lists[0].path.parent} give more than one {SPLIT_NAMES[side]} split. "
                 "Keep the lists of one split there, and move the others away."
             )
     if held_out:

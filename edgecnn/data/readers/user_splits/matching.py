@@ -11,7 +11,7 @@ from operator import eq
 from pathlib import Path
 from urllib.parse import unquote
 
-from edgecnn.data.hashing import Listed
+from edgecnn.data.hashing import ListedFile
 from edgecnn.data.photos import PHOTO_SUFFIXES
 from edgecnn.data.readers.user_splits.names import side_named
 
@@ -36,8 +36,8 @@ def _letters_and_numbers(stem: str) -> tuple[str, ...]:
 class PhotoIndex:
     """A list may come from another machine, and may lack folders, suffixes or capitals."""
 
-    def __init__(self, files: Iterable[Listed]) -> None:
-        self._by_stem: dict[str, list[tuple[list[str], Listed]]] = defaultdict(list)
+    def __init__(self, files: Iterable[ListedFile]) -> None:
+        self._by_stem: dict[str, list[tuple[list[str], ListedFile]]] = defaultdict(list)
         self._labels = set()
         for file in files:
             parts = parts_of(str(file.path.absolute()))
@@ -71,7 +71,7 @@ class PhotoIndex:
             by_fit[fit].append(file.path)
         return list(dict.fromkeys(by_fit[max(by_fit)])) if by_fit else []
 
-    def _with_stem(self, stem: str) -> list[tuple[list[str], Listed]]:
+    def _with_stem(self, stem: str) -> list[tuple[list[str], ListedFile]]:
         """Another spelling counts only where no photo has this one."""
         if stem in self._by_stem:
             return self._by_stem[stem]

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from edgecnn.data.hashing import Listed
+from edgecnn.data.hashing import ListedFile
 from edgecnn.data.photos import PHOTO_SUFFIXES, SPLITS, Split
 from edgecnn.data.readers.user_splits.matching import folded
 from edgecnn.data.readers.user_splits.names import parse_name, sides_among, words_of
@@ -19,14 +19,14 @@ _HELD_OUT_HINT = re.compile("test|val|hold|held", re.IGNORECASE)  # far quicker 
 _FEWEST_HELD_OUT = 0.05  # of a class
 
 
-def one_for_each_folder(files: Sequence[Listed]) -> list[Listed]:
+def one_for_each_folder(files: Sequence[ListedFile]) -> list[ListedFile]:
     """And for each class in it. Asking each of 60,000 paths for its parent takes a second."""
     return list(
         {(str(file.path).rpartition(os.sep)[0], file.label): file for file in files}.values()
     )
 
 
-def split_folders(files: Sequence[Listed], root: Path | None) -> dict[Path, Split]:
+def split_folders(files: Sequence[ListedFile], root: Path | None) -> dict[Path, Split]:
     """Those below `root`, or without it below the folder that all the photos share.
 
     A class's folder is none, even if the class is called "train" or "valid".
@@ -48,7 +48,7 @@ def split_folders(files: Sequence[Listed], root: Path | None) -> dict[Path, Spli
 
 
 def sides_from_folders(
-    files: Sequence[Listed], root: Path | None, wanted: Collection[Split]
+    files: Sequence[ListedFile], root: Path | None, wanted: Collection[Split]
 ) -> dict[Path, Split]:
     """Empty unless they give one of the `wanted` sides."""
     folders = split_folders(files, root)
@@ -73,11 +73,11 @@ def sides_from_folders(
     return sides
 
 
-def sides_from_file_names(files: Sequence[Listed]) -> dict[Path, Split]:
+def sides_from_file_names(files: Sequence[ListedFile]) -> dict[Path, Split]:
     return _sides_if_all_say(files) or _sides_if_held_out_say(files)
 
 
-def _sides_if_held_out_say(files: Sequence[Listed]) -> dict[Path, Split]:
+def _sides_if_held_out_say(files: Sequence[ListedFile]) -> dict[Path, Split]:
     """As in 001.jpg and test_001.jpg. Every class must have both. A stray test.jpg is no split."""
     sides: dict[Path, Split] = {}
     for file in files:
@@ -93,7 +93,7 @@ def _sides_if_held_out_say(files: Sequence[Listed]) -> dict[Path, Split]:
     return sides if is_split else {}
 
 
-def _sides_if_all_say(files: Sequence[Listed]) -> dict[Path, Split]:
+def _sides_if_all_say(files: Sequence[ListedFile]) -> dict[Path, Split]:
     """As in train_001.jpg and test_001.jpg. Every class must train."""
     sides = {}
     for file in files:
