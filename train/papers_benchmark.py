@@ -10,7 +10,7 @@ import logging
 from contextlib import suppress
 from pathlib import Path
 
-from edgecnn.report.sweep import trial_label
+from edgecnn.reports.sweep import trial_label
 from edgecnn.runs.folder import Run
 from edgecnn.runtime.errors import GateError
 from edgecnn.settings import ExportSettings

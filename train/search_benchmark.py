@@ -14,7 +14,7 @@ import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.ticker import MultipleLocator, NullLocator, PercentFormatter
 
-from edgecnn.report.plotting import STYLE
+from edgecnn.reports.plotting import STYLE
 from edgecnn.runs.folder import INT8_FILE, Run
 from edgecnn.runs.searches import Architecture
 from edgecnn.text import file_size, percent, points

@@ -45,7 +45,7 @@ def bench(
 ) -> None:
     """Measure accuracy, latency and memory on a device."""
     with terminal(as_json=as_json, verbose=verbose) as screen:
-        from edgecnn.bench.limits import Limits
+        from edgecnn.benchmark.limits import Limits
         from edgecnn.cli.summaries import show_bench
         from edgecnn.workflows import bench as workflow
 

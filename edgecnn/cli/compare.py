@@ -57,9 +57,9 @@ def compare(
 
 
 def _render(console: "Console", result: "CompareResult") -> None:
-    from edgecnn.bench.cautions import cautions
-    from edgecnn.bench.model_comparison import change_table, cost_table
-    from edgecnn.bench.results import describe_setup
+    from edgecnn.benchmark.cautions import cautions
+    from edgecnn.benchmark.model_comparison import change_table, cost_table
+    from edgecnn.benchmark.results import describe_setup
     from edgecnn.cli.display import print_table
     from edgecnn.cli.summaries import show_assessment
     from edgecnn.text import counted

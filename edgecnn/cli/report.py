@@ -38,7 +38,7 @@ def report(
 def _render(console: "Console", result: "ReportResult") -> None:
     from edgecnn.cli.display import print_table
     from edgecnn.cli.summaries import show_assessment
-    from edgecnn.report.runs_comparison import survey_table
+    from edgecnn.reports.runs_comparison import survey_table
 
     if survey := result.comparison:
         print_table(console, survey_table(survey), left=(0, 1))

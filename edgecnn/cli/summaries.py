@@ -2,12 +2,17 @@
 
 from rich.console import Console
 
-from edgecnn.bench.cautions import cautions, ops_by_kind, remarks
-from edgecnn.bench.results import describe_setup, table
+from edgecnn.benchmark.cautions import cautions, ops_by_kind, remarks
+from edgecnn.benchmark.results import describe_setup, table
 from edgecnn.cli.display import print_table
 from edgecnn.devices.saved import LOCAL
-from edgecnn.report.cautions import against_float, companion_remarks, export_remarks, unsure_remarks
-from edgecnn.report.search import search_summary, search_table
+from edgecnn.reports.cautions import (
+    against_float,
+    companion_remarks,
+    export_remarks,
+    unsure_remarks,
+)
+from edgecnn.reports.search import search_summary, search_table
 from edgecnn.tasks.assessment import Assessment, Grade
 from edgecnn.tasks.gate import GATE_OFF
 from edgecnn.text import counted, file_size, milliseconds, percent, points, shell_path, span

@@ -63,7 +63,7 @@ def sweep(
 def _render(console: "Console", result: "SweepResult") -> None:
     from edgecnn.cli.display import print_table
     from edgecnn.cli.summaries import show_assessment, show_next
-    from edgecnn.report.sweep import RANKED_BY, stage_table
+    from edgecnn.reports.sweep import RANKED_BY, stage_table
     from edgecnn.text import described, percent, shell_path
 
     for stage in (stage for stage in result.stages if stage.trials):

@@ -7,7 +7,7 @@ _ON_THE_CPU = {"KERAS_BACKEND": "tensorflow", "CUDA_VISIBLE_DEVICES": "-1"}
 
 def converter_child() -> Child:
     return Child(
-        "edgecnn.export.converter_process", "TensorFlow's converter", variables=_ON_THE_CPU
+        "edgecnn.exporters.converter_process", "TensorFlow's converter", variables=_ON_THE_CPU
     )
 
 

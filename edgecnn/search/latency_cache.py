@@ -9,7 +9,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from edgecnn.bench.conditions import conditions, readings_of
+from edgecnn.benchmark.conditions import conditions, readings_of
 from edgecnn.data.database import CacheTable
 from edgecnn.devices.connection import Connection, connect
 from edgecnn.devices.saved import Device

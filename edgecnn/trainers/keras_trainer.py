@@ -7,7 +7,7 @@ from functools import cached_property
 from edgecnn.compress.pruning.width_scaling import narrowed, pruned_to_width
 from edgecnn.data.pixel_cache import PixelCache
 from edgecnn.data.samples import Samples
-from edgecnn.export.keras_import import logits_graph
+from edgecnn.exporters.keras_import import logits_graph
 from edgecnn.graph.from_keras import load_keras
 from edgecnn.graph.graph import Graph
 from edgecnn.runs.folder import Run

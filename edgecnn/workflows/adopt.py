@@ -158,7 +158,7 @@ def _classes(
 def _keras(
     path: Path, found: Dataset, card: ModelCard, size: int | None, pixel_range: PixelRange | None
 ) -> _Import:
-    from edgecnn.export import keras_import
+    from edgecnn.exporters import keras_import
     from edgecnn.graph.from_keras import load_keras
     from edgecnn.training.baseline import finish_run
     from edgecnn.training.hardware import find_hardware
@@ -186,7 +186,7 @@ def _tflite(
     size: int | None,
     pixel_range: PixelRange | None,
 ) -> _Import:
-    from edgecnn.export.artifact import Artifact
+    from edgecnn.exporters.artifact import Artifact
     from edgecnn.tflite.float_import import as_source, check_float, count_work
 
     check_float(file)

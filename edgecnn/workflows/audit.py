@@ -10,8 +10,8 @@ from edgecnn.data.readers.annotations.marks import faults_by_kind
 from edgecnn.data.readers.sources import locate, short_name
 from edgecnn.data.split.splitter import REASONS
 from edgecnn.locking import holding_locks
-from edgecnn.report.audit import write_audit
-from edgecnn.report.pages import page_path
+from edgecnn.reports.audit import write_audit
+from edgecnn.reports.pages import page_path
 from edgecnn.runs.finding import RUNS
 from edgecnn.runs.records import LeftOut
 from edgecnn.runtime.errors import InputError

@@ -5,21 +5,21 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from edgecnn.bench.assessment import assess_files
-from edgecnn.bench.baselines import baseline_scores, benchmark_of, host_baseline
-from edgecnn.bench.eval_sets import EvalSet, make_eval_sets
-from edgecnn.bench.labels import card_for_scoring, describes_itself
-from edgecnn.bench.limits import Limits
-from edgecnn.bench.measure import Measured, MeasurePlan, Measurer
-from edgecnn.bench.results import HostBaseline, Result, compare
+from edgecnn.benchmark.assessment import assess_files
+from edgecnn.benchmark.baselines import baseline_scores, benchmark_of, host_baseline
+from edgecnn.benchmark.eval_sets import EvalSet, make_eval_sets
+from edgecnn.benchmark.labels import card_for_scoring, describes_itself
+from edgecnn.benchmark.limits import Limits
+from edgecnn.benchmark.measure import Measured, MeasurePlan, Measurer
+from edgecnn.benchmark.results import HostBaseline, Result, compare
 from edgecnn.data.readers.label_files import read_labels_file
 from edgecnn.devices.connection import connect
 from edgecnn.devices.saved import LOCAL, Device, find_device
 from edgecnn.leakage.held_out import held_out_photos, require_an_unseen_photo
 from edgecnn.locking import holding_locks
-from edgecnn.report.devices import write_benchmark_page
-from edgecnn.report.pages import page_path
-from edgecnn.report.run import write_report
+from edgecnn.reports.devices import write_benchmark_page
+from edgecnn.reports.pages import page_path
+from edgecnn.reports.run import write_report
 from edgecnn.runs.folder import Run
 from edgecnn.runs.model_files import ModelFile, find_model_files
 from edgecnn.runs.placing import saving_in

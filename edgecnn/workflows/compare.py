@@ -5,13 +5,13 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from edgecnn.bench import results
-from edgecnn.bench.assessment import assess_measured
-from edgecnn.bench.class_losses import ClassLosses
-from edgecnn.bench.eval_sets import make_eval_sets
-from edgecnn.bench.labels import card_for_scoring
-from edgecnn.bench.measure import MeasurePlan, Measurer
-from edgecnn.bench.model_comparison import ModelComparison, NewlyWrong
+from edgecnn.benchmark import results
+from edgecnn.benchmark.assessment import assess_measured
+from edgecnn.benchmark.class_losses import ClassLosses
+from edgecnn.benchmark.eval_sets import make_eval_sets
+from edgecnn.benchmark.labels import card_for_scoring
+from edgecnn.benchmark.measure import MeasurePlan, Measurer
+from edgecnn.benchmark.model_comparison import ModelComparison, NewlyWrong
 from edgecnn.data.photos import Dataset
 from edgecnn.data.readers.label_files import read_labels_file
 from edgecnn.data.readers.sources import locate
@@ -19,8 +19,8 @@ from edgecnn.devices.connection import connect
 from edgecnn.devices.saved import LOCAL, find_device
 from edgecnn.leakage.held_out import held_out_photos, photos_held_out_by, unseen_by_all
 from edgecnn.locking import holding_locks
-from edgecnn.report.model_comparison import write_comparison
-from edgecnn.report.pages import page_path
+from edgecnn.reports.model_comparison import write_comparison
+from edgecnn.reports.pages import page_path
 from edgecnn.runs.model_files import ModelFile, common_task, find_model_files
 from edgecnn.runtime.errors import GateError, InputError
 from edgecnn.tasks.assessment import CHECK_LABELS, Assessment

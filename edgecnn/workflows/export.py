@@ -5,17 +5,17 @@ from pathlib import Path
 from typing import Any
 
 from edgecnn import __version__
-from edgecnn.bench.baselines import is_whole_test_split
+from edgecnn.benchmark.baselines import is_whole_test_split
 from edgecnn.compress.child_processes import converter_child
 from edgecnn.data.photos import SPLITS
-from edgecnn.export.job import ExportJob
+from edgecnn.exporters.job import ExportJob
 from edgecnn.extras import require
 from edgecnn.leakage.seen_photos import SeenPhotos
 from edgecnn.locking import holding_locks
 from edgecnn.models.registry import MODELS
 from edgecnn.models.yolo import LICENCE, YOLO_MODELS
-from edgecnn.report.cautions import companion_failures
-from edgecnn.report.run import write_report
+from edgecnn.reports.cautions import companion_failures
+from edgecnn.reports.run import write_report
 from edgecnn.runs.assessment import assess_run
 from edgecnn.runs.folder import Run
 from edgecnn.runs.photos import find_photos, unrelated_photos
@@ -91,9 +91,9 @@ def export(
 def _from_keras(run: Run, job: ExportJob) -> tuple[Export, dict[str, bytes]]:
     # The child starts first, so that both processes import TensorFlow at the same time.
     with converter_child() as child:
-        from edgecnn.export.converter import Converter
-        from edgecnn.export.from_graph import export_graph
-        from edgecnn.export.keras_import import logits_graph
+        from edgecnn.exporters.converter import Converter
+        from edgecnn.exporters.from_graph import export_graph
+        from edgecnn.exporters.keras_import import logits_graph
         from edgecnn.graph.from_keras import load_keras
 
         graph = logits_graph(load_keras(run.keras_file))
@@ -101,7 +101,7 @@ def _from_keras(run: Run, job: ExportJob) -> tuple[Export, dict[str, bytes]]:
 
 
 def _from_file(run: Run, job: ExportJob) -> tuple[Export, dict[str, bytes]]:
-    from edgecnn.export.from_tflite import export_file
+    from edgecnn.exporters.from_tflite import export_file
 
     if not run.source_file.is_file():
         raise InputError(f"{run.source_file} is missing. Restore it from a copy.")

@@ -9,7 +9,7 @@ from edgecnn.data.photos import SkippedFile
 from edgecnn.data.readers.label_files import read_labels_file
 from edgecnn.data.readers.listing import walk_files
 from edgecnn.progress import working
-from edgecnn.report.annotating import annotated, annotated_paths
+from edgecnn.reports.annotating import annotated, annotated_paths
 from edgecnn.runs.finding import finished_run
 from edgecnn.runs.model_files import exported_files
 from edgecnn.runtime.errors import InputError

@@ -17,7 +17,7 @@ from edgecnn.data.split.groups import NO_GROUPS, with_groups
 from edgecnn.data.split.stratify import SplitFractions
 from edgecnn.extras import require_training
 from edgecnn.locking import holding_locks
-from edgecnn.report.run import write_report
+from edgecnn.reports.run import write_report
 from edgecnn.runs.finding import resume_line
 from edgecnn.runs.folder import Run
 from edgecnn.runs.photos import found_again, manifest_of

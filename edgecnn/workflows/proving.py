@@ -4,8 +4,8 @@ import logging
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, cast
 
-from edgecnn.bench.limits import Limits
-from edgecnn.bench.results import Result
+from edgecnn.benchmark.limits import Limits
+from edgecnn.benchmark.results import Result
 from edgecnn.runs.folder import Run
 from edgecnn.runs.searches import Candidate, Search
 from edgecnn.runtime.errors import GateError

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from edgecnn.locking import holding_locks, lock_folder
-from edgecnn.report.pages import page_path
-from edgecnn.report.run import write_report
-from edgecnn.report.runs_comparison import RunsComparison, survey_of, write_survey
-from edgecnn.report.sweep import write_sweep_report
+from edgecnn.reports.pages import page_path
+from edgecnn.reports.run import write_report
+from edgecnn.reports.runs_comparison import RunsComparison, survey_of, write_survey
+from edgecnn.reports.sweep import write_sweep_report
 from edgecnn.runs.assessment import assess_run, assess_winner
 from edgecnn.runs.finding import finished_run
 from edgecnn.runs.folder import Run

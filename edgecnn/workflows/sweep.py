@@ -14,7 +14,7 @@ from edgecnn.data.split.splitter import SplitResult
 from edgecnn.extras import require, require_training
 from edgecnn.leakage.parent_runs import weights_sha256, with_parent_runs
 from edgecnn.locking import holding_locks, lock_folder
-from edgecnn.report.sweep import write_sweep_report
+from edgecnn.reports.sweep import write_sweep_report
 from edgecnn.runs.assessment import assess_winner
 from edgecnn.runs.folder import Run
 from edgecnn.runs.placing import refuse_among_photos

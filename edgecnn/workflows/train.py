@@ -18,7 +18,7 @@ from edgecnn.leakage.parent_runs import (
 )
 from edgecnn.locking import holding_locks
 from edgecnn.models.yolo import DEFAULT_MODELS, YOLO_MODELS
-from edgecnn.report.run import write_report
+from edgecnn.reports.run import write_report
 from edgecnn.runs.assessment import assess_run
 from edgecnn.runs.finding import finished_run, resume_line
 from edgecnn.runs.folder import Run

@@ -12,7 +12,7 @@ from edgecnn.compress.quantization.lowering import lowered
 from edgecnn.compress.quantization.observer import Observation, TensorStats
 from edgecnn.compress.quantization.tensors import computed_tensors
 from edgecnn.compress.reconstruction import refit
-from edgecnn.export.keras_import import logits_graph
+from edgecnn.exporters.keras_import import logits_graph
 from edgecnn.graph.from_keras import read_graph
 from edgecnn.graph.graph import LINEAR_KINDS
 from edgecnn.graph.kernels import output_count, scale_outputs

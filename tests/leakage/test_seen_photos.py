@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 from PIL import Image
 
-from edgecnn.bench.limits import Limits
+from edgecnn.benchmark.limits import Limits
 from edgecnn.data.photos import Dataset, Photo
 from edgecnn.data.scan import Scan
 from edgecnn.leakage.bloom import BloomFilter

@@ -12,7 +12,7 @@ import pytest
 
 from edgecnn.live.recording import log_to
 from edgecnn.locking import holding_locks
-from edgecnn.report.pages import page_path
+from edgecnn.reports.pages import page_path
 from edgecnn.runs import ownership
 from edgecnn.runs.folder import FLOAT_FILE, INT8_FILE, Run
 from edgecnn.runs.placing import discard, place_run, run_to_resume, settle

@@ -14,7 +14,7 @@ from edgecnn.runtime.errors import GateError, InputError
 from edgecnn.settings import Augmentation, TrainSettings
 from edgecnn.trainers import keras_trainer
 from edgecnn.training.augment import augment
-from edgecnn.training.callbacks import Watcher, watched_by
+from edgecnn.training.callbacks import Callback, watched_by
 from edgecnn.training.defaults import choose_schedule
 from edgecnn.training.simsiam import siamese_loss, spread
 from edgecnn.workflows.pretrain import pretrain
@@ -24,7 +24,7 @@ from tests.support import edgecnn_json, in_chromium, write_corner_photos, write_
 SMALL = {"model": "resnet8", "size": 16, "depth": 0.4, "epochs": 3, "views": 2}
 
 
-class Interrupter(Watcher):
+class Interrupter(Callback):
     def after_epoch(self, epoch):
         raise KeyboardInterrupt
 

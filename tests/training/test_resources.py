@@ -12,7 +12,7 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tensorboard.util.tensor_util import make_ndarray
 
-from edgecnn.report.curves import resource_curves
+from edgecnn.reports.curves import resource_curves
 from edgecnn.runs.folder import Run
 from edgecnn.runs.records import Epoch, History
 from edgecnn.settings import TrainSettings

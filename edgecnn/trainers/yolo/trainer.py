@@ -96,7 +96,7 @@ class YoloTrainer:
         return list(zip(*self._child.ask("run", batch), strict=True))
 
     def _check(self, source: bytes, record: RunRecord) -> None:
-        from edgecnn.export.artifact import Artifact  # it needs LiteRT, which 32-bit ARM lacks
+        from edgecnn.exporters.artifact import Artifact  # it needs LiteRT, which 32-bit ARM lacks
 
         model, batch = (
             Artifact.finished(source, "float32", record.card).load(),

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from edgecnn.bench.conditions import conditions
+from edgecnn.benchmark.conditions import conditions
 from edgecnn.runs.folder import INT8_FILE
 from edgecnn.runtime.agent import readings
 from edgecnn.runtime.agent.readings import Reading

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from edgecnn.export.artifact import Artifact
+from edgecnn.exporters.artifact import Artifact
 from edgecnn.runs.folder import FLOAT_FILE, INT8_FILE, Run
 from edgecnn.runtime import Classifier
 from edgecnn.runtime.errors import InputError

@@ -1,0 +1,74 @@
+"""What every page shares: where it goes, its templates, its charts and its pictures."""
+
+import base64
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+
+import jinja2
+
+from edgecnn import text
+from edgecnn.benchmark import cautions
+from edgecnn.benchmark.results import span
+from edgecnn.runs.placing import refuse_among_photos
+from edgecnn.runtime.errors import InputError
+from edgecnn.signatures import is_own_page, signed_page
+from edgecnn.storage import refuse_overwriting, set_aside, write_bytes
+
+_FILTERS = (
+    text.counted,
+    text.file_size,
+    text.listed,
+    text.milliseconds,
+    text.percent,
+    text.points,
+    text.times,
+    span,
+)
+
+
+def page_path(out: Path | None, name: str, data: Path | None) -> Path:
+    """Return where a page goes, and refuse a place that holds some other file.
+
+    By default that is the working directory, or above the photos if that is among them.
+    """
+    data = data and data.resolve()
+    if out is None:
+        folder = data.parent if data and Path.cwd().is_relative_to(data) else Path()
+        page = folder / f"{name}.html"
+    else:
+        page = out if out.suffix.lower() in (".html", ".htm") else out / f"{name}.html"
+    if page.parent.is_file():
+        raise InputError(f"{out} is a file and not a page. Give --out a name that ends in .html.")
+    if data:
+        refuse_among_photos(page, data)
+    if not _may_replace(page):
+        refuse_overwriting(page, "Move it, or choose another place with --out.")
+    return page
+
+
+def write_page(path: Path, template: str, **values: object) -> None:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("edgecnn.reports"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {function.__name__: function for function in _FILTERS}
+    # A board's light install has no Matplotlib, which would replace the system's NumPy.
+    for name in ("charts", "curves"):
+        values[name] = import_module(f"edgecnn.reports.{name}") if find_spec("matplotlib") else None
+    page = environment.get_template(template).render(bench_remarks=cautions, **values)
+    if not _may_replace(path):
+        set_aside(path)
+    write_bytes(path, signed_page(page.encode(errors="backslashreplace")))
+
+
+def embedded(jpeg: bytes | None) -> str | None:
+    return f"data:image/jpeg;base64,{base64.b64encode(jpeg).decode()}" if jpeg else None
+
+
+def _may_replace(path: Path) -> bool:
+    is_empty = path.is_file() and not path.stat().st_size  # as `mktemp` leaves one
+    return not path.exists() or is_empty or is_own_page(path)

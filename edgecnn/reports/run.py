@@ -1,0 +1,74 @@
+"""Fill a run's page from what the run holds."""
+
+from pathlib import Path, PurePath
+
+from edgecnn import text
+from edgecnn.data.photos import SPLITS
+from edgecnn.reports.cautions import (
+    against_float,
+    companion_remarks,
+    export_remarks,
+    unsure_remarks,
+)
+from edgecnn.reports.confusion import confusion_matrix
+from edgecnn.reports.devices import device_tables, headline, together
+from edgecnn.reports.pages import embedded, write_page
+from edgecnn.reports.search import search_summary, search_table
+from edgecnn.runs.assessment import assess_run, shipped_scores
+from edgecnn.runs.folder import Run
+from edgecnn.settings import METHODS
+from edgecnn.tasks.review import GALLERY_PHOTOS
+
+
+def write_report(run: Run) -> Path:
+    record, manifest = run.record(), run.manifest()
+    common = {
+        "name": text.printable(run.path.resolve().name),
+        "data_name": PurePath(record.data).name,
+        "record": record,
+        "settings": record.settings.model_dump(
+            mode="json", exclude={"weights", "teacher", "split_from"}
+        ),
+        "history": run.history(),
+    }
+    if record.encoder:
+        write_page(run.report_file, "encoder.html", photos=len(manifest.unlabelled), **common)
+        return run.report_file
+    baseline = run.baseline()
+    shipped, exports, devices = run.shipped_export(), run.exports(), device_tables(run)
+
+    def picture(sha256: str) -> str | None:
+        path = run.thumbnail_file(sha256)
+        return embedded(path.read_bytes()) if path.is_file() else None
+
+    write_page(
+        run.report_file,
+        "run.html",
+        **common,
+        assessment=assess_run(run),
+        photos={split: len(manifest.in_split(split)) for split in SPLITS},
+        search=run.search(),
+        search_table=search_table,
+        search_summary=search_summary,
+        skipped=manifest.skipped,
+        left_out=manifest.left_out,
+        review=run.review(),
+        paths={entry.sha256: entry.path for entry in manifest.photos},
+        picture=picture,
+        gallery_photos=GALLERY_PHOTOS,
+        remarks_on_unsure=unsure_remarks,
+        against_float=against_float,
+        methods=METHODS,
+        remarks_on=export_remarks,
+        exports=exports,
+        baseline=baseline,
+        confusion_matrix=confusion_matrix,
+        shipped=shipped,
+        test_scores=shipped_scores(run, shipped) if shipped else None,
+        rejected=exports[-1] if exports and not exports[-1].verdict.passed else None,
+        devices=devices,
+        together=together(devices),
+        headline=headline(devices, shipped.files[-1].sha256) if shipped else None,
+        remarks_on_companions=companion_remarks,
+    )
+    return run.report_file
