@@ -2,14 +2,19 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint
+.PHONY: demo test test-quick lint
 
 demo: $(VENV)/.installed
 	"$(BIN)/edgecnn" run digits
 
 # The tests start many processes, and each would otherwise compile TensorFlow's modules again.
+PYTEST = PYTHONDONTWRITEBYTECODE= "$(BIN)/pytest" --numprocesses 2 --dist loadfile
+
 test: $(VENV)/.installed-dev
-	PYTHONDONTWRITEBYTECODE= "$(BIN)/pytest" --numprocesses 2 --dist loadfile --durations 10
+	$(PYTEST) --durations 10
+
+test-quick: $(VENV)/.installed-dev
+	$(PYTEST) -m "not slow"
 
 lint: $(VENV)/.installed-dev
 	"$(BIN)/ruff" format --check .

@@ -22,6 +22,16 @@ from tests.support import ROOT, absent, outside, script, write_corner_photos
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
 
+# Each of these trains a model, or needs something from outside the project.
+SLOW_FIXTURES = {"exported", "emulated_pi", "emulated_pi_32", "shared_data", "weights_of"}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if SLOW_FIXTURES.intersection(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
+
 
 @pytest.fixture(scope="session", autouse=True)
 def _own_cache(tmp_path_factory):
