@@ -16,13 +16,13 @@ from edgecnn.graph.graph import Array, Node
 from edgecnn.graph.kernels import add_bias, by_output, response_to, set_by_output
 
 # A row's position and its wanted values, to the values that it is allowed.
-Snap: TypeAlias = Callable[[int, Array], Array]
+RowRounder: TypeAlias = Callable[[int, Array], Array]
 
 INT8_LEVELS = np.linspace(-1, 1, 255, dtype=np.float32)
 _ROWS_PER_BLOCK = 64
 
 
-def to_levels(columns: Array, levels: Array, zeros: NDArray[np.bool_]) -> Snap:
+def level_rounder(columns: Array, levels: Array, zeros: NDArray[np.bool_]) -> RowRounder:
     """`levels` rise from -1 to 1, in units of each column's largest weight. `zeros` stay zero."""
     # The converter scales each channel by its largest weight, so that one must stay where it is.
     peaks, scale = np.abs(columns).argmax(axis=0), np.abs(columns).max(axis=0) + 1e-30
@@ -36,8 +36,8 @@ def to_levels(columns: Array, levels: Array, zeros: NDArray[np.bool_]) -> Snap:
     return snap
 
 
-def refit_and_snap(
-    layer: Node, inputs: Array, shortfall: Array, rule: Callable[[Array], Snap]
+def refit_and_round(
+    layer: Node, inputs: Array, shortfall: Array, rule: Callable[[Array], RowRounder]
 ) -> None:
     """`rule` is given the kernel that would be best if any value were allowed."""
     regression = LeastSquares.of(layer, inputs, shortfall)
@@ -49,8 +49,8 @@ def round_to_int8(layer: Node, inputs: Array, shortfall: Array, *, keep_zeros: b
     before = by_output(layer)
     zeros = (before == 0) & keep_zeros
     if layer.kind != "DepthwiseConv2D" and layer.config.get("groups", 1) == 1:
-        refit_and_snap(
-            layer, inputs, shortfall, lambda x: to_levels(x * ~zeros, INT8_LEVELS, zeros)
+        refit_and_round(
+            layer, inputs, shortfall, lambda x: level_rounder(x * ~zeros, INT8_LEVELS, zeros)
         )
         return
     # Neighbouring pixels are alike, so what matters most is that each kernel keeps its sum.
@@ -58,11 +58,11 @@ def round_to_int8(layer: Node, inputs: Array, shortfall: Array, *, keep_zeros: b
     input_mean = inputs.mean(axis=0).reshape(-1, inputs.shape[-1]).mean(axis=0)
     add_bias(layer, response_to(layer, input_mean))
     alike = np.eye(len(before), dtype=np.float32) + 2
-    set_by_output(layer, _with_feedback(before, alike, to_levels(before, INT8_LEVELS, zeros)))
+    set_by_output(layer, _with_feedback(before, alike, level_rounder(before, INT8_LEVELS, zeros)))
     add_bias(layer, -response_to(layer, input_mean))
 
 
-def _with_feedback(columns: Array, gram: Array, snap: Snap) -> Array:
+def _with_feedback(columns: Array, gram: Array, snap: RowRounder) -> Array:
     feedback = scipy.linalg.cholesky(scipy.linalg.inv(gram)).astype(np.float32)
     feedback /= feedback.diagonal()[:, np.newaxis].copy()
     columns = columns.copy()

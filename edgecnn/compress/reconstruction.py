@@ -16,18 +16,18 @@ from edgecnn.graph.kernels import add_bias, by_output, set_by_output
 from edgecnn.progress import working
 
 # The layer, what it reads now, and the original's output less its own.
-Adjust: TypeAlias = Callable[[Node, Array, Array], None]
+LayerUpdate: TypeAlias = Callable[[Node, Array, Array], None]
 
 _ROWS_PER_INPUT = 40
 _FEWEST_ROWS, _MOST_ROWS = 20_000, 40_000
 _RIDGE = 0.002
 
 
-def match_layers(
+def reconstruct_layers(
     graph: Graph,
     original: Graph,
     photos: Samples,
-    adjust: Adjust,
+    adjust: LayerUpdate,
     kept_channels: Mapping[str, Indices] | None = None,
 ) -> None:
     """Each layer is adjusted with those before it already adjusted, so errors do not add up."""
@@ -57,7 +57,7 @@ def correct_bias(layer: Node, _inputs: Array, shortfall: Array) -> None:
     add_bias(layer, rows.mean(axis=0))
 
 
-def refit(layer: Node, inputs: Array, shortfall: Array) -> None:
+def refit_layer(layer: Node, inputs: Array, shortfall: Array) -> None:
     """Least squares: the inputs that are left make up for those that went."""
     if layer.kind == "DepthwiseConv2D":
         correct_bias(layer, inputs, shortfall)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import softmax
 
-from edgecnn.compress.pruning.pipeline import reduce
+from edgecnn.compress.pruning.pipeline import prune_and_cluster
 from edgecnn.compress.quantization.activation_swap import worst_swishes
 from edgecnn.data.samples import Samples
 from edgecnn.exporters.artifact import Artifact
@@ -52,7 +52,7 @@ def export_graph(
     candidates = [converting.result()]
     _check_float_file(candidates[0], photos, reference)
 
-    graph, rules = reduce(source, settings, teacher)
+    graph, rules = prune_and_cluster(source, settings, teacher)
     reduced = reference if graph is source else _as_outputs(predict(graph.build(), photos))
     gate = Gate(job, reference, reduced)
     reduced_verdict = None if reduced is reference else gate.verdict(reduced)

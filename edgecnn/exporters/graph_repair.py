@@ -15,7 +15,7 @@ from edgecnn.compress.quantization.equalization import equalize
 from edgecnn.compress.quantization.lowering import lowered
 from edgecnn.compress.quantization.observer import Range, TensorStats
 from edgecnn.compress.quantization.tensors import layer_name
-from edgecnn.compress.reconstruction import correct_bias, match_layers
+from edgecnn.compress.reconstruction import correct_bias, reconstruct_layers
 from edgecnn.data.samples import Samples
 from edgecnn.exporters.artifact import Artifact
 from edgecnn.exporters.converter import Converter
@@ -119,7 +119,7 @@ class Ladder:
                 layer, inputs, shortfall
             )
 
-        match_layers(graph, low, self.calibration, adjust)
+        reconstruct_layers(graph, low, self.calibration, adjust)
         return _Attempt("refine", graph, self._errors(low, evidence, ranges))
 
     def _trained(self, graph: Graph) -> Graph:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from edgecnn.compress.pruning.width_scaling import narrowed, pruned_to_width
+from edgecnn.compress.pruning.width_scaling import prune_to_width, scale_width
 from edgecnn.data.pixel_cache import PixelCache
 from edgecnn.data.samples import Samples
 from edgecnn.exporters.keras_import import logits_graph
@@ -76,12 +76,12 @@ def shaped_graph(settings: TrainSettings, training: Samples, val: Samples) -> Gr
     if settings.start_run:  # it has its shape already
         return graph
     if settings.pretrained and settings.width < 1:
-        return pruned_to_width(LinearProbe(graph, training, val, settings), settings.width)
-    return narrowed(graph, settings.width)
+        return prune_to_width(LinearProbe(graph, training, val, settings), settings.width)
+    return scale_width(graph, settings.width)
 
 
 def new_encoder(settings: TrainSettings) -> Graph:
-    graph = narrowed(starting_graph(settings, 1), settings.width)
+    graph = scale_width(starting_graph(settings, 1), settings.width)
     graph.remove(graph.nodes[-1])  # its head
     return graph
 

@@ -11,7 +11,7 @@ from edgecnn.compress.quantization.equalization import equalize
 from edgecnn.compress.quantization.lowering import lowered
 from edgecnn.compress.quantization.observer import Observation, TensorStats
 from edgecnn.compress.quantization.tensors import computed_tensors
-from edgecnn.compress.reconstruction import refit
+from edgecnn.compress.reconstruction import refit_layer
 from edgecnn.exporters.keras_import import logits_graph
 from edgecnn.graph.from_keras import read_graph
 from edgecnn.graph.graph import LINEAR_KINDS
@@ -159,5 +159,5 @@ def test_refitting_recovers_a_lost_kernel(geometry):
     [conv] = read_graph(model).nodes
     inputs, kernel = pictures(count=200), conv.weights["kernel"]
     conv.weights["kernel"] = np.zeros_like(kernel)
-    refit(conv, inputs, model(inputs).numpy())
+    refit_layer(conv, inputs, model(inputs).numpy())
     np.testing.assert_allclose(conv.weights["kernel"], kernel, atol=0.01)

@@ -12,7 +12,7 @@ import pytest
 
 from edgecnn import child
 from edgecnn.compress.child_processes import converter_child
-from edgecnn.compress.pruning.width_scaling import narrowed
+from edgecnn.compress.pruning.width_scaling import scale_width
 from edgecnn.compress.quantization.calibration import choose_ranges, simulated
 from edgecnn.compress.quantization.lowering import lowered
 from edgecnn.compress.quantization.observer import TensorStats
@@ -111,7 +111,7 @@ def test_every_model_converts_and_runs_on_the_oldest_runtime(spec, converter, we
     if spec.checkpoint:
         load_weights(backbone, weights_of(spec.name))
     width = 0.25 if spec.name == "alexnet" else 1  # whole, it takes half a minute
-    model = with_softmax(narrowed(with_head(backbone, 3), width))
+    model = with_softmax(scale_width(with_head(backbone, 3), width))
     graph = logits_graph(model)
     float_file, int8 = converter.convert(graph, "float32"), plain_int8(converter, graph, photos)
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from edgecnn.compress.pruning.width_scaling import narrowed
+from edgecnn.compress.pruning.width_scaling import scale_width
 from edgecnn.graph.scaling import cut_short, resized
 from edgecnn.models.build import build_backbone, with_head
 from edgecnn.models.registry import MODELS
@@ -76,7 +76,7 @@ def test_a_network_cut_short_computes_what_its_first_layers_did(name):
             for node in short.of_kind("Conv2D")
         )
         assert min(short[short.nodes[-2].inputs[0]].spatial) >= 1
-    model = resized(narrowed(short, 0.5), 48).build()
+    model = resized(scale_width(short, 0.5), 48).build()
     assert model.output_shape == (None, 3)
     assert model.count_params() < 0.45 * short.build().count_params()
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from edgecnn.compress.child_processes import tfmot_child
 from edgecnn.compress.pruning.sparsity import cluster, shrinkable, sparsify, zero_share
-from edgecnn.compress.pruning.structured import check_prunable, prune
+from edgecnn.compress.pruning.structured import check_prunable, prune_channels
 from edgecnn.data.samples import Indices
 from edgecnn.graph.graph import Graph
 from edgecnn.settings import ExportSettings
@@ -25,7 +25,7 @@ _RECOVERY_RATE = 1.5e-2
 _PHOTOS_FOR_SHRINKING = 200
 
 
-def reduce(
+def prune_and_cluster(
     graph: Graph, settings: ExportSettings, teacher: ReferenceModel
 ) -> tuple[Graph, KernelRules]:
     """Also gives what later training must not undo."""
@@ -34,7 +34,7 @@ def reduce(
     if settings.prune:
         check_prunable(graph, settings.prune)
         before = graph.macs
-        graph, kept = prune(graph, settings.prune, teacher.train, teacher.seed)
+        graph, kept = prune_channels(graph, settings.prune, teacher.train, teacher.seed)
         logger.info(f"Pruned from {before / 1e6:.1f} M to {graph.macs / 1e6:.1f} M MACs.")
         graph = _recovered(graph, teacher, rules, settings.effort, kept)
     if not (settings.sparsity or settings.clusters):

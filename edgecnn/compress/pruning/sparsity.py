@@ -10,8 +10,8 @@ from functools import partial
 import numpy as np
 
 from edgecnn.child import Child
-from edgecnn.compress.gptq import Snap, refit_and_snap, to_levels
-from edgecnn.compress.reconstruction import correct_bias, match_layers
+from edgecnn.compress.gptq import RowRounder, level_rounder, refit_and_round
+from edgecnn.compress.reconstruction import correct_bias, reconstruct_layers
 from edgecnn.compress.sensitivity import noise_sensitivity
 from edgecnn.data.samples import Samples
 from edgecnn.graph.graph import LINEAR_KINDS, Array, Graph, Node
@@ -62,7 +62,7 @@ def sparsify(graph: Graph, sparsity: float, photos: Samples, tfmot: Child) -> Gr
             kept[name] = tfmot.ask("sparsify", values, share) != 0
             advance(1)
 
-    def rule(layer: Node, _best: Array) -> Snap:
+    def rule(layer: Node, _best: Array) -> RowRounder:
         return lambda row, values: values * kept[layer.name][row]
 
     return _constrained(graph, photos, rule)
@@ -71,7 +71,7 @@ def sparsify(graph: Graph, sparsity: float, photos: Samples, tfmot: Child) -> Gr
 def cluster(graph: Graph, count: int, photos: Samples, tfmot: Child, *, keep_zeros: bool) -> Graph:
     """Give each layer `count` values, which all its channels share once int8 has scaled them."""
 
-    def rule(layer: Node, best: Array) -> Snap:
+    def rule(layer: Node, best: Array) -> RowRounder:
         zeros = (by_output(layer) == 0) & keep_zeros
         columns = best * ~zeros
         levels = tfmot.ask("centroids", columns / (np.abs(columns).max(axis=0) + 1e-30), count)
@@ -79,7 +79,7 @@ def cluster(graph: Graph, count: int, photos: Samples, tfmot: Child, *, keep_zer
         if keep_zeros:
             levels[np.abs(levels).argmin()] = 0
         # On int8's own grid, so that conversion moves no weight.
-        return to_levels(columns, np.round(127 * levels) / 127, zeros)
+        return level_rounder(columns, np.round(127 * levels) / 127, zeros)
 
     return _constrained(graph, photos, rule)
 
@@ -100,15 +100,15 @@ def _saliency(graph: Graph, layers: list[Node], photos: Samples) -> dict[str, Ar
     return saliency
 
 
-def _constrained(graph: Graph, photos: Samples, rule: Callable[[Node, Array], Snap]) -> Graph:
+def _constrained(graph: Graph, photos: Samples, rule: Callable[[Node, Array], RowRounder]) -> Graph:
     names = {layer.name for layer in shrinkable(graph)}
 
     def adjust(layer: Node, inputs: Array, shortfall: Array) -> None:
         if layer.name in names:
-            refit_and_snap(layer, inputs, shortfall, partial(rule, layer))
+            refit_and_round(layer, inputs, shortfall, partial(rule, layer))
         else:
             correct_bias(layer, inputs, shortfall)
 
     result = graph.copy()
-    match_layers(result, graph, photos, adjust)
+    reconstruct_layers(result, graph, photos, adjust)
     return result

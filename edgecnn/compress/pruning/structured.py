@@ -7,7 +7,7 @@ from collections.abc import Collection
 import numpy as np
 
 from edgecnn.compress.pruning.dependencies import ChannelMap, map_channels, remove_channels
-from edgecnn.compress.reconstruction import match_layers, refit
+from edgecnn.compress.reconstruction import reconstruct_layers, refit_layer
 from edgecnn.compress.sensitivity import removal_sensitivity
 from edgecnn.data.samples import Indices, Samples
 from edgecnn.graph.graph import LINEAR_KINDS, Graph
@@ -21,7 +21,7 @@ _ROUNDS = 3
 _PHOTOS_FOR_IMPORTANCE = 320
 
 
-def most_prunable(graph: Graph) -> float:
+def max_prunable_fraction(graph: Graph) -> float:
     channels = map_channels(graph)
     everything = {id_ for group in channels.groups for id_ in group[CHANNEL_MULTIPLE:]}
     return 1 - remove_channels(graph, channels, everything).macs / graph.macs
@@ -29,14 +29,14 @@ def most_prunable(graph: Graph) -> float:
 
 def check_prunable(graph: Graph, fraction: float) -> None:
     """Refuse now what would be refused after minutes of work."""
-    if fraction > (most := most_prunable(graph)):
+    if fraction > (most := max_prunable_fraction(graph)):
         raise InputError(
             f"--prune {fraction:g} is more than this model can lose. With every layer at "
             f"{CHANNEL_MULTIPLE} channels, it would be {math.floor(100 * most) / 100:g}."
         )
 
 
-def prune(
+def prune_channels(
     graph: Graph, fraction: float, training: Samples, seed: int
 ) -> tuple[Graph, dict[str, Indices]]:
     """Remove this fraction of the multiply-accumulates. The result wants fine-tuning.
@@ -52,7 +52,7 @@ def prune(
         removed = choose_channels(pruned, channels, _importance(pruned, channels, photos), budget)
         pruned = remove_channels(pruned, channels, removed)
         survivors = {name: kept[channels.kept(name, removed)] for name, kept in survivors.items()}
-        match_layers(pruned, original, photos, refit, survivors)
+        reconstruct_layers(pruned, original, photos, refit_layer, survivors)
     return pruned, survivors
 
 

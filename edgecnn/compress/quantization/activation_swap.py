@@ -4,7 +4,7 @@ import numpy as np
 
 from edgecnn.compress.quantization.observing import observe
 from edgecnn.compress.quantization.tensors import layer_name
-from edgecnn.compress.reconstruction import match_layers, refit
+from edgecnn.compress.reconstruction import reconstruct_layers, refit_layer
 from edgecnn.data.samples import Samples
 from edgecnn.graph.graph import LINEAR_KINDS, Array, Graph, Node, as_function
 from edgecnn.graph.kernels import add_bias, scale_outputs
@@ -43,9 +43,9 @@ def with_relus(graph: Graph, swishes: list[Node], photos: Samples) -> Graph:
 
     def adjust(layer: Node, inputs: Array, shortfall: Array) -> None:
         if layer.name not in feeding:
-            refit(layer, inputs, shortfall)
+            refit_layer(layer, inputs, shortfall)
 
-    match_layers(swapped, graph, photos, adjust)
+    reconstruct_layers(swapped, graph, photos, adjust)
     return swapped
 
 
