@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from edgecnn.data.photos import BOXED, Dataset, Photo
+from edgecnn.data.photos import BOXED, SPLITS, Dataset, Photo
 from edgecnn.data.pixel_cache import PixelCache
 from edgecnn.runtime.images import BoxXYXY, Pixels, photo_edges
 
@@ -85,6 +85,29 @@ class Samples:
             turn[members] = np.arange(members.sum())
         chosen = order[np.argsort(turn, kind="stable")[: max(count, int((turn == 0).sum()))]]
         return replace(self, photos=[self.photos[index] for index in rng.permutation(chosen)])
+
+
+@dataclass(frozen=True)
+class Splits:
+    """A run's training, validation and test photos."""
+
+    train: Samples
+    val: Samples
+    test: Samples
+
+    @classmethod
+    def of(cls, dataset: Dataset, classes: Sequence[str], cache: PixelCache) -> "Splits":
+        """Group the photos of a data set that has already been split."""
+        return cls(*(Samples(dataset.in_split(split), classes, cache) for split in SPLITS))
+
+    @property
+    def photos(self) -> list[Photo]:
+        """The photos of all three splits."""
+        return [*self.train.photos, *self.val.photos, *self.test.photos]
+
+    def with_cache(self, cache: PixelCache) -> "Splits":
+        """Read the same photos from another cache, which the caller fills."""
+        return Splits(*(replace(split, cache=cache) for split in (self.train, self.val, self.test)))
 
 
 def keep_readable(dataset: Dataset, cache: PixelCache) -> Dataset:

@@ -7,12 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from edgecnn.data.hashing import ListedFile, identify
-from edgecnn.data.photos import SPLIT_NAMES, Dataset, Photo, Split
+from edgecnn.data.photos import SPLIT_NAMES, SPLITS, Dataset, Photo, Split
 from edgecnn.data.pixel_cache import PixelCache
 from edgecnn.data.readers.listing import walk_files
 from edgecnn.data.readers.sources import locate
 from edgecnn.data.readers.unlabelled import NO_LABEL
-from edgecnn.data.samples import Samples, keep_readable
+from edgecnn.data.samples import Samples, Splits, keep_readable
 from edgecnn.data.split.splitter import REASONS, ExclusionReason
 from edgecnn.runs.folder import Run
 from edgecnn.runs.records import LeftOut, Manifest, ManifestEntry
@@ -45,6 +45,11 @@ def manifest_of(
     return Manifest(entries, dataset.skipped, own_test_split, unused, grouped_by)
 
 
+def find_splits(run: Run, data: str | Path | None, *, optional: Split | None = None) -> Splits:
+    """Find the run's photos of all three splits, as `find_photos` does."""
+    return Splits(*find_photos(run, data, *SPLITS, optional=optional))
+
+
 def find_photos(
     run: Run, data: str | Path | None, *splits: Split, optional: Split | None = None
 ) -> list[Samples]:
@@ -63,7 +68,7 @@ def find_photos(
     cache = PixelCache(record.preprocessing)
     present = PresentLabels.of(dataset, record.classes, manifest.photos)
     present.tell_of_renaming()
-    sides = []
+    samples = []
     for split in splits:
         entries = manifest.in_split(split)
         photos = found_again(entries, dataset, cache, optional=split == optional)
@@ -79,8 +84,8 @@ def find_photos(
         else:
             relabelling.tell()
             photos = relabelling.photos if relabelling.shows_a_class or split != optional else ()
-        sides.append(Samples(photos, record.classes, cache))
-    return sides
+        samples.append(Samples(photos, record.classes, cache))
+    return samples
 
 
 def found_again(

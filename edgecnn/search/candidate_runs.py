@@ -1,10 +1,9 @@
 """The models that a budget search trains. Each has a run of its own, inside the search's."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from edgecnn.data.pixel_cache import PixelCache
-from edgecnn.data.samples import Samples
+from edgecnn.data.samples import Splits
 from edgecnn.graph.from_keras import load_keras, read_graph
 from edgecnn.graph.graph import Graph
 from edgecnn.graph.scaling import resized
@@ -21,14 +20,17 @@ from edgecnn.training.hardware import Hardware
 @dataclass(frozen=True)
 class CandidateRuns:
     parent: Run
-    sides: Sequence[Samples]
+    splits: Splits
     hardware: Hardware
 
     def run_of(self, shape: Architecture) -> Run:
         return Run(self.parent.search_folder / shape.folder_name)
 
     def shaped(self, settings: TrainSettings) -> Graph:
-        return shaped_graph(settings, *self._samples(settings, self.sides[:2]))
+        cache = PixelCache(self._preprocessing(settings))
+        cache.add([*self.splits.train.photos, *self.splits.val.photos])
+        splits = self.splits.with_cache(cache)
+        return shaped_graph(settings, splits.train, splits.val)
 
     def start_from(self, shape: Architecture, graph: Graph) -> None:
         """Instead of what its settings describe: a network that took time to make."""
@@ -48,9 +50,7 @@ class CandidateRuns:
         graph = read_graph(load_keras(run.start_file)) if started else self.shaped(settings)
         if not run.exists():
             run.begin(record, self.parent.manifest())
-        return KerasTrainer(
-            run, record, self._samples(settings, self.sides), graph, self.hardware, tutor
-        )
+        return KerasTrainer(run, record, self._splits(settings), graph, self.hardware, tutor)
 
     def is_finished(self, run: Run) -> bool:
         if not (run.exists() and (record := run.record()).finished):
@@ -60,9 +60,9 @@ class CandidateRuns:
 
     def _preprocessing(self, settings: TrainSettings) -> Preprocessing:
         """The bit depth was measured once, for the whole search."""
-        return replace(settings.preprocessing, bit_depth=self.sides[0].cache.rule.bit_depth)
+        return replace(settings.preprocessing, bit_depth=self.splits.train.cache.rule.bit_depth)
 
-    def _samples(self, settings: TrainSettings, sides: Sequence[Samples]) -> list[Samples]:
+    def _splits(self, settings: TrainSettings) -> Splits:
         cache = PixelCache(self._preprocessing(settings))
-        cache.add([photo for side in sides for photo in side.photos])
-        return [replace(side, cache=cache) for side in sides]
+        cache.add(self.splits.photos)
+        return self.splits.with_cache(cache)

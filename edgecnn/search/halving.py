@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from edgecnn.data.samples import Samples
+from edgecnn.data.samples import Splits
 from edgecnn.graph.graph import Graph
 from edgecnn.runs.folder import Run
 from edgecnn.runs.records import History
@@ -47,12 +47,14 @@ class SuccessiveHalving:
         run: Run,
         search: Search,
         space: SearchSpace,
-        sides: Sequence[Samples],
+        splits: Splits,
         clock: TimeBudget,
     ) -> None:
         self.search, self._run, self._space, self._clock = search, run, space, clock
-        self._given, (self._training, self._val, _) = space.given, sides
-        self.entrants = CandidateRuns(run, sides, find_hardware())
+        self._given = space.given
+        self._training = splits.train
+        self._val = splits.val
+        self.entrants = CandidateRuns(run, splits, find_hardware())
         self._students: dict[Architecture, KerasTrainer] = {}
 
     def note(self, *candidates: Candidate, **changes: Any) -> None:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from edgecnn.data.photos import Dataset
 from edgecnn.data.readers.annotations.reading import holds_boxes, read_boxes
 from edgecnn.data.readers.sources import read_classes
-from edgecnn.data.samples import Samples
+from edgecnn.data.samples import Samples, Splits
 from edgecnn.runtime.boxes import find_boxes
 from edgecnn.runtime.card import CLASSIFICATION, DETECTION, ModelCard
 from edgecnn.runtime.decoding import DECODERS, top_classes
@@ -50,7 +50,7 @@ class Task:
     # Float outputs, compressed outputs, their photos, the drop allowed in points, and how both
     # models did on some training photos.
     judge: Callable[[Sequence[Outputs], Sequence[Outputs], Samples, float, Tallies], Verdict]
-    review: Callable[[Model, Sequence[Samples]], Review]  # of the training, val and test photos
+    review: Callable[[Model, Splits], Review]
 
 
 def task_of(source: Path) -> Task:
@@ -76,7 +76,9 @@ TASKS = {
             condense=lambda outputs, _: outputs,
             decode_condensed=top_classes,
             judge=judge_classifier,
-            review=lambda model, sides: review_classifier(*((s, stacked(model(s))) for s in sides)),
+            review=lambda model, splits: review_classifier(
+                *((s, stacked(model(s))) for s in (splits.train, splits.val, splits.test))
+            ),
         ),
         Task(
             name=DETECTION,
@@ -89,7 +91,9 @@ TASKS = {
             condense=lambda outputs, card: [find_boxes(outputs, card, 0)],
             decode_condensed=lambda outputs: outputs[0],
             judge=judge_detector,
-            review=lambda model, sides: review_detector([o[0] for o in model(sides[2])], sides[2]),
+            review=lambda model, splits: review_detector(
+                [o[0] for o in model(splits.test)], splits.test
+            ),
         ),
     )
 }

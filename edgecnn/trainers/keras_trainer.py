@@ -1,12 +1,12 @@
 """One model in training, in its run folder. Importing this loads the framework."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from edgecnn.compress.pruning.width_scaling import prune_to_width, scale_width
 from edgecnn.data.pixel_cache import PixelCache
-from edgecnn.data.samples import Samples
+from edgecnn.data.samples import Samples, Splits
 from edgecnn.exporters.keras_import import logits_graph
 from edgecnn.graph.from_keras import load_keras
 from edgecnn.graph.graph import Graph
@@ -27,7 +27,7 @@ from edgecnn.training.tensorboard import logging_to
 class KerasTrainer:
     run: Run
     record: RunRecord
-    sides: Sequence[Samples]  # training, validation and test
+    splits: Splits
     graph: Graph  # as it starts
     hardware: Hardware
     tutor: Teacher | None = None
@@ -38,7 +38,7 @@ class KerasTrainer:
 
     def train(self, carry_on: Callable[[int], bool] | None = None) -> tuple[Graph, History]:
         """From its checkpoint, if it has one."""
-        (training, val, _), settings = self.sides, self.record.settings
+        training, val, settings = self.splits.train, self.splits.val, self.record.settings
         with logging_to(self.run.tensorboard_folder if settings.tensorboard else None):
             return train_classifier(
                 self.graph,
@@ -61,12 +61,12 @@ class KerasTrainer:
 
     def finish(self, graph: Graph, history: History) -> None:
         run, record, policy = self.run, self.record, self.dtype_policy
-        finish_run(run, record, graph, history, self.sides, self.hardware, policy, self._probe)
+        finish_run(run, record, graph, history, self.splits, self.hardware, policy, self._probe)
         run.checkpoint_file.unlink()
 
     @cached_property
     def _probe(self) -> LinearProbe | None:
-        (training, val, _), settings = self.sides, self.record.settings
+        training, val, settings = self.splits.train, self.splits.val, self.record.settings
         return LinearProbe(self.graph, training, val, settings) if settings.transfers else None
 
 

@@ -9,12 +9,12 @@ from pathlib import Path
 from edgecnn import __version__
 from edgecnn.data.bit_depth import with_bit_depth
 from edgecnn.data.classes import check_classes
-from edgecnn.data.photos import SPLITS, Dataset
+from edgecnn.data.photos import Dataset
 from edgecnn.data.pixel_cache import PixelCache
 from edgecnn.data.readers.annotations.marks import warn_of
 from edgecnn.data.readers.builtin import DIGITS
 from edgecnn.data.readers.sources import locate, remembered, short_name
-from edgecnn.data.samples import Samples, keep_readable
+from edgecnn.data.samples import Splits, keep_readable
 from edgecnn.data.scan import Scan
 from edgecnn.data.split.groups import with_groups
 from edgecnn.data.split.splitter import REASONS, SplitResult, split_dataset, with_fewer_for_training
@@ -73,7 +73,7 @@ class NewRun:
         check_classes(found)
         return cls(run, data, found)
 
-    def prepared(self, settings: TrainSettings) -> tuple[RunRecord, Manifest, list[Samples]]:
+    def prepared(self, settings: TrainSettings) -> tuple[RunRecord, Manifest, Splits]:
         cache = PixelCache(with_bit_depth(settings.preprocessing, self.found))
         dataset, manifest = split_and_cached(self.found, settings, cache, self.run.path)
         record = RunRecord(
@@ -87,11 +87,7 @@ class NewRun:
             started=datetime.now(UTC),
             weights_sha256=weights_sha256(settings.weights),
         )
-        return (
-            record,
-            manifest,
-            [Samples(dataset.in_split(s), dataset.classes, cache) for s in SPLITS],
-        )
+        return (record, manifest, Splits.of(dataset, dataset.classes, cache))
 
 
 def task_of_model(settings: TrainSettings) -> Task | None:

@@ -1,13 +1,13 @@
 """Keep a run's model, with the full-precision figures that its exports are compared with."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from importlib import import_module
 
 import keras
 import numpy as np
 from numpy.typing import NDArray
 
-from edgecnn.data.samples import Samples
+from edgecnn.data.samples import Samples, Splits
 from edgecnn.graph.from_keras import read_graph
 from edgecnn.graph.graph import Graph
 from edgecnn.models.build import with_softmax
@@ -29,7 +29,7 @@ def finish_run(
     record: RunRecord,
     graph: Graph,
     history: History,
-    sides: Sequence[Samples],
+    splits: Splits,
     hardware: Hardware,
     policy: str = "float32",
     probe: LinearProbe | None = None,
@@ -37,12 +37,11 @@ def finish_run(
     """Save the model and its baseline, and only then mark the run finished."""
     model = with_softmax(graph)
     _save(run, model, history)
-    training, val, test = sides
     # A model has learned its training photos' labels, so a probe's second opinion is worth more.
-    opinions = (probe.photos, probe.second_opinions()) if probe else _scored(model, training)
-    on_test = _scored(model, test)
-    review = review_classifier(opinions, _scored(model, val), on_test)
-    run.save_review(review, [photo for side in sides for photo in side.photos])
+    opinions = (probe.photos, probe.second_opinions()) if probe else _scored(model, splits.train)
+    on_test = _scored(model, splits.test)
+    review = review_classifier(opinions, _scored(model, splits.val), on_test)
+    run.save_review(review, splits.photos)
     write_record(
         run.baseline_file,
         _measure(model, record, on_test, hardware, policy, graph.parameters),

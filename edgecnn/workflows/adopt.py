@@ -8,11 +8,11 @@ from functools import partial
 from pathlib import Path
 
 from edgecnn.data.bit_depth import with_bit_depth
-from edgecnn.data.photos import SPLITS, Dataset
+from edgecnn.data.photos import Dataset
 from edgecnn.data.pixel_cache import PixelCache
 from edgecnn.data.readers.label_files import read_labels_file
 from edgecnn.data.readers.sources import remembered
-from edgecnn.data.samples import Samples
+from edgecnn.data.samples import Splits
 from edgecnn.data.split.splitter import REASONS
 from edgecnn.extras import require_training
 from edgecnn.leakage.held_out import seen_by_file
@@ -41,7 +41,7 @@ _PHOTOS_FOR_RANGE_CHECK = 96
 class _Import:
     card: ModelCard
     # Checks it against the photos, and gives what then writes it into a run and finishes that.
-    examine: Callable[[list[Samples]], Callable[[Run, RunRecord], None]]
+    examine: Callable[[Splits], Callable[[Run, RunRecord], None]]
 
 
 def is_tflite(model_file: Path) -> bool:
@@ -87,9 +87,7 @@ def adopt(
     dataset, manifest = split_and_cached(found, settings, cache, run.path)
     if own:
         dataset, manifest = _without_seen_tests(dataset, manifest, own, model_file)
-    finish = imported.examine(
-        [Samples(dataset.in_split(split), classes, cache) for split in SPLITS]
-    )
+    finish = imported.examine(Splits.of(dataset, classes, cache))
     record = RunRecord(
         format=RUN_FORMAT,
         task=found.task,
@@ -166,14 +164,14 @@ def _keras(
     graph = keras_import.logits_graph(load_keras(path), size)
     _check_count(path, graph.build().output_shape[-1], found)
 
-    def examine(sides: list[Samples]) -> Callable[[Run, RunRecord], None]:
+    def examine(splits: Splits) -> Callable[[Run, RunRecord], None]:
         if pixel_range is None:
             keras_import.check_pixel_range(
-                graph, sides[0].balanced_sample(_PHOTOS_FOR_RANGE_CHECK, 0)
+                graph, splits.train.balanced_sample(_PHOTOS_FOR_RANGE_CHECK, 0)
             )
         raw = keras_import.taking_raw_pixels(graph, pixel_range or RAW_PIXELS)
         return lambda run, record: finish_run(
-            run, record, raw, History((), 0), sides, find_hardware()
+            run, record, raw, History((), 0), splits, find_hardware()
         )
 
     return _Import(_sized(card, *graph.input_shape[:2]), examine)
@@ -207,13 +205,13 @@ def _tflite(
         count_work(source),
     )
 
-    def finish(sides: list[Samples], run: Run, record: RunRecord) -> None:
+    def finish(splits: Splits, run: Run, record: RunRecord) -> None:
         write_bytes(run.source_file, source)
         write_record(run.history_file, History((), 0))
         save_baseline(
             run,
             record,
-            sides,
+            splits,
             lambda batch: [model.run(pixels) for pixels in batch],
             latency_ms=summarise(time_calls(model.model.invoke)),
             hardware=f"{describe_machine().model} (CPU, 1 thread)",
@@ -224,7 +222,7 @@ def _tflite(
         )
         run.mark_finished(record, {})
 
-    return _Import(card, lambda sides: partial(finish, sides))
+    return _Import(card, lambda splits: partial(finish, splits))
 
 
 def _sized(card: ModelCard, height: int, width: int) -> ModelCard:

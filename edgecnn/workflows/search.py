@@ -6,9 +6,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from edgecnn.data.photos import SPLITS
 from edgecnn.data.readers.sources import remembered
-from edgecnn.data.samples import Samples
+from edgecnn.data.samples import Splits
 from edgecnn.devices.saved import find_device
 from edgecnn.leakage.parent_runs import check_same_parent_runs, parent_runs, with_parent_runs
 from edgecnn.leakage.seen_photos import SeenPhotos
@@ -17,7 +16,7 @@ from edgecnn.progress import working
 from edgecnn.runs.finding import resume_line
 from edgecnn.runs.folder import Run
 from edgecnn.runs.moving import promote
-from edgecnn.runs.photos import find_photos
+from edgecnn.runs.photos import find_splits
 from edgecnn.runs.placing import settle
 from edgecnn.runs.searches import DEFAULT_MINUTES, SEARCH_FORMAT, Budget, Search
 from edgecnn.runtime.card import ModelCard
@@ -92,10 +91,10 @@ def start_search(
     logger.info(f"Weighed up {counted(len(space.tried), 'candidate')} for {target.budget}.")
 
     # Every candidate is ranked on these pictures, made smaller.
-    record, manifest, sides = start.prepared(given.over({"size": space.largest_size(fitting)}))
+    record, manifest, splits = start.prepared(given.over({"size": space.largest_size(fitting)}))
     search = replace(search, seconds=clock.spent)
     start.run.begin(replace(record, searched=True), manifest, search)
-    outcome = _carry_out(start.run, search, space, sides, clock, limit)
+    outcome = _carry_out(start.run, search, space, splits, clock, limit)
     return _settled(outcome, start.run)
 
 
@@ -118,14 +117,14 @@ def resume_search(
     clock = TimeBudget(60 * (budget.minutes or DEFAULT_MINUTES), search.seconds)
     given = TrainSettings.model_validate_json(json.dumps(search.given))
     check_same_parent_runs(given, run)
-    sides = find_photos(run, data, *SPLITS)
+    splits = find_splits(run, data)
     logger.info(f"Resuming the search for {budget}, {search.seconds / 60:.1f} minutes in.")
     target = Target(budget, search.device, search.threads)
     photo_count = len(SeenPhotos.of(run).hashes)
     space, _ = _space(target, given, record.classes, record.preprocessing.width, photo_count)
     if data is not None:
         write_record(run.record_file, replace(record, data=remembered(data)))
-    outcome = _carry_out(run, search, space, sides, clock, limit)
+    outcome = _carry_out(run, search, space, splits, clock, limit)
     return _settled(outcome, run)
 
 
@@ -133,13 +132,13 @@ def _carry_out(
     run: Run,
     search: Search,
     space: "SearchSpace",
-    sides: list[Samples],
+    splits: Splits,
     clock: TimeBudget,
     limit: int | None,
 ) -> Outcome:
     from edgecnn.search.halving import SuccessiveHalving
 
-    finals = SuccessiveHalving(run, search, space, sides, clock)
+    finals = SuccessiveHalving(run, search, space, splits, clock)
     try:
         finals.choose_finalists()
         finals.halve()

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from edgecnn.data.photos import SPLITS, Split
 from edgecnn.data.readers.sources import remembered
-from edgecnn.data.samples import Samples
+from edgecnn.data.samples import Splits
 from edgecnn.extras import require_training
 from edgecnn.leakage.parent_runs import (
     check_same_parent_runs,
@@ -22,7 +22,7 @@ from edgecnn.reports.run import write_report
 from edgecnn.runs.assessment import assess_run
 from edgecnn.runs.finding import finished_run, resume_line
 from edgecnn.runs.folder import Run
-from edgecnn.runs.photos import find_photos
+from edgecnn.runs.photos import find_splits
 from edgecnn.runs.placing import run_to_resume, settle
 from edgecnn.runs.records import History, Manifest, RunRecord
 from edgecnn.runtime.errors import InputError
@@ -93,9 +93,9 @@ def _start(data: str | Path | None, settings: TrainSettings, out: Path | None, f
         settings, schedule = choose_yolo(spec, settings), choose_yolo_schedule
     else:
         settings, schedule = choose_model(settings, start.found), choose_schedule
-    record, manifest, sides = start.prepared(settings)
-    record = replace(record, settings=schedule(settings, len(sides[0])))
-    return _train_in(start.run, record, sides, manifest)
+    record, manifest, splits = start.prepared(settings)
+    record = replace(record, settings=schedule(settings, len(splits.train)))
+    return _train_in(start.run, record, splits, manifest)
 
 
 def _resume(data: str | Path | None, settings: TrainSettings, out: Path | None) -> Run:
@@ -110,10 +110,10 @@ def _resume(data: str | Path | None, settings: TrainSettings, out: Path | None) 
         raise InputError(f"{run.path} is an import that was cut short. Repeat it with --force.")
     record = replace(record, settings=resumed_settings(run, settings))
     check_same_parent_runs(record.settings, run)
-    sides = find_photos(run, data, *SPLITS)
+    splits = find_splits(run, data)
     if data is not None:
         record = replace(record, data=remembered(data))
-    return _train_in(run, record, sides, manifest=None)
+    return _train_in(run, record, splits, manifest=None)
 
 
 def resumed_settings(run: Run, given: TrainSettings) -> TrainSettings:
@@ -128,14 +128,14 @@ def resumed_settings(run: Run, given: TrainSettings) -> TrainSettings:
     return given.over(stored)
 
 
-def _train_in(run: Run, record: RunRecord, sides: list[Samples], manifest: Manifest | None) -> Run:
+def _train_in(run: Run, record: RunRecord, splits: Splits, manifest: Manifest | None) -> Run:
     """With a `manifest` the run is new. Nothing is written until the model has been built."""
-    settings, (training, val, test) = record.settings, sides
-    with _student(run, record, sides, is_new=bool(manifest)) as student:
+    settings = record.settings
+    with _student(run, record, splits, is_new=bool(manifest)) as student:
         logger.info(
             f"{counted(len(record.classes), 'class')}: {listed(record.classes, 10)}.\n"
-            f"{len(training):,} training, {len(val):,} "
-            f"validation and {len(test):,} test photos.\n"
+            f"{len(splits.train):,} training, {len(splits.val):,} "
+            f"validation and {len(splits.test):,} test photos.\n"
             f"Training {settings.model} at {settings.size} px "
             f"{'by transfer' if settings.transfers else 'from scratch'}"
             f"{', with a teacher' if settings.teacher else ''}, in {student.dtype_policy}, "
@@ -154,21 +154,21 @@ def _train_in(run: Run, record: RunRecord, sides: list[Samples], manifest: Manif
 
 @contextmanager
 def _student(
-    run: Run, record: RunRecord, sides: list[Samples], *, is_new: bool
+    run: Run, record: RunRecord, splits: Splits, *, is_new: bool
 ) -> "Iterator[KerasTrainer | YoloTrainer]":
     settings = record.settings
     if record.is_yolo:
         require_ultralytics(settings.model)
         with ultralytics_child() as child:
-            yield YoloTrainer(child, run, record, sides, is_new=is_new)
+            yield YoloTrainer(child, run, record, splits, is_new=is_new)
         return
     # Imported late: the framework takes seconds, and bad input should not wait for it.
     from edgecnn.trainers.keras_trainer import KerasTrainer, shaped_graph, tutor_from
     from edgecnn.training.hardware import find_hardware
 
-    hardware, graph = find_hardware(), shaped_graph(settings, sides[0], sides[1])
-    tutor = tutor_from(finished_run(settings.teacher), sides[0]) if settings.teacher else None
-    yield KerasTrainer(run, record, sides, graph, hardware, tutor)
+    hardware, graph = find_hardware(), shaped_graph(settings, splits.train, splits.val)
+    tutor = tutor_from(finished_run(settings.teacher), splits.train) if settings.teacher else None
+    yield KerasTrainer(run, record, splits, graph, hardware, tutor)
 
 
 def train_result(run: Run) -> TrainResult:

@@ -1,14 +1,13 @@
 """Train a YOLO model in its run folder. Ultralytics does the work, in a child process."""
 
 import logging
-from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
 import numpy as np
 
 from edgecnn.child import Child
-from edgecnn.data.samples import Samples
+from edgecnn.data.samples import Splits
 from edgecnn.models.yolo import LICENCE, YOLO_MODELS
 from edgecnn.progress import Advance, working
 from edgecnn.runs.folder import Run
@@ -30,16 +29,16 @@ _TOLERANCE = 0.01
 
 class YoloTrainer:
     def __init__(
-        self, child: Child, run: Run, record: RunRecord, sides: Sequence[Samples], *, is_new: bool
+        self, child: Child, run: Run, record: RunRecord, splits: Splits, *, is_new: bool
     ) -> None:
-        self._child, self._run, self._record, self._sides = child, run, record, sides
+        self._child, self._run, self._record, self._splits = child, run, record, splits
         settings = record.settings
         weights = Run(settings.start_run).torch_file if settings.start_run else settings.weights
         course = YoloJob(
             YOLO_MODELS[settings.model],
             settings,
-            sides[0],
-            sides[1],
+            splits.train,
+            splits.val,
             weights and weights.absolute(),
             run.checkpoint_file.absolute(),
         )
@@ -56,11 +55,11 @@ class YoloTrainer:
         record = replace(self._record, strides=strides, licence=LICENCE)
         self._check(source, record)
         write_bytes(run.source_file, source)
-        samples_ms, timed_on = child.ask("time", self._sides[2].pixels([0]))
+        samples_ms, timed_on = child.ask("time", self._splits.test.pixels([0]))
         save_baseline(
             run,
             record,
-            self._sides,
+            self._splits,
             self._outputs,
             latency_ms=summarise(samples_ms),
             hardware=timed_on,
@@ -100,7 +99,7 @@ class YoloTrainer:
 
         model, batch = (
             Artifact.finished(source, "float32", record.card).load(),
-            next(self._sides[1].batches(4)),
+            next(self._splits.val.batches(4)),
         )
         for pixels, expected in zip(batch, self._outputs(batch), strict=True):
             for found, wanted in zip(model.run(pixels), expected, strict=True):
