@@ -60,7 +60,7 @@ def export(
         from edgecnn.cli.summaries import show_export
         from edgecnn.recipes import load_recipe
         from edgecnn.workflows import export as workflow
-        from edgecnn.workflows.adopt import adopt, is_tflite
+        from edgecnn.workflows.import_model import import_model, is_tflite
 
         given = load_recipe(
             recipe,
@@ -95,7 +95,7 @@ def export(
                 )
             workflow.check_export(settings, source.name, from_tflite=is_tflite(source))
             pixels = options.parse_pixel_range(pixel_range)
-            source = adopt(
+            source = import_model(
                 source,
                 given.data,
                 given.train,

@@ -66,6 +66,6 @@ def _finished_runs(beside: Path) -> list[tuple[Run, RunRecord]]:
         for path in folder.glob("*/run.json"):
             with suppress(InputError):  # other tools write a run.json too
                 run = Run(path.parent)
-                if (record := run.record()).finished and not record.encoder:
+                if (record := run.record()).finished and record.kind != "encoder":
                     found[record.finished, path.resolve()] = run, record
     return [found[key] for key in sorted(found, reverse=True)]

@@ -146,7 +146,7 @@ def _sources(run: Run) -> list[tuple[Callable[[Path], Dataset], str]]:
     for own in runs:
         with suppress(InputError):  # it may be gone
             record = own.record()
-            read = read_unlabelled if record.encoder else TASKS[record.task].read_labels
+            read = read_unlabelled if record.kind == "encoder" else TASKS[record.task].read_labels
             sources += [(read, data) for data in (record.data, record.labels) if data]
             paths = record.settings.start_run, record.settings.teacher
             runs += [Run(path) for path in paths if path and Run(path) not in runs]

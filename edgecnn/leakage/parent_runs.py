@@ -106,7 +106,11 @@ def without_seen_tests(division: SplitResult, survey: Scan, earlier: Run) -> Spl
         if any(photo.sha256 in seen for photo in together):
             unseen -= {photo.sha256 for photo in together}
     if not unseen:
-        remedy = "pretrain with --labels" if earlier.record().encoder else "train it on this split"
+        remedy = (
+            "pretrain with --labels"
+            if earlier.record().kind == "encoder"
+            else "train it on this split"
+        )
         raise InputError(
             f"{earlier.path} has seen every test photo of {dataset.root}. "
             f"Give test photos that it has not seen, or {remedy}."
@@ -162,7 +166,7 @@ def _shares_groups(run: Run, photos: Sequence[Photo | ManifestEntry]) -> bool:
 
 def _with_architecture_of(run: Run, settings: TrainSettings) -> TrainSettings:
     record, given = run.record(), settings.given()
-    if record.imported_from:
+    if record.kind == "imported":
         raise InputError(
             f"{run.path} is an imported model. --weights takes a run of edgecnn's own."
         )

@@ -31,7 +31,7 @@ def write_report(run: Run) -> Path:
         ),
         "history": run.history(),
     }
-    if record.encoder:
+    if record.kind == "encoder":
         write_page(run.report_file, "encoder.html", photos=len(manifest.unlabelled), **common)
         return run.report_file
     baseline = run.baseline()

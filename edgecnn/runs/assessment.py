@@ -36,12 +36,12 @@ def origin_of(run: Run) -> Origin:
     manifest = run.manifest()
     is_classifier = record.task == CLASSIFICATION
     # A detector's manifest does not say which classes each photo shows.
-    knows_classes = is_classifier and not record.imported_from
+    knows_classes = is_classifier and record.kind != "imported"
     training = manifest.in_split("train") if knows_classes else []
     return Origin(
         may_have_seen_photos=not (run.knows_its_photos or manifest.own_test_split),
-        labels_given_by_user=is_classifier and bool(record.imported_from),
-        from_scratch=not (record.imported_from or record.settings.pretrained),
+        labels_given_by_user=is_classifier and record.kind == "imported",
+        from_scratch=record.kind != "imported" and not record.settings.pretrained,
         training_photos=Counter(entry.label for entry in training),
     )
 

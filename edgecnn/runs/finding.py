@@ -20,7 +20,9 @@ RUNS = Path("runs")
 def finished_run(path: Path | None, *, encoders: bool = False) -> Run:
     """The given run, or else the newest finished one under ./runs."""
     if path is None:
-        newest = _newest(lambda record: record.finished if record.encoder <= encoders else None)
+        newest = _newest(
+            lambda record: record.finished if encoders or record.kind != "encoder" else None
+        )
         if not newest:
             raise InputError(
                 f"There is no finished run under ./{RUNS}. Run `edgecnn train DATA` first, "
@@ -33,7 +35,7 @@ def finished_run(path: Path | None, *, encoders: bool = False) -> Run:
         raise InputError(f"{path} {problem}. Give a folder that `edgecnn train` wrote.")
     if not run.record().finished:
         raise InputError(f"{path} has not finished training. Continue with `{resume_line(run)}`.")
-    if run.record().encoder and not encoders:
+    if run.record().kind == "encoder" and not encoders:
         raise InputError(
             f"{path} is an encoder, which knows no classes. Make a classifier of it with "
             f"`edgecnn train DATA --weights {shell_path(path)}`."
@@ -80,7 +82,7 @@ def runs_in(folder: Path) -> tuple[dict[Run, RunRecord], dict[Run, InputError]]:
 
 
 def resume_line(run: Run) -> str:
-    command = "run" if run.search() else "pretrain" if run.record().encoder else "train"
+    command = "run" if run.search() else "pretrain" if run.record().kind == "encoder" else "train"
     return f"edgecnn {command} --resume --out {shell_path(run.path)}"
 
 

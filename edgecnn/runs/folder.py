@@ -89,7 +89,7 @@ class Run:
     @property
     def weights_file(self) -> Path:
         """What another run can start from."""
-        return self.torch_file if self.record().is_yolo else self.keras_file
+        return self.torch_file if self.record().family == "ultralytics" else self.keras_file
 
     @property
     def checkpoint_file(self) -> Path:
@@ -106,7 +106,7 @@ class Run:
 
     @property
     def knows_its_photos(self) -> bool:
-        return not (self.record().imported_from or self.manifest().inherited_unknown)
+        return self.record().kind != "imported" and not self.manifest().inherited_unknown
 
     @property
     def search_file(self) -> Path:
@@ -142,9 +142,9 @@ class Run:
 
     def model_paths(self, record: RunRecord) -> list[Path]:
         """Return where a run of this kind keeps its trained model."""
-        if record.is_yolo:
+        if record.family == "ultralytics":
             return [self.torch_file, self.source_file]
-        return [self.source_file if record.from_tflite else self.keras_file]
+        return [self.source_file if record.family != "keras" else self.keras_file]
 
     def begin(self, record: RunRecord, manifest: Manifest, search: Search | None = None) -> None:
         """Start afresh, without what an abandoned attempt left here."""
@@ -199,7 +199,7 @@ class Run:
         return review
 
     def search(self) -> Search | None:
-        if not (self.search_file.exists() and self.exists() and self.record().searched):
+        if not (self.search_file.exists() and self.exists() and self.record().kind == "searched"):
             return None
         return read_record(self.search_file, Search, newest_format=SEARCH_FORMAT)
 

@@ -84,7 +84,9 @@ def run_to_resume(out: Path | None) -> Run:
         )
     _refuse_outdated(run)
     if run.record().finished and not _predecessor(run):
-        following = "train DATA --weights {}" if run.record().encoder else "export {} --int8"
+        following = (
+            "train DATA --weights {}" if run.record().kind == "encoder" else "export {} --int8"
+        )
         raise InputError(
             f"{run.path} has finished training, so there is nothing to resume. "
             f"Next is `edgecnn {following.format(shell_path(run.path))}`."

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import Any, Self, TypeAlias
+from typing import Any, Literal, Self, TypeAlias
 
 from edgecnn.data.photos import SkippedFile, Split
 from edgecnn.models.yolo import YOLO_MODELS
@@ -21,9 +21,29 @@ RUN_FORMAT = 5
 Metrics: TypeAlias = dict[str, float]
 
 
+# What made a run: `train`, a budget search, `pretrain`, or the import of a model file.
+RunKind: TypeAlias = Literal["trained", "searched", "encoder", "imported"]
+# A Keras run is exported from its graph. The other two are exported from a float .tflite, beside
+# which an Ultralytics run also keeps its PyTorch weights.
+ModelFamily: TypeAlias = Literal["keras", "ultralytics", "tflite"]
+
+
+def family_of_model(name: str) -> ModelFamily:
+    """Return the family of a model that `--model` names."""
+    return "ultralytics" if name in YOLO_MODELS else "keras"
+
+
+def family_of_file(name: str) -> ModelFamily:
+    """Return the family of a model file that was trained elsewhere."""
+    return "tflite" if name.lower().endswith(".tflite") else "keras"
+
+
 @dataclass(frozen=True)
 class RunRecord:
-    """run.json"""
+    """The contents of run.json: what a run was trained on, and with which settings.
+
+    To tell what sort of run it is, read `kind` and `family`, which derive from the stored fields.
+    """
 
     format: int
     task: str
@@ -36,7 +56,7 @@ class RunRecord:
     finished: datetime | None = None
     imported_from: str | None = None  # the name of a file that was trained elsewhere
     searched: bool = False  # a budget search chose the settings, or has yet to
-    encoder: bool = False  # `pretrain` made it, and it gives features and not classes
+    encoder: bool = False  # `pretrain` made it, and it gives features, not classes
     weights_sha256: str | None = None  # of what `weights` held when the run began
     labels: str | None = None  # like `data`: the labelled photos that measured an encoder
     strides: tuple[int, ...] = ()  # of a detector's grids
@@ -48,17 +68,24 @@ class RunRecord:
         return self.imported_from or self.settings.model
 
     @property
-    def is_yolo(self) -> bool:
-        return self.settings.model in YOLO_MODELS
+    def kind(self) -> RunKind:
+        """How the run was made."""
+        if self.imported_from:
+            return "imported"
+        if self.encoder:
+            return "encoder"
+        return "searched" if self.searched else "trained"
 
     @property
-    def from_tflite(self) -> bool:
-        """Export starts from a float .tflite, and there is no Keras model."""
-        return self.is_yolo or self.model_name.lower().endswith(".tflite")
+    def family(self) -> ModelFamily:
+        """The form in which the run keeps its model."""
+        if self.imported_from:
+            return family_of_file(self.imported_from)
+        return family_of_model(self.settings.model)
 
     @property
     def card(self) -> ModelCard:
-        """Without its provenance. A classifier's threshold is chosen at export."""
+        """The model card, before export adds the provenance and a classifier's threshold."""
         unsure = AbstainRule(MIN_SCORE if self.task == DETECTION else 0.0)
         return ModelCard(
             self.classes, self.preprocessing, task=self.task, unsure=unsure, strides=self.strides

@@ -12,7 +12,7 @@ from edgecnn.runs.searches import Architecture
 from edgecnn.runtime.card import Preprocessing
 from edgecnn.settings import TrainSettings
 from edgecnn.storage import replacing, write_record
-from edgecnn.trainers.keras_trainer import KerasTrainer, shaped_graph
+from edgecnn.trainers.keras_trainer import KerasTrainer, initial_graph
 from edgecnn.training.distillation.teacher import Teacher
 from edgecnn.training.hardware import Hardware
 
@@ -30,7 +30,7 @@ class CandidateRuns:
         cache = PixelCache(self._preprocessing(settings))
         cache.add([*self.splits.train.photos, *self.splits.val.photos])
         splits = self.splits.with_cache(cache)
-        return shaped_graph(settings, splits.train, splits.val)
+        return initial_graph(settings, splits.train, splits.val)
 
     def start_from(self, shape: Architecture, graph: Graph) -> None:
         """Instead of what its settings describe: a network that took time to make."""

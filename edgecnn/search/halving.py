@@ -22,7 +22,7 @@ from edgecnn.search.time_budget import ROUNDS, TimeBudget, affordable, finishing
 from edgecnn.settings import TrainSettings
 from edgecnn.storage import write_record
 from edgecnn.text import percent
-from edgecnn.trainers.keras_trainer import KerasTrainer, tutor_from
+from edgecnn.trainers.keras_trainer import KerasTrainer, load_teacher
 from edgecnn.training.defaults import choose_schedule, choose_teacher
 from edgecnn.training.distillation.teacher import Teacher
 from edgecnn.training.hardware import find_hardware
@@ -200,7 +200,7 @@ class SuccessiveHalving:
 
     @cached_property
     def _tutor(self) -> Teacher | None:
-        return tutor_from(self._teacher, self._training) if self._teacher else None
+        return load_teacher(self._teacher, self._training) if self._teacher else None
 
     @property
     def _teacher(self) -> Run | None:

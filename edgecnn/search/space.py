@@ -15,7 +15,7 @@ from edgecnn.runs.searches import Architecture, Budget, Candidate
 from edgecnn.runtime.card import ModelCard, attach_card
 from edgecnn.search.latency_proxy import LatencyProxy
 from edgecnn.settings import TrainSettings
-from edgecnn.training.defaults import TINY_SIDE
+from edgecnn.training.defaults import TINY_PHOTO_SIZE
 
 SIZES: tuple[int, ...] = (*range(16, 128, 8), *range(128, 257, 16))
 
@@ -60,7 +60,7 @@ class SearchSpace:
         wants_weights = fixed.get("pretrained", True)
         found = self._explore(self._specs(pretrained=True) if wants_weights else [], True, hurried)
         may_be_scratch = self.given.epochs and not (fixed.get("pretrained") or self.given.weights)
-        if may_be_scratch and (not found or self.side <= TINY_SIDE):
+        if may_be_scratch and (not found or self.side <= TINY_PHOTO_SIZE):
             found += self._explore(self._specs(pretrained=False), False, hurried)
         return found
 

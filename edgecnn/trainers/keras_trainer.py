@@ -70,7 +70,7 @@ class KerasTrainer:
         return LinearProbe(self.graph, training, val, settings) if settings.transfers else None
 
 
-def shaped_graph(settings: TrainSettings, training: Samples, val: Samples) -> Graph:
+def initial_graph(settings: TrainSettings, training: Samples, val: Samples) -> Graph:
     """The network that the settings describe, before it is trained."""
     graph = starting_graph(settings, len(training.classes))
     if settings.start_run:  # it has its shape already
@@ -86,8 +86,8 @@ def new_encoder(settings: TrainSettings) -> Graph:
     return graph
 
 
-def tutor_from(teacher: Run, training: Samples) -> Teacher:
-    if teacher.record().from_tflite:
+def load_teacher(teacher: Run, training: Samples) -> Teacher:
+    if teacher.record().family != "keras":
         raise InputError(f"{teacher.path} has no Keras model, which --teacher needs.")
     record = teacher.record()
     cache = PixelCache(record.preprocessing)

@@ -100,13 +100,13 @@ def task_of_model(settings: TrainSettings) -> Task | None:
     return TASKS[spec.task if spec else CLASSIFICATION]
 
 
-def surveyed(found: Dataset, settings: TrainSettings) -> tuple[Scan, str | None]:
+def scan_dataset(found: Dataset, settings: TrainSettings) -> tuple[Scan, str | None]:
     """Also gives the rule that made the groups."""
     dataset, grouped_by = with_groups(found, settings.group_by)
     return Scan.of(dataset, near_copies=settings.near_copies), grouped_by
 
 
-def divided(
+def choose_splits(
     survey: Scan, grouped_by: str | None, settings: TrainSettings, runs_folder: Path
 ) -> SplitResult:
     if sweep := sweep_of_trial(settings.split_from, runs_folder):
@@ -128,8 +128,8 @@ def split_and_cached(
     found: Dataset, settings: TrainSettings, cache: PixelCache, run_path: Path
 ) -> tuple[Dataset, Manifest]:
     """Checked, split and cached. What was left out, or needs a look, is named."""
-    survey, grouped_by = surveyed(found, settings)
-    division = divided(survey, grouped_by, settings, run_path.parent)
+    survey, grouped_by = scan_dataset(found, settings)
+    division = choose_splits(survey, grouped_by, settings, run_path.parent)
     for earlier in parent_runs(settings):
         division = without_seen_tests(division, survey, earlier)
     tell_of_division(survey, division)

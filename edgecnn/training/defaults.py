@@ -17,7 +17,7 @@ from edgecnn.text import listed
 _PHOTO_MODEL = "mobilenetv4-small"
 _TINY_MODEL = "resnet8"
 # Up to this side, in pixels, a picture is tiny.
-TINY_SIDE = 64
+TINY_PHOTO_SIZE = 64
 # How many pictures a default run shows the model, over all its epochs.
 _FINE_TUNE_VIEWS = 11_000
 _SCRATCH_VIEWS = 600_000
@@ -32,12 +32,12 @@ _PRETRAINING_CHANGES = {
 def choose_model(settings: TrainSettings, dataset: Dataset) -> TrainSettings:
     """Fill in the model, its size and whether it starts pretrained."""
     given = settings.given()
-    side = typical_side(dataset, settings)
-    tiny = side <= TINY_SIDE and not given.get("pretrained") and not settings.weights
+    side = typical_photo_size(dataset, settings)
+    tiny = side <= TINY_PHOTO_SIZE and not given.get("pretrained") and not settings.weights
     spec = find_model(given.get("model", _TINY_MODEL if tiny else _PHOTO_MODEL))
     pretrained = starts_pretrained(settings, spec.name, has_weights=bool(spec.checkpoint))
     size = max(spec.min_size, round(spec.size * SIZE_BASE**settings.scaling))
-    if spec.name == _TINY_MODEL and side <= TINY_SIDE:
+    if spec.name == _TINY_MODEL and side <= TINY_PHOTO_SIZE:
         size = max(16, 4 * math.ceil(side / 4))
     chosen = settings.over({"model": spec.name, "size": size, "pretrained": pretrained})
     _check_architecture(spec, chosen)
@@ -104,7 +104,7 @@ def choose_schedule(settings: TrainSettings, training_photos: int) -> TrainSetti
             "learning_rate": 4e-3,
             "unfreeze": 0.65,
         }
-        if settings.start_run and Run(settings.start_run).record().encoder:
+        if settings.start_run and Run(settings.start_run).record().kind == "encoder":
             # It has never seen a class, so it has further to go than ImageNet's weights have.
             schedule |= {"epochs": 3 * schedule["epochs"], "learning_rate": 1.2e-2, "unfreeze": 1.0}
         elif settings.width < 1 and not settings.start_run:
@@ -128,7 +128,7 @@ def choose_schedule(settings: TrainSettings, training_photos: int) -> TrainSetti
     return settings.over(schedule)
 
 
-def typical_side(dataset: Dataset, settings: TrainSettings) -> float:
+def typical_photo_size(dataset: Dataset, settings: TrainSettings) -> float:
     """The median longer side, from the headers of a sample of training photos."""
     sides = []
     for photo in dataset.photos:

@@ -42,6 +42,6 @@ def _backbone(settings: TrainSettings) -> keras.Model:
 
 def _encoder_of(run: Run, size: int) -> Graph:
     graph = read_graph(load_keras(run.keras_file))
-    if not run.record().encoder:
+    if run.record().kind != "encoder":
         graph.nodes = graph.nodes[: graph.nodes.index(graph[LOGITS])]
     return replace(graph, input_shape=(size, size, 3))

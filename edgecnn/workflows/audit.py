@@ -17,7 +17,7 @@ from edgecnn.runs.records import LeftOut
 from edgecnn.runtime.errors import InputError
 from edgecnn.settings import TrainSettings
 from edgecnn.tasks import task_of
-from edgecnn.trainers.prepare import divided, surveyed, task_of_model
+from edgecnn.trainers.prepare import choose_splits, scan_dataset, task_of_model
 
 
 @dataclass(frozen=True)
@@ -41,11 +41,11 @@ def audit(
     settings, source = settings or TrainSettings(), locate(data)
     page = page_path(out, f"audit-{short_name(data)}", source)
     task = task_of_model(settings) or task_of(source)
-    survey, grouped_by = surveyed(task.read_labels(source), settings)
+    survey, grouped_by = scan_dataset(task.read_labels(source), settings)
     division, problems = None, class_problems(survey.dataset)
     if not problems:
         try:
-            division = divided(survey, grouped_by, settings, RUNS)
+            division = choose_splits(survey, grouped_by, settings, RUNS)
         except InputError as error:
             problems = [str(error)]
     name_of, found = survey.dataset.name_of, findings(survey)

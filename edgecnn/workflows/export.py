@@ -57,7 +57,7 @@ def export(
     run = run_to_change(run_path)
     record = run.record()
     task, name = TASKS[record.task], record.model_name
-    check_export(settings, name, task, from_tflite=record.from_tflite, unrelated=unrelated)
+    check_export(settings, name, task, from_tflite=record.family != "keras", unrelated=unrelated)
     run.check_room_for_export(settings)
     training, val, test = find_photos(run, data, *SPLITS, optional="test")
     if not is_whole_test_split(run, test):
@@ -68,7 +68,7 @@ def export(
     job = ExportJob(
         task, training, val, settings, record.settings.seed, test, strangers, answers, seen
     )
-    outcome, contents = (_from_file if record.from_tflite else _from_keras)(run, job)
+    outcome, contents = (_from_file if record.family != "keras" else _from_keras)(run, job)
     run.save_thumbnails(outcome.spoiled, [*val.photos, *test.photos])
     run.save_export(outcome, contents)
     if outcome.verdict.passed:

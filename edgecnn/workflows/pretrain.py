@@ -27,7 +27,7 @@ from edgecnn.runtime.card import CLASSIFICATION
 from edgecnn.runtime.errors import InputError
 from edgecnn.settings import TrainSettings
 from edgecnn.text import counted
-from edgecnn.trainers.prepare import divided, surveyed
+from edgecnn.trainers.prepare import choose_splits, scan_dataset
 from edgecnn.training.defaults import choose_encoder, choose_pretraining
 from edgecnn.workflows.train import resumed_settings
 
@@ -90,8 +90,8 @@ def _start(
     if labels is None:
         labelled, tests = Dataset(root, (), ()), _tests_by_hash(found, settings)
     else:
-        survey, grouped_by = surveyed(read_classes(locate(labels)), settings)
-        division = divided(survey, grouped_by, settings, run.path.parent)
+        survey, grouped_by = scan_dataset(read_classes(locate(labels)), settings)
+        division = choose_splits(survey, grouped_by, settings, run.path.parent)
         # What `train` leaves out may share a group with a test photo.
         labelled, tests = division.dataset, [*division.dataset.in_split("test"), *division.left_out]
     pool = _without([*found.in_split("test"), *tests], found, settings)
@@ -125,7 +125,7 @@ def _resume(
 ) -> Run:
     run = run_to_resume(out)
     record = run.record()
-    if not record.encoder:
+    if record.kind != "encoder":
         raise InputError(f"{run.path} is no pretraining. Continue it with `{resume_line(run)}`.")
     if record.finished:  # it was stopped between finishing and taking its predecessor's place
         return run

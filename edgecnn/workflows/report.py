@@ -50,7 +50,7 @@ def report(run: Path | None = None, *others: Path, out: Path | None = None) -> R
         return ReportResult(write_sweep_report(sweep), assessment=assess_winner(sweep))
     finished = run_to_change(run, encoders=True)
     assessment = None
-    if not finished.record().encoder:
+    if finished.record().kind != "encoder":
         rescore(finished)
         assessment = assess_run(finished)
     return ReportResult(write_report(finished), assessment=assessment)

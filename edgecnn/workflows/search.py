@@ -27,7 +27,7 @@ from edgecnn.settings import ExportSettings, TrainSettings
 from edgecnn.storage import write_record
 from edgecnn.text import counted, milliseconds
 from edgecnn.trainers.prepare import NewRun
-from edgecnn.training.defaults import choose_model, typical_side
+from edgecnn.training.defaults import choose_model, typical_photo_size
 from edgecnn.workflows.proving import Outcome, proven
 
 if TYPE_CHECKING:
@@ -69,7 +69,7 @@ def start_search(
         raise InputError(f"With a budget, {setting} needs the --model that it is for.")
     clock = TimeBudget(60 * (target.budget.minutes or DEFAULT_MINUTES))
     given = with_parent_runs(given, start.found)
-    side = typical_side(start.found, given)
+    side = typical_photo_size(start.found, given)
     # The photos are not split yet, so the test photos are counted too.
     hashes = {photo.sha256 for photo in start.found.photos}
     hashes.update(entry.sha256 for run in parent_runs(given) for entry in run.manifest().seen)

@@ -34,7 +34,7 @@ from edgecnn.sweeps.plan import SweepPlan
 from edgecnn.sweeps.runner import TrialRunner, digest, essentials
 from edgecnn.tasks.assessment import Assessment
 from edgecnn.text import counted
-from edgecnn.trainers.prepare import divided, surveyed, tell_of_division
+from edgecnn.trainers.prepare import choose_splits, scan_dataset, tell_of_division
 from edgecnn.training.defaults import choose_model
 from edgecnn.workflows.export import require_packages
 
@@ -101,12 +101,14 @@ def sweep(
     url = storage_url(storage, folder.database_file)
     found = read_classes(root)
     splitting = _checked(plan, found)
-    survey, grouped_by = surveyed(found, splitting)
+    survey, grouped_by = scan_dataset(found, splitting)
     # A split that cannot be made is refused before anything is written.
-    division = None if folder.exists() else divided(survey, grouped_by, splitting, folder.path)
+    division = (
+        None if folder.exists() else choose_splits(survey, grouped_by, splitting, folder.path)
+    )
 
     def check_photos() -> None:
-        now, _ = surveyed(read_classes(locate(data)), splitting)
+        now, _ = scan_dataset(read_classes(locate(data)), splitting)
         if _digest_of(stored_division(folder, now.dataset)) != photos:
             raise InputError(CHANGED_PHOTOS)
 
@@ -132,7 +134,7 @@ def sweep(
         division = (
             division
             or _resumed_division(folder, survey, study.agreed("photos"))
-            or divided(survey, grouped_by, splitting, folder.path)
+            or choose_splits(survey, grouped_by, splitting, folder.path)
         )
         photos = _digest_of(division)
         with _locked(folder):

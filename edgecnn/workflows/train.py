@@ -103,10 +103,10 @@ def _resume(data: str | Path | None, settings: TrainSettings, out: Path | None) 
     record = run.record()
     if record.finished:  # it was stopped between finishing and taking its predecessor's place
         return run
-    if record.searched or record.encoder:
-        kind = "a budget search" if record.searched else "a pretraining"
+    if record.kind in ("searched", "encoder"):
+        kind = "a budget search" if record.kind == "searched" else "a pretraining"
         raise InputError(f"{run.path} is {kind}. Continue it with `{resume_line(run)}`.")
-    if record.imported_from:
+    if record.kind == "imported":
         raise InputError(f"{run.path} is an import that was cut short. Repeat it with --force.")
     record = replace(record, settings=resumed_settings(run, settings))
     check_same_parent_runs(record.settings, run)
@@ -157,17 +157,17 @@ def _student(
     run: Run, record: RunRecord, splits: Splits, *, is_new: bool
 ) -> "Iterator[KerasTrainer | YoloTrainer]":
     settings = record.settings
-    if record.is_yolo:
+    if record.family == "ultralytics":
         require_ultralytics(settings.model)
         with ultralytics_child() as child:
             yield YoloTrainer(child, run, record, splits, is_new=is_new)
         return
     # Imported late: the framework takes seconds, and bad input should not wait for it.
-    from edgecnn.trainers.keras_trainer import KerasTrainer, shaped_graph, tutor_from
+    from edgecnn.trainers.keras_trainer import KerasTrainer, initial_graph, load_teacher
     from edgecnn.training.hardware import find_hardware
 
-    hardware, graph = find_hardware(), shaped_graph(settings, splits.train, splits.val)
-    tutor = tutor_from(finished_run(settings.teacher), splits.train) if settings.teacher else None
+    hardware, graph = find_hardware(), initial_graph(settings, splits.train, splits.val)
+    tutor = load_teacher(finished_run(settings.teacher), splits.train) if settings.teacher else None
     yield KerasTrainer(run, record, splits, graph, hardware, tutor)
 
 

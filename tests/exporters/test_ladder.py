@@ -18,8 +18,8 @@ from edgecnn.runtime.interpreter import TfliteModel
 from edgecnn.settings import ExportSettings
 from edgecnn.tflite.checks import op_names
 from edgecnn.tflite.flatbuffer import unpack
-from edgecnn.workflows.adopt import adopt
 from edgecnn.workflows.export import export
+from edgecnn.workflows.import_model import import_model
 from tests.support import CORNERS, corner_picture, edgecnn, snapshot
 
 
@@ -65,7 +65,9 @@ def outside_model(exported, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def _adopted(outside_model, photos):
-    return adopt(outside_model, photos, pixel_range=(0, 1), out=outside_model.with_name("run"))
+    return import_model(
+        outside_model, photos, pixel_range=(0, 1), out=outside_model.with_name("run")
+    )
 
 
 @pytest.fixture
@@ -103,7 +105,7 @@ def test_an_outside_model_is_repaired_and_a_forced_bad_export_changes_nothing(
 
 def test_a_forced_import_replaces_a_run_only_once_an_export_passes(run, outside_model, photos):
     before = snapshot(run.path)
-    new = adopt(outside_model, photos, pixel_range=(0, 1), out=run.path, force=True)
+    new = import_model(outside_model, photos, pixel_range=(0, 1), out=run.path, force=True)
     assert snapshot(run.path) == before
 
     # With the gate off there is no repair either, so even this ruined file passes.
@@ -185,7 +187,7 @@ def test_the_pixel_range_is_asked_for_when_the_photos_show_another(photos, tmp_p
     keras.Model(image, -keras.ops.abs(peaks - 1.0)).save(tmp_path / "peaks.keras")
     (tmp_path / "labels.txt").write_text("\n".join(CORNERS), encoding="utf-8")
     with pytest.raises(InputError, match="--pixel-range 0,1"):
-        adopt(tmp_path / "peaks.keras", photos, labels=tmp_path / "labels.txt")
+        import_model(tmp_path / "peaks.keras", photos, labels=tmp_path / "labels.txt")
 
 
 @pytest.mark.parametrize(
@@ -199,5 +201,5 @@ def test_the_pixel_range_is_asked_for_when_the_photos_show_another(photos, tmp_p
 def test_outside_models_that_cannot_be_used(stack, message, photos, tmp_path):
     keras.Sequential([keras.Input((24, 24, 3)), *stack()]).save(tmp_path / "model.keras")
     with pytest.raises(InputError, match=message):
-        adopt(tmp_path / "model.keras", photos)
+        import_model(tmp_path / "model.keras", photos)
     assert not (tmp_path / "runs").exists()

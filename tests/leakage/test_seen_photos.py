@@ -25,8 +25,8 @@ from edgecnn.runtime.errors import InputError
 from edgecnn.settings import TrainSettings
 from edgecnn.storage import write_record
 from edgecnn.tasks.statistics import binomial_cdf
-from edgecnn.workflows.adopt import adopt
 from edgecnn.workflows.bench import bench
+from edgecnn.workflows.import_model import import_model
 from tests.support import ROOT, write_corner_photos
 
 CARD = ModelCard(("a", "b"), Preprocessing(8, 8))
@@ -132,7 +132,9 @@ def test_a_copied_file_leaves_out_a_near_copy_beside_its_original(exported, phot
 
 def test_an_imported_file_is_not_tested_on_its_training_photos(exported, photos):
     alone = Path(shutil.copy(exported.path / FLOAT_FILE, "."))
-    run = Run(adopt(alone, photos, settings=TrainSettings(test_fraction=0.4), out=Path("again")))
+    run = Run(
+        import_model(alone, photos, settings=TrainSettings(test_fraction=0.4), out=Path("again"))
+    )
     tested, seen = set(run.baseline().answers), {e.sha256 for e in exported.manifest().seen}
     assert tested == {entry.sha256 for entry in run.manifest().in_split("test")}
     assert tested

@@ -22,10 +22,10 @@ from edgecnn.runs.searches import Budget
 from edgecnn.runtime.errors import InputError
 from edgecnn.storage import write_record
 from edgecnn.workflows import bench as bench_module
-from edgecnn.workflows.adopt import adopt
 from edgecnn.workflows.bench import bench
 from edgecnn.workflows.devices import add_device
 from edgecnn.workflows.export import export
+from edgecnn.workflows.import_model import import_model
 from edgecnn.workflows.pretrain import pretrain
 from edgecnn.workflows.report import report
 from edgecnn.workflows.run import run as run_all
@@ -67,7 +67,7 @@ def test_no_command_changes_a_run_during_an_export_and_a_kill_frees_it(run, phot
             lambda: train(photos, out=Path("link"), force=True),
             lambda: train(out=run.path, resume=True),
             lambda: pretrain(photos, out=run.path, force=True),
-            lambda: adopt(run.keras_file, photos, out=run.path, force=True),
+            lambda: import_model(run.keras_file, photos, out=run.path, force=True),
             lambda: run_all(photos, out=run.path, force=True),
             lambda: run_all(photos, out=run.path, force=True, budget=Budget(max_bytes=10**6)),
             lambda: export(run.path),

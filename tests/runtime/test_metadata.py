@@ -19,11 +19,11 @@ from edgecnn.runtime.agent.environment import HOME
 from edgecnn.runtime.errors import InputError
 from edgecnn.runtime.metadata import Metadata, read_metadata
 from edgecnn.tflite.flatbuffer import add_tensor, new_op, pack
-from edgecnn.workflows.adopt import adopt
 from edgecnn.workflows.bench import bench
 from edgecnn.workflows.camera import camera
 from edgecnn.workflows.compare import compare
 from edgecnn.workflows.deploy import deploy
+from edgecnn.workflows.import_model import import_model
 from edgecnn.workflows.predict import predict
 from tests.support import outside, save
 
@@ -102,7 +102,7 @@ def test_predict_bench_and_export_need_no_option(colours):
     answers = predict(model, [colours]).predictions
     assert [answer.label for answer in answers] == [Path(a.path).parent.name for a in answers]
     assert [result.accuracy for result in bench([model], data=colours).results] == [1]
-    run = Run(adopt(model, colours))
+    run = Run(import_model(model, colours))
     assert (run.record().classes, run.baseline().scores.accuracy) == (LABELS, 1)
 
 

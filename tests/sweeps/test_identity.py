@@ -15,7 +15,7 @@ from edgecnn.runs.sweep_split import division_from, labels_and_sides, store_spli
 from edgecnn.runs.sweeps import SweepFolder
 from edgecnn.runtime.errors import InputError
 from edgecnn.settings import ExportSettings, SweepSettings, TrainSettings
-from edgecnn.trainers.prepare import divided, surveyed
+from edgecnn.trainers.prepare import choose_splits, scan_dataset
 from edgecnn.workflows.sweep import recipe_digest, sweep
 from tests.support import write_noise
 
@@ -56,7 +56,7 @@ def test_only_what_changes_the_trials_changes_the_identity():
 
 def division_of(root, settings=None, runs_folder=Path("runs")):
     settings = settings or TrainSettings()
-    return divided(*surveyed(read_classes(Path(root)), settings), settings, runs_folder)
+    return choose_splits(*scan_dataset(read_classes(Path(root)), settings), settings, runs_folder)
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from edgecnn.runtime import Classifier
 from edgecnn.runtime.errors import InputError
 from edgecnn.runtime.interpreter import ImageModel, TfliteModel
 from edgecnn.tflite.float_import import as_source
-from edgecnn.workflows.adopt import adopt
+from edgecnn.workflows.import_model import import_model
 from tests.support import edgecnn, save
 
 
@@ -30,9 +30,9 @@ def cifar(shared_data):
 def test_mlperfs_float_resnet_becomes_a_gated_self_describing_int8_file(extra, shared_data, cifar):
     file = shared_data / "models/pretrainedResnet.tflite"
     with pytest.raises(InputError, match="--pixel-range"):
-        adopt(file, cifar)
+        import_model(file, cifar)
     with pytest.raises(InputError, match="has int8 in it already"):
-        adopt(file.with_stem("pretrainedResnet_quant"), cifar, pixel_range=(0, 255))
+        import_model(file.with_stem("pretrainedResnet_quant"), cifar, pixel_range=(0, 255))
     edgecnn("export", file, "--data", cifar, "--pixel-range", "0,255", "--int8", "--out", "run")
     run = Run(Path("run"))
     verdict = run.shipped_export().verdict

@@ -18,7 +18,7 @@ from edgecnn.runs.records import Epoch, History
 from edgecnn.runtime.card import Preprocessing
 from edgecnn.runtime.errors import InputError
 from edgecnn.settings import Augmentation, TrainSettings
-from edgecnn.trainers.keras_trainer import tutor_from
+from edgecnn.trainers.keras_trainer import load_teacher
 from edgecnn.training.batches import LabelledBatches
 from edgecnn.training.finetune import tunable_model
 from edgecnn.training.initial_model import starting_graph
@@ -80,7 +80,7 @@ def test_the_teacher_answers_for_the_very_view_that_the_student_sees(exported):
     larger = replace(training, cache=PixelCache(Preprocessing(48, 48)))
     larger.cache.add(larger.photos)
     settings = TrainSettings(augment=Augmentation(flip=True, shift=0, zoom_out=0))
-    tutor, everything = tutor_from(exported, larger), np.arange(len(larger))
+    tutor, everything = load_teacher(exported, larger), np.arange(len(larger))
     sides = []
     for epoch in (1, 2):
         shown = (

@@ -49,7 +49,7 @@ def is_tflite(model_file: Path) -> bool:
 
 
 @holding_locks()
-def adopt(
+def import_model(
     model_file: Path,
     data: str | Path | None,
     settings: TrainSettings | None = None,
