@@ -39,7 +39,7 @@ def by_coco(model: Any, test: Samples) -> Maps:
     for photo in test.photos:
         assert photo.size
         [result] = model.predict(photo.path, imgsz=SIZE, conf=0.001, verbose=False)
-        first, last = np.reshape(photo_edges(photo.size, test.cache.rule), (2, 2))
+        first, last = np.reshape(photo_edges(photo.size, test.cache.preprocessing), (2, 2))
         edges = first + result.boxes.xyxyn.numpy().reshape(-1, 2, 2) * (last - first)
         answers.append(np.column_stack([result.boxes.cls, result.boxes.conf, edges.reshape(-1, 4)]))
     scores = TASKS["detection"].score(answers, test)

@@ -72,7 +72,7 @@ def missed_shares(photos: Path, folder: Path) -> list[str]:
             edit(photo.convert("RGB")).save(copy)
         pairs.append((original, copy))
 
-    copies = Scan.of(read_classes(folder)).copies
+    copies = Scan.of(read_classes(folder)).duplicates
     set_of = {photo.path: number for number, files in enumerate(copies) for photo in files}
     missed = [
         copy not in set_of or set_of.get(original) != set_of[copy] for original, copy in pairs

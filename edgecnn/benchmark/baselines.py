@@ -12,7 +12,7 @@ from edgecnn.data.samples import Samples
 from edgecnn.progress import working
 from edgecnn.runs.folder import FLOAT_FILE, Run
 from edgecnn.runs.records import Benchmark
-from edgecnn.runs.rescoring import agree
+from edgecnn.runs.rescoring import have_same_labels
 from edgecnn.runtime.card import RAW_PIXELS
 from edgecnn.runtime.interpreter import ImageModel, TfliteModel
 from edgecnn.runtime.machine import Machine
@@ -51,7 +51,7 @@ def is_whole_test_split(run: Run, samples: Samples) -> bool:
     hashes = sorted(photo.sha256 for photo in samples.photos)
     if hashes != sorted(entry.sha256 for entry in run.manifest().in_split("test")):
         return False
-    return agree(baseline_scores(run, samples), run.baseline().scores)
+    return have_same_labels(baseline_scores(run, samples), run.baseline().scores)
 
 
 def baseline_scores(run: Run, samples: Samples) -> Scores:

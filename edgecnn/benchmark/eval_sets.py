@@ -25,7 +25,7 @@ def make_eval_sets(
         dataset = _first_readable(dataset, cache, limit)
 
     def exam(card: ModelCard) -> EvalSet:
-        classes = (*card.labels, *sorted(dataset.shown() - {*card.labels}))
+        classes = (*card.labels, *sorted(dataset.classes_present() - {*card.labels}))
         return EvalSet(card, Samples(dataset.photos, classes, caches[card.preprocessing]))
 
     return [exam(card) if card else None for card in cards]

@@ -22,7 +22,7 @@ def class_problems(dataset: Dataset) -> list[str]:
 
 def _box_problems(dataset: Dataset) -> list[str]:
     """A class may be rare, or absent, since its photos also teach the others."""
-    to_split = {p.sha256 for p in dataset.photos if p.split in (None, "train") and p.shows}
+    to_split = {p.sha256 for p in dataset.photos if p.split in (None, "train") and p.class_names}
     if len(to_split) < MIN_PHOTOS_PER_CLASS:
         return [
             f"{dataset.root} has {counted(len(to_split), 'different photo')} with boxes to train "
@@ -63,7 +63,7 @@ def unmeasured_classes(dataset: Dataset) -> list[str]:
     """For photos that have their sides. Raises if a side is too empty to go on."""
     notes, labels = [], {photo.label for photo in dataset.photos}
     for split in SPLITS:
-        names = sorted({*dataset.classes} - dataset.shown(split))
+        names = sorted({*dataset.classes} - dataset.classes_present(split))
         if len(names) == len(dataset.classes) or (names and split == "train" and labels != {BOXED}):
             groups = {photo.group for photo in dataset.photos} - {None}
             remedy = (

@@ -39,34 +39,34 @@ class ClassCount:
     sides: dict[Split, int]
 
 
-def findings(survey: Scan) -> dict[Kind, list[list[Photo]]]:
+def findings(scan: Scan) -> dict[Kind, list[list[Photo]]]:
     """Each is a set of copies, or one odd file. A set can be of several kinds."""
-    sets = [sorted(files, key=lambda photo: photo.path) for files in survey.copies]
+    sets = [sorted(files, key=lambda photo: photo.path) for files in scan.duplicates]
     sets.sort(key=lambda files: (-len(files), files[0].path))
-    exact = [files for files in survey.files_by_hash.values() if files[1:]]
+    exact = [files for files in scan.files_by_hash.values() if files[1:]]
     return {
         "conflicting_labels": [files for files in sets if len({p.label for p in files}) > 1],
         "cross_split_copies": [f for f in sets if len({p.split or "train" for p in f}) > 1],
         "exact_copies": sorted(exact, key=lambda files: (-len(files), files[0].path)),
         "near_copies": [files for files in sets if len({p.sha256 for p in files}) > 1],
-        "not_photos": [[photo] for photo in sorted(survey.oddities, key=lambda p: p.path)],
+        "not_photos": [[photo] for photo in sorted(scan.outliers, key=lambda p: p.path)],
     }
 
 
-def sides_of(survey: Scan, division: SplitResult | None) -> Mapping[Split, list[Photo]]:
+def photos_by_split(scan: Scan, split_result: SplitResult | None) -> Mapping[Split, list[Photo]]:
     """As `train` would have them, or, if it would refuse, as the user gave them."""
-    dataset = division.dataset if division else survey.dataset
+    dataset = split_result.dataset if split_result else scan.dataset
     return {split: photos for split in SPLITS if (photos := dataset.in_split(split))}
 
 
-def class_counts(survey: Scan, division: SplitResult | None) -> list[ClassCount]:
-    totals = _tally(survey.dataset.photos)
-    sides = {s: _tally(own) for s, own in sides_of(survey, division).items()}
+def class_counts(scan: Scan, split_result: SplitResult | None) -> list[ClassCount]:
+    totals = _tally(scan.dataset.photos)
+    sides = {s: _tally(own) for s, own in photos_by_split(scan, split_result).items()}
     return [
         ClassCount(label, totals[label], {split: own[label] for split, own in sides.items()})
-        for label in survey.dataset.classes
+        for label in scan.dataset.classes
     ]
 
 
 def _tally(photos: Iterable[Photo]) -> Counter[str]:
-    return Counter(name for photo in photos for name in photo.shows)
+    return Counter(name for photo in photos for name in photo.class_names)

@@ -37,7 +37,7 @@ def appearance(picture: Image.Image, miniature: Pixels) -> Appearance:
     return "placeholder" if flat_share > 0.8 else "plain"
 
 
-def find_oddities(
+def find_outliers(
     photos: Sequence[Photo], appearances: Mapping[str, Appearance]
 ) -> dict[Photo, Appearance]:
     counts: dict[str, Counter[Appearance]] = defaultdict(Counter)

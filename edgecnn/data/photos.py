@@ -56,7 +56,7 @@ class Photo:
     stamp: str | None = field(default=None, compare=False, repr=False)
 
     @property
-    def shows(self) -> set[str]:
+    def class_names(self) -> set[str]:
         """Its classes."""
         if self.boxes is None:
             return {self.label}
@@ -92,12 +92,12 @@ class Dataset:
     def in_split(self, split: Split) -> list[Photo]:
         return [photo for photo in self.photos if photo.split == split]
 
-    def shown(self, split: Split | None = None) -> set[str]:
+    def classes_present(self, split: Split | None = None) -> set[str]:
         """The classes that have a photo, on one side or on any."""
         return {
             name
             for photo in (self.in_split(split) if split else self.photos)
-            for name in photo.shows
+            for name in photo.class_names
         }
 
     @property

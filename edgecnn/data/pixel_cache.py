@@ -12,36 +12,40 @@ from edgecnn.runtime.images import Pixels, preprocess
 
 
 class PixelCache:
-    """One file for each preprocessing rule."""
+    """One file for each preprocessing."""
 
-    def __init__(self, rule: Preprocessing) -> None:
-        self.rule = rule
-        digest = hashlib.sha256(repr(rule).encode()).hexdigest()[:12]
-        self._table = CacheTable(f"pixels-{rule.width}x{rule.height}-{digest}", ["rgb"])
+    def __init__(self, preprocessing: Preprocessing) -> None:
+        self.preprocessing = preprocessing
+        digest = hashlib.sha256(repr(preprocessing).encode()).hexdigest()[:12]
+        self._table = CacheTable(
+            f"pixels-{preprocessing.width}x{preprocessing.height}-{digest}", ["rgb"]
+        )
         self.path = self._table.path
 
     def __reduce__(self) -> tuple[type["PixelCache"], tuple[Preprocessing]]:
         """Another process opens the file for itself."""
-        return PixelCache, (self.rule,)
+        return PixelCache, (self.preprocessing,)
 
     def add(self, photos: Sequence[Photo]) -> dict[str, str]:
         """Decode the photos that are new. Returns why each unreadable one failed, by hash."""
         return self._table.fill(
-            photos, "Decoding", lambda path: (preprocess(path, self.rule).tobytes(),)
+            photos, "Decoding", lambda path: (preprocess(path, self.preprocessing).tobytes(),)
         )
 
     def read(self, hashes: Sequence[str]) -> Pixels:
         """(photos, height, width, 3) uint8."""
         content = b"".join(rgb for (rgb,) in self._table.require(hashes, "rgb"))
-        shape = (len(hashes), self.rule.height, self.rule.width, 3)
+        shape = (len(hashes), self.preprocessing.height, self.preprocessing.width, 3)
         return np.frombuffer(content, np.uint8).reshape(shape)
 
 
-class Shrunk(PixelCache):
+class DownscaledCache(PixelCache):
     """Another cache's pictures, made smaller as they are read. Only for a rough comparison."""
 
     def __init__(self, source: PixelCache, size: int) -> None:
-        self._source, self.rule = source, Preprocessing(size, size)
+        self._source, self.preprocessing = source, Preprocessing(size, size)
 
     def read(self, hashes: Sequence[str]) -> Pixels:
-        return np.stack([preprocess(pixels, self.rule) for pixels in self._source.read(hashes)])
+        return np.stack(
+            [preprocess(pixels, self.preprocessing) for pixels in self._source.read(hashes)]
+        )

@@ -35,8 +35,10 @@ class Samples:
     @cached_property
     def _rarest_classes(self) -> Indices:
         """Of each photo. One that shows nothing comes after the last class."""
-        counts = Counter(name for photo in self.photos for name in photo.shows)
-        names = (min(sorted(p.shows), key=counts.__getitem__, default=BOXED) for p in self.photos)
+        counts = Counter(name for photo in self.photos for name in photo.class_names)
+        names = (
+            min(sorted(p.class_names), key=counts.__getitem__, default=BOXED) for p in self.photos
+        )
         return np.array([self._numbers.get(name, len(self.classes)) for name in names], np.intp)
 
     def boxes(self, index: int) -> NDArray[np.float64]:
@@ -53,7 +55,7 @@ class Samples:
     def view(self, index: int) -> NDArray[np.float64]:
         """Two corners of the part of the input that shows the photo, and not padding."""
         return np.asarray(
-            self._in_input(self.photos[index], [self.cache.rule.roi or (0, 0, 1, 1)])[0]
+            self._in_input(self.photos[index], [self.cache.preprocessing.roi or (0, 0, 1, 1)])[0]
         )
 
     def in_photo(self, index: int, edges: ArrayLike) -> BoxXYXY:
@@ -65,7 +67,7 @@ class Samples:
 
     def _in_input(self, photo: Photo, fractions: Sequence[Sequence[float]]) -> NDArray[np.float64]:
         assert photo.size
-        first, last = np.reshape(photo_edges(photo.size, self.cache.rule), (2, 2))
+        first, last = np.reshape(photo_edges(photo.size, self.cache.preprocessing), (2, 2))
         return np.asarray(first + np.reshape(fractions, (-1, 2, 2)) * (last - first))
 
     def pixels(self, indices: Indices | Sequence[int]) -> Pixels:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from edgecnn.exporters.artifact import Artifact
 from edgecnn.exporters.job import ExportJob, Gate
-from edgecnn.runs.records import Export, Unsure
+from edgecnn.runs.records import AbstentionRecord, Export
 from edgecnn.runtime.card import AbstainRule
 from edgecnn.tasks import Outputs, stacked
 from edgecnn.tasks.classification.confidence import (
@@ -78,12 +78,14 @@ def _spoiled_on_val(gate: Gate, outputs: list[Outputs]) -> list[Mistake]:
     return [m for m in mistakes(stacked(outputs), val) if m.sha256 not in wrong_anyway]
 
 
-def _unsure(shipped: Artifact, calibration: ConfidenceCalibration, job: ExportJob) -> Unsure:
+def _unsure(
+    shipped: Artifact, calibration: ConfidenceCalibration, job: ExportJob
+) -> AbstentionRecord:
     on_unrelated = None
     if others := job.unrelated:
         accepted = is_answered(stacked(shipped.run(others)), others, calibration.caution)
         on_unrelated = Answered(len(others), int(accepted.sum()), 0)
-    return Unsure(
+    return AbstentionRecord(
         target_precision=job.settings.target_precision,
         temperature=calibration.temperature,
         threshold=calibration.caution.threshold,

@@ -9,7 +9,7 @@ from pathlib import Path
 from edgecnn.data.dedup.fingerprints import Fingerprints
 from edgecnn.data.dedup.search import near_duplicate_sets
 from edgecnn.data.photos import Dataset, Photo
-from edgecnn.data.readers.annotations.marks import warn_of
+from edgecnn.data.readers.annotations.marks import warn_of_faults
 from edgecnn.data.readers.sources import locate
 from edgecnn.data.readers.unlabelled import NO_LABEL, read_unlabelled
 from edgecnn.data.scan import Scan
@@ -36,7 +36,7 @@ def held_out_photos(subjects: Sequence[ModelFile], data: str | Path | None) -> D
         run = next((subject.run for subject in subjects if subject.run), None)
         return unseen_by_all(subjects, photos_held_out_by(run)) if run else None
     dataset = task.read_labels(locate(data))
-    warn_of(dataset.faults)
+    warn_of_faults(dataset.faults)
     if dataset.has_own_test_split:
         dataset = replace(dataset, photos=tuple(dataset.in_split("test")))
     if not dataset.photos:
@@ -173,7 +173,7 @@ def seen_by_file(card: ModelCard, name: str, dataset: Dataset) -> set[str]:
         seen |= {photo.sha256 for photo in photos if photo.group in groups}
     # The file knows only hashes, but a training photo that is at hand gives its copies away.
     if seen and seen != hashes and not filters.is_test_set(hashes - seen):
-        seen = seen.union(*(c for c in Scan.of(dataset).near_copies if not seen.isdisjoint(c)))
+        seen = seen.union(*(c for c in Scan.of(dataset).near_duplicates if not seen.isdisjoint(c)))
     return seen
 
 

@@ -92,17 +92,17 @@ def parent_splits(settings: TrainSettings) -> dict[str, Split]:
     return {e.sha256: e.split for m in manifests for e in (*m.inherited, *m.photos) if e.label}
 
 
-def without_seen_tests(division: SplitResult, survey: Scan, earlier: Run) -> SplitResult:
+def exclude_seen_test_photos(split_result: SplitResult, scan: Scan, earlier: Run) -> SplitResult:
     """By the earlier run's rules for copies and groups, and by the new one's."""
-    dataset, tests = division.dataset, division.dataset.in_split("test")
+    dataset, tests = split_result.dataset, split_result.dataset.in_split("test")
     offered = replace(dataset, photos=tuple(tests))
     if not _shares_groups(earlier, dataset.photos):
         offered = replace(dataset, photos=tuple(replace(p, group=None) for p in tests), columns={})
     unseen = {photo.sha256 for photo in unseen_by_run(earlier, offered)}
     seen, groups = {entry.sha256 for entry in earlier.manifest().seen}, defaultdict(list)
-    for photo in survey.dataset.photos:
+    for photo in scan.dataset.photos:
         groups[photo.group or photo.sha256].append(photo)
-    for together in (*survey.copies, *groups.values()):
+    for together in (*scan.duplicates, *groups.values()):
         if any(photo.sha256 in seen for photo in together):
             unseen -= {photo.sha256 for photo in together}
     if not unseen:
@@ -119,10 +119,10 @@ def without_seen_tests(division: SplitResult, survey: Scan, earlier: Run) -> Spl
         photo: "taught" for photo in tests if photo.sha256 not in unseen
     }
     kept = replace(dataset, photos=tuple(p for p in dataset.photos if p not in taught))
-    return SplitResult(kept, division.left_out | taught, unmeasured_classes(kept))
+    return SplitResult(kept, split_result.left_out | taught, unmeasured_classes(kept))
 
 
-def with_inheritance(manifest: Manifest, settings: TrainSettings) -> Manifest:
+def with_inherited_photos(manifest: Manifest, settings: TrainSettings) -> Manifest:
     runs, manifest = parent_runs(settings), replace(manifest, inherited=())
     own = {entry.sha256 for entry in manifest.seen}
     theirs = []
@@ -141,7 +141,7 @@ def check_same_parent_runs(settings: TrainSettings, run: Run) -> None:
         record.settings.teacher and {*teacher.classes} == {*record.classes}
     )
     other_weights = record.weights_sha256 not in (None, weights_sha256(settings.weights))
-    if other_teacher or other_weights or with_inheritance(manifest, settings) != manifest:
+    if other_teacher or other_weights or with_inherited_photos(manifest, settings) != manifest:
         raise InputError(
             f"{run.path} was not started with this teacher or these weights. Say where its own "
             "are with --teacher or --weights, or start a new run."

@@ -1,6 +1,6 @@
 """What a user should know about an export. The terminal and the page say the same."""
 
-from edgecnn.runs.records import Export, Unsure
+from edgecnn.runs.records import AbstentionRecord, Export
 from edgecnn.settings import METHODS
 from edgecnn.tasks.gate import GATE_OFF, Verdict
 from edgecnn.text import counted, file_size, listed, milliseconds, percent, points
@@ -62,7 +62,7 @@ def export_remarks(export: Export) -> list[str]:
     return remarks
 
 
-def unsure_remarks(unsure: Unsure) -> list[str]:
+def unsure_remarks(unsure: AbstentionRecord) -> list[str]:
     rule = f"It is unsure below a score of {unsure.threshold:.2f}"
     target = f"{100 * unsure.target_precision:g}% precision"
     remarks = [

@@ -34,7 +34,9 @@ def finished_run(path: Path | None, *, encoders: bool = False) -> Run:
         problem = "is not a run: it has no run.json" if path.exists() else "does not exist"
         raise InputError(f"{path} {problem}. Give a folder that `edgecnn train` wrote.")
     if not run.record().finished:
-        raise InputError(f"{path} has not finished training. Continue with `{resume_line(run)}`.")
+        raise InputError(
+            f"{path} has not finished training. Continue with `{resume_command(run)}`."
+        )
     if run.record().kind == "encoder" and not encoders:
         raise InputError(
             f"{path} is an encoder, which knows no classes. Make a classifier of it with "
@@ -81,7 +83,7 @@ def runs_in(folder: Path) -> tuple[dict[Run, RunRecord], dict[Run, InputError]]:
     return records, failures
 
 
-def resume_line(run: Run) -> str:
+def resume_command(run: Run) -> str:
     command = "run" if run.search() else "pretrain" if run.record().kind == "encoder" else "train"
     return f"edgecnn {command} --resume --out {shell_path(run.path)}"
 

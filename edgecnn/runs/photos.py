@@ -29,7 +29,7 @@ _MISSING_ALLOWED = 0.1
 _MOST_UNRELATED = 500
 
 
-def manifest_of(
+def build_manifest(
     dataset: Dataset,
     left_out: Mapping[Photo, ExclusionReason],
     own_test_split: bool,
@@ -71,12 +71,16 @@ def find_photos(
     samples = []
     for split in splits:
         entries = manifest.in_split(split)
-        photos = found_again(entries, dataset, cache, optional=split == optional)
+        photos = load_entries(entries, dataset, cache, optional=split == optional)
         readable = {photo.sha256 for photo in photos}
         relabelling = present.applied_to([e for e in entries if e.sha256 in readable])
         if split != "test" and not record.finished and record.task == CLASSIFICATION:
             relabelling.tell_of_keeping_old_labels()
-        elif any(p.shows for p in photos) and not relabelling.shows_a_class and split != optional:
+        elif (
+            any(p.class_names for p in photos)
+            and not relabelling.shows_a_class
+            and split != optional
+        ):
             raise InputError(
                 f"None of the run's {SPLIT_NAMES[split]} photos is still in one of its classes in "
                 f"{dataset.root}. Train again on the present classes."
@@ -88,7 +92,7 @@ def find_photos(
     return samples
 
 
-def found_again(
+def load_entries(
     entries: Sequence[ManifestEntry], dataset: Dataset, cache: PixelCache, *, optional: bool = False
 ) -> Sequence[Photo]:
     """The photos of one side, decoded, with the labels that the run recorded."""

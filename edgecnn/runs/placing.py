@@ -12,7 +12,7 @@ from pathlib import Path
 
 from edgecnn.locking import BusyError, holding_locks, lock_folder
 from edgecnn.runs import ownership
-from edgecnn.runs.finding import RUNS, finished_run, newest_unfinished_run, resume_line
+from edgecnn.runs.finding import RUNS, finished_run, newest_unfinished_run, resume_command
 from edgecnn.runs.folder import Run
 from edgecnn.runs.moving import remove_if_empty, replace_run
 from edgecnn.runs.records import RunRecord
@@ -52,7 +52,7 @@ def place_run(out: Path | None, data_root: Path, subject: str, *, force: bool) -
         record = record_or_none(run.record_file, RunRecord)
         remedy = "Choose another --out"
         if record and not record.finished:
-            remedy = f"Continue it with `{resume_line(run)}`"
+            remedy = f"Continue it with `{resume_command(run)}`"
         kind = "run" if record else "damaged run"
         raise InputError(
             f"{run.path} already holds a {kind}. {remedy}, or replace it with --force."

@@ -190,7 +190,7 @@ class Baseline:
 
 
 @dataclass(frozen=True)
-class Unsure:
+class AbstentionRecord:
     """How the shipped file's scores were calibrated on validation photos, and to what effect."""
 
     target_precision: float
@@ -257,7 +257,7 @@ class EthosEstimate:
 
 
 @dataclass(frozen=True)
-class Micro:
+class McuExport:
     """The int8 file in TFLite Micro. The C files were written only if `verdict` passed."""
 
     bytes: int
@@ -287,9 +287,9 @@ class Export:
     layer_errors: tuple[LayerError, ...] = ()
     swapped: tuple[str, ...] = ()  # layers whose activation became a ReLU
     spoiled: tuple[Mistake, ...] = ()  # held-out photos that float gets right, and this file wrong
-    unsure: Unsure | None = None
+    unsure: AbstentionRecord | None = None
     onnx: tuple[OnnxFile, ...] = ()
-    mcu: Micro | None = None
+    mcu: McuExport | None = None
     test_scores: Scores | None = None  # of the last file, if all the test photos were there
 
     def worst_layers(self, count: int) -> list[LayerError]:

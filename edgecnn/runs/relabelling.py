@@ -25,7 +25,7 @@ class Relabelling:
 
     @property
     def shows_a_class(self) -> bool:
-        return any(photo.shows for photo in self.photos)
+        return any(photo.class_names for photo in self.photos)
 
     def tell(self) -> None:
         if self.moved:
@@ -64,7 +64,9 @@ class PresentLabels:
         if dataset.task == DETECTION:
             old_names = _renamed_box_class(dataset, classes)
         else:
-            old_names = _renamed_classes(files, set(classes) - dataset.shown(), classes, entries)
+            old_names = _renamed_classes(
+                files, set(classes) - dataset.classes_present(), classes, entries
+            )
         return cls(classes, dict(files), old_names)
 
     def tell_of_renaming(self) -> None:

@@ -46,7 +46,7 @@ def rescore(run: Run, data: str | Path | None = None) -> bool:
         return False
     answers = [baseline.answers[photo.sha256] for photo in test.photos]
     scores = task.score(answers, test)
-    if agree(scores, baseline.scores):
+    if have_same_labels(scores, baseline.scores):
         return False
 
     if review := run.review():
@@ -64,7 +64,7 @@ def rescore(run: Run, data: str | Path | None = None) -> bool:
     return True
 
 
-def agree(one: Scores, other: Scores) -> bool:
+def have_same_labels(one: Scores, other: Scores) -> bool:
     """Whether two scores of the same answers come from the same labels."""
     return (
         one.confusion == other.confusion

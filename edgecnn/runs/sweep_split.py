@@ -9,7 +9,7 @@ from edgecnn.data.classes import unmeasured_classes
 from edgecnn.data.photos import SPLITS, Dataset, Photo, Split
 from edgecnn.data.split.splitter import REASONS, ExclusionReason, SplitResult
 from edgecnn.runs.folder import Run
-from edgecnn.runs.photos import manifest_of
+from edgecnn.runs.photos import build_manifest
 from edgecnn.runs.records import LeftOut, Manifest, ManifestEntry
 from edgecnn.runs.sweeps import SweepFolder
 from edgecnn.runtime.errors import InputError
@@ -24,10 +24,10 @@ _WHY_BY_REASON = {reason: why for why, reason in REASONS.items()}
 
 
 def store_split(
-    folder: SweepFolder, division: SplitResult, grouped_by: str | None, own: bool
+    folder: SweepFolder, split_result: SplitResult, grouped_by: str | None, own: bool
 ) -> None:
     """`own` says that the user chose the test photos."""
-    manifest = manifest_of(division.dataset, division.left_out, own, grouped_by)
+    manifest = build_manifest(split_result.dataset, split_result.left_out, own, grouped_by)
     stored = record_or_none(folder.split_file, Manifest)
     if stored is None:
         set_aside(folder.split_file)
@@ -35,13 +35,13 @@ def store_split(
         write_record(folder.split_file, manifest)
 
 
-def stored_division(folder: SweepFolder, dataset: Dataset) -> SplitResult:
+def load_split(folder: SweepFolder, dataset: Dataset) -> SplitResult:
     """Return the stored split, or raise if these are not the photos that it was made for."""
     manifest = read_record(folder.split_file, Manifest)
-    division = division_from(manifest, dataset)
-    if labels_and_sides(division.dataset.photos) != labels_and_sides(manifest.photos):
+    split_result = split_from_manifest(manifest, dataset)
+    if labels_and_splits(split_result.dataset.photos) != labels_and_splits(manifest.photos):
         raise InputError(CHANGED_PHOTOS)
-    return division
+    return split_result
 
 
 def stored_manifests(folder: SweepFolder) -> Iterator[Manifest]:
@@ -60,11 +60,11 @@ def sweep_of_trial(split_from: str | None, runs_folder: Path) -> SweepFolder | N
     return folder if folder.trials_folder.resolve() == runs_folder.resolve() else None
 
 
-def labels_and_sides(photos: Iterable[Photo | ManifestEntry]) -> list[tuple[str, str, str]]:
+def labels_and_splits(photos: Iterable[Photo | ManifestEntry]) -> list[tuple[str, str, str]]:
     return sorted((photo.sha256, photo.label, str(photo.split)) for photo in photos)
 
 
-def division_from(manifest: Manifest, dataset: Dataset) -> SplitResult:
+def split_from_manifest(manifest: Manifest, dataset: Dataset) -> SplitResult:
     """Put each photo where the manifest has it, without looking for near copies again.
 
     A trial's manifest lacks the training photos beyond `per_class`, and leaves out the test photos

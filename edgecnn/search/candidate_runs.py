@@ -60,7 +60,9 @@ class CandidateRuns:
 
     def _preprocessing(self, settings: TrainSettings) -> Preprocessing:
         """The bit depth was measured once, for the whole search."""
-        return replace(settings.preprocessing, bit_depth=self.splits.train.cache.rule.bit_depth)
+        return replace(
+            settings.preprocessing, bit_depth=self.splits.train.cache.preprocessing.bit_depth
+        )
 
     def _splits(self, settings: TrainSettings) -> Splits:
         cache = PixelCache(self._preprocessing(settings))

@@ -188,7 +188,9 @@ class SuccessiveHalving:
         cost = _TEACHER_COST * photos * (best.seconds_per_photo or 0)
         if not run.exists() and self._clock.spent + cost > _TAUGHT_BY * self._clock.allowed:
             return
-        shape = Architecture(pretrained=True, **choose_teacher(self._training.cache.rule.width))
+        shape = Architecture(
+            pretrained=True, **choose_teacher(self._training.cache.preprocessing.width)
+        )
         if not self.entrants.is_finished(run):
             logger.info(f"Training a teacher: {shape}.")
             student = self.entrants.student(

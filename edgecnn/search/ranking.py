@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
-from edgecnn.data.pixel_cache import Shrunk
+from edgecnn.data.pixel_cache import DownscaledCache
 from edgecnn.data.samples import Samples
 from edgecnn.runs.records import Metrics
 from edgecnn.runs.searches import Architecture, Candidate, ValScore
@@ -42,7 +42,7 @@ def worth_ranking(fitting: Sequence[Candidate]) -> list[Candidate]:
 def ranked(candidate: Candidate, given: TrainSettings, train: Samples, val: Samples) -> Candidate:
     """A narrower network gets the score of the one that it would be pruned from."""
     settings = settings_for(candidate.shape, given)
-    cache = Shrunk(train.cache, settings.size)
+    cache = DownscaledCache(train.cache, settings.size)
     count = max(_PHOTOS, _PHOTOS_PER_CLASS * len(train.classes))
     some = [replace(side.balanced_sample(count, 0), cache=cache) for side in (train, val)]
     graph, start = starting_graph(settings, len(train.classes)), time.perf_counter()

@@ -139,7 +139,7 @@ def describe_loss(label: str, tally: Tally, case: str) -> str:
 
 def scarce_classes(classes: Sequence[str], held_out: Sequence[Photo]) -> list[str]:
     """Return the classes that have too few held-out photos to be judged on those alone."""
-    counts = Counter(label for photo in held_out for label in photo.shows)
+    counts = Counter(label for photo in held_out for label in photo.class_names)
     return [label for label in classes if counts[label] < _ENOUGH_PHOTOS]
 
 
@@ -157,8 +157,8 @@ def training_evidence(
     wanted = Counter(dict.fromkeys(scarce, share))
     chosen = []
     for photo in random.Random(0).sample(training, len(training)):
-        if any(wanted[label] > 0 for label in photo.shows):
-            wanted.subtract(photo.shows)
+        if any(wanted[label] > 0 for label in photo.class_names):
+            wanted.subtract(photo.class_names)
             chosen.append(photo)
     return chosen
 

@@ -11,29 +11,29 @@ from edgecnn.data.bit_depth import with_bit_depth
 from edgecnn.data.classes import check_classes
 from edgecnn.data.photos import Dataset
 from edgecnn.data.pixel_cache import PixelCache
-from edgecnn.data.readers.annotations.marks import warn_of
+from edgecnn.data.readers.annotations.marks import warn_of_faults
 from edgecnn.data.readers.builtin import DIGITS
-from edgecnn.data.readers.sources import locate, remembered, short_name
+from edgecnn.data.readers.sources import locate, short_name, source_to_store
 from edgecnn.data.samples import Splits, keep_readable
 from edgecnn.data.scan import Scan
 from edgecnn.data.split.groups import with_groups
-from edgecnn.data.split.splitter import REASONS, SplitResult, split_dataset, with_fewer_for_training
+from edgecnn.data.split.splitter import REASONS, SplitResult, limit_training_photos, split_dataset
 from edgecnn.data.split.stratify import SplitFractions
 from edgecnn.leakage.earlier_splits import earlier_splits
 from edgecnn.leakage.parent_runs import (
+    exclude_seen_test_photos,
     parent_runs,
     parent_splits,
     weights_sha256,
-    with_inheritance,
-    without_seen_tests,
+    with_inherited_photos,
 )
 from edgecnn.models.registry import find_model
 from edgecnn.models.yolo import YOLO_MODELS
 from edgecnn.runs.folder import Run
-from edgecnn.runs.photos import manifest_of
+from edgecnn.runs.photos import build_manifest
 from edgecnn.runs.placing import place_run, refuse_among_photos
 from edgecnn.runs.records import RUN_FORMAT, Manifest, RunRecord
-from edgecnn.runs.sweep_split import stored_division, sweep_of_trial
+from edgecnn.runs.sweep_split import load_split, sweep_of_trial
 from edgecnn.runtime.card import CLASSIFICATION
 from edgecnn.settings import TrainSettings
 from edgecnn.tasks import TASKS, Task, task_of
@@ -69,7 +69,7 @@ class NewRun:
         found = (task or task_of(root)).read_labels(root)
         for folder in {photo.path.parent for photo in found.photos if photo.boxes is not None}:
             refuse_among_photos(run.path, folder)  # a data.yaml may point anywhere
-        warn_of(found.faults)
+        warn_of_faults(found.faults)
         check_classes(found)
         return cls(run, data, found)
 
@@ -79,9 +79,9 @@ class NewRun:
         record = RunRecord(
             format=RUN_FORMAT,
             task=dataset.task,
-            data=remembered(self.data),
+            data=source_to_store(self.data),
             classes=dataset.classes,
-            preprocessing=cache.rule,
+            preprocessing=cache.preprocessing,
             settings=settings,
             versions={"edgecnn": __version__},
             started=datetime.now(UTC),
@@ -103,15 +103,15 @@ def task_of_model(settings: TrainSettings) -> Task | None:
 def scan_dataset(found: Dataset, settings: TrainSettings) -> tuple[Scan, str | None]:
     """Also gives the rule that made the groups."""
     dataset, grouped_by = with_groups(found, settings.group_by)
-    return Scan.of(dataset, near_copies=settings.near_copies), grouped_by
+    return Scan.of(dataset, near_duplicates=settings.near_copies), grouped_by
 
 
 def choose_splits(
-    survey: Scan, grouped_by: str | None, settings: TrainSettings, runs_folder: Path
+    scan: Scan, grouped_by: str | None, settings: TrainSettings, runs_folder: Path
 ) -> SplitResult:
     if sweep := sweep_of_trial(settings.split_from, runs_folder):
-        return stored_division(sweep, survey.dataset)
-    earlier, runs = earlier_splits(survey.dataset, settings, grouped_by, runs_folder)
+        return load_split(sweep, scan.dataset)
+    earlier, runs = earlier_splits(scan.dataset, settings, grouped_by, runs_folder)
     earlier |= parent_splits(settings)
     if runs:
         logger.info(
@@ -120,7 +120,7 @@ def choose_splits(
         )
     seen = {entry.sha256 for run in parent_runs(settings) for entry in run.manifest().seen}
     return split_dataset(
-        survey, SplitFractions(settings.val_fraction, settings.test_fraction), earlier, seen
+        scan, SplitFractions(settings.val_fraction, settings.test_fraction), earlier, seen
     )
 
 
@@ -128,22 +128,22 @@ def split_and_cached(
     found: Dataset, settings: TrainSettings, cache: PixelCache, run_path: Path
 ) -> tuple[Dataset, Manifest]:
     """Checked, split and cached. What was left out, or needs a look, is named."""
-    survey, grouped_by = scan_dataset(found, settings)
-    division = choose_splits(survey, grouped_by, settings, run_path.parent)
+    scan, grouped_by = scan_dataset(found, settings)
+    split_result = choose_splits(scan, grouped_by, settings, run_path.parent)
     for earlier in parent_runs(settings):
-        division = without_seen_tests(division, survey, earlier)
-    tell_of_division(survey, division)
-    dataset = division.dataset
+        split_result = exclude_seen_test_photos(split_result, scan, earlier)
+    tell_of_division(scan, split_result)
+    dataset = split_result.dataset
     if settings.per_class:
-        dataset = with_fewer_for_training(dataset, settings.per_class)
+        dataset = limit_training_photos(dataset, settings.per_class)
     dataset = keep_readable(dataset, cache)
-    manifest = manifest_of(dataset, division.left_out, found.has_own_test_split, grouped_by)
-    return dataset, with_inheritance(manifest, settings)
+    manifest = build_manifest(dataset, split_result.left_out, found.has_own_test_split, grouped_by)
+    return dataset, with_inherited_photos(manifest, settings)
 
 
-def tell_of_division(survey: Scan, division: SplitResult) -> None:
-    name_of, names = survey.dataset.name_of, defaultdict(list)
-    for photo, why in division.left_out.items():
+def tell_of_division(scan: Scan, split_result: SplitResult) -> None:
+    name_of, names = scan.dataset.name_of, defaultdict(list)
+    for photo, why in split_result.left_out.items():
         names[why].append(name_of(photo.path))
     for why, paths in names.items():
         logger.log(
@@ -151,18 +151,20 @@ def tell_of_division(survey: Scan, division: SplitResult) -> None:
             f"Leaving out {counted(len(paths), 'photo')}, each because {REASONS[why]}: "
             f"{listed(sorted(paths), _MOST_NAMES)}.",
         )
-    if sets := survey.near_copies:
+    if sets := scan.near_duplicates:
         logger.info(f"Each of {counted(len(sets), 'set')} of near copies stays on one side.")
-    kept = [[p for p in files if p not in division.left_out] for files in survey.copies]
+    kept = [[p for p in files if p not in split_result.left_out] for files in scan.duplicates]
     doubts = {
         "near copies in different classes": [
             photo for files in kept if len({p.label for p in files}) > 1 for photo in files
         ],
-        "files that may not be photos": [p for p in survey.oddities if p not in division.left_out],
+        "files that may not be photos": [
+            p for p in scan.outliers if p not in split_result.left_out
+        ],
     }
     for what, photos in doubts.items():
         if photos:
             paths = [name_of(photo.path) for photo in photos]
             logger.warning(f"Keeping {what}: {listed(paths, 4)}. `edgecnn audit` shows them.")
-    for note in division.notes:
+    for note in split_result.notes:
         logger.warning(note)

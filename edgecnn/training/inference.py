@@ -20,7 +20,7 @@ _BATCH_PIXELS = 16 * 160 * 160
 def predict(
     model: keras.Model, samples: Samples, advance: Advance | None = None, views: Views | None = None
 ) -> Array:
-    rule = samples.cache.rule
+    rule = samples.cache.preprocessing
     size = max(4, min(256, len(samples), _BATCH_PIXELS // (rule.width * rule.height)))
     size += -size % replica_count()
     outputs = []

@@ -41,30 +41,30 @@ def audit(
     settings, source = settings or TrainSettings(), locate(data)
     page = page_path(out, f"audit-{short_name(data)}", source)
     task = task_of_model(settings) or task_of(source)
-    survey, grouped_by = scan_dataset(task.read_labels(source), settings)
-    division, problems = None, class_problems(survey.dataset)
+    scan, grouped_by = scan_dataset(task.read_labels(source), settings)
+    split_result, problems = None, class_problems(scan.dataset)
     if not problems:
         try:
-            division = choose_splits(survey, grouped_by, settings, RUNS)
+            split_result = choose_splits(scan, grouped_by, settings, RUNS)
         except InputError as error:
             problems = [str(error)]
-    name_of, found = survey.dataset.name_of, findings(survey)
+    name_of, found = scan.dataset.name_of, findings(scan)
     result = AuditResult(
         page=page,
-        photos=len(survey.dataset.photos),
-        classes=tuple(class_counts(survey, division)),
-        unreadable=survey.dataset.skipped,
+        photos=len(scan.dataset.photos),
+        classes=tuple(class_counts(scan, split_result)),
+        unreadable=scan.dataset.skipped,
         findings={
             kind: [[name_of(photo.path) for photo in files] for files in sets]
             for kind, sets in found.items()
         },
-        box_faults=faults_by_kind(survey.dataset),
+        box_faults=faults_by_kind(scan.dataset),
         left_out=tuple(
             LeftOut(photo.sha256, name_of(photo.path), REASONS[why])
-            for photo, why in (division.left_out if division else {}).items()
+            for photo, why in (split_result.left_out if split_result else {}).items()
         ),
-        notes=tuple(division.notes if division else ()),
+        notes=tuple(split_result.notes if split_result else ()),
         problems=tuple(problems),
     )
-    write_audit(page, short_name(data), survey, division, problems)
+    write_audit(page, short_name(data), scan, split_result, problems)
     return result

@@ -24,7 +24,7 @@ from edgecnn.runs.folder import Run
 from edgecnn.runs.model_files import ModelFile, find_model_files
 from edgecnn.runs.placing import saving_in
 from edgecnn.runs.records import RunRecord
-from edgecnn.runs.rescoring import agree, rescore
+from edgecnn.runs.rescoring import have_same_labels, rescore
 from edgecnn.runtime.errors import GateError, InputError, MachineError
 from edgecnn.runtime.machine import Machine
 from edgecnn.tasks.assessment import Assessment
@@ -158,7 +158,7 @@ def _keep(
     for run, baseline in baselines.items():
         try:
             with saving_in(run, records[run]):
-                if not agree(baseline, run.baseline().scores):
+                if not have_same_labels(baseline, run.baseline().scores):
                     rescore(run)
                 for one in (one for one in measured if one.subject.run == run):
                     run.save_benchmark(benchmark_of(one, run, baseline, device, machine))

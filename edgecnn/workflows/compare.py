@@ -140,7 +140,7 @@ def _photos(pair: list[ModelFile], data: str | Path | None) -> Dataset:
 
 
 def _of_known_classes(dataset: Dataset, old: set[str], new: set[str]) -> Dataset:
-    present = dataset.shown()
+    present = dataset.classes_present()
     if not present & old & new:
         raise InputError(
             f"The old model has {listed(sorted(old))}, the new one {listed(sorted(new))} and the "

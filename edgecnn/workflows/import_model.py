@@ -11,7 +11,7 @@ from edgecnn.data.bit_depth import with_bit_depth
 from edgecnn.data.photos import Dataset
 from edgecnn.data.pixel_cache import PixelCache
 from edgecnn.data.readers.label_files import read_labels_file
-from edgecnn.data.readers.sources import remembered
+from edgecnn.data.readers.sources import source_to_store
 from edgecnn.data.samples import Splits
 from edgecnn.data.split.splitter import REASONS
 from edgecnn.extras import require_training
@@ -91,9 +91,9 @@ def import_model(
     record = RunRecord(
         format=RUN_FORMAT,
         task=found.task,
-        data=remembered(data),
+        data=source_to_store(data),
         classes=classes,
-        preprocessing=cache.rule,
+        preprocessing=cache.preprocessing,
         settings=settings.model_copy(
             update={"model": "imported", "pretrained": False, "weights": None}
         ),

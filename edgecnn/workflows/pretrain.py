@@ -9,7 +9,7 @@ from edgecnn import __version__
 from edgecnn.data.bit_depth import with_bit_depth
 from edgecnn.data.photos import Dataset, Photo
 from edgecnn.data.pixel_cache import PixelCache
-from edgecnn.data.readers.sources import locate, read_classes, remembered, short_name
+from edgecnn.data.readers.sources import locate, read_classes, short_name, source_to_store
 from edgecnn.data.readers.unlabelled import NO_LABEL, read_unlabelled
 from edgecnn.data.samples import Samples
 from edgecnn.data.scan import Scan
@@ -18,9 +18,9 @@ from edgecnn.data.split.stratify import SplitFractions
 from edgecnn.extras import require_training
 from edgecnn.locking import holding_locks
 from edgecnn.reports.run import write_report
-from edgecnn.runs.finding import resume_line
+from edgecnn.runs.finding import resume_command
 from edgecnn.runs.folder import Run
-from edgecnn.runs.photos import found_again, manifest_of
+from edgecnn.runs.photos import build_manifest, load_entries
 from edgecnn.runs.placing import place_run, refuse_among_photos, run_to_resume, settle
 from edgecnn.runs.records import RUN_FORMAT, History, Manifest, RunRecord
 from edgecnn.runtime.card import CLASSIFICATION
@@ -90,10 +90,13 @@ def _start(
     if labels is None:
         labelled, tests = Dataset(root, (), ()), _tests_by_hash(found, settings)
     else:
-        survey, grouped_by = scan_dataset(read_classes(locate(labels)), settings)
-        division = choose_splits(survey, grouped_by, settings, run.path.parent)
+        scan, grouped_by = scan_dataset(read_classes(locate(labels)), settings)
+        split_result = choose_splits(scan, grouped_by, settings, run.path.parent)
         # What `train` leaves out may share a group with a test photo.
-        labelled, tests = division.dataset, [*division.dataset.in_split("test"), *division.left_out]
+        labelled, tests = (
+            split_result.dataset,
+            [*split_result.dataset.in_split("test"), *split_result.left_out],
+        )
     pool = _without([*found.in_split("test"), *tests], found, settings)
     if len(pool.photos) < _FEWEST_PHOTOS:
         raise InputError(
@@ -103,19 +106,19 @@ def _start(
     record = RunRecord(
         format=RUN_FORMAT,
         task=CLASSIFICATION,
-        data=remembered(data),
+        data=source_to_store(data),
         classes=labelled.classes,
         preprocessing=with_bit_depth(settings.preprocessing, pool),
         settings=choose_pretraining(settings, len(pool.photos)),
         versions={"edgecnn": __version__},
         started=datetime.now(UTC),
         encoder=True,
-        labels=None if labels is None else remembered(labels),
+        labels=None if labels is None else source_to_store(labels),
     )
     manifest = replace(
-        manifest_of(labelled, {}, labelled.has_own_test_split, None),
+        build_manifest(labelled, {}, labelled.has_own_test_split, None),
         skipped=pool.skipped,
-        unlabelled=manifest_of(pool, {}, False, None).photos,
+        unlabelled=build_manifest(pool, {}, False, None).photos,
     )
     return _train_in(run, record, manifest, (pool, labelled), is_new=True)
 
@@ -126,14 +129,14 @@ def _resume(
     run = run_to_resume(out)
     record = run.record()
     if record.kind != "encoder":
-        raise InputError(f"{run.path} is no pretraining. Continue it with `{resume_line(run)}`.")
+        raise InputError(f"{run.path} is no pretraining. Continue it with `{resume_command(run)}`.")
     if record.finished:  # it was stopped between finishing and taking its predecessor's place
         return run
     record = replace(
         record,
         settings=resumed_settings(run, settings),
-        data=record.data if data is None else remembered(data),
-        labels=remembered(labels) if labels and record.labels else record.labels,
+        data=record.data if data is None else source_to_store(data),
+        labels=source_to_store(labels) if labels and record.labels else record.labels,
     )
     pool = read_unlabelled(locate(record.data))
     labelled = read_classes(locate(record.labels)) if record.labels else pool
@@ -157,15 +160,15 @@ def _without(tests: list[Photo], found: Dataset, settings: TrainSettings) -> Dat
         replace(photo, label=NO_LABEL, split=None, group=None) for photo in (*found.photos, *tests)
     )
     everything = replace(found, photos=tuple(dict.fromkeys(both)))
-    survey = Scan.of(everything, near_copies=settings.near_copies)
+    scan = Scan.of(everything, near_duplicates=settings.near_copies)
     barred = {photo.sha256 for photo in tests}
-    for copies in survey.copies:
+    for copies in scan.duplicates:
         if any(photo.sha256 in barred for photo in copies):
             barred.update(photo.sha256 for photo in copies)
-    usable = {p.sha256: p for p in survey.dataset.photos if p.sha256 not in barred}
+    usable = {p.sha256: p for p in scan.dataset.photos if p.sha256 not in barred}
     if spared := len({photo.sha256 for photo in found.photos} & barred):
         logger.info(f"Setting aside {counted(spared, 'photo')}, to be test photos later.")
-    return replace(survey.dataset, photos=tuple(replace(p, split="train") for p in usable.values()))
+    return replace(scan.dataset, photos=tuple(replace(p, split="train") for p in usable.values()))
 
 
 def _train_in(
@@ -184,9 +187,9 @@ def _train_in(
     from edgecnn.training.tensorboard import logging_to
 
     settings, cache = record.settings, PixelCache(record.preprocessing)
-    pool = Samples(found_again(manifest.unlabelled, sources[0], cache), [NO_LABEL], cache)
+    pool = Samples(load_entries(manifest.unlabelled, sources[0], cache), [NO_LABEL], cache)
     training, val = (
-        Samples(found_again(entries, sources[1], cache), record.classes, cache)
+        Samples(load_entries(entries, sources[1], cache), record.classes, cache)
         for entries in (manifest.in_split("train"), manifest.in_split("val"))
     )
     labelled = (training, val) if val else None
@@ -207,7 +210,7 @@ def _train_in(
                 encoder, pool, labelled, settings, policy, run.checkpoint_file
             )
     except KeyboardInterrupt:
-        raise KeyboardInterrupt(f"Continue with `{resume_line(run)}`.") from None
+        raise KeyboardInterrupt(f"Continue with `{resume_command(run)}`.") from None
     finish_encoder(run, record, encoder, history)
     run.checkpoint_file.unlink()
     return run

@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from edgecnn.data.readers.sources import remembered
+from edgecnn.data.readers.sources import source_to_store
 from edgecnn.data.samples import Splits
 from edgecnn.devices.saved import find_device
 from edgecnn.leakage.parent_runs import check_same_parent_runs, parent_runs, with_parent_runs
 from edgecnn.leakage.seen_photos import SeenPhotos
 from edgecnn.models.registry import find_model
 from edgecnn.progress import working
-from edgecnn.runs.finding import resume_line
+from edgecnn.runs.finding import resume_command
 from edgecnn.runs.folder import Run
 from edgecnn.runs.moving import promote
 from edgecnn.runs.photos import find_splits
@@ -123,7 +123,7 @@ def resume_search(
     photo_count = len(SeenPhotos.of(run).hashes)
     space, _ = _space(target, given, record.classes, record.preprocessing.width, photo_count)
     if data is not None:
-        write_record(run.record_file, replace(record, data=remembered(data)))
+        write_record(run.record_file, replace(record, data=source_to_store(data)))
     outcome = _carry_out(run, search, space, splits, clock, limit)
     return _settled(outcome, run)
 
@@ -144,7 +144,7 @@ def _carry_out(
         finals.halve()
         outcome = proven(finals, limit)
     except (MachineError, KeyboardInterrupt) as error:
-        error.args = (f"{error} Continue with `{resume_line(run)}`.".strip(),)
+        error.args = (f"{error} Continue with `{resume_command(run)}`.".strip(),)
         raise
     promote(outcome.run, run)
     return outcome

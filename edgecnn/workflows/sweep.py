@@ -20,10 +20,10 @@ from edgecnn.runs.folder import Run
 from edgecnn.runs.placing import refuse_among_photos
 from edgecnn.runs.sweep_split import (
     CHANGED_PHOTOS,
-    division_from,
-    labels_and_sides,
+    labels_and_splits,
+    load_split,
+    split_from_manifest,
     store_split,
-    stored_division,
     stored_manifests,
 )
 from edgecnn.runs.sweeps import SWEEP_FORMAT, Stage, Sweep, SweepFolder, Trial
@@ -101,15 +101,15 @@ def sweep(
     url = storage_url(storage, folder.database_file)
     found = read_classes(root)
     splitting = _checked(plan, found)
-    survey, grouped_by = scan_dataset(found, splitting)
+    scan, grouped_by = scan_dataset(found, splitting)
     # A split that cannot be made is refused before anything is written.
-    division = (
-        None if folder.exists() else choose_splits(survey, grouped_by, splitting, folder.path)
+    split_result = (
+        None if folder.exists() else choose_splits(scan, grouped_by, splitting, folder.path)
     )
 
     def check_photos() -> None:
         now, _ = scan_dataset(read_classes(locate(data)), splitting)
-        if _digest_of(stored_division(folder, now.dataset)) != photos:
+        if _digest_of(load_split(folder, now.dataset)) != photos:
             raise InputError(CHANGED_PHOTOS)
 
     def save(ended: list[Trial]) -> Sweep:
@@ -131,12 +131,12 @@ def sweep(
         study.agree_on(
             "recipe", recipe, f"The sweep {title!r} has another recipe. Choose another --name."
         )
-        division = (
-            division
-            or _resumed_division(folder, survey, study.agreed("photos"))
-            or choose_splits(survey, grouped_by, splitting, folder.path)
+        split_result = (
+            split_result
+            or _resumed_division(folder, scan, study.agreed("photos"))
+            or choose_splits(scan, grouped_by, splitting, folder.path)
         )
-        photos = _digest_of(division)
+        photos = _digest_of(split_result)
         with _locked(folder):
             if storage is None and not (study.ended() or any(stored_manifests(folder))):
                 study.replace_agreed("photos", photos)  # nothing was trained on the old split
@@ -147,13 +147,13 @@ def sweep(
                 "Give each worker the same photos, and copy the first worker's "
                 f"{folder.split_file.name} into {folder.path}; or start anew with --name.",
             )
-            store_split(folder, division, grouped_by, found.has_own_test_split)
-        tell_of_division(survey, division)
+            store_split(folder, split_result, grouped_by, found.has_own_test_split)
+        tell_of_division(scan, split_result)
         logger.info(
             f"The sweep {title!r} has {counted(sum(plan.sizes.values()), 'trial')}, "
             f"of which {sum(len(s.trials) for s in save(study.ended()).stages)} have ended."
         )
-        val = frozenset(photo.sha256 for photo in division.dataset.in_split("val"))
+        val = frozenset(photo.sha256 for photo in split_result.dataset.in_split("val"))
         plan = replace(plan, given=plan.given | {"split_from": str(folder.path.resolve())})
         trainer = TrialRunner(folder, plan, data, exporting, photos, val, check_photos)
         try:
@@ -209,14 +209,16 @@ def _checked(plan: SweepPlan, found: Dataset) -> TrainSettings:
     return settings
 
 
-def _resumed_division(folder: SweepFolder, survey: Scan, photos: str | None) -> SplitResult | None:
+def _resumed_division(folder: SweepFolder, scan: Scan, photos: str | None) -> SplitResult | None:
     """Find the split that the study began with. Another release may divide the photos otherwise."""
-    divisions = (division_from(manifest, survey.dataset) for manifest in stored_manifests(folder))
+    divisions = (
+        split_from_manifest(manifest, scan.dataset) for manifest in stored_manifests(folder)
+    )
     return next((d for d in divisions if _digest_of(d) == photos), None) if photos else None
 
 
-def _digest_of(division: SplitResult) -> str:
-    return digest(labels_and_sides(division.dataset.photos))
+def _digest_of(split_result: SplitResult) -> str:
+    return digest(labels_and_splits(split_result.dataset.photos))
 
 
 def _result(folder: SweepFolder, record: Sweep) -> SweepResult:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from edgecnn.data.photos import SPLITS, Split
-from edgecnn.data.readers.sources import remembered
+from edgecnn.data.readers.sources import source_to_store
 from edgecnn.data.samples import Splits
 from edgecnn.extras import require_training
 from edgecnn.leakage.parent_runs import (
@@ -20,7 +20,7 @@ from edgecnn.locking import holding_locks
 from edgecnn.models.yolo import DEFAULT_MODELS, YOLO_MODELS
 from edgecnn.reports.run import write_report
 from edgecnn.runs.assessment import assess_run
-from edgecnn.runs.finding import finished_run, resume_line
+from edgecnn.runs.finding import finished_run, resume_command
 from edgecnn.runs.folder import Run
 from edgecnn.runs.photos import find_splits
 from edgecnn.runs.placing import run_to_resume, settle
@@ -105,14 +105,14 @@ def _resume(data: str | Path | None, settings: TrainSettings, out: Path | None) 
         return run
     if record.kind in ("searched", "encoder"):
         kind = "a budget search" if record.kind == "searched" else "a pretraining"
-        raise InputError(f"{run.path} is {kind}. Continue it with `{resume_line(run)}`.")
+        raise InputError(f"{run.path} is {kind}. Continue it with `{resume_command(run)}`.")
     if record.kind == "imported":
         raise InputError(f"{run.path} is an import that was cut short. Repeat it with --force.")
     record = replace(record, settings=resumed_settings(run, settings))
     check_same_parent_runs(record.settings, run)
     splits = find_splits(run, data)
     if data is not None:
-        record = replace(record, data=remembered(data))
+        record = replace(record, data=source_to_store(data))
     return _train_in(run, record, splits, manifest=None)
 
 
@@ -148,7 +148,7 @@ def _train_in(run: Run, record: RunRecord, splits: Splits, manifest: Manifest | 
         try:
             student.learn()
         except KeyboardInterrupt:
-            raise KeyboardInterrupt(f"Continue with `{resume_line(run)}`.") from None
+            raise KeyboardInterrupt(f"Continue with `{resume_command(run)}`.") from None
     return run
 
 

@@ -84,4 +84,4 @@ def test_a_class_of_blanks_or_drawings_is_not_odd(tmp_path):
     root = write_scenes(tmp_path / "data", {"animal": 6})
     for number in range(6):
         save(root / "night" / f"{number}.png", np.full((60, 80, 3), number, np.uint8))
-    assert not Scan.of(read_classes(root)).oddities
+    assert not Scan.of(read_classes(root)).outliers

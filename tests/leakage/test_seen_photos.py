@@ -35,7 +35,7 @@ CARD = ModelCard(("a", "b"), Preprocessing(8, 8))
 @pytest.fixture
 def no_near_copies(monkeypatch):
     """For photos that are only hashes, and have no file to decode."""
-    monkeypatch.setattr(Scan, "of", lambda _: SimpleNamespace(near_copies=[]))
+    monkeypatch.setattr(Scan, "of", lambda _: SimpleNamespace(near_duplicates=[]))
 
 
 def hashes_of(name, count):

@@ -11,7 +11,7 @@ from edgecnn.data.pixel_cache import PixelCache
 from edgecnn.data.samples import Samples
 from edgecnn.runs.assessment import assess_run, shipped_scores
 from edgecnn.runs.folder import INT8_FILE
-from edgecnn.runs.photos import find_photos, manifest_of
+from edgecnn.runs.photos import build_manifest, find_photos
 from edgecnn.runs.rescoring import rescore
 from edgecnn.runtime.card import DETECTION
 from edgecnn.runtime.errors import InputError
@@ -137,7 +137,7 @@ def test_a_detectors_scores_follow_its_boxes(run):
     }
     scores = task.score(list(answers.values()), test)
     write_record(run.record_file, record)
-    write_record(run.manifest_file, manifest_of(dataset, {}, True, None))
+    write_record(run.manifest_file, build_manifest(dataset, {}, True, None))
     write_record(run.baseline_file, replace(run.baseline(), answers=answers, scores=scores))
 
     [names] = root.glob("*.yaml")

@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 
 from edgecnn.data.readers.sources import read_classes
-from edgecnn.data.split.splitter import with_fewer_for_training
+from edgecnn.data.split.splitter import limit_training_photos
 from edgecnn.data.split.stratify import SplitFractions
-from edgecnn.runs.photos import manifest_of
+from edgecnn.runs.photos import build_manifest
 from edgecnn.runs.records import LeftOut
-from edgecnn.runs.sweep_split import division_from, labels_and_sides, store_split, stored_division
+from edgecnn.runs.sweep_split import labels_and_splits, load_split, split_from_manifest, store_split
 from edgecnn.runs.sweeps import SweepFolder
 from edgecnn.runtime.errors import InputError
 from edgecnn.settings import ExportSettings, SweepSettings, TrainSettings
@@ -60,47 +60,47 @@ def division_of(root, settings=None, runs_folder=Path("runs")):
 
 
 @pytest.fixture
-def division():
+def split_result():
     """Stored in FOLDER. One photo is left out as a repeat."""
     write_noise(Path("photos"), {"a": 20, "b": 20})
     first = division_of("photos").dataset.in_split("train")[0].path
     shutil.copy(first, first.with_name("repeat.bmp"))
-    division = division_of("photos")
-    assert [*division.left_out.values()] == ["repeat"]
-    store_split(FOLDER, division, None, own=False)
-    return division
+    split_result = division_of("photos")
+    assert [*split_result.left_out.values()] == ["repeat"]
+    store_split(FOLDER, split_result, None, own=False)
+    return split_result
 
 
-def test_a_trial_takes_the_stored_sides_and_not_those_of_a_new_split(division):
+def test_a_trial_takes_the_stored_sides_and_not_those_of_a_new_split(split_result):
     other = division_of("photos", TrainSettings(test_fraction=0.4))
-    assert other.dataset.photos != division.dataset.photos
+    assert other.dataset.photos != split_result.dataset.photos
     store_split(FOLDER, other, None, own=False)
     trial = division_of("photos", TrainSettings(split_from="sweep"), FOLDER.trials_folder)
     assert (trial.dataset.photos, trial.left_out) == (other.dataset.photos, other.left_out)
 
 
-def test_the_whole_split_is_recovered_from_a_trial_with_a_teacher_and_fewer_photos(division):
-    taught = division.dataset.in_split("test")[0]
-    fewer = with_fewer_for_training(division.dataset, 1)
+def test_the_whole_split_is_recovered_from_a_trial_with_a_teacher_and_fewer_photos(split_result):
+    taught = split_result.dataset.in_split("test")[0]
+    fewer = limit_training_photos(split_result.dataset, 1)
     fewer = replace(fewer, photos=tuple(photo for photo in fewer.photos if photo != taught))
-    manifest = manifest_of(fewer, division.left_out, False, None)
+    manifest = build_manifest(fewer, split_result.left_out, False, None)
     reason = (  # in the words that 0.4.0 stored
         "a run that this one learns from has seen it, a copy or its group, so it is no test"
     )
     manifest = replace(manifest, left_out=(*manifest.left_out, LeftOut(taught.sha256, "", reason)))
-    assert division_from(manifest, read_classes(Path("photos"))) == division
+    assert split_from_manifest(manifest, read_classes(Path("photos"))) == split_result
 
 
-def test_renamed_photos_keep_their_sides(division):
+def test_renamed_photos_keep_their_sides(split_result):
     for path in [*Path("photos").glob("*/*")]:
         path.rename(path.with_stem(f"new {path.stem}"))
-    now = stored_division(FOLDER, read_classes(Path("photos")))
-    assert labels_and_sides(now.dataset.photos) == labels_and_sides(division.dataset.photos)
+    now = load_split(FOLDER, read_classes(Path("photos")))
+    assert labels_and_splits(now.dataset.photos) == labels_and_splits(split_result.dataset.photos)
 
 
 @pytest.mark.parametrize("change", ["added", "deleted", "relabelled", "split by the user"])
-def test_changed_photos_do_not_fit_the_stored_split(division, change):
-    photo = next(p.path for p in division.dataset.in_split("val") if p.label == "a")
+def test_changed_photos_do_not_fit_the_stored_split(split_result, change):
+    photo = next(p.path for p in split_result.dataset.in_split("val") if p.label == "a")
     if change == "added":
         write_noise(Path("photos"), {"a": 1}, seed=1)
     elif change == "deleted":
@@ -115,7 +115,7 @@ def test_changed_photos_do_not_fit_the_stored_split(division, change):
         for label in "ab":
             Path("photos", label).rmdir()
     with pytest.raises(InputError, match="have changed during the sweep"):
-        stored_division(FOLDER, read_classes(Path("photos")))
+        load_split(FOLDER, read_classes(Path("photos")))
 
 
 def test_a_sweep_takes_another_split_only_while_it_has_stored_none(monkeypatch):

@@ -45,7 +45,7 @@ def read_classes(source: Path) -> Dataset:
     return read_class_folders(source) if source.is_dir() else read_table(source)
 
 
-def remembered(data: str | Path) -> str:
+def source_to_store(data: str | Path) -> str:
     """What a run stores to find the data again from any working directory."""
     path = Path(data).expanduser()
     if path.is_file():  # not through a link, since a CSV's paths start from where it stands
@@ -55,7 +55,7 @@ def remembered(data: str | Path) -> str:
 
 def short_name(data: str | Path) -> str:
     """For the name of a run or a page."""
-    path = Path(remembered(data))
+    path = Path(source_to_store(data))
     if path.name == "data.yaml":
         path = path.parent
     return re.sub(r"[^\w.]+", "-", path.stem if path.is_file() else path.name).strip("-")[:40]

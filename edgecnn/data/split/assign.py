@@ -13,12 +13,12 @@ def most_held_out(sides: Iterable[Split]) -> Split:
     return max(sides, key=SPLITS.index, default="train")
 
 
-def commonest(sides: Iterable[Split]) -> Split:
+def most_common_split(sides: Iterable[Split]) -> Split:
     counts = Counter(sides)
     return max(counts, key=lambda side: (counts[side], SPLITS.index(side)))
 
 
-def choose_sides(
+def assign_splits(
     photos: Sequence[Photo],
     copies: Iterable[Sequence[Photo]],
     old: Mapping[Photo, Split],
@@ -67,8 +67,8 @@ def _following_old_photos(
     for photo in members:
         if photo in old:
             old_sides[photo.group].append(old[photo])
-    by_group = {group: commonest(sides) for group, sides in old_sides.items()}
-    otherwise = commonest(side for sides in old_sides.values() for side in sides)
+    by_group = {group: most_common_split(sides) for group, sides in old_sides.items()}
+    otherwise = most_common_split(side for sides in old_sides.values() for side in sides)
     return {photo: by_group.get(photo.group, otherwise) for photo in members if photo not in old}
 
 

@@ -8,7 +8,7 @@ from typing import Literal, TypeAlias
 from edgecnn.data.classes import check_classes, unmeasured_classes
 from edgecnn.data.photos import SPLITS, Dataset, Photo, Split
 from edgecnn.data.scan import Scan
-from edgecnn.data.split.assign import choose_sides, commonest, most_held_out
+from edgecnn.data.split.assign import assign_splits, most_common_split, most_held_out
 from edgecnn.data.split.stratify import SplitFractions
 
 ExclusionReason: TypeAlias = Literal[
@@ -34,42 +34,42 @@ class SplitResult:
 
 
 def split_dataset(
-    survey: Scan, shares: SplitFractions, earlier: Mapping[str, Split], seen: Set[str] = frozenset()
+    scan: Scan, shares: SplitFractions, earlier: Mapping[str, Split], seen: Set[str] = frozenset()
 ) -> SplitResult:
     """The user's own test split is kept whole. Photos in `earlier`, by hash, keep their side.
 
     `seen` holds the hashes that a teacher or a starting run has learned from.
     """
-    dataset = survey.dataset
+    dataset = scan.dataset
     check_classes(dataset)
     given = {photo.split for photo in dataset.photos}
     shares = SplitFractions(
         0 if "val" in given else shares.val, 0 if "test" in given else shares.test
     )
-    together = [*survey.copies, *_groups(dataset.photos)]
+    together = [*scan.duplicates, *_groups(dataset.photos)]
 
     left_out: dict[Photo, ExclusionReason] = {}
     for photos in together:
         left_out |= _leaks({photo: photo.split or "train" for photo in photos})
-    left_out |= _unusable(survey, left_out, earlier)
+    left_out |= _unusable(scan, left_out, earlier)
 
     free = [p for p in dataset.photos if p.split in (None, "train") and p not in left_out]
     old = {p: side for p in free if (side := earlier.get(p.sha256)) and shares.allow(side)}
     # Every site may have a black frame, which says nothing of the sites.
-    links = [files for files in survey.copies if not any(p in survey.oddities for p in files)]
-    links += _within_groups(f for f in survey.copies if any(p in survey.oddities for p in f))
-    sides = choose_sides(free, links, old, shares, seen)
+    links = [files for files in scan.duplicates if not any(p in scan.outliers for p in files)]
+    links += _within_groups(f for f in scan.duplicates if any(p in scan.outliers for p in f))
+    sides = assign_splits(free, links, old, shares, seen)
     if _has_empty_side(sides, shares):
         # Copies have merged nearly all the groups. Leaving those copies out costs less.
-        sides = choose_sides(free, _within_groups(survey.copies), old, shares, seen)
-    left_out |= _crossings(survey, sides, old)
+        sides = assign_splits(free, _within_groups(scan.duplicates), old, shares, seen)
+    left_out |= _crossings(scan, sides, old)
 
     kept = [replace(p, split=sides.get(p, p.split)) for p in dataset.photos if p not in left_out]
     divided = replace(dataset, photos=tuple(kept))
     return SplitResult(divided, left_out, unmeasured_classes(divided))
 
 
-def with_fewer_for_training(dataset: Dataset, per_class: int) -> Dataset:
+def limit_training_photos(dataset: Dataset, per_class: int) -> Dataset:
     """A larger count keeps the photos of a smaller one, and held-out photos all stay."""
     taken: Counter[str] = Counter()
     spare = set()
@@ -105,30 +105,30 @@ def _leaks(sides: Mapping[Photo, Split]) -> dict[Photo, ExclusionReason]:
 
 
 def _unusable(
-    survey: Scan, gone: Mapping[Photo, ExclusionReason], earlier: Mapping[str, Split]
+    scan: Scan, gone: Mapping[Photo, ExclusionReason], earlier: Mapping[str, Split]
 ) -> dict[Photo, ExclusionReason]:
-    company = Counter((p.group, earlier.get(p.sha256)) for p in survey.dataset.photos)
+    company = Counter((p.group, earlier.get(p.sha256)) for p in scan.dataset.photos)
     found: dict[Photo, ExclusionReason] = {}
-    for files in survey.files_by_hash.values():
+    for files in scan.files_by_hash.values():
         if len({photo.label for photo in files}) > 1:
             found |= dict.fromkeys(files, "conflict")
         elif files[1:]:
             # The one to keep is in the group that it was in before, and not a later stray.
             files = sorted(files, key=lambda p: -company[p.group, earlier.get(p.sha256)])
             found |= dict.fromkeys([photo for photo in files if photo not in gone][1:], "repeat")
-    for photo, kind in survey.oddities.items():
+    for photo, kind in scan.outliers.items():
         if kind == "mask" or kind == "blank":
             found[photo] = kind
     return {p: why for p, why in found.items() if p.split != "test" and p not in gone}
 
 
 def _crossings(
-    survey: Scan, sides: Mapping[Photo, Split], old: Mapping[Photo, Split]
+    scan: Scan, sides: Mapping[Photo, Split], old: Mapping[Photo, Split]
 ) -> dict[Photo, ExclusionReason]:
     """Copies that their groups, or an earlier split, have put on different sides."""
     found: dict[Photo, ExclusionReason] = {}
     in_doubt: dict[str, Photo] = {}
-    for copies in survey.copies:
+    for copies in scan.duplicates:
         placed = {photo: sides[photo] for photo in copies if photo in sides}
         old_sides = {old[photo] for photo in placed if photo in old}
         if not old_sides:
@@ -138,9 +138,9 @@ def _crossings(
         if len(old_sides) > 1:
             in_doubt |= {photo.sha256: photo for photo in placed if photo in old}
     # Old photos that only a new one links stay. Those that are copies by themselves cannot.
-    for hashes in survey.near_copies_among(in_doubt):
+    for hashes in scan.near_duplicates_among(in_doubt):
         found |= _leaks({photo: old[photo] for photo in map(in_doubt.__getitem__, hashes)})
     for members in _groups(old):  # an old photo may have been moved into another group
-        side = commonest(old[photo] for photo in members)
+        side = most_common_split(old[photo] for photo in members)
         found |= {photo: "bridge" for photo in members if old[photo] != side}
     return found

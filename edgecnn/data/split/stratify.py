@@ -121,4 +121,4 @@ class _Split:
 
 
 def _class_sizes(photos: Iterable[Photo]) -> Counter[str]:
-    return Counter(name for photo in photos for name in photo.shows or [_BACKGROUND])
+    return Counter(name for photo in photos for name in photo.class_names or [_BACKGROUND])

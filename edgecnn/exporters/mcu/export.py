@@ -11,7 +11,7 @@ from edgecnn.child import PYTHON, Child
 from edgecnn.exporters.job import Gate
 from edgecnn.exporters.mcu.c_source import c_files
 from edgecnn.progress import working
-from edgecnn.runs.records import EthosEstimate, Micro
+from edgecnn.runs.records import EthosEstimate, McuExport
 from edgecnn.runtime.card import read_card
 from edgecnn.tasks import Outputs
 from edgecnn.tflite.checks import op_names
@@ -22,7 +22,7 @@ logger = logging.getLogger(__name__)
 _ACCELERATOR = "ethos-u55-128"
 
 
-def export_micro(judged: bytes, shipped: bytes, gate: Gate) -> tuple[Micro, dict[str, bytes]]:
+def export_micro(judged: bytes, shipped: bytes, gate: Gate) -> tuple[McuExport, dict[str, bytes]]:
     """`judged` is `shipped` before its scores were calibrated, as the gate's reference is."""
     photos = gate.job.gate_photos
     flatbuffer, names, outputs = bare(shipped), op_names(shipped), list[Outputs]()
@@ -30,7 +30,7 @@ def export_micro(judged: bytes, shipped: bytes, gate: Gate) -> tuple[Micro, dict
         missing, arena, complaint = child.ask("load", bare(judged))
         if arena is None:
             lacking = tuple(names[place] for place in missing)
-            return Micro(len(flatbuffer), lacking, complaint=complaint or None), {}
+            return McuExport(len(flatbuffer), lacking, complaint=complaint or None), {}
         with working("Running it in TFLite Micro", len(photos)) as advance:
             for batch in photos.batches(8):
                 outputs += child.ask("run", batch)
@@ -38,7 +38,7 @@ def export_micro(judged: bytes, shipped: bytes, gate: Gate) -> tuple[Micro, dict
     card = read_card(shipped, "")
     assert card
     verdict = gate.verdict(outputs)
-    record = Micro(len(flatbuffer), (), arena, verdict, _ethos_estimate(flatbuffer))
+    record = McuExport(len(flatbuffer), (), arena, verdict, _ethos_estimate(flatbuffer))
     return record, c_files(flatbuffer, card, arena, sorted({*names})) if verdict.passed else {}
 
 

@@ -59,7 +59,10 @@ class BoxPhotos(YOLODataset):
         return bgr, bgr.shape[:2], bgr.shape[:2]
 
     def _label(self, index: int, name: str) -> dict[str, Any]:
-        rows, side = self._samples.boxes(index).astype(np.float32), self._samples.cache.rule.width
+        rows, side = (
+            self._samples.boxes(index).astype(np.float32),
+            self._samples.cache.preprocessing.width,
+        )
         rows = rows[rows[:, 1] == 0]
         first, last = rows[:, 2:4] / side, rows[:, 4:] / side
         return {

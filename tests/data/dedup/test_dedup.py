@@ -16,8 +16,8 @@ from train.duplicates_benchmark import EDITS, watermarked
 
 
 def copy_sets(root):
-    survey = Scan.of(task_of(root).read_labels(root))
-    return {frozenset(photo.path.stem for photo in files) for files in survey.copies}
+    scan = Scan.of(task_of(root).read_labels(root))
+    return {frozenset(photo.path.stem for photo in files) for files in scan.duplicates}
 
 
 def test_real_photos_are_recognised_after_the_usual_changes(shared_data, tmp_path):
@@ -85,8 +85,8 @@ def test_edited_copies_of_real_photos_are_found_and_no_others(shared_data, tmp_p
 
 
 def test_a_tile_is_recognised_at_other_exposures(shared_data):
-    survey = Scan.of(read_classes(shared_data / "tiles/photos"))
-    set_of = {p.path.name: number for number, files in enumerate(survey.copies) for p in files}
+    scan = Scan.of(read_classes(shared_data / "tiles/photos"))
+    set_of = {p.path.name: number for number, files in enumerate(scan.duplicates) for p in files}
     tiles = defaultdict(set)
     with (shared_data / "tiles/good-or-defect.csv").open() as file:
         for row in csv.DictReader(file):
@@ -94,7 +94,7 @@ def test_a_tile_is_recognised_at_other_exposures(shared_data):
             tiles[row["group"]].add(set_of.get(name, name))
     # The groups are model-labelled from the file numbers, and a few hold two tiles.
     assert sum(len(sets) == 1 for sets in tiles.values()) > 0.95 * len(tiles)
-    assert max(map(len, survey.copies)) < 20
+    assert max(map(len, scan.duplicates)) < 20
 
 
 def test_roboflows_versions_of_a_photo_go_together_however_unlike(tmp_path):

@@ -172,7 +172,7 @@ def test_calibration_covers_a_class_that_one_photo_shows(tmp_path):
     (root / "labels/train/9.txt").write_text("0 0.2 0.2 0.1 0.1\n2 0.5 0.5 0.2 0.2")
     dataset = read_boxes(root)
     sample = Samples(dataset.photos, dataset.classes, None).balanced_sample(4, seed=0)
-    assert {name for photo in sample.photos for name in photo.shows} == {"a", "b", "rare"}
+    assert {name for photo in sample.photos for name in photo.class_names} == {"a", "b", "rare"}
 
 
 def test_bccd_reads_alike_as_yolo_as_voc_and_zipped(shared_data):

@@ -52,10 +52,10 @@ class Linked(Scan):
             for n in range(count)
         )
         dataset = Dataset(Path(), tuple(sorted(set(labels))), photos)
-        vars(self).update(dataset=dataset, links=links, oddities={})
+        vars(self).update(dataset=dataset, links=links, outliers={})
         vars(self).update(fingerprints=dict.fromkeys(photo.sha256 for photo in photos))
 
-    def near_copies_among(self, hashes):
+    def near_duplicates_among(self, hashes):
         sets = DisjointSet(hashes)
         for pair in ([digest(n) for n in link] for link in self.links):
             if all(sha256 in hashes for sha256 in pair):
@@ -63,8 +63,8 @@ class Linked(Scan):
         return [sorted(members) for members in sets.subsets() if len(members) > 1]
 
 
-def sides_by_hash(division):
-    return {photo.sha256: photo.split for photo in division.dataset.photos}
+def sides_by_hash(split_result):
+    return {photo.sha256: photo.split for photo in split_result.dataset.photos}
 
 
 @given(st.integers(1, 200))
@@ -75,8 +75,8 @@ def test_without_history_each_new_photo_moves_at_most_two_others(added):
     assert len(before.items() - after.items()) <= 2 * added
 
 
-def class_sides(division):
-    return Counter((photo.label, photo.split) for photo in division.dataset.photos)
+def class_sides(split_result):
+    return Counter((photo.label, photo.split) for photo in split_result.dataset.photos)
 
 
 @given(st.lists(st.integers(5, 120), min_size=2, max_size=8))
@@ -93,49 +93,49 @@ def test_three_sets_of_copies_put_a_class_on_every_side(sizes):
     starts = np.cumsum([0, *sizes])
     links = [(n, n + 1) for n in range(starts[-1] - 1) if n + 1 not in starts]
     labels = ["rare"] * starts[-1] + ["common"] * 50
-    division = split_dataset(Linked(len(labels), links, labels=labels), SHARES, {})
-    assert len(class_sides(division)) == 6
-    assert not division.left_out
+    split_result = split_dataset(Linked(len(labels), links, labels=labels), SHARES, {})
+    assert len(class_sides(split_result)) == 6
+    assert not split_result.left_out
 
 
 def test_new_photos_make_up_what_an_old_split_lacks():
     before = dict.fromkeys(map(digest, range(100)), "train")
-    division = split_dataset(Linked(200), SHARES, before)
-    assert before.items() <= sides_by_hash(division).items()
-    assert class_sides(division)["a", "test"] == class_sides(division)["b", "val"] == 15
+    split_result = split_dataset(Linked(200), SHARES, before)
+    assert before.items() <= sides_by_hash(split_result).items()
+    assert class_sides(split_result)["a", "test"] == class_sides(split_result)["b", "val"] == 15
 
 
 def test_what_an_encoder_has_seen_is_not_chosen_for_the_test():
     seen = {digest(number) for number in range(150)}
-    division = split_dataset(Linked(200), SHARES, {}, seen)
-    assert len({photo.sha256 for photo in division.dataset.in_split("test")} - seen) == 30
+    split_result = split_dataset(Linked(200), SHARES, {}, seen)
+    assert len({photo.sha256 for photo in split_result.dataset.in_split("test")} - seen) == 30
 
 
 def test_copies_merge_their_groups_and_none_is_dropped():
     links = [(2 * site, 2 * site + 2) for site in range(0, 20, 2)]
-    division = split_dataset(Linked(200, links, sites=20), SHARES, {})
-    assert not division.left_out
-    site_sides = {photo.group: photo.split for photo in division.dataset.photos}
+    split_result = split_dataset(Linked(200, links, sites=20), SHARES, {})
+    assert not split_result.left_out
+    site_sides = {photo.group: photo.split for photo in split_result.dataset.photos}
     assert all(site_sides[f"site{n}"] == site_sides[f"site{n + 1}"] for n in range(0, 20, 2))
 
 
 def test_copies_that_would_merge_every_group_are_left_out_instead():
     links = [(0, 2 * site) for site in range(1, 10)]
-    division = split_dataset(Linked(200, links, sites=10), SHARES, {})
-    assert set(division.left_out.values()) == {"leak"}
-    assert len({(photo.group, photo.split) for photo in division.dataset.photos}) == 10
-    assert len(class_sides(division)) == 6
+    split_result = split_dataset(Linked(200, links, sites=10), SHARES, {})
+    assert set(split_result.left_out.values()) == {"leak"}
+    assert len({(photo.group, photo.split) for photo in split_result.dataset.photos}) == 10
+    assert len(class_sides(split_result)) == 6
 
 
 def test_a_rare_class_of_boxes_is_on_every_side():
-    survey = Linked(100, labels=[BOXED] * 100)
+    scan = Linked(100, labels=[BOXED] * 100)
     photos = tuple(
         replace(photo, boxes=tuple(Box(name, (0, 0, 1, 1)) for name in "ab"[: 1 + (number < 3)]))
-        for number, photo in enumerate(survey.dataset.photos)
+        for number, photo in enumerate(scan.dataset.photos)
     )
-    vars(survey).update(dataset=Dataset(Path(), ("a", "b"), photos, task=DETECTION))
-    divided = split_dataset(survey, SHARES, {}).dataset
-    assert all(divided.shown(side) == {"a", "b"} for side in SPLITS)
+    vars(scan).update(dataset=Dataset(Path(), ("a", "b"), photos, task=DETECTION))
+    divided = split_dataset(scan, SHARES, {}).dataset
+    assert all(divided.classes_present(side) == {"a", "b"} for side in SPLITS)
     assert len(divided.in_split("test")) == 15
 
 
@@ -145,13 +145,13 @@ def test_a_rare_class_of_boxes_is_on_every_side():
 )
 def test_as_data_grows_old_photos_keep_their_side_and_no_link_crosses(links, sites):
     before = sides_by_hash(split_dataset(Linked(200, links, sites), SHARES, {}))
-    division = split_dataset(Linked(300, links, sites), SHARES, before)
-    after = sides_by_hash(division)
+    split_result = split_dataset(Linked(300, links, sites), SHARES, before)
+    after = sides_by_hash(split_result)
     assert before.items() <= after.items()
-    assert len(after) + len(division.left_out) == 300
+    assert len(after) + len(split_result.left_out) == 300
     for pair in links:
         assert len({after[h] for h in map(digest, pair) if h in after}) <= 1
-    assert len({(p.group, p.split) for p in division.dataset.photos}) == (sites or 3)
+    assert len({(p.group, p.split) for p in split_result.dataset.photos}) == (sites or 3)
 
 
 def test_a_new_photo_that_bridges_two_sides_is_dropped():
@@ -159,8 +159,10 @@ def test_a_new_photo_that_bridges_two_sides_is_dropped():
     held, trained = (
         next(n for n in range(200) if before[digest(n)] == s) for s in ("test", "train")
     )
-    division = split_dataset(Linked(202, [(held, 200), (200, trained)]), SHARES, before)
-    assert {photo.path.name: why for photo, why in division.left_out.items()} == {"200": "bridge"}
+    split_result = split_dataset(Linked(202, [(held, 200), (200, trained)]), SHARES, before)
+    assert {photo.path.name: why for photo, why in split_result.left_out.items()} == {
+        "200": "bridge"
+    }
     assert (
         sides_by_hash(split_dataset(Linked(201, [(held, 200)]), SHARES, before))[digest(200)]
         == "test"
@@ -169,9 +171,9 @@ def test_a_new_photo_that_bridges_two_sides_is_dropped():
 
 @pytest.mark.parametrize("sites", range(3, 12))
 def test_a_handful_of_sites_still_fills_every_side(sites):
-    division = split_dataset(Linked(30 * sites, sites=sites), SHARES, {})
-    assert {photo.split for photo in division.dataset.photos} == {"train", "val", "test"}
-    assert not division.notes
+    split_result = split_dataset(Linked(30 * sites, sites=sites), SHARES, {})
+    assert {photo.split for photo in split_result.dataset.photos} == {"train", "val", "test"}
+    assert not split_result.notes
 
 
 def test_two_sites_are_too_few():
@@ -218,9 +220,9 @@ def test_one_of_each_exact_copy_is_kept_and_none_with_two_labels(tmp_path):
     shutil.copytree(root / "a", tmp_path / "again")
     shutil.move(tmp_path / "again", root / "a")
     shutil.copy(root / "a" / "0-0.bmp", root / "b" / "stray.bmp")
-    division = division_of(root)
-    assert Counter(division.left_out.values()) == {"conflict": 3, "repeat": 39}
-    assert len({photo.sha256 for photo in division.dataset.photos}) == 79
+    split_result = division_of(root)
+    assert Counter(split_result.left_out.values()) == {"conflict": 3, "repeat": 39}
+    assert len({photo.sha256 for photo in split_result.dataset.photos}) == 79
 
 
 @pytest.mark.parametrize(

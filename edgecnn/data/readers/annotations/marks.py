@@ -110,7 +110,7 @@ def faults_by_kind(dataset: Dataset) -> dict[FaultKind, list[Fault]]:
     return {kind: [fault for fault in dataset.faults if fault.kind == kind] for kind in kinds}
 
 
-def warn_of(faults: Iterable[Fault]) -> None:
+def warn_of_faults(faults: Iterable[Fault]) -> None:
     paths = defaultdict(list)
     for fault in faults:
         paths[fault.kind].append(fault.path)
