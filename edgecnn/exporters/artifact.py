@@ -17,7 +17,7 @@ from edgecnn.runtime.interpreter import ImageModel, TfliteModel
 from edgecnn.storage import writing
 from edgecnn.tasks import TASKS, Outputs
 from edgecnn.tflite.checks import inspect_file
-from edgecnn.tflite.flatbuffer import FINISHES, pack, unpack, with_temperature
+from edgecnn.tflite.flatbuffer import FINISHERS, pack, unpack, with_temperature
 
 
 @dataclass(frozen=True)
@@ -27,9 +27,9 @@ class Artifact:
     card: ModelCard
 
     @classmethod
-    def finished(cls, converted: bytes, precision: str, card: ModelCard) -> Self:
+    def from_flatbuffer(cls, converted: bytes, precision: str, card: ModelCard) -> Self:
         """From what a converter or the quantizer wrote."""
-        return cls._with_card(FINISHES[card.task](converted), precision, card)
+        return cls._with_card(FINISHERS[card.task](converted), precision, card)
 
     @classmethod
     def _with_card(cls, flatbuffer: bytes, precision: str, card: ModelCard) -> Self:

@@ -18,7 +18,7 @@ class Converter:
     def convert(self, graph: Graph, precision: str, photos: Pixels | None = None) -> Artifact:
         with working(f"Converting to {precision}"):
             converted = self.child.ask(graph, precision, photos)
-        return Artifact.finished(converted, precision, self.card)
+        return Artifact.from_flatbuffer(converted, precision, self.card)
 
     def to_onnx(self, graph: Graph) -> bytes:
         with working("Converting to ONNX"):

@@ -23,7 +23,7 @@ def export_file(
     source: bytes, job: ExportJob, card: ModelCard, macs: int
 ) -> tuple[Export, dict[str, bytes]]:
     """The record, and the content of each file that passed, by name."""
-    files = [Artifact.finished(source, "float32", card)]
+    files = [Artifact.from_flatbuffer(source, "float32", card)]
     outputs = [files[0].run(job.gate_photos)]
     gate = Gate(job, outputs[0], outputs[0])
     found = None
@@ -41,4 +41,4 @@ def _attempts(source: bytes, job: ExportJob, card: ModelCard) -> Iterator[tuple[
     for method, choose in RUNGS.items():
         if job.settings.method in ("auto", method):
             ranges = choose_ranges(source, evidence, choose)
-            yield method, Artifact.finished(quantized(source, ranges), "int8", card)
+            yield method, Artifact.from_flatbuffer(quantized(source, ranges), "int8", card)

@@ -10,9 +10,13 @@ from itertools import chain
 
 from edgecnn.compress.gptq import round_to_int8
 from edgecnn.compress.quantization.activation_swap import with_relus, worst_swishes
-from edgecnn.compress.quantization.calibration import choose_ranges, gather_evidence, simulated
+from edgecnn.compress.quantization.calibration import (
+    choose_ranges,
+    gather_evidence,
+    insert_fake_quant,
+)
 from edgecnn.compress.quantization.equalization import equalize
-from edgecnn.compress.quantization.lowering import lowered
+from edgecnn.compress.quantization.lowering import lower_graph
 from edgecnn.compress.quantization.observer import Range, TensorStats
 from edgecnn.compress.quantization.tensors import layer_name
 from edgecnn.compress.reconstruction import correct_bias, reconstruct_layers
@@ -86,7 +90,7 @@ class Ladder:
         """Each is worked out only when it is asked for."""
         low, evidence = self._examined(graph)
         ranges = choose_ranges(low, evidence, TensorStats.full_range)
-        yield _Attempt("plain", simulated(low, ranges), self._errors(low, evidence, ranges))
+        yield _Attempt("plain", insert_fake_quant(low, ranges), self._errors(low, evidence, ranges))
 
         refined = self._refined(low, evidence)
         yield refined
@@ -102,7 +106,7 @@ class Ladder:
             yield _Attempt("swap", self._trained(swapped.graph), swapped.errors, names)
 
     def _examined(self, graph: Graph) -> tuple[Graph, dict[str, TensorStats]]:
-        low, useful = lowered(graph)
+        low, useful = lower_graph(graph)
         return low, gather_evidence(low, useful, self.calibration)
 
     def _refined(self, low: Graph, evidence: dict[str, TensorStats]) -> _Attempt:
@@ -110,7 +114,7 @@ class Ladder:
             equalize(low, evidence, _WORTH_AN_OP * self.teacher.logit_variance)
         ranges = choose_ranges(low, evidence, TensorStats.best_range)
         graph, rounding = (
-            simulated(low, ranges),
+            insert_fake_quant(low, ranges),
             partial(round_to_int8, keep_zeros=self.rules.keep_zeros),
         )
 

@@ -40,7 +40,7 @@ def logits_graph(model: keras.Model, size: int | None = None) -> Graph:
     return graph
 
 
-def taking_raw_pixels(graph: Graph, pixel_range: PixelRange) -> Graph:
+def with_raw_pixel_input(graph: Graph, pixel_range: PixelRange) -> Graph:
     graph = graph.copy()
     if pixel_range != RAW_PIXELS:
         low, high = pixel_range
@@ -54,7 +54,7 @@ def check_pixel_range(graph: Graph, photos: Samples) -> None:
     """With no word from the user, raw pixels are assumed, unless the photos show otherwise."""
 
     def right(pixel_range: PixelRange) -> Array:
-        logits = predict(taking_raw_pixels(graph, pixel_range).build(), photos)
+        logits = predict(with_raw_pixel_input(graph, pixel_range).build(), photos)
         return np.asarray(logits.argmax(axis=1) == photos.targets)
 
     raw = right(RAW_PIXELS)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from edgecnn.compress.quantization.lowering import lowered
+from edgecnn.compress.quantization.lowering import lower_graph
 from edgecnn.graph.fold import rescaling_of
 from edgecnn.graph.graph import LINEAR_KINDS, Graph, Node
 from edgecnn.graph.kernels import output_count
@@ -35,7 +35,7 @@ class LatencyProxy:
         simplify(graph)
         swishes = [node for node in graph.nodes if node.activation in ("silu", "hard_silu")]
         self.slowdown_by_repair = _SWISH_REPAIR if swishes else 1.0
-        self._graph, self._activations = lowered(graph)[0], {}
+        self._graph, self._activations = lower_graph(graph)[0], {}
         for node in self._graph.of_kind("Activation"):
             before = self._graph.producer(node)
             if node.activation in _FUSED and before and before.kind in _CAN_FUSE:

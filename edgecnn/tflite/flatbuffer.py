@@ -1,5 +1,6 @@
 """Finish the converter's output into a file that keeps edgecnn's model contract."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import flatbuffers
@@ -57,7 +58,7 @@ def finish_classifier(content: bytes) -> bytes:
     [logits] = graph.outputs
     graph.outputs = [add_tensor(graph, graph.tensors[logits].shape)]
     graph.operators.append(
-        new_op(model, "SOFTMAX", [logits], graph.outputs, schema.SoftmaxOptionsT(beta=1.0))
+        make_op(model, "SOFTMAX", [logits], graph.outputs, schema.SoftmaxOptionsT(beta=1.0))
     )
     shorten_names(graph)
     _name_ends(model, [PROBABILITIES])
@@ -86,13 +87,24 @@ def add_tensor(graph: Any, shape: Any, **fields: Any) -> int:
     return len(graph.tensors) - 1
 
 
-def new_op(
-    model: Any, kind: str, inputs: list[int], outputs: list[int], options: Any = None
+def make_op(
+    model: Any, kind: str, inputs: Sequence[int], outputs: Sequence[int], options: Any = None
 ) -> Any:
+    """Build a builtin op, such as "CONV_2D", for the caller to place among the graph's ops.
+
+    `options` is the op's options object, such as `schema.Conv2DOptionsT`. The op's code is added
+    to the model if it is not there yet.
+    """
     code = getattr(schema.BuiltinOperator, kind)
-    model.operatorCodes.append(schema.OperatorCodeT(deprecatedBuiltinCode=code, builtinCode=code))
-    options_type = getattr(schema.BuiltinOptions, type(options).__name__[:-1]) if options else 0
-    return schema.OperatorT(len(model.operatorCodes) - 1, inputs, outputs, options_type, options)
+    wanted = (code, 1)  # its first version
+    listed = [(op_code(entry), entry.version) for entry in model.operatorCodes]
+    if wanted not in listed:
+        listed.append(wanted)
+        model.operatorCodes.append(schema.OperatorCodeT(code, builtinCode=code))
+    options_type = schema.BuiltinOptions.NONE
+    if options:
+        options_type = getattr(schema.BuiltinOptions, type(options).__name__.removesuffix("T"))
+    return schema.OperatorT(listed.index(wanted), inputs, outputs, options_type, options)
 
 
 def _name_ends(model: Any, outputs: list[str]) -> None:
@@ -104,7 +116,7 @@ def _name_ends(model: Any, outputs: list[str]) -> None:
     model.signatureDefs = [schema.SignatureDefT([image], others, signatureKey="serving_default")]
 
 
-def bare(content: bytes) -> bytes:
+def without_card(content: bytes) -> bytes:
     """Without the zip, and without the metadata that points into it."""
     model = unpack(content)
     for entry in [entry for entry in model.metadata or () if entry.name == METADATA_NAME.encode()]:
@@ -150,4 +162,4 @@ def shorten_names(graph: Any) -> None:
         tensor.name = f"{layer.partition(DERIVED)[0]}:{index}"
 
 
-FINISHES = {CLASSIFICATION: finish_classifier, DETECTION: finish_detector}
+FINISHERS = {CLASSIFICATION: finish_classifier, DETECTION: finish_detector}

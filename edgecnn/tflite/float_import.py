@@ -9,7 +9,7 @@ from ai_edge_litert import schema_py_generated as schema
 from edgecnn.runtime.card import RAW_PIXELS, InputRange
 from edgecnn.runtime.errors import InputError
 from edgecnn.runtime.interpreter import GREY_WEIGHTS, WEIGHTED_OPS, TfliteModel
-from edgecnn.tflite.flatbuffer import add_tensor, bare, new_op, op_kinds, pack, unpack
+from edgecnn.tflite.flatbuffer import add_tensor, make_op, op_kinds, pack, unpack, without_card
 
 
 def check_float(file: TfliteModel) -> None:
@@ -18,8 +18,8 @@ def check_float(file: TfliteModel) -> None:
         raise InputError(f"{file.name} has {others[0]} in it already. Give the float32 file.")
 
 
-def as_source(file: TfliteModel, pixel_range: InputRange) -> bytes:
-    model = unpack(bare(Path(file.name).read_bytes()))
+def to_export_source(file: TfliteModel, pixel_range: InputRange) -> bytes:
+    model = unpack(without_card(Path(file.name).read_bytes()))
     if len(model.subgraphs) > 1 or "CUSTOM" in op_kinds(model):
         raise InputError(
             f"{file.name} has control flow or ops that are not built into TFLite. Convert it "
@@ -41,7 +41,7 @@ def as_source(file: TfliteModel, pixel_range: InputRange) -> bytes:
     return pack(model)
 
 
-def count_work(content: bytes) -> tuple[int, int]:
+def count_parameters_and_macs(content: bytes) -> tuple[int, int]:
     """Parameters and multiply-accumulates, of its convolutions and dense layers."""
     model, parameters, macs = unpack(content), 0, 0
     tensors = model.subgraphs[0].tensors
@@ -72,4 +72,4 @@ def _take_raw_pixels(model: Any, pixel_range: InputRange) -> None:
     graph.inputs = [add_tensor(graph, [*shape, 3])]
     inputs = [*graph.inputs, kernel, constant(black)]
     options = schema.Conv2DOptionsT(strideW=1, strideH=1)
-    graph.operators.insert(0, new_op(model, "CONV_2D", inputs, [image], options))
+    graph.operators.insert(0, make_op(model, "CONV_2D", inputs, [image], options))

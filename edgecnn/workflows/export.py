@@ -14,6 +14,7 @@ from edgecnn.leakage.seen_photos import SeenPhotos
 from edgecnn.locking import holding_locks
 from edgecnn.models.registry import MODELS
 from edgecnn.models.yolo import LICENCE, YOLO_MODELS
+from edgecnn.recipes import load_recipe
 from edgecnn.reports.cautions import companion_failures
 from edgecnn.reports.run import write_report
 from edgecnn.runs.assessment import assess_run
@@ -22,12 +23,13 @@ from edgecnn.runs.photos import find_photos, unrelated_photos
 from edgecnn.runs.placing import run_to_change, settle
 from edgecnn.runs.records import Export
 from edgecnn.runs.rescoring import rescore
-from edgecnn.runtime.card import CLASSIFICATION, ModelCard
+from edgecnn.runtime.card import CLASSIFICATION, ModelCard, PixelRange
 from edgecnn.runtime.errors import GateError, InputError
 from edgecnn.settings import ExportSettings
 from edgecnn.tasks import TASKS, Task
 from edgecnn.tasks.assessment import Assessment
 from edgecnn.text import counted, listed, percent
+from edgecnn.workflows.import_model import import_model, is_tflite
 
 _FOR_KERAS = ("prune", "sparsity", "clusters", "float16", "onnx", "mcu")
 
@@ -41,19 +43,83 @@ class ExportResult(Export):
     assessment: Assessment  # of what the run now ships
 
 
-@holding_locks()
+@holding_locks()  # an imported model's run stays locked from its import until its export ends
 def export(
-    run_path: Path | None = None,
+    source: str | Path | None = None,
     settings: ExportSettings | None = None,
     *,
     data: str | Path | None = None,
     unrelated: str | Path | None = None,
+    labels: str | Path | None = None,
+    pixel_range: PixelRange | None = None,
+    size: int | None = None,
+    group_by: str | None = None,
+    out: str | Path | None = None,
+    force: bool = False,
+    recipe: str | Path | None = None,
 ) -> ExportResult:
-    """Write the run's model files. If the gate fails, raise `GateError` and write none.
+    """Write a model's files. If the accuracy gate fails, raise `GateError` and write none.
 
+    `source` is a run (by default the newest), or a .keras or float .tflite file, which is first
+    imported into a new run. `data` is the file's photos, or where a run's photos have moved to.
     `unrelated` photos, of none of the classes, show how often such things get an answer.
+
+    `labels`, `pixel_range`, `size`, `group_by`, `out` and `force` apply to an import. So do the
+    data, preprocessing and split in the TOML file `recipe`, whose [export] table is the default
+    for `settings`.
     """
-    settings = settings or ExportSettings()
+    source = None if source is None else Path(source)
+    options = load_recipe(Path(recipe) if recipe else None, size=size, group_by=group_by, out=out)
+    settings = settings or options.export
+    if source and _is_model_file(source):
+        check_export(settings, source.name, from_tflite=is_tflite(source))
+        source = import_model(
+            source,
+            options.data if data is None else data,
+            options.train,
+            labels=Path(labels) if labels else None,
+            pixel_range=pixel_range,
+            out=options.out,
+            force=force,
+        )
+    elif labels or pixel_range or size or out or group_by:
+        raise InputError(
+            "--labels, --pixel-range, --size, --group-by and --out are for a model.keras file, "
+            "or a float .tflite."
+        )
+    return _export_run(source, settings, data, unrelated)
+
+
+def settings_from_options(recipe: str | Path | None = None, **options: Any) -> ExportSettings:
+    """Turn the command's options into settings, over the [export] table of `recipe`.
+
+    Each option is a field of `ExportSettings`, or None if it was not given. Unlike
+    `ExportSettings()`, this writes an int8 file only if that is asked for, or if another option
+    makes no sense without one.
+    """
+    if options.get("onnx") or options.get("mcu"):
+        options["int8"] = True
+    asked = load_recipe(Path(recipe) if recipe else None, export=options).export
+    compresses = any((asked.prune, asked.sparsity, asked.clusters, asked.method != "auto"))
+    return asked.over({"int8": asked.onnx or asked.mcu or (compresses and not asked.float16)})
+
+
+def _is_model_file(source: Path) -> bool:
+    """Tell a model file from a run. A PyTorch checkpoint, which cannot be imported, is refused."""
+    if source.suffix == ".pt" and source.is_file():
+        raise InputError(
+            f"{source} is a PyTorch checkpoint. Export the run that made it, or make one "
+            "with `edgecnn train DATA --model NAME --weights FILE`."
+        )
+    return source.is_file() or source.suffix in (".keras", ".tflite")
+
+
+def _export_run(
+    run_path: Path | None,
+    settings: ExportSettings,
+    data: str | Path | None,
+    unrelated: str | Path | None,
+) -> ExportResult:
     run = run_to_change(run_path)
     record = run.record()
     task, name = TASKS[record.task], record.model_name

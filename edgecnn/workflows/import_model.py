@@ -169,7 +169,7 @@ def _keras(
             keras_import.check_pixel_range(
                 graph, splits.train.balanced_sample(_PHOTOS_FOR_RANGE_CHECK, 0)
             )
-        raw = keras_import.taking_raw_pixels(graph, pixel_range or RAW_PIXELS)
+        raw = keras_import.with_raw_pixel_input(graph, pixel_range or RAW_PIXELS)
         return lambda run, record: finish_run(
             run, record, raw, History((), 0), splits, find_hardware()
         )
@@ -185,7 +185,7 @@ def _tflite(
     pixel_range: PixelRange | None,
 ) -> _Import:
     from edgecnn.exporters.artifact import Artifact
-    from edgecnn.tflite.float_import import as_source, check_float, count_work
+    from edgecnn.tflite.float_import import check_float, count_parameters_and_macs, to_export_source
 
     check_float(file)
     if not file.card:
@@ -199,10 +199,10 @@ def _tflite(
         if file.card
         else _sized(card, rule.height, rule.width)
     )
-    source = as_source(file, described.pixel_range)
+    source = to_export_source(file, described.pixel_range)
     model, (parameters, macs) = (
-        Artifact.finished(source, "float32", card).load(),
-        count_work(source),
+        Artifact.from_flatbuffer(source, "float32", card).load(),
+        count_parameters_and_macs(source),
     )
 
     def finish(splits: Splits, run: Run, record: RunRecord) -> None:

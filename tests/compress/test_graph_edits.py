@@ -8,7 +8,7 @@ from keras import layers
 from edgecnn.compress.pruning.dependencies import map_channels, remove_channels
 from edgecnn.compress.pruning.structured import check_prunable, choose_channels
 from edgecnn.compress.quantization.equalization import equalize
-from edgecnn.compress.quantization.lowering import lowered
+from edgecnn.compress.quantization.lowering import lower_graph
 from edgecnn.compress.quantization.observer import Observation, TensorStats
 from edgecnn.compress.quantization.tensors import computed_tensors
 from edgecnn.compress.reconstruction import refit_layer
@@ -48,7 +48,7 @@ def test_removing_zeroed_channels_changes_nothing(seed):
 @pytest.mark.parametrize("seed", SEEDS[:6])
 def test_simplifying_lowering_and_equalizing_change_nothing(seed):
     model = random_network(seed)
-    graph, _ = lowered(logits_graph(model))
+    graph, _ = lower_graph(logits_graph(model))
     built, rng = graph.build(), np.random.default_rng(seed)
     evidence = {}
     for name in computed_tensors(graph):
@@ -140,7 +140,7 @@ def test_grey_input_one_sigmoid_output_and_unusual_ops_are_kept():
     model = keras.Model(
         image, layers.Dense(1, activation="sigmoid")(keras.ops.mean(x[:, 2:], axis=1))
     )
-    logits = outputs(lowered(logits_graph(model))[0])
+    logits = outputs(lower_graph(logits_graph(model))[0])
     grey = pictures() @ np.array([[0.299], [0.587], [0.114]])
     same(keras.ops.softmax(logits)[:, 1], model(grey)[:, 0])
 

@@ -26,7 +26,7 @@ from edgecnn.runtime.card import ModelCard, Preprocessing
 from edgecnn.runtime.machine import Machine
 from edgecnn.settings import ExportSettings
 from edgecnn.tflite.checks import op_names
-from edgecnn.tflite.flatbuffer import bare, pack, unpack
+from edgecnn.tflite.flatbuffer import pack, unpack, without_card
 from edgecnn.workflows.bench import bench
 from edgecnn.workflows.export import export
 from tests.support import CORNERS, absent, corner_picture, edgecnn, outside
@@ -93,7 +93,7 @@ def test_tflite_micro_runs_it_and_vela_estimates(everything):
 
 
 def test_every_op_that_tflite_micro_lacks_is_named(exported):
-    model = unpack(bare((exported.path / INT8_FILE).read_bytes()))
+    model = unpack(without_card((exported.path / INT8_FILE).read_bytes()))
     changes = {"MEAN": "REDUCE_PROD", "ADD": "POW"}
     for code in model.operatorCodes:
         for old, new in changes.items():

@@ -18,7 +18,7 @@ from edgecnn.runtime import Classifier
 from edgecnn.runtime.agent.environment import HOME
 from edgecnn.runtime.errors import InputError
 from edgecnn.runtime.metadata import Metadata, read_metadata
-from edgecnn.tflite.flatbuffer import add_tensor, new_op, pack
+from edgecnn.tflite.flatbuffer import add_tensor, make_op, pack
 from edgecnn.workflows.bench import bench
 from edgecnn.workflows.camera import camera
 from edgecnn.workflows.compare import compare
@@ -72,8 +72,8 @@ def flatbuffer(metadata=None):
     graph.inputs = [image]
     graph.outputs = [scores]
     graph.operators = [
-        new_op(model, "MEAN", [image, axes], [colour], schema.ReducerOptionsT()),
-        new_op(model, "SOFTMAX", [colour], [scores], schema.SoftmaxOptionsT(beta=1.0)),
+        make_op(model, "MEAN", [image, axes], [colour], schema.ReducerOptionsT()),
+        make_op(model, "SOFTMAX", [colour], [scores], schema.SoftmaxOptionsT(beta=1.0)),
     ]
     model.metadata = [schema.MetadataT("TFLITE_METADATA", 2)] if metadata else None
     return pack(model)

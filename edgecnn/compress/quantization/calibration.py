@@ -33,7 +33,7 @@ def choose_ranges(
     return ranges
 
 
-def simulated(graph: Graph, ranges: dict[str, Range]) -> Graph:
+def insert_fake_quant(graph: Graph, ranges: dict[str, Range]) -> Graph:
     """The graph with every stored tensor rounded. It can be trained, or converted to int8."""
     graph = graph.copy()
     for name in (graph.input_name, *stored_tensors(graph)):

@@ -28,7 +28,7 @@ _SATURATION = {
 }
 
 
-def lowered(graph: Graph) -> tuple[Graph, dict[str, Range]]:
+def lower_graph(graph: Graph) -> tuple[Graph, dict[str, Range]]:
     """Also gives, for tensors that only an activation reads, the range that matters."""
     graph = graph.copy()
     useful = {

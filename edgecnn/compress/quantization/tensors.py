@@ -9,7 +9,7 @@ from edgecnn.graph.fold import rescaling_of
 from edgecnn.graph.graph import LINEAR_KINDS, Graph, Node
 from edgecnn.graph.names import DERIVED
 
-_TAKE_A_FUSED_RELU = (*LINEAR_KINDS, "Add", "Multiply", "Rescaling")
+FUSES_A_RELU = (*LINEAR_KINDS, "Add", "Multiply", "Rescaling")
 # TFLite runs these only if inputs and output have the same scale and zero point.
 _KEEP_THE_RANGE = {*POOLING_AND_PADDING, *RESHAPING, "Concatenate", "Permute"} - {
     "GlobalAveragePooling2D"
@@ -22,7 +22,7 @@ def stored_tensors(graph: Graph) -> list[str]:
 
 
 def fused_relu(graph: Graph, node: Node) -> Node | None:
-    after = graph.sole_consumer(node.name) if node.kind in _TAKE_A_FUSED_RELU else None
+    after = graph.sole_consumer(node.name) if node.kind in FUSES_A_RELU else None
     return after if after and after.activation in ("relu", "relu6") else None
 
 

@@ -11,7 +11,7 @@ from edgecnn.compress.quantization.observer import Range
 from edgecnn.runtime.errors import InputError, MachineError
 from edgecnn.text import listed
 from edgecnn.tflite.checks import MIN_RUNTIME, float_ops
-from edgecnn.tflite.flatbuffer import add_tensor, float_tail, new_op, pack, unpack
+from edgecnn.tflite.flatbuffer import add_tensor, float_tail, make_op, pack, unpack
 
 
 def quantized(content: bytes, ranges: Mapping[int, Range]) -> bytes:
@@ -66,4 +66,4 @@ def _take_uint8(model: Any) -> None:
     raw = schema.QuantizationParametersT(scale=[1.0], zeroPoint=[0])
     shape = graph.tensors[signed].shape
     graph.inputs = [add_tensor(graph, shape, type=schema.TensorType.UINT8, quantization=raw)]
-    graph.operators.insert(0, new_op(model, "QUANTIZE", graph.inputs, [signed]))
+    graph.operators.insert(0, make_op(model, "QUANTIZE", graph.inputs, [signed]))

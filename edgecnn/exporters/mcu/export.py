@@ -15,7 +15,7 @@ from edgecnn.runs.records import EthosEstimate, McuExport
 from edgecnn.runtime.card import read_card
 from edgecnn.tasks import Outputs
 from edgecnn.tflite.checks import op_names
-from edgecnn.tflite.flatbuffer import bare
+from edgecnn.tflite.flatbuffer import without_card
 
 logger = logging.getLogger(__name__)
 
@@ -25,9 +25,9 @@ _ACCELERATOR = "ethos-u55-128"
 def export_micro(judged: bytes, shipped: bytes, gate: Gate) -> tuple[McuExport, dict[str, bytes]]:
     """`judged` is `shipped` before its scores were calibrated, as the gate's reference is."""
     photos = gate.job.gate_photos
-    flatbuffer, names, outputs = bare(shipped), op_names(shipped), list[Outputs]()
+    flatbuffer, names, outputs = without_card(shipped), op_names(shipped), list[Outputs]()
     with Child("edgecnn.exporters.mcu.process", "TFLite Micro") as child:
-        missing, arena, complaint = child.ask("load", bare(judged))
+        missing, arena, complaint = child.ask("load", without_card(judged))
         if arena is None:
             lacking = tuple(names[place] for place in missing)
             return McuExport(len(flatbuffer), lacking, complaint=complaint or None), {}

@@ -98,7 +98,7 @@ class YoloTrainer:
         from edgecnn.exporters.artifact import Artifact  # it needs LiteRT, which 32-bit ARM lacks
 
         model, batch = (
-            Artifact.finished(source, "float32", record.card).load(),
+            Artifact.from_flatbuffer(source, "float32", record.card).load(),
             next(self._splits.val.batches(4)),
         )
         for pixels, expected in zip(batch, self._outputs(batch), strict=True):

@@ -11,7 +11,7 @@ from edgecnn.runs.folder import FLOAT_FILE, INT8_FILE, Run
 from edgecnn.runtime import Classifier
 from edgecnn.runtime.errors import InputError
 from edgecnn.runtime.interpreter import ImageModel, TfliteModel
-from edgecnn.tflite.float_import import as_source
+from edgecnn.tflite.float_import import to_export_source
 from edgecnn.workflows.import_model import import_model
 from tests.support import edgecnn, save
 
@@ -46,7 +46,7 @@ def test_mlperfs_float_resnet_becomes_a_gated_self_describing_int8_file(extra, s
 def test_a_files_own_pixel_range_moves_inside_it(exported):
     file, pixels = TfliteModel(exported.path / FLOAT_FILE), np.zeros((24, 24, 3), np.uint8)
     pixels[:4, :4], pixels[..., 1] = 255, 40
-    moved = Artifact.finished(as_source(file, (20, 130)), "float32", file.card).load()
+    moved = Artifact.from_flatbuffer(to_export_source(file, (20, 130)), "float32", file.card).load()
     [expected] = ImageModel(file, (20, 130)).run(pixels)
     found, unmoved = moved.run(pixels)[0], ImageModel(file, (0, 255)).run(pixels)[0]
 
