@@ -19,7 +19,7 @@ import psutil
 from edgecnn.runtime import Classifier
 from edgecnn.runtime.agent.measure import FRAME_SIZE
 from edgecnn.runtime.camera.frames import Frame
-from edgecnn.runtime.camera.inference import watch
+from edgecnn.runtime.camera.inference import run_on_frames
 from edgecnn.runtime.card import Preprocessing
 from edgecnn.runtime.images import preprocess
 from quantize.tables import markdown, publish
@@ -54,7 +54,7 @@ def overheads_ms(model: Path, photo: Path) -> list[float]:
     """Of each turn of the camera loop, all but the capture and `invoke()`."""
     found, last = [], time.perf_counter()
     for sighting, _ in itertools.islice(
-        watch(Classifier(model), camera_frames(photo)), _TIMED_FRAMES
+        run_on_frames(Classifier(model), camera_frames(photo)), _TIMED_FRAMES
     ):
         now, stages = time.perf_counter(), sighting["ms"]
         found.append(1000 * (now - last) - stages["capture"] - stages["inference"])
@@ -64,7 +64,7 @@ def overheads_ms(model: Path, photo: Path) -> list[float]:
 
 def memory_mb(model: Path, photo: Path, frames: int) -> tuple[float, float]:
     """After the first thousand frames, and after the last."""
-    sightings, sizes = watch(Classifier(model), camera_frames(photo)), []
+    sightings, sizes = run_on_frames(Classifier(model), camera_frames(photo)), []
     for count in (1000, frames - 1000):
         for _ in itertools.islice(sightings, count):
             pass

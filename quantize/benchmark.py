@@ -19,7 +19,7 @@ from edgecnn.models.registry import MODELS
 from edgecnn.runs.folder import INT8_FILE, Run
 from edgecnn.runs.photos import find_photos
 from edgecnn.runtime.interpreter import TfliteModel
-from edgecnn.runtime.timing import medians_in_turns
+from edgecnn.runtime.timing import interleaved_medians_ms
 from edgecnn.text import file_size, percent, points
 from quantize.baselines import accuracy, edgecnn, stock_int8
 from quantize.tables import markdown, publish
@@ -73,7 +73,7 @@ def kept(path: Path, measure: Callable[[], Row]) -> Row:
 
 
 def speed_ratios(reference: str, *files: str) -> list[float]:
-    first, *others = medians_in_turns(
+    first, *others = interleaved_medians_ms(
         [TfliteModel(f).invoke for f in (reference, *files)], seconds=4
     )
     return [first / other for other in others]

@@ -15,9 +15,9 @@ from edgecnn.data.samples import Samples
 from edgecnn.runs.folder import FLOAT_FILE, INT8_FILE, Run
 from edgecnn.runs.photos import find_photos
 from edgecnn.runtime import Detector
-from edgecnn.runtime.images import photo_edges
+from edgecnn.runtime.images import photo_box_in_input
 from edgecnn.runtime.pictures import read_picture
-from edgecnn.runtime.timing import medians_in_turns
+from edgecnn.runtime.timing import interleaved_medians_ms
 from edgecnn.settings import TrainSettings
 from edgecnn.tasks import TASKS
 from edgecnn.text import file_size, points, times
@@ -39,7 +39,7 @@ def by_coco(model: Any, test: Samples) -> Maps:
     for photo in test.photos:
         assert photo.size
         [result] = model.predict(photo.path, imgsz=SIZE, conf=0.001, verbose=False)
-        first, last = np.reshape(photo_edges(photo.size, test.cache.preprocessing), (2, 2))
+        first, last = np.reshape(photo_box_in_input(photo.size, test.cache.preprocessing), (2, 2))
         edges = first + result.boxes.xyxyn.numpy().reshape(-1, 2, 2) * (last - first)
         answers.append(np.column_stack([result.boxes.cls, result.boxes.conf, edges.reshape(-1, 4)]))
     scores = TASKS["detection"].score(answers, test)
@@ -96,7 +96,7 @@ def main() -> None:
     frames = [np.asarray(read_picture(photo.path, None)) for photo in test.photos[:_FRAMES]]
     as_bgr = [np.ascontiguousarray(frame[..., ::-1]) for frame in frames]
     rival.predict(as_bgr[0], imgsz=SIZE, verbose=False)
-    slow, quick = medians_in_turns(
+    slow, quick = interleaved_medians_ms(
         [
             lambda: [rival.predict(frame, imgsz=SIZE, verbose=False) for frame in as_bgr],
             lambda: [detector.predict(frame) for frame in frames],

@@ -50,7 +50,7 @@ def _own_folders(tmp_path, monkeypatch):
 @pytest.fixture(autouse=True)
 def _brief_timings(monkeypatch):
     """No test judges a speed. Commands in their own process still take their full time."""
-    monkeypatch.setattr("edgecnn.benchmark.measure._PATIENCE", 0.1)
+    monkeypatch.setattr("edgecnn.benchmark.measure._TIMING_EFFORT", 0.1)
 
 
 @pytest.fixture(scope="session")

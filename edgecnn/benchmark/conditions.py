@@ -12,11 +12,13 @@ from edgecnn.runtime.agent.readings import Reading
 Window = Sequence[float]  # its start and its end, by the device's clock
 
 
-def readings_of(reply: Mapping[str, Any]) -> list[Reading]:
+def parse_readings(reply: Mapping[str, Any]) -> list[Reading]:
     return TypeAdapter(list[Reading]).validate_python(reply["readings"])
 
 
-def conditions(readings: Sequence[Reading], timed: Sequence[Window], mean_ms: float) -> Conditions:
+def summarise_conditions(
+    readings: Sequence[Reading], timed: Sequence[Window], mean_ms: float
+) -> Conditions:
     """Flags count from any moment. The clock and the power count only while the model ran."""
     flags = {flag for reading in readings for flag in reading.flags or ()}
     histories = [reading.past for reading in readings if reading.past]
@@ -38,12 +40,14 @@ def conditions(readings: Sequence[Reading], timed: Sequence[Window], mean_ms: fl
     )
 
 
-def stretches(reply: Mapping[str, Any]) -> tuple[SustainedPeriod, ...]:
-    readings, start, found = readings_of(reply), reply["stretches"][0]["timed"][0], []
+def sustained_periods(reply: Mapping[str, Any]) -> tuple[SustainedPeriod, ...]:
+    readings, start, found = parse_readings(reply), reply["stretches"][0]["timed"][0], []
     for stretch in reply["stretches"]:
         end = stretch["timed"][1]
         nearest = min(readings, key=lambda reading: abs(reading.time - end))
-        own = conditions(_within(readings, [stretch["timed"]]) or [nearest], [(0, end)], 0)
+        own = summarise_conditions(
+            _within(readings, [stretch["timed"]]) or [nearest], [(0, end)], 0
+        )
         figures = own.celsius, own.megahertz, own.throttled
         found.append(SustainedPeriod(end - start, stretch["p50"], stretch["p95"], *figures))
     return tuple(found)

@@ -6,7 +6,7 @@ from edgecnn.data.photos import Dataset
 from edgecnn.runs.model_files import ModelFile
 from edgecnn.runtime.card import ModelCard
 from edgecnn.runtime.errors import InputError
-from edgecnn.runtime.third_party import class_count, describe, stated_range
+from edgecnn.runtime.third_party import class_count, metadata_pixel_range, resolve_card
 from edgecnn.text import counted, listed
 
 
@@ -14,7 +14,7 @@ def describes_itself(subject: ModelFile, dataset: Dataset) -> bool:
     """Whether the file can be scored on these photos without any option."""
     model = subject.model
     has_these_classes = sorted(model.metadata.labels or ()) == sorted(dataset.classes)
-    return bool(model.card or (has_these_classes and stated_range(model)))
+    return bool(model.card or (has_these_classes and metadata_pixel_range(model)))
 
 
 def card_for_scoring(
@@ -32,7 +32,7 @@ def card_for_scoring(
     others = [other.model for other in beside if not other.model.card]
     if model.metadata.labels and not all(other.metadata.labels for other in others):
         labels = None
-    if stated_range(model) and not all(map(stated_range, others)):
+    if metadata_pixel_range(model) and not all(map(metadata_pixel_range, others)):
         pixel_range = None
     if labels is None and model.metadata.labels is None:
         labels = dataset.classes
@@ -42,7 +42,7 @@ def card_for_scoring(
             f"{subject.path} has {counted(count, 'class')}, but {dataset.root} has "
             f"{len(dataset.classes)}. Score it on data with the same classes."
         )
-    card = describe(model, labels, pixel_range)
+    card = resolve_card(model, labels, pixel_range)
     if unknown := sorted({*dataset.classes} - {*card.labels}):
         raise InputError(
             f"{dataset.root} has {listed(unknown)}, and {subject.path} has "

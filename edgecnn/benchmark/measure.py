@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from edgecnn.benchmark.conditions import conditions, readings_of, stretches
+from edgecnn.benchmark.conditions import parse_readings, summarise_conditions, sustained_periods
 from edgecnn.benchmark.eval_sets import EvalSet
 from edgecnn.devices.connection import Connection
 from edgecnn.devices.software import require_software
@@ -22,7 +22,7 @@ from edgecnn.runtime.agent.measure import FRAME_FILE, FRAME_SIZE
 from edgecnn.runtime.card import Preprocessing
 from edgecnn.runtime.errors import InputError, MachineError
 from edgecnn.runtime.images import preprocess
-from edgecnn.runtime.timing import summarise
+from edgecnn.runtime.timing import summarise_latency
 from edgecnn.tasks import TASKS, Answer
 from edgecnn.text import counted, printable
 
@@ -31,7 +31,7 @@ logger = logging.getLogger(__name__)
 # Fresh processes differ by more than one process's own samples do.
 ROUNDS = 3
 # On a board the timing runs longer, so that the power is sampled often enough meanwhile.
-_PATIENCE, _BOARD_PATIENCE = 1.0, 3.0
+_TIMING_EFFORT, _BOARD_TIMING_EFFORT = 1.0, 3.0
 
 Reply = dict[str, Any]
 
@@ -119,7 +119,9 @@ class Measurer:
         frames: dict[str, Any] | None = {} if subject.model.card else None
         if exam and frames is None:
             frames = {"labels": exam.card.labels, "pixel_range": exam.card.pixel_range}
-        share = (_BOARD_PATIENCE if self._connection.machine.board else _PATIENCE) / ROUNDS
+        share = (
+            _BOARD_TIMING_EFFORT if self._connection.machine.board else _TIMING_EFFORT
+        ) / ROUNDS
         label = f"Measuring {subject.path.name} on {self._connection.device.name}"
         total = len(exam.samples) if exam and scored else None
         with _blaming_the_device(number, subject), working(label, total) as advance:
@@ -154,10 +156,12 @@ class Measurer:
                     threads=found.threads,
                     seconds=seconds,
                 )
-            readings = [reading for own in (*rounds, reply) for reading in readings_of(own)]
+            readings = [reading for own in (*rounds, reply) for reading in parse_readings(own)]
             mean_ms, timed = statistics.fmean(best.samples_ms), [own["timed"] for own in rounds]
             found = replace(
-                found, sustained=stretches(reply), conditions=conditions(readings, timed, mean_ms)
+                found,
+                sustained=sustained_periods(reply),
+                conditions=summarise_conditions(readings, timed, mean_ms),
             )
         return replace(best, measurement=found)
 
@@ -196,7 +200,7 @@ def _summary(
     samples_ms, frames_ms = (
         [x for own in each(k) for x in own] for k in ("samples_ms", "frames_ms")
     )
-    readings = [reading for own in rounds for reading in readings_of(own)]
+    readings = [reading for own in rounds for reading in parse_readings(own)]
     measurement = Measurement(
         file=printable(str(path)),
         sha256=hashlib.sha256(content).hexdigest(),
@@ -206,12 +210,12 @@ def _summary(
         runtime=rounds[0]["runtime"],
         delegate=rounds[0]["delegate"],
         load_ms=statistics.median(each("load_ms")) if each("load_ms") else None,
-        latency_ms=summarise(samples_ms),
+        latency_ms=summarise_latency(samples_ms),
         peak_rss_bytes=max(each("peak_rss_bytes"), default=None),
         scores=TASKS[exam.card.task].score(answers, exam.samples) if exam else None,
         process_medians_ms=tuple(map(statistics.median, each("samples_ms"))),
-        frame_ms=summarise(frames_ms) if frames_ms else None,
-        conditions=conditions(readings, each("timed"), statistics.fmean(samples_ms)),
+        frame_ms=summarise_latency(frames_ms) if frames_ms else None,
+        conditions=summarise_conditions(readings, each("timed"), statistics.fmean(samples_ms)),
     )
     return Measured(subject, exam, measurement, samples_ms, answers)
 

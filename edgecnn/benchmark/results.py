@@ -9,8 +9,7 @@ from edgecnn.runs.records import Conditions, Measurement, OpTime, SustainedPerio
 from edgecnn.runtime.machine import Machine
 from edgecnn.runtime.timing import Latency
 from edgecnn.tasks.scores import Scores, Terms, terms_for
-from edgecnn.text import counted, file_size, milliseconds, percent, points, times
-from edgecnn.text import span as span
+from edgecnn.text import counted, file_size, milliseconds, percent, points, span, times
 
 EMULATION_CAVEAT = (
     "This device is emulated. Its accuracy is real; its times and memory say nothing about a board."
@@ -87,7 +86,7 @@ class HostBaseline:
         )
 
 
-def compare(
+def make_results(
     measurements: Sequence[Measurement],
     baseline_accuracy: float | None,
     device: str,
@@ -126,7 +125,7 @@ def compare(
     return list(map(result, measurements))
 
 
-def table(results: Sequence[Result], host: HostBaseline) -> list[list[str]]:
+def results_table(results: Sequence[Result], host: HostBaseline) -> list[list[str]]:
     """A header, then rows. A few files get a column each, and many a row each."""
     if len(results) > 3 or len({(r.device, r.threads, r.processor) for r in results}) > 1:
         return _by_rows(results, host)
@@ -153,7 +152,7 @@ def table(results: Sequence[Result], host: HostBaseline) -> list[list[str]]:
         rows.append(("Lowest clock", "", lambda r: _sensed(r.conditions.megahertz, "{:.0f} MHz")))
     if any(r.conditions.energy_mj for r in results):
         rows.append(("Energy, mJ", "", lambda r: milliseconds(r.conditions.energy_mj)))
-    lines = [["", "Host baseline", *names_of(results)]]
+    lines = [["", "Host baseline", *display_names(results)]]
     lines += [[title, baseline, *map(cell, results)] for title, baseline, cell in rows]
     return lines if host.accuracy is not None else [[line[0], *line[2:]] for line in lines]
 
@@ -182,7 +181,7 @@ def _by_rows(results: Sequence[Result], host: HostBaseline) -> list[list[str]]:
     baseline = [known.get(title, "") for title in columns]
     rows = [
         [name, *(cell(result) for cell in columns.values())]
-        for name, result in zip(names_of(results), results, strict=True)
+        for name, result in zip(display_names(results), results, strict=True)
     ]
     return [
         ["File", *columns],
@@ -191,7 +190,7 @@ def _by_rows(results: Sequence[Result], host: HostBaseline) -> list[list[str]]:
     ]
 
 
-def names_of(results: Sequence[Result]) -> list[str]:
+def display_names(results: Sequence[Result]) -> list[str]:
     unique = len({r.name for r in results}) == len({r.file for r in results})
     return [r.name if unique else r.file for r in results]
 

@@ -57,8 +57,8 @@ def compare(
 
 
 def _render(console: "Console", result: "CompareResult") -> None:
-    from edgecnn.benchmark.cautions import cautions
     from edgecnn.benchmark.model_comparison import change_table, cost_table
+    from edgecnn.benchmark.remarks import timing_warnings
     from edgecnn.benchmark.results import describe_setup
     from edgecnn.cli.display import print_table
     from edgecnn.cli.summaries import show_assessment
@@ -69,7 +69,7 @@ def _render(console: "Console", result: "CompareResult") -> None:
     for table in (change_table, cost_table):
         console.print()
         print_table(console, table(result))
-    for line in cautions([result.old, result.new]):
+    for line in timing_warnings([result.old, result.new]):
         console.print(line, style="yellow")
     console.print(
         f"\n{counted(result.overall.newly_right, result.new.terms.case)} turned right, "

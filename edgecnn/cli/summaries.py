@@ -2,8 +2,8 @@
 
 from rich.console import Console
 
-from edgecnn.benchmark.cautions import cautions, ops_by_kind, remarks
-from edgecnn.benchmark.results import describe_setup, table
+from edgecnn.benchmark.remarks import device_remarks, ops_by_kind_table, timing_warnings
+from edgecnn.benchmark.results import describe_setup, results_table
 from edgecnn.cli.display import print_table
 from edgecnn.devices.saved import LOCAL
 from edgecnn.reports.cautions import (
@@ -145,14 +145,14 @@ def _comparison(console: Console, result: BenchResult) -> None:
     for device, own in by_device.items():
         console.print(f"{device.name}: {describe_setup(device, own)}")
     console.print()
-    print_table(console, table(result.results, baseline))
+    print_table(console, results_table(result.results, baseline))
     for profiled in (own for own in result.results if own.ops):
         console.print(f"\n{profiled.name} on {profiled.place}, one thread:")
-        print_table(console, ops_by_kind(profiled))
+        print_table(console, ops_by_kind_table(profiled))
     for device, own in by_device.items():
         prefix = f"{device.name}: " if len(by_device) > 1 else ""
-        lines = [(line, "") for line in remarks(own, device.board)]
-        lines += [(line, "yellow") for line in cautions(own)]
+        lines = [(line, "") for line in device_remarks(own, device.board)]
+        lines += [(line, "yellow") for line in timing_warnings(own)]
         for number, (line, style) in enumerate(lines):
             console.print("\n" * (not number) + prefix + line, style=style)
 

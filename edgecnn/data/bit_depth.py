@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from edgecnn.data.photos import Dataset
-from edgecnn.runtime.bit_depth import FULL_DEPTH, is_deep, read_deep
+from edgecnn.runtime.bit_depth import FULL_DEPTH, is_high_bit_depth, read_high_bit_depth
 from edgecnn.runtime.card import Preprocessing
 from edgecnn.runtime.pictures import UnreadableImageError, decoding, open_image
 
@@ -60,8 +60,8 @@ def with_bit_depth(rule: Preprocessing, dataset: Dataset) -> Preprocessing:
 def _depth_and_brightest(path: Path) -> tuple[int, int] | None:
     """None for an 8-bit file, of which only the header is read, and for an unreadable one."""
     with suppress(UnreadableImageError), open_image(path) as image, decoding(path, image):
-        if is_deep(image):
-            pixels = read_deep(image)
+        if is_high_bit_depth(image):
+            pixels = read_high_bit_depth(image)
             return pixels.depth, int(pixels.colours.max())
     return None
 

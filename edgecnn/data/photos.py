@@ -18,10 +18,6 @@ Split: TypeAlias = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = ("train", "val", "test")  # from the least held-out to the most
 SPLIT_NAMES: dict[Split, str] = {"train": "training", "val": "validation", "test": "test"}
 
-PHOTO_SUFFIXES = (
-    ".avif", ".bmp", ".gif", ".heic", ".heif", ".jfif", ".jp2", ".jpeg", ".jpg", ".mpo", ".pgm",
-    ".png", ".ppm", ".tif", ".tiff", ".webp",
-)  # fmt: skip
 
 BOXED = "boxes"  # the label of every photo that has boxes in place of a class
 FaultKind: TypeAlias = Literal[

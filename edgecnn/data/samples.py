@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from edgecnn.data.photos import BOXED, SPLITS, Dataset, Photo
 from edgecnn.data.pixel_cache import PixelCache
-from edgecnn.runtime.images import BoxXYXY, Pixels, photo_edges
+from edgecnn.runtime.images import BoxXYXY, Pixels, photo_box_in_input
 
 Indices = NDArray[np.intp]
 
@@ -67,7 +67,7 @@ class Samples:
 
     def _in_input(self, photo: Photo, fractions: Sequence[Sequence[float]]) -> NDArray[np.float64]:
         assert photo.size
-        first, last = np.reshape(photo_edges(photo.size, self.cache.preprocessing), (2, 2))
+        first, last = np.reshape(photo_box_in_input(photo.size, self.cache.preprocessing), (2, 2))
         return np.asarray(first + np.reshape(fractions, (-1, 2, 2)) * (last - first))
 
     def pixels(self, indices: Indices | Sequence[int]) -> Pixels:

@@ -43,7 +43,9 @@ def build_zipapp() -> bytes:
     stream = io.BytesIO()
     with zipfile.ZipFile(stream, "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("__main__.py", "from edgecnn.runtime.main import main\nmain()\n")
-        for module in (package / "__init__.py", *sorted((package / "runtime").rglob("*.py"))):
+        # The real __init__.py offers the commands, which a board does not have.
+        archive.writestr("edgecnn/__init__.py", f"__version__ = {edgecnn.__version__!r}\n")
+        for module in sorted((package / "runtime").rglob("*.py")):
             archive.writestr(module.relative_to(package.parent).as_posix(), module.read_bytes())
     return stream.getvalue()
 

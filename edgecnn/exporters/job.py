@@ -6,7 +6,7 @@ from functools import cached_property
 
 from edgecnn.data.samples import Samples
 from edgecnn.leakage.seen_photos import SeenPhotos
-from edgecnn.runtime.decoding import is_blank
+from edgecnn.runtime.postprocessing import is_blank
 from edgecnn.settings import ExportSettings
 from edgecnn.tasks import Answer, Outputs, Task, stacked
 from edgecnn.tasks.classification.confidence import (

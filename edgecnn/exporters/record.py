@@ -9,7 +9,7 @@ from edgecnn.exporters.job import ExportJob, Gate
 from edgecnn.exporters.ladder import Climb
 from edgecnn.runs.records import Export
 from edgecnn.runtime.machine import describe_machine
-from edgecnn.runtime.timing import medians_in_turns
+from edgecnn.runtime.timing import interleaved_medians_ms
 from edgecnn.tasks import Outputs
 from edgecnn.tasks.gate import Verdict
 
@@ -53,7 +53,7 @@ def concluded(
         return record, {}
     files = [file.with_seen_photos(job.seen) for file in files]
     record = _with_test_results(record, files[-1], job)
-    latencies = medians_in_turns([file.load().model.invoke for file in files], seconds=1)
+    latencies = interleaved_medians_ms([file.load().model.invoke for file in files], seconds=1)
     timed = tuple(replace(c.file, host_ms=ms) for c, ms in zip(files, latencies, strict=True))
     return replace(record, files=timed), {file.file.name: file.content for file in files}
 

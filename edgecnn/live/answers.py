@@ -3,21 +3,21 @@
 import math
 from typing import Any
 
-from edgecnn.live.recording import Sighting
+from edgecnn.live.recording import FrameResult
 from edgecnn.text import tallied
 
 _UNSURE = "unsure"
 _MOST_BARS = 5
 
 
-def answer_text(sighting: Sighting) -> str:
+def answer_text(sighting: FrameResult) -> str:
     """Return the frame's own answer, such as "cat", "unsure" or "2 cat, 1 dog"."""
     if "objects" in sighting:
         return tallied(_name(box) for box in sighting["objects"])
     return _name(sighting)
 
 
-def event_text(sighting: Sighting) -> str:
+def event_text(sighting: FrameResult) -> str:
     """Return the line that announces an event, with its photo or its place in the video."""
     line = f"Frame {sighting['frame']}: {answer_text(sighting)}"
     if "file" in sighting:
@@ -27,7 +27,7 @@ def event_text(sighting: Sighting) -> str:
     return line
 
 
-def answer_panel(sighting: Sighting, min_score: float) -> dict[str, Any]:
+def answer_panel(sighting: FrameResult, min_score: float) -> dict[str, Any]:
     """Return the page's headline, the bars that bear it out, and the reason for any doubt."""
     bars = sighting["top"]
     reason = ""

@@ -17,11 +17,11 @@ from edgecnn.text import file_size
 
 logger = logging.getLogger(__name__)
 
-Sighting: TypeAlias = dict[str, Any]  # a line of the log
+FrameResult: TypeAlias = dict[str, Any]  # a line of the log
 
 
 @contextmanager
-def log_to(path: Path) -> Iterator[Callable[[Sighting], None]]:
+def open_log(path: Path) -> Iterator[Callable[[FrameResult], None]]:
     """An earlier log is added to. Any other file is left alone."""
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -31,7 +31,7 @@ def log_to(path: Path) -> Iterator[Callable[[Sighting], None]]:
         if _ends_within_a_line(path):
             stream.write(b"\n")
 
-    def write(sighting: Sighting) -> None:
+    def write(sighting: FrameResult) -> None:
         with writing(path):
             stream.write(json.dumps(sighting, ensure_ascii=False).encode() + b"\n")
 
@@ -57,7 +57,7 @@ class UnsurePhotos:
             self._bytes = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
         self._full, self.saved = False, 0
 
-    def save(self, jpeg: bytes, sighting: Sighting) -> None:
+    def save(self, jpeg: bytes, sighting: FrameResult) -> None:
         if self._full:
             return
         if self._bytes + len(jpeg) > self._most_bytes:

@@ -62,7 +62,7 @@ class LivePage(ThreadingHTTPServer):
 
 
 @contextmanager
-def serving(address: str, port: int | None) -> Iterator[LivePage]:
+def serve_live_page(address: str, port: int | None) -> Iterator[LivePage]:
     """Without a `port`, the default one, or any if that is taken."""
     try:
         try:

@@ -12,7 +12,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullLocator, PercentFormatter
 from numpy.typing import NDArray
 
-from edgecnn.benchmark.results import Result, names_of
+from edgecnn.benchmark.results import Result, display_names
 from edgecnn.reports.plotting import ACCENT, INK, SERIES, STYLE, WARM, data_uri
 from edgecnn.reports.runs_comparison import RunsComparison
 from edgecnn.runs.records import LayerError, SustainedPeriod
@@ -73,7 +73,7 @@ def sizes_and_histograms(
 def accuracy_against_latency(results: Sequence[Result], baseline: float | None) -> str:
     """A colour for each device, and a shape for each file. Emulated devices are hollow."""
     results = [result for result in results if result.accuracy is not None]
-    places, names = [*dict.fromkeys(r.place for r in results)], names_of(results)
+    places, names = [*dict.fromkeys(r.place for r in results)], display_names(results)
     shapes = dict(zip(dict.fromkeys(names), itertools.cycle("os^DvP"), strict=False))
     colours = dict(zip(places, itertools.cycle(SERIES), strict=False))
     with matplotlib.rc_context(STYLE):

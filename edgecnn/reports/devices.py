@@ -5,7 +5,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from edgecnn.benchmark.results import HostBaseline, Result, compare, describe_setup, table
+from edgecnn.benchmark.results import (
+    HostBaseline,
+    Result,
+    describe_setup,
+    make_results,
+    results_table,
+)
 from edgecnn.reports.pages import write_page
 from edgecnn.runs.folder import Run
 from edgecnn.runs.records import Benchmark
@@ -27,7 +33,7 @@ class DeviceTable:
 
     @property
     def lines(self) -> list[list[str]]:
-        return table(self.results, self.baseline)
+        return results_table(self.results, self.baseline)
 
 
 @dataclass(frozen=True)
@@ -45,7 +51,7 @@ def device_tables(run: Run) -> list[DeviceTable]:
     tables = []
     for group in sorted(groups.values(), key=lambda g: max(b.created for b in g), reverse=True):
         last, baseline = group[-1], HostBaseline.of(group[-1].baseline)
-        results = compare(
+        results = make_results(
             [b.measurement for b in group], baseline.accuracy, last.device, last.machine
         )
         tables.append(DeviceTable(last.machine, results, baseline, group))

@@ -8,8 +8,7 @@ from pathlib import Path
 import jinja2
 
 from edgecnn import text
-from edgecnn.benchmark import cautions
-from edgecnn.benchmark.results import span
+from edgecnn.benchmark import remarks
 from edgecnn.runs.placing import refuse_among_photos
 from edgecnn.runtime.errors import InputError
 from edgecnn.signatures import is_own_page, signed_page
@@ -23,7 +22,7 @@ _FILTERS = (
     text.percent,
     text.points,
     text.times,
-    span,
+    text.span,
 )
 
 
@@ -59,7 +58,7 @@ def write_page(path: Path, template: str, **values: object) -> None:
     # A board's light install has no Matplotlib, which would replace the system's NumPy.
     for name in ("charts", "curves"):
         values[name] = import_module(f"edgecnn.reports.{name}") if find_spec("matplotlib") else None
-    page = environment.get_template(template).render(bench_remarks=cautions, **values)
+    page = environment.get_template(template).render(bench_remarks=remarks, **values)
     if not _may_replace(path):
         set_aside(path)
     write_bytes(path, signed_page(page.encode(errors="backslashreplace")))

@@ -28,7 +28,7 @@ _PNG_CHECKSUM_BYTES = 4
 
 
 @dataclass(frozen=True)
-class DeepPixels:
+class HighBitPixels:
     """The values of a 16-bit file, before any scaling."""
 
     colours: NDArray[Any]  # (height, width) for grey, or (height, width, 3)
@@ -56,13 +56,13 @@ def depth_that_holds(value: int) -> int:
     return next(depth for depth in DEPTHS if value < 1 << depth)
 
 
-def is_deep(image: Image.Image) -> bool:
+def is_high_bit_depth(image: Image.Image) -> bool:
     """Whether it has more than 8 bits a channel. Loading a colour image discards the others."""
     return image.mode.startswith("I") or _colour_layout(image) is not None
 
 
-def read_deep(image: Image.Image) -> DeepPixels:
-    """Load an image that `is_deep`, with all of its bits."""
+def read_high_bit_depth(image: Image.Image) -> HighBitPixels:
+    """Load an image that `is_high_bit_depth`, with all of its bits."""
     significant_bits = _significant_bits(image)
     is_packed = getattr(image, "tag_v2", {}).get(_BITS_PER_SAMPLE_TAG) == (12,)
     if layout := _colour_layout(image):
@@ -75,7 +75,9 @@ def read_deep(image: Image.Image) -> DeepPixels:
     if "transparency" in image.info:
         is_clear = np.atleast_3d(colours == image.info["transparency"]).all(axis=2)
         alpha = np.where(is_clear, 0, 65535).astype(np.uint16) if is_clear.any() else None
-    return DeepPixels(colours, alpha, 12 if is_packed else _stated_depth(colours, significant_bits))
+    return HighBitPixels(
+        colours, alpha, 12 if is_packed else _stated_depth(colours, significant_bits)
+    )
 
 
 def _top_byte(values: NDArray[Any], depth: int) -> NDArray[np.uint8]:

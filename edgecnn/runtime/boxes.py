@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgecnn.runtime.card import ModelCard
+from edgecnn.runtime.nms import nms
 
 Floats = NDArray[np.float32]
 
@@ -17,13 +18,11 @@ MIN_SCORE = 0.25
 
 # These three are Ultralytics' for validation, so that the two mAPs can be compared.
 _LEAST_SCORE = 0.001
-_MOST_OVERLAP = 0.7
-MOST_BOXES = 300
 
 _MOST_CANDIDATES = 5000
 
 
-def find_boxes(outputs: Sequence[Floats], card: ModelCard, min_score: float) -> Floats:
+def decode_boxes(outputs: Sequence[Floats], card: ModelCard, min_score: float) -> Floats:
     """A row of class, score and box for each object, best first."""
     distances, scores = outputs
     candidates = np.flatnonzero(scores >= max(min_score, _LEAST_SCORE))
@@ -34,9 +33,9 @@ def find_boxes(outputs: Sequence[Floats], card: ModelCard, min_score: float) -> 
     return np.column_stack([classes, scores[cells, classes], boxes]).astype(np.float32)[kept]
 
 
-def every_box(outputs: Sequence[Floats], card: ModelCard) -> list[list[float]]:
+def boxes_for_map(outputs: Sequence[Floats], card: ModelCard) -> list[list[float]]:
     """Down to the faintest, as mAP needs them."""
-    rows = find_boxes(outputs, card, 0).tolist()
+    rows = decode_boxes(outputs, card, 0).tolist()
     return [[int(kind), round(score, 5), *(round(x, 2) for x in box)] for kind, score, *box in rows]
 
 
@@ -76,19 +75,3 @@ def _grid(width: int, height: int, strides: tuple[int, ...]) -> Floats:
         for x in range(width // stride)
     ]
     return np.array(cells, np.float32)
-
-
-def nms(boxes: Floats, classes: NDArray[np.intp]) -> list[int]:
-    """Greedy non-maximum suppression within each class, of boxes that come best first."""
-    # As `box_iou`, in a third of the NumPy calls, which are most of the time here.
-    first, last = np.ascontiguousarray(boxes.T).reshape(2, 2, -1)
-    limits = _area(boxes) * np.float32(_MOST_OVERLAP / (1 + _MOST_OVERLAP))
-    kept: list[int] = []
-    waiting = np.ones(len(boxes), bool)
-    while len(kept) < MOST_BOXES and waiting.any():
-        kept.append(best := int(waiting.argmax()))
-        sides = np.minimum(last, last[:, best, None]) - np.maximum(first, first[:, best, None])
-        shared = sides[0] * np.maximum(sides[1], 0)
-        waiting &= (shared <= limits + limits[best]) | (classes != classes[best])
-        waiting[best] = False
-    return kept

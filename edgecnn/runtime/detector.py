@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
-from edgecnn.runtime.boxes import find_boxes
+from edgecnn.runtime.boxes import decode_boxes
 from edgecnn.runtime.card import DETECTION
-from edgecnn.runtime.decoding import top_classes
-from edgecnn.runtime.images import Pixels, Size, photo_edges
+from edgecnn.runtime.images import Pixels, Size, photo_box_in_input
+from edgecnn.runtime.postprocessing import top_classes
 from edgecnn.runtime.predictor import Found, Prediction, Predictor
 
 _PATCHES = 8  # along each side
@@ -21,7 +21,7 @@ class Detector(Predictor):
 
     def shares(self, pixels: Pixels) -> NDArray[np.float32]:
         """Half says which classes it sees, and half which patches of the picture they cover."""
-        rows = find_boxes(self.model.run(pixels), self.card, 0)
+        rows = decode_boxes(self.model.run(pixels), self.card, 0)
         weights, side = rows[:, 1] ** 2, max(pixels.shape)  # faint boxes come and go with rounding
         by_class = np.bincount(rows[:, 0].astype(int), weights, len(self.labels))
         reached = (rows[:, 2:, np.newaxis] / side * _PATCHES - np.arange(_PATCHES)).clip(0, 1)
@@ -32,8 +32,8 @@ class Detector(Predictor):
         return np.asarray(whole, np.float32)
 
     def _answer(self, outputs: list[NDArray[np.float32]], pixels: Pixels, size: Size) -> Prediction:
-        rows, rule = find_boxes(outputs, self.card, self.min_score), self.card.preprocessing
-        left, top, right, bottom = photo_edges(size, rule)
+        rows, rule = decode_boxes(outputs, self.card, self.min_score), self.card.preprocessing
+        left, top, right, bottom = photo_box_in_input(size, rule)
         shares = (rows[:, 2:].reshape(-1, 2, 2) - (left, top)) / (right - left, bottom - top)
         seen = np.reshape(rule.roi or (0, 0, 1, 1), (2, 2))
         boxes = (shares.clip(seen[0], seen[1]) * size).reshape(-1, 4).round(1).tolist()

@@ -16,7 +16,7 @@ from PIL import Image
 
 from edgecnn.runtime.card import Preprocessing
 from edgecnn.runtime.errors import InputError
-from edgecnn.runtime.pictures import as_shown, read_picture
+from edgecnn.runtime.pictures import read_picture, to_upright_rgb
 
 Pixels = NDArray[np.uint8]
 Size = Tuple[int, int]  # width and height
@@ -34,10 +34,10 @@ _DRAFT_OVERSAMPLING = 2
 
 def preprocess(source: ImageSource, rule: Preprocessing) -> Pixels:
     """A file, a Pillow image or an RGB uint8 array, as (height, width, 3) RGB uint8."""
-    return preprocess_sized(source, rule)[0]
+    return preprocess_with_size(source, rule)[0]
 
 
-def preprocess_sized(source: ImageSource, rule: Preprocessing) -> tuple[Pixels, Size]:
+def preprocess_with_size(source: ImageSource, rule: Preprocessing) -> tuple[Pixels, Size]:
     """Also gives the size of the upright photo."""
     if isinstance(source, np.ndarray):
         if source.dtype != np.uint8 or source.ndim != 3 or source.shape[2] != 3:
@@ -47,13 +47,15 @@ def preprocess_sized(source: ImageSource, rule: Preprocessing) -> tuple[Pixels, 
             )
         return _resize(source, rule), (source.shape[1], source.shape[0])
     if isinstance(source, Image.Image):
-        picture = as_shown(source, colour_managed=rule.colour_managed, bit_depth=rule.bit_depth)
+        picture = to_upright_rgb(
+            source, colour_managed=rule.colour_managed, bit_depth=rule.bit_depth
+        )
         return _resize(np.asarray(picture), rule), picture.size
     picture = _decode(source, rule)
     return _resize(np.asarray(picture), rule), picture.info["upright_size"]
 
 
-def photo_edges(photo: Size, rule: Preprocessing) -> BoxXYXY:
+def photo_box_in_input(photo: Size, rule: Preprocessing) -> BoxXYXY:
     """Where a photo's left, top, right and bottom fall, in pixels of the model's input."""
     box, size, _ = _layout(photo, rule)
     across, down = size[0] / (box[2] - box[0]), size[1] / (box[3] - box[1])

@@ -60,7 +60,7 @@ def _run(arguments: argparse.Namespace, folder: Path) -> None:
             print(json.dumps({"path": image, **asdict(predictor.predict(image))}))
         return
     from edgecnn.runtime.agent.service import announce_ready
-    from edgecnn.runtime.camera.inference import watch
+    from edgecnn.runtime.camera.inference import run_on_frames
     from edgecnn.runtime.camera.sources import open_source
 
     def note(text: str) -> None:
@@ -69,7 +69,7 @@ def _run(arguments: argparse.Namespace, folder: Path) -> None:
     smooth = smoothing_seconds(arguments.smooth)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # so that the camera is released
     with closing(open_source(arguments.source, note)) as frames:
-        for sighting, _ in watch(predictor, frames, note, smooth):
+        for sighting, _ in run_on_frames(predictor, frames, note, smooth):
             if not sighting["frame"]:
                 announce_ready()
             if "event" in sighting:

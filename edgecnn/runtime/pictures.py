@@ -13,10 +13,14 @@ from typing import Any
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
-from edgecnn.runtime.bit_depth import is_deep, read_deep
+from edgecnn.runtime.bit_depth import is_high_bit_depth, read_high_bit_depth
 from edgecnn.runtime.errors import InputError, raise_if_machine_failed
 
-MOST_PIXELS = 150_000_000
+MAX_PIXELS = 150_000_000
+PHOTO_SUFFIXES = (
+    ".avif", ".bmp", ".gif", ".heic", ".heif", ".jfif", ".jp2", ".jpeg", ".jpg", ".mpo", ".pgm",
+    ".png", ".ppm", ".tif", ".tiff", ".webp",
+)  # fmt: skip
 
 # Photo formats only. Pillow would also hand an EPS file to Ghostscript.
 _FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "BMP", "TIFF", "GIF", "PPM", "JPEG2000", "TGA")
@@ -24,7 +28,7 @@ _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b
 _ORIENTATION_TAG = 0x0112
 _TURNS = "FLIP_LEFT_RIGHT ROTATE_180 FLIP_TOP_BOTTOM TRANSPOSE ROTATE_270 TRANSVERSE ROTATE_90"
 _TO_UPRIGHT = {value: Image.Transpose[name] for value, name in enumerate(_TURNS.split(), 2)}
-_TOO_LARGE = f"it has more than {MOST_PIXELS // 10**6} megapixels"
+_TOO_LARGE = f"it has more than {MAX_PIXELS // 10**6} megapixels"
 # The most that a decoder needs for each pixel, and for loading its library.
 _DECODER_BYTES_PER_PIXEL = 16
 _DECODER_BYTES = 32_000_000
@@ -61,7 +65,7 @@ def open_image(path: str | os.PathLike[str]) -> Image.Image:
             image = Image.open(path, formats=[name for name in _FORMATS if name in Image.OPEN])
         except UnidentifiedImageError:
             image = _open_heif(path)
-    if image.width * image.height > MOST_PIXELS:
+    if image.width * image.height > MAX_PIXELS:
         image.close()
         raise UnreadableImageError(path, _TOO_LARGE)
     return image
@@ -83,25 +87,27 @@ def read_picture(
         stored_size = image.size
         if least_side:
             image.draft(None, (least_side, least_side))
-        picture = as_shown(image, colour_managed=colour_managed, bit_depth=bit_depth)
+        picture = to_upright_rgb(image, colour_managed=colour_managed, bit_depth=bit_depth)
         upright_size = stored_size if picture.size == image.size else stored_size[::-1]
         # Its tags and its profile have been applied.
         picture.info = {"stored_size": stored_size, "upright_size": upright_size}
         return picture
 
 
-def turn_of(image: Image.Image) -> Image.Transpose | None:
+def exif_transposition(image: Image.Image) -> Image.Transpose | None:
     """What makes its stored pixels upright."""
     return _TO_UPRIGHT.get(image.getexif().get(_ORIENTATION_TAG, 1))
 
 
-def as_shown(image: Image.Image, *, colour_managed: bool, bit_depth: int | None) -> Image.Image:
+def to_upright_rgb(
+    image: Image.Image, *, colour_managed: bool, bit_depth: int | None
+) -> Image.Image:
     """Upright RGB, with white behind what is transparent."""
-    deep_pixels = read_deep(image) if is_deep(image) else None
+    deep_pixels = read_high_bit_depth(image) if is_high_bit_depth(image) else None
     image.load()
     profile = image.info.get("icc_profile") if colour_managed else None
     # Not Pillow's exif_transpose, which also rewrites the other tags and fails on a mistyped one.
-    turn = turn_of(image)
+    turn = exif_transposition(image)
     if deep_pixels:
         image = deep_pixels.as_8_bit(bit_depth)
     if turn is not None:

@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 
 from edgecnn.runtime.card import InputRange
 from edgecnn.runtime.errors import InputError
-from edgecnn.runtime.images import ImageSource, Pixels, Size, preprocess_sized
+from edgecnn.runtime.images import ImageSource, Pixels, Size, preprocess_with_size
 from edgecnn.runtime.interpreter import ImageModel, TfliteModel
-from edgecnn.runtime.third_party import describe
+from edgecnn.runtime.third_party import resolve_card
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Predictor:
         min_score: float | None = None,
     ) -> None:
         model = path if isinstance(path, TfliteModel) else TfliteModel(path, threads)
-        self.card = describe(model, labels, pixel_range)
+        self.card = resolve_card(model, labels, pixel_range)
         if self.card.task != self.task:
             raise InputError(f"{model.name} is for {self.card.task}, and this takes {self.task}.")
         self.labels = self.card.labels
@@ -69,7 +69,7 @@ class Predictor:
     def predict(self, image: ImageSource) -> Prediction:
         """For a file, a Pillow image or an RGB uint8 array of any size."""
         start = time.perf_counter()
-        pixels, size = preprocess_sized(image, self.card.preprocessing)
+        pixels, size = preprocess_with_size(image, self.card.preprocessing)
         self.resize_ms = 1000 * (time.perf_counter() - start)
         prediction = self._answer(self.model.run(pixels), pixels, size)
         self.inference_ms = self.model.invoke_ms

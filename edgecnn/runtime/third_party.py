@@ -36,7 +36,7 @@ def class_count(model: TfliteModel) -> int:
     return int(outputs[0][-1])
 
 
-def describe(
+def resolve_card(
     model: TfliteModel, labels: Sequence[str] | None, pixel_range: InputRange | None
 ) -> ModelCard:
     """The model's own card, or one made from its metadata, `labels` and `pixel_range`.
@@ -52,7 +52,7 @@ def describe(
     return ModelCard(_labels(model, labels, count), rule, pixel_range)
 
 
-def stated_range(model: TfliteModel) -> InputRange | None:
+def metadata_pixel_range(model: TfliteModel) -> InputRange | None:
     """The range in its metadata, unless its input cannot take that.
 
     Google's libraries skip normalisation for uint8 inputs, so a wrong one there goes unnoticed.
@@ -98,7 +98,7 @@ def _check_order(model: TfliteModel, given: Sequence[str], stated: Sequence[str]
 
 
 def _pixel_range(model: TfliteModel, given: InputRange | None) -> InputRange:
-    if stated := stated_range(model):
+    if stated := metadata_pixel_range(model):
         ends = np.reshape(stated, (2, -1))
         slack = _SAME_RANGE * (ends[1] - ends[0])
         if given and (np.abs(np.reshape(given, (2, -1)) - ends) > slack).any():

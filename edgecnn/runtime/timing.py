@@ -35,7 +35,7 @@ def time_calls(
     return _repeat(call, clock, fewest=fewest, wanted=wanted, most=most, seconds=20 * share)
 
 
-def medians_in_turns(calls: Sequence[Callable[[], object]], seconds: float) -> list[float]:
+def interleaved_medians_ms(calls: Sequence[Callable[[], object]], seconds: float) -> list[float]:
     """Milliseconds. The calls take turns, so that a busy moment slows them all alike."""
     samples: list[list[float]] = [[] for _ in calls]
     deadline = time.perf_counter() + seconds
@@ -49,7 +49,7 @@ def medians_in_turns(calls: Sequence[Callable[[], object]], seconds: float) -> l
     return [float(np.median(own)) for own in samples]
 
 
-def summarise(samples_ms: Sequence[float]) -> Latency:
+def summarise_latency(samples_ms: Sequence[float]) -> Latency:
     p50, p95, p99 = (float(value) for value in np.percentile(samples_ms, (50, 95, 99)))
     return Latency(p50, p95, p99 if len(samples_ms) >= SAMPLES_FOR_P99 else None, len(samples_ms))
 

@@ -9,11 +9,11 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from edgecnn.benchmark.conditions import conditions, readings_of
+from edgecnn.benchmark.conditions import parse_readings, summarise_conditions
 from edgecnn.data.database import CacheTable
 from edgecnn.devices.connection import Connection, connect
 from edgecnn.devices.saved import Device
-from edgecnn.runtime.timing import summarise
+from edgecnn.runtime.timing import summarise_latency
 
 logger = logging.getLogger(__name__)
 
@@ -52,7 +52,10 @@ class LatencyCache:
             if row is None:
                 connection.put_bytes(_FILE, content)
                 base, own = connection.run(
-                    "race", models=[_REFERENCE, _FILE], threads=self._threads, seconds=_SECONDS
+                    "time_interleaved",
+                    models=[_REFERENCE, _FILE],
+                    threads=self._threads,
+                    seconds=_SECONDS,
                 )
                 row = (own / base,)
                 self._table.put([(key, *row)])
@@ -66,7 +69,9 @@ class LatencyCache:
             connection.run("measure", None, monitor=True, share=1 / 4, **job)
             for _ in range(_ROUNDS)
         ]
-        if conditions([r for reply in replies for r in readings_of(reply)], [], 0).throttled:
+        if summarise_conditions(
+            [r for reply in replies for r in parse_readings(reply)], [], 0
+        ).throttled:
             logger.warning(
                 f"{connection.device.name} is throttled, so the search will choose a smaller model "
                 "than it could run. `edgecnn device check` gives the fix."
@@ -74,4 +79,4 @@ class LatencyCache:
         board = machine.model, machine.machine, machine.bits, machine.cores, machine.emulated
         setup = board, replies[0]["runtime"], replies[0]["delegate"], self._threads
         # The quietest round: a passing disturbance must not shrink the model for good.
-        return repr(setup), min(summarise(reply["samples_ms"]).p95 for reply in replies)
+        return repr(setup), min(summarise_latency(reply["samples_ms"]).p95 for reply in replies)

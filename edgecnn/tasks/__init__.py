@@ -15,9 +15,9 @@ from edgecnn.data.photos import Dataset
 from edgecnn.data.readers.annotations.reading import holds_boxes, read_boxes
 from edgecnn.data.readers.sources import read_classes
 from edgecnn.data.samples import Samples, Splits
-from edgecnn.runtime.boxes import find_boxes
+from edgecnn.runtime.boxes import decode_boxes
 from edgecnn.runtime.card import CLASSIFICATION, DETECTION, ModelCard
-from edgecnn.runtime.decoding import DECODERS, top_classes
+from edgecnn.runtime.postprocessing import DECODERS, top_classes
 from edgecnn.tasks.compare import Answers, Changes, compare_classifiers, tally_classifiers
 from edgecnn.tasks.dead_classes import Tallies
 from edgecnn.tasks.detection.metrics import (
@@ -88,7 +88,7 @@ TASKS = {
             score=score_detector,
             tally=tally_detectors,
             compare=compare_detectors,
-            condense=lambda outputs, card: [find_boxes(outputs, card, 0)],
+            condense=lambda outputs, card: [decode_boxes(outputs, card, 0)],
             decode_condensed=lambda outputs: outputs[0],
             judge=judge_detector,
             review=lambda model, splits: review_detector(

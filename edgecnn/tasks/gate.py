@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgecnn.data.samples import Samples
-from edgecnn.runtime.decoding import top_classes
+from edgecnn.runtime.postprocessing import top_classes
 from edgecnn.tasks.dead_classes import Tallies, dead_classes, describe_loss, pooled, tally_answers
 from edgecnn.tasks.scores import Scores, score_classifier
 from edgecnn.tasks.statistics import FALSE_ALARMS, paired_drop_interval

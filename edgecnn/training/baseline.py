@@ -14,7 +14,7 @@ from edgecnn.models.build import with_softmax
 from edgecnn.progress import working
 from edgecnn.runs.folder import Run
 from edgecnn.runs.records import Baseline, History, RunRecord
-from edgecnn.runtime.timing import summarise, time_calls
+from edgecnn.runtime.timing import summarise_latency, time_calls
 from edgecnn.storage import replacing, write_record
 from edgecnn.tasks import TASKS
 from edgecnn.tasks.review import Scored, review_classifier
@@ -84,7 +84,7 @@ def _measure(
         samples_ms = time_calls(_one_inference(model, test.pixels([0]).astype(np.float32)))
     return Baseline(
         scores=task.score(answers, test),
-        latency_ms=summarise(samples_ms),
+        latency_ms=summarise_latency(samples_ms),
         hardware=hardware.name,
         framework=f"Keras {keras.__version__} on {keras.backend.backend()}",
         trained_in=trained_in,

@@ -11,7 +11,7 @@ from edgecnn.benchmark.eval_sets import EvalSet, make_eval_sets
 from edgecnn.benchmark.labels import card_for_scoring, describes_itself
 from edgecnn.benchmark.limits import Limits
 from edgecnn.benchmark.measure import Measured, MeasurePlan, Measurer
-from edgecnn.benchmark.results import HostBaseline, Result, compare
+from edgecnn.benchmark.results import HostBaseline, Result, make_results
 from edgecnn.data.readers.label_files import read_labels_file
 from edgecnn.devices.connection import connect
 from edgecnn.devices.saved import LOCAL, Device, find_device
@@ -101,7 +101,9 @@ def bench(
     everything: list[tuple[str, Measured]] = []
     for place in places:
         machine, measured = _measure_on(place, subjects, exams, plan)
-        own = compare([m.measurement for m in measured], baseline.accuracy, place.name, machine)
+        own = make_results(
+            [m.measurement for m in measured], baseline.accuracy, place.name, machine
+        )
         devices.append(BenchedDevice(**asdict(machine), name=place.name))
         results += own
         # Kept at once, so that a later device's failure does not cost these figures.

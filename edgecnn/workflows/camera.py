@@ -16,15 +16,15 @@ from edgecnn.devices.connection import Connection, connect
 from edgecnn.devices.saved import LOCAL, find_device
 from edgecnn.devices.software import require_software
 from edgecnn.live.answers import answer_panel, event_text
-from edgecnn.live.recording import Sighting, UnsurePhotos, log_to
-from edgecnn.live.web import LOOPBACK, serving
+from edgecnn.live.recording import FrameResult, UnsurePhotos, open_log
+from edgecnn.live.web import LOOPBACK, serve_live_page
 from edgecnn.progress import working
 from edgecnn.runs.model_files import find_model_files
 from edgecnn.runtime.camera.smoothing import DEFAULT_SMOOTH, smoothing_seconds
 from edgecnn.runtime.camera.sources import AUTO, frame_files, is_live
 from edgecnn.runtime.card import CLASSIFICATION, DETECTION
 from edgecnn.runtime.errors import InputError, without_password
-from edgecnn.runtime.third_party import describe
+from edgecnn.runtime.third_party import resolve_card
 from edgecnn.text import counted, printable
 
 logger = logging.getLogger(__name__)
@@ -81,7 +81,7 @@ def camera(
     web: Web | None = None,
     labels: Path | None = None,
     pixel_range: tuple[float, float] | None = None,
-    on_frame: Callable[[Sighting, float | None], None] = lambda sighting, fps: None,
+    on_frame: Callable[[FrameResult, float | None], None] = lambda sighting, fps: None,
 ) -> CameraResult:
     """Run on frames until the source ends, `frames` are done, or Ctrl-C.
 
@@ -91,7 +91,7 @@ def camera(
     smooth = DEFAULT_SMOOTH if smooth is None else smoothing_seconds(smooth)
     where, subject = find_device(device), find_model_files([model])[-1]
     names = read_labels_file(labels) if labels else None
-    card = describe(subject.model, names, pixel_range)
+    card = resolve_card(subject.model, names, pixel_range)
     finder = find_model_files([detector])[-1] if detector else None
     if finder and (card.task, finder.model.task) != (CLASSIFICATION, DETECTION):
         raise InputError(
@@ -105,9 +105,9 @@ def camera(
     threshold = card.unsure.threshold if min_score is None else min_score
     tally = _Tally()
     with ExitStack() as stack:
-        write = stack.enter_context(log_to(log)) if log else None
+        write = stack.enter_context(open_log(log)) if log else None
         photos = UnsurePhotos(save_unsure, save_limit) if save_unsure else None
-        page = stack.enter_context(serving(web.listen, web.port)) if web else None
+        page = stack.enter_context(serve_live_page(web.listen, web.port)) if web else None
         connection = stack.enter_context(connect(where))
         require_software(connection, pillow=True)
         connection.put_bytes("model.tflite", subject.path.read_bytes())
@@ -213,7 +213,7 @@ class _Tally:
         seconds = self._arrivals[-1] - self._arrivals[0] if self._arrivals else 0
         return (len(self._arrivals) - 1) / seconds if seconds else None
 
-    def add(self, sighting: Sighting) -> None:
+    def add(self, sighting: FrameResult) -> None:
         self.frames += 1
         self._arrivals.append(time.perf_counter())
         self._video_time = sighting.get("video_time", 0.0)
@@ -227,7 +227,7 @@ class _Tally:
             seen = Counter(box["label"] for box in sighting["objects"] if not box["unsure"])
             self.objects = seen + (self.objects or Counter())
 
-    def wait_until_due(self, sighting: Sighting) -> None:
+    def wait_until_due(self, sighting: FrameResult) -> None:
         """Wait until the frame before this one has been on the page for long enough."""
         seconds = min(sighting.get("video_time", math.inf) - self._video_time, _PHOTO_SECONDS)
         if self._arrivals:

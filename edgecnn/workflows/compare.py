@@ -70,7 +70,7 @@ def compare(
     found = task.compare(before, after, max_drop)
     overall, classes = found.overall, found.classes
     losses = sorted(found.losses, key=lambda loss: (loss.label, loss.photo.path))
-    old_result, new_result = results.compare(
+    old_result, new_result = results.make_results(
         [own.measurement for own in measured], None, where.name, connection.machine
     )
     regressions = [str(row) for row in (overall, *classes) if row.regressed]

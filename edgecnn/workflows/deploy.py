@@ -26,7 +26,7 @@ from edgecnn.runtime.card import ModelCard, attach_card
 from edgecnn.runtime.errors import InputError, MachineError, without_password
 from edgecnn.runtime.images import Pixels, preprocess
 from edgecnn.runtime.opening import open_model
-from edgecnn.runtime.third_party import describe
+from edgecnn.runtime.third_party import resolve_card
 from edgecnn.text import printable
 
 _PICTURES = 12
@@ -77,7 +77,7 @@ def deploy(
     """Copy a model and the runtime to a board, test them there, and only then switch to them."""
     where, subject = find_device(device), find_model_files([model])[-1]
     service_options = _service_options(service, source, smooth)
-    card = describe(subject.model, read_labels_file(labels) if labels else None, pixel_range)
+    card = resolve_card(subject.model, read_labels_file(labels) if labels else None, pixel_range)
     content = subject.path.read_bytes()
     content = content if subject.model.card else attach_card(content, card)
     pictures = _pictures(subject, card)

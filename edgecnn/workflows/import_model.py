@@ -23,8 +23,8 @@ from edgecnn.runtime.card import CLASSIFICATION, RAW_PIXELS, ModelCard, PixelRan
 from edgecnn.runtime.errors import InputError
 from edgecnn.runtime.interpreter import TfliteModel
 from edgecnn.runtime.machine import describe_machine
-from edgecnn.runtime.third_party import class_count, describe
-from edgecnn.runtime.timing import summarise, time_calls
+from edgecnn.runtime.third_party import class_count, resolve_card
+from edgecnn.runtime.timing import summarise_latency, time_calls
 from edgecnn.settings import TrainSettings
 from edgecnn.storage import write_bytes, write_record
 from edgecnn.tasks import TASKS
@@ -190,7 +190,7 @@ def _tflite(
     check_float(file)
     if not file.card:
         _check_count(Path(file.name), class_count(file), found)
-    described = describe(file, card.labels, pixel_range)
+    described = resolve_card(file, card.labels, pixel_range)
     rule = described.preprocessing
     if size and (rule.height, rule.width) != (size, size):
         raise InputError(f"{file.name} takes only {rule.height}×{rule.width} pixels. Drop --size.")
@@ -213,7 +213,7 @@ def _tflite(
             record,
             splits,
             lambda batch: [model.run(pixels) for pixels in batch],
-            latency_ms=summarise(time_calls(model.model.invoke)),
+            latency_ms=summarise_latency(time_calls(model.model.invoke)),
             hardware=f"{describe_machine().model} (CPU, 1 thread)",
             framework=file.runtime,
             trained_in="float32",

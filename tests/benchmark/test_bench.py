@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from edgecnn.benchmark.cautions import cautions
-from edgecnn.benchmark.results import compare
+from edgecnn.benchmark.remarks import timing_warnings
+from edgecnn.benchmark.results import make_results
 from edgecnn.data.readers.label_files import read_labels_file
 from edgecnn.runs.folder import INT8_FILE
 from edgecnn.runtime.errors import InputError
@@ -70,7 +70,7 @@ def test_processes_that_disagree_are_called_unstable(run):
     for medians, unstable in (((1, 1.02, 1.05), False), ((1, 1.3, 1), True)):
         steady_tail = Latency(1, 1.1, None, 99)
         changed = replace(stored.measurement, process_medians_ms=medians, latency_ms=steady_tail)
-        lines = cautions(compare([changed], None, "local", stored.machine))
+        lines = timing_warnings(make_results([changed], None, "local", stored.machine))
         assert ["unstable" in line for line in lines] == [True] * unstable
 
 

@@ -11,7 +11,7 @@ from packaging.requirements import Requirement
 
 from edgecnn.devices.software import LITERT, Package, Software, pip_command
 from edgecnn.extras import install_line
-from edgecnn.runtime.camera.backends import library
+from edgecnn.runtime.camera.backends import import_camera_library
 from edgecnn.runtime.errors import MachineError
 from edgecnn.runtime.interpreter import find_interpreter
 
@@ -52,7 +52,7 @@ def test_the_runtime_names_its_own_numpy(monkeypatch):
     with pytest.raises(MachineError, match=f"ai-edge-litert numpy=={np.__version__}`"):
         find_interpreter()
     with pytest.raises(MachineError, match=f"opencv-python-headless numpy=={np.__version__}`"):
-        library("cv2")
+        import_camera_library("cv2")
 
 
 def test_extras_are_kept_away_from_picamera2(monkeypatch):

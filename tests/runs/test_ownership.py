@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from edgecnn.live.recording import log_to
+from edgecnn.live.recording import open_log
 from edgecnn.locking import holding_locks
 from edgecnn.reports.pages import page_path
 from edgecnn.runs import ownership
@@ -203,7 +203,7 @@ def test_a_page_replaces_only_an_unedited_page(tmp_path):
 )
 def test_a_log_is_not_added_to_another_file(text):
     Path("log").write_text(text)
-    with pytest.raises(InputError, match="is not a log"), log_to(Path("log")):
+    with pytest.raises(InputError, match="is not a log"), open_log(Path("log")):
         pass
     assert Path("log").read_text() == text
 
@@ -212,7 +212,7 @@ def test_a_log_is_not_added_to_another_file(text):
 def test_a_log_that_a_power_cut_ended_goes_on_with_whole_lines(tail):
     Path("log").write_text(f"{json.dumps(SIGHTING)}\n{tail}")
     for _ in range(2):
-        with log_to(Path("log")) as write:
+        with open_log(Path("log")) as write:
             write(SIGHTING)
     assert Path("log").read_text().splitlines().count(json.dumps(SIGHTING)) == 3
 

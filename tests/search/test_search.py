@@ -119,4 +119,4 @@ def test_a_timing_is_kept_for_its_board_and_threads(monkeypatch):
     for threads, races in ((1, 1), (1, 1), (2, 2)):
         stopwatch = LatencyCache(find_device("local"), threads, stand_in.flatbuffer(16))
         assert stopwatch.p95_ms(stand_in.flatbuffer(48)) > 0
-        assert jobs.count("race") == races
+        assert jobs.count("time_interleaved") == races

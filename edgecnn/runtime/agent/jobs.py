@@ -21,7 +21,7 @@ _JOBS = {
     "make_environment": "agent.environment:make_environment",
     "install_wheels": "agent.environment:install_wheels",
     "measure": "agent.measure:measure",
-    "race": "agent.measure:race",
+    "time_interleaved": "agent.measure:time_interleaved",
     "sustain": "agent.measure:sustain",
     "profile": "agent.profiling:profile",
     "build_engine": "agent.tensorrt:build_engine",

@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 
 from edgecnn.runtime.agent.jobs import send_event
 from edgecnn.runtime.agent.sensors import seconds_to_sense
-from edgecnn.runtime.decoding import DECODERS
 from edgecnn.runtime.errors import InputError
 from edgecnn.runtime.interpreter import ImageModel, TfliteModel, find_interpreter
 from edgecnn.runtime.machine import peak_rss_bytes
-from edgecnn.runtime.timing import medians_in_turns, summarise, time_calls
+from edgecnn.runtime.postprocessing import DECODERS
+from edgecnn.runtime.timing import interleaved_medians_ms, summarise_latency, time_calls
 
 FRAME_SIZE, FRAME_FILE = (640, 480), "frame.rgb"
 
@@ -71,10 +71,10 @@ def measure(
     }
 
 
-def race(models: list[str], threads: int, seconds: float) -> list[float]:
+def time_interleaved(models: list[str], threads: int, seconds: float) -> list[float]:
     """The median of each, in milliseconds."""
     loaded = [TfliteModel(model, threads) for model in models]
-    return medians_in_turns([model.invoke for model in loaded], seconds)
+    return interleaved_medians_ms([model.invoke for model in loaded], seconds)
 
 
 def sustain(model: str, threads: int, seconds: float) -> dict[str, Any]:
@@ -91,7 +91,7 @@ def sustain(model: str, threads: int, seconds: float) -> dict[str, Any]:
             start = time.perf_counter()
             loaded.invoke()
             samples_ms.append(1000 * (time.perf_counter() - start))
-        stretches.append({"timed": (began, time.time()), **asdict(summarise(samples_ms))})
+        stretches.append({"timed": (began, time.time()), **asdict(summarise_latency(samples_ms))})
         send_event(time.time() - began)
     return {"stretches": stretches}
 

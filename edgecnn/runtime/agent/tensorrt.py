@@ -67,7 +67,7 @@ def score_engine(scoring: dict[str, Any]) -> list[Any]:
 
     from edgecnn.runtime.agent.jobs import send_event
     from edgecnn.runtime.agent.measure import read_photos
-    from edgecnn.runtime.decoding import DECODERS
+    from edgecnn.runtime.postprocessing import DECODERS
 
     command = [*_engine_command(), f"--loadInputs={scoring['input']}:{_INPUT}"]
     command += ["--warmUp=0", "--duration=0", "--iterations=1", f"--exportOutput={_OUTPUT}"]

@@ -30,7 +30,7 @@ _CSI_PIPELINE = (
 )
 
 
-def library(name: str) -> Any:
+def import_camera_library(name: str) -> Any:
     try:
         return import_module(name)
     except Exception as error:  # beside the wrong NumPy, picamera2 raises ValueError
@@ -52,7 +52,7 @@ def widest_mode(modes: list[dict[str, Any]]) -> dict[str, Any]:
 
 
 def pi_frames(number: int, note: Callable[[str], None]) -> Generator[Frame, None, None]:
-    camera = library("picamera2").Picamera2(number)
+    camera = import_camera_library("picamera2").Picamera2(number)
     # A read that waited for ever would keep the camera from being reopened. Early versions of
     # picamera2 have no other kind.
     patience = {"wait": _READ_SECONDS} if hasattr(camera, "cancel_all_and_flush") else {}
@@ -76,7 +76,7 @@ def pi_frames(number: int, note: Callable[[str], None]) -> Generator[Frame, None
 
 def usb_frames(device: int | str) -> Generator[Frame, None, None]:
     os.environ.setdefault("OPENCV_VIDEOIO_V4L_SELECT_TIMEOUT", str(_READ_SECONDS))
-    cv2 = library("cv2")
+    cv2 = import_camera_library("cv2")
     capture = cv2.VideoCapture(device, cv2.CAP_V4L2 if sys.platform == "linux" else cv2.CAP_ANY)
     capture.set(cv2.CAP_PROP_FRAME_WIDTH, _WIDTH)
     capture.set(cv2.CAP_PROP_FRAME_HEIGHT, _HEIGHT)
@@ -84,7 +84,7 @@ def usb_frames(device: int | str) -> Generator[Frame, None, None]:
 
 
 def csi_frames(sensor: int, names: list[str]) -> Generator[Frame, None, None]:
-    cv2 = library("cv2")
+    cv2 = import_camera_library("cv2")
     # Left to itself it takes 1920×1080, which on an IMX219 is a crop of the middle.
     binned = any("imx219" in name for name in names[sensor : sensor + 1])
     mode, height = (", width=(int)1640, height=(int)1232", _HEIGHT) if binned else ("", 360)
@@ -97,7 +97,7 @@ def video_frames(address: str) -> Generator[Frame, None, None]:
     # Their complaints quote the URL, with its password.
     os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
     os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
-    cv2 = library("cv2")
+    cv2 = import_camera_library("cv2")
     capture = cv2.VideoCapture(address)
     rate = capture.get(cv2.CAP_PROP_FPS)
     previous = None
@@ -112,7 +112,7 @@ def video_frames(address: str) -> Generator[Frame, None, None]:
 
 
 def _read(capture: Any) -> Generator[Frame, None, None]:
-    cv2 = library("cv2")
+    cv2 = import_camera_library("cv2")
     try:
         while True:
             arrived, frame_bgr = capture.read()

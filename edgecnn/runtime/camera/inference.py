@@ -32,7 +32,7 @@ _PREVIEW_SIDE, _PREVIEW_SECONDS = 640, 1 / 15
 _UNSURE_SECONDS = 1.0
 
 
-def watch(
+def run_on_frames(
     predictor: Predictor | CropClassifier,
     frames: Iterator[Frame],
     note: Callable[[str], None] = lambda _: None,
@@ -123,7 +123,7 @@ def report_frames(
     last_unsure = None
     heard.set()
     with closing(open_source(source, note)) as frames:
-        for sighting, frame in watch(predictor, frames, note, smooth):
+        for sighting, frame in run_on_frames(predictor, frames, note, smooth):
             pictures = {}
             now = time.monotonic()
             # One at a time, or on a slow link they would queue and the page would trail the scene.

@@ -12,15 +12,14 @@ from edgecnn.runtime.camera import backends, discovery
 from edgecnn.runtime.camera.frames import Frame
 from edgecnn.runtime.camera.live import newest_frames
 from edgecnn.runtime.errors import InputError, MachineError, without_password
+from edgecnn.runtime.pictures import PHOTO_SUFFIXES
 
 AUTO = "auto"
 
 _CAMERA = re.compile(r"(picamera2?|pi|usb|csi)(?::(\d+))?|(\d+)")
 # OpenCV would open one as a video, and lose its bit depth, orientation and colour profile.
-_STILL_SUFFIXES = {
-    ".avif", ".bmp", ".heic", ".heif", ".jfif", ".jp2", ".jpeg", ".jpg", ".mpo", ".pgm", ".png",
-    ".ppm", ".tif", ".tiff", ".webp",
-}  # fmt: skip
+# A GIF may be animated, so it is played as one.
+_STILL_SUFFIXES = {*PHOTO_SUFFIXES} - {".gif"}
 
 
 def is_live(source: str) -> bool:
@@ -63,7 +62,7 @@ def frame_files(folder: Path) -> list[Path]:
 
 
 def _first_camera() -> str:
-    if find_spec("picamera2") and backends.library("picamera2"):
+    if find_spec("picamera2") and backends.import_camera_library("picamera2"):
         for number in discovery.pi_cameras():
             return f"picamera:{number}"
     if discovery.csi_cameras():

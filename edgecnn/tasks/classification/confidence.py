@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from edgecnn.data.samples import Indices, Samples
 from edgecnn.runtime.card import AbstainRule
-from edgecnn.runtime.decoding import is_unsure
+from edgecnn.runtime.postprocessing import is_unsure
 from edgecnn.tasks.statistics import wilson_interval
 
 Probabilities = NDArray[np.float32]  # (photos, classes)

@@ -11,8 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgecnn.data.samples import Indices, Samples
-from edgecnn.runtime.boxes import MIN_SCORE, MOST_BOXES
+from edgecnn.runtime.boxes import MIN_SCORE
 from edgecnn.runtime.errors import MachineError
+from edgecnn.runtime.nms import MAX_BOXES
 
 Floats = NDArray[np.float64]
 
@@ -80,7 +81,7 @@ def match_boxes(answers: Sequence[Any], samples: Samples) -> list[Matches]:
     with redirect_stdout(io.StringIO()):
         evaluation = COCOeval(_indexed(labelled, samples), _indexed(found, samples), "bbox")
         rules = evaluation.params
-        rules.maxDets, rules.areaRng, rules.areaRngLbl = [MOST_BOXES], rules.areaRng[:1], ["all"]
+        rules.maxDets, rules.areaRng, rules.areaRngLbl = [MAX_BOXES], rules.areaRng[:1], ["all"]
         evaluation.evaluate()
         evaluation.accumulate()
     precision, count = evaluation.eval["precision"][..., 0, 0], len(samples)

@@ -14,7 +14,7 @@ from edgecnn.runs.folder import Run
 from edgecnn.runs.records import History, RunRecord
 from edgecnn.runtime.errors import MachineError
 from edgecnn.runtime.images import Pixels
-from edgecnn.runtime.timing import summarise
+from edgecnn.runtime.timing import summarise_latency
 from edgecnn.storage import write_bytes, write_record
 from edgecnn.tasks import Outputs
 from edgecnn.trainers.baseline import save_baseline
@@ -61,7 +61,7 @@ class YoloTrainer:
             record,
             self._splits,
             self._outputs,
-            latency_ms=summarise(samples_ms),
+            latency_ms=summarise_latency(samples_ms),
             hardware=timed_on,
             framework=f"PyTorch {trained.versions['torch']}",
             trained_in=self.dtype_policy,

@@ -4,7 +4,7 @@ import pytest
 
 from edgecnn.runtime.agent.profiling import op_times
 from edgecnn.runtime.machine import describe_machine
-from edgecnn.runtime.timing import summarise, time_calls
+from edgecnn.runtime.timing import summarise_latency, time_calls
 
 
 def timed(durations):
@@ -23,12 +23,12 @@ def test_warm_up_is_left_out():
 
 
 def test_a_slow_model_stops_early_and_has_no_p99():
-    latency = summarise(timed(itertools.repeat(1.0)))
+    latency = summarise_latency(timed(itertools.repeat(1.0)))
     assert (latency.samples, latency.p50, latency.p99) == (20, 1000, None)
 
 
 def test_percentiles():
-    latency = summarise(range(101))
+    latency = summarise_latency(range(101))
     assert (latency.p50, latency.p95, latency.p99) == (50, 95, 99)
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from edgecnn.benchmark.conditions import conditions
+from edgecnn.benchmark.conditions import summarise_conditions
 from edgecnn.runs.folder import INT8_FILE
 from edgecnn.runtime.agent import readings
 from edgecnn.runtime.agent.readings import Reading
@@ -76,13 +76,13 @@ def test_the_power_mode_is_found_among_warnings():
 def test_only_throttling_during_the_run_counts(states, throttled, flags):
     texts = ["" if bits is None else f"throttled={bits:#x}" for bits in states]
     taken = [Reading(0, None, None, None, None, *readings.pi_flags(text)) for text in texts]
-    found = conditions(taken, [], 1)
+    found = summarise_conditions(taken, [], 1)
     assert (found.throttled, found.flags) == (throttled, flags)
 
 
 def test_energy_comes_from_the_power_while_the_model_ran():
     taken = [Reading(time, watts=watts) for time, watts in ((0, 2), (1, 6), (2, 8), (3, 2))]
-    assert conditions(taken, [(0.5, 2.5)], mean_ms=10).energy_mj == 70
+    assert summarise_conditions(taken, [(0.5, 2.5)], mean_ms=10).energy_mj == 70
 
 
 def test_the_kernels_sensors_fill_the_gaps(tmp_path):

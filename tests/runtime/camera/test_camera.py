@@ -17,7 +17,7 @@ import psutil
 import pytest
 
 from edgecnn.devices.zipapp import build_zipapp
-from edgecnn.live.web import serving
+from edgecnn.live.web import serve_live_page
 from edgecnn.runs.folder import INT8_FILE
 from edgecnn.runtime import Classifier
 from edgecnn.runtime.camera import discovery, live
@@ -278,9 +278,9 @@ def test_the_page_is_for_this_machine_unless_a_token_is_given():
         except urllib.error.HTTPError as error:
             return error.code
 
-    with serving("127.0.0.1", 0) as page:
+    with serve_live_page("127.0.0.1", 0) as page:
         assert (status(page.url), status(page.url, Host="other.example")) == (200, 403)
-    with serving("0.0.0.0", 0) as page:
+    with serve_live_page("0.0.0.0", 0) as page:
         state = f"http://127.0.0.1:{page.server_address[1]}/state"
         statuses = [status(f"{state}{query}") for query in ("", "?token=x", f"?token={page.token}")]
         assert statuses == [403, 403, 200]

@@ -18,7 +18,7 @@ from edgecnn.live.answers import answer_panel, event_text
 from edgecnn.runtime import Found, Prediction
 from edgecnn.runtime.agent.environment import HOME
 from edgecnn.runtime.camera.frames import Frame
-from edgecnn.runtime.camera.inference import watch
+from edgecnn.runtime.camera.inference import run_on_frames
 from edgecnn.runtime.camera.sources import open_source
 from edgecnn.runtime.errors import InputError
 from edgecnn.workflows.camera import camera
@@ -44,7 +44,7 @@ def sees(*labels):
 def log_of(predictions, gaps, **options):
     times = np.cumsum(np.broadcast_to(gaps, len(predictions))).tolist()
     frames = (Frame(p, live=True, captured=t) for p, t in zip(predictions, times, strict=True))
-    return [line for line, _ in watch(ECHO, frames, **options)]
+    return [line for line, _ in run_on_frames(ECHO, frames, **options)]
 
 
 def event_frames(log):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from edgecnn.data.photos import BOXED, Box, Photo
 from edgecnn.data.samples import Samples
-from edgecnn.runtime.boxes import box_iou, find_boxes
+from edgecnn.runtime.boxes import box_iou, decode_boxes
 from edgecnn.runtime.card import ModelCard, Preprocessing
 from edgecnn.tasks.compare import Answers
 from edgecnn.tasks.detection.coco import match_boxes
@@ -110,12 +110,12 @@ def test_suppression_drops_only_what_a_better_box_of_its_class_covers(seed):
     rng = np.random.default_rng(seed)
     card = ModelCard(("a", "b"), Preprocessing(32, 32), strides=(8, 16))
     distances, scores = rng.uniform(2, 4, (20, 4)).astype("f"), rng.random((20, 2), "f")
-    kept = find_boxes([distances, scores], card, 0.3)
+    kept = decode_boxes([distances, scores], card, 0.3)
     same = (kept[:, None, 0] == kept[:, 0]) & ~np.eye(len(kept), dtype=bool)
     assert (box_iou(kept[:, None, 2:], kept[:, 2:])[same] <= 0.7).all()
     for cell, kind in np.argwhere(scores >= 0.3):
         alone = np.zeros_like(scores)
         alone[cell, kind] = scores[cell, kind]
-        [row] = find_boxes([distances, alone], card, 0.3)
+        [row] = decode_boxes([distances, alone], card, 0.3)
         better = kept[(kept[:, 0] == kind) & (kept[:, 1] >= row[1])]
         assert box_iou(row[2:], better[:, 2:]).max() > 0.7

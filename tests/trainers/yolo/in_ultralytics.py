@@ -14,7 +14,7 @@ from ultralytics.nn.tasks import ClassificationModel, DetectionModel, load_check
 from ultralytics.utils.downloads import GITHUB_ASSETS_NAMES
 
 from edgecnn.models.yolo import YOLO_MODELS
-from edgecnn.runtime.boxes import find_boxes
+from edgecnn.runtime.boxes import decode_boxes
 from edgecnn.runtime.card import ModelCard, Preprocessing
 from edgecnn.trainers.yolo.wrapper import Wrapper
 
@@ -33,7 +33,7 @@ def box_error(name):
     distances, scores = (own[0].numpy() for own in wrapper(pixels[:1]))
     card = ModelCard(("a",), Preprocessing(64, 64), strides=wrapper.strides)
     alone = np.eye(len(scores), dtype=np.float32)[..., np.newaxis]
-    boxes = np.array([find_boxes([distances, own], card, 0.5)[0, 2:] for own in alone])
+    boxes = np.array([decode_boxes([distances, own], card, 0.5)[0, 2:] for own in alone])
     corners = np.hstack([theirs[:, :2] - theirs[:, 2:4] / 2, theirs[:, :2] + theirs[:, 2:4] / 2])
     return float(np.abs(boxes - corners).max()), float(np.abs(scores / theirs[:, 4:] - 1).max())
 

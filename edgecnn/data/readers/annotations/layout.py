@@ -9,7 +9,7 @@ from operator import eq
 from pathlib import Path, PureWindowsPath
 
 from edgecnn.data.hashing import ListedFile
-from edgecnn.data.photos import BOXED, PHOTO_SUFFIXES, Split, as_label
+from edgecnn.data.photos import BOXED, Split, as_label
 from edgecnn.data.readers.annotations.marks import UnusableLabelsError
 from edgecnn.data.readers.listing import subfolders, walk_files
 from edgecnn.data.readers.user_splits.names import (
@@ -20,6 +20,7 @@ from edgecnn.data.readers.user_splits.names import (
     words_of,
 )
 from edgecnn.data.readers.user_splits.paths import split_folders
+from edgecnn.runtime.pictures import PHOTO_SUFFIXES
 
 _ANNOTATION_FOLDER = re.compile(r"annot|^(anns?|labels?|xmls?|voc|coco)$", re.IGNORECASE)
 

@@ -18,7 +18,7 @@ from edgecnn.data.readers.user_splits.finding import with_user_split
 from edgecnn.runtime.card import DETECTION
 from edgecnn.runtime.errors import InputError
 from edgecnn.runtime.images import BoxXYXY, Size
-from edgecnn.runtime.pictures import open_image, read_picture, turn_of
+from edgecnn.runtime.pictures import exif_transposition, open_image, read_picture
 from edgecnn.text import counted, listed, printable
 
 logger = logging.getLogger(__name__)
@@ -155,7 +155,7 @@ def _in_fractions(marked: Marked, size: Size) -> list[Box]:
     if not _same_shape(frame, size):
         # Some tools ignore a photo's orientation tag, and so label it lying on its side.
         with open_image(marked.path) as image:
-            turn = turn_of(image)
+            turn = exif_transposition(image)
         if turn not in _REVERSED or not _same_shape(frame[::-1], size):
             raise UnusableLabelsError(
                 "bad_labels",

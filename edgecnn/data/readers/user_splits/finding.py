@@ -5,10 +5,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from edgecnn.data.hashing import ListedFile
-from edgecnn.data.photos import PHOTO_SUFFIXES, SPLITS, Split
+from edgecnn.data.photos import SPLITS, Split
 from edgecnn.data.readers.user_splits.lists import sides_from_lists
 from edgecnn.data.readers.user_splits.paths import sides_from_file_names, sides_from_folders
 from edgecnn.runtime.errors import InputError
+from edgecnn.runtime.pictures import PHOTO_SUFFIXES
 from edgecnn.text import counted
 
 logger = logging.getLogger(__name__)

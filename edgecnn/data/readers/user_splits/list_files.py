@@ -8,12 +8,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from edgecnn.data.photos import PHOTO_SUFFIXES, Split
+from edgecnn.data.photos import Split
 from edgecnn.data.readers.listing import files_in, subfolders, walk_files
 from edgecnn.data.readers.user_splits.columns import is_split_title, row_sides
 from edgecnn.data.readers.user_splits.matching import PhotoIndex, parts_of
 from edgecnn.data.readers.user_splits.names import parse_name, side_named, sides_among, words_of
 from edgecnn.runtime.errors import InputError, reading
+from edgecnn.runtime.pictures import PHOTO_SUFFIXES
 
 TABLE_SUFFIXES = (".csv", ".tsv")
 JSON_SUFFIXES = (".json", ".jsonl")

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from edgecnn.data.hashing import ListedFile
-from edgecnn.data.photos import PHOTO_SUFFIXES, SPLIT_NAMES, SPLITS, Split
+from edgecnn.data.photos import SPLIT_NAMES, SPLITS, Split
 from edgecnn.data.readers.listing import walk_files
 from edgecnn.data.readers.user_splits.list_files import (
     JSON_SUFFIXES,
@@ -23,6 +23,7 @@ from edgecnn.data.readers.user_splits.matching import PhotoIndex, folded, parts_
 from edgecnn.data.readers.user_splits.names import parse_name, side_named, sides_among, words_of
 from edgecnn.data.readers.user_splits.paths import one_for_each_folder
 from edgecnn.runtime.errors import InputError
+from edgecnn.runtime.pictures import PHOTO_SUFFIXES
 from edgecnn.text import counted, listed
 
 logger = logging.getLogger(__name__)

@@ -12,8 +12,8 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from edgecnn.data.hashing import ListedFile
-from edgecnn.data.photos import PHOTO_SUFFIXES
 from edgecnn.data.readers.user_splits.names import side_named
+from edgecnn.runtime.pictures import PHOTO_SUFFIXES
 
 
 def folded(text: str) -> str:

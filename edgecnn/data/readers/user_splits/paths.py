@@ -8,10 +8,11 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from edgecnn.data.hashing import ListedFile
-from edgecnn.data.photos import PHOTO_SUFFIXES, SPLITS, Split
+from edgecnn.data.photos import SPLITS, Split
 from edgecnn.data.readers.user_splits.matching import folded
 from edgecnn.data.readers.user_splits.names import parse_name, sides_among, words_of
 from edgecnn.runtime.errors import InputError
+from edgecnn.runtime.pictures import PHOTO_SUFFIXES
 
 logger = logging.getLogger(__name__)
 

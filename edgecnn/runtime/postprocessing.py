@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from edgecnn.runtime.boxes import every_box
+from edgecnn.runtime.boxes import boxes_for_map
 from edgecnn.runtime.card import CLASSIFICATION, DETECTION, AbstainRule
 
 _BLANK_SPREAD = 12  # grey levels: a dark sensor is not quite even
@@ -30,5 +30,5 @@ def is_unsure(score: float, pixels: NDArray[np.uint8], caution: AbstainRule) -> 
 # From one photo's outputs and the model's card, to plain JSON values.
 DECODERS: dict[str, Callable[..., Any]] = {
     CLASSIFICATION: lambda outputs, _: top_classes(outputs),
-    DETECTION: every_box,
+    DETECTION: boxes_for_map,
 }

@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from edgecnn.benchmark.results import EMULATION_CAVEAT, Result, names_of
+from edgecnn.benchmark.results import EMULATION_CAVEAT, Result, display_names
 from edgecnn.text import counted, milliseconds, percent
 
 
-def cautions(results: Sequence[Result]) -> list[str]:
+def timing_warnings(results: Sequence[Result]) -> list[str]:
     """Reasons not to take the figures as they stand. Of one device."""
     lines = [EMULATION_CAVEAT] if results[0].emulated else []
     if flags := sorted({flag for result in results for flag in result.conditions.flags}):
@@ -27,10 +27,10 @@ def cautions(results: Sequence[Result]) -> list[str]:
     return lines
 
 
-def remarks(results: Sequence[Result], board: str | None) -> list[str]:
+def device_remarks(results: Sequence[Result], board: str | None) -> list[str]:
     """Of one device."""
     lines = []
-    for name, result in zip(names_of(results), results, strict=True):
+    for name, result in zip(display_names(results), results, strict=True):
         swept = sum(other.file == result.file for other in results) > 1
         if swept and result.threads == result.best_threads:
             lines.append(f"By p95, {name} is best with {counted(result.threads, 'thread')}.")
@@ -54,7 +54,7 @@ def remarks(results: Sequence[Result], board: str | None) -> list[str]:
     return lines
 
 
-def ops_by_kind(result: Result) -> list[list[str]]:
+def ops_by_kind_table(result: Result) -> list[list[str]]:
     kinds = defaultdict(list)
     for op in result.ops:
         kinds[op.kind].append(op.ms)
@@ -66,7 +66,7 @@ def ops_by_kind(result: Result) -> list[list[str]]:
     return [["Kernel", "Ops", "ms", "Share"], *rows]
 
 
-def ops_in_order(result: Result) -> list[list[str]]:
+def ops_in_order_table(result: Result) -> list[list[str]]:
     total = sum(op.ms for op in result.ops) or 1
     rows = [
         [f"{number}. {op.kind}", f"{op.ms:.3f}", percent(op.ms / total)]
