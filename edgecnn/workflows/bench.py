@@ -9,7 +9,7 @@ from edgecnn.benchmark.assessment import assess_files
 from edgecnn.benchmark.baselines import baseline_scores, benchmark_of, host_baseline
 from edgecnn.benchmark.eval_sets import EvalSet, make_eval_sets
 from edgecnn.benchmark.labels import card_for_scoring, describes_itself
-from edgecnn.benchmark.limits import Limits
+from edgecnn.benchmark.limits import Limits, LimitsMissedError, Miss
 from edgecnn.benchmark.measure import Measured, MeasurePlan, Measurer
 from edgecnn.benchmark.results import HostBaseline, Result, make_results
 from edgecnn.data.readers.label_files import read_labels_file
@@ -25,7 +25,7 @@ from edgecnn.runs.model_files import ModelFile, find_model_files
 from edgecnn.runs.placing import saving_in
 from edgecnn.runs.records import RunRecord
 from edgecnn.runs.rescoring import have_same_labels, rescore
-from edgecnn.runtime.errors import GateError, InputError, MachineError
+from edgecnn.runtime.errors import InputError, MachineError
 from edgecnn.runtime.machine import Machine
 from edgecnn.tasks.assessment import Assessment
 from edgecnn.tasks.scores import Scores
@@ -110,11 +110,11 @@ def bench(
         reports |= dict.fromkeys(_keep(measured, baselines, records, place.name, machine))
         everything += [(place.name, one) for one in measured]
         misses += [
-            f"{m.measurement.file} on {result.place}: {miss}"
+            Miss(m.measurement.file, result.place, reason)
             for m, result in zip(measured, own, strict=True)
             if not m.subject.reference and result.threads == result.best_threads
             if result.processor == "CPU"
-            for miss in limits.missed_by(m.measurement, float_scores.get(m.subject.path))
+            for reason in limits.missed_by(m.measurement, float_scores.get(m.subject.path))
         ]
     assessments = assess_files(everything, on_given_data=data is not None)
     if page:
@@ -125,12 +125,12 @@ def bench(
         baseline,
         tuple(results),
         tuple(reports),
-        tuple(misses),
+        tuple(map(str, misses)),
         tuple(devices),
         assessments,
     )
     if misses:
-        raise GateError(f"{'. '.join(misses)}.", result)
+        raise LimitsMissedError(misses, result)
     return result
 
 

@@ -4,7 +4,7 @@ import logging
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, cast
 
-from edgecnn.benchmark.limits import Limits
+from edgecnn.benchmark.limits import Limits, LimitsMissedError
 from edgecnn.benchmark.results import Result
 from edgecnn.runs.folder import Run
 from edgecnn.runs.searches import Candidate, Search
@@ -75,12 +75,12 @@ def _shipped(run: Run, search: Search, limit: int | None) -> Outcome:
                 [run.path], device=search.device, threads=search.threads, limit=limit, limits=limits
             )
             return Outcome(run, exported, benched, miss)
-        except GateError as error:
+        except LimitsMissedError as error:
             benched = cast(BenchResult, error.result)
+            misses = "; ".join(miss.reason for miss in error.misses)
         # An unsteady measurement must not cost a model that fits.
         if not _int8_result(benched).unstable:
             break
-    misses = "; ".join(miss.rpartition(": ")[2] for miss in benched.misses)
     return Outcome(run, exported, benched, f"The best model found misses its budget: {misses}.")
 
 
