@@ -24,7 +24,7 @@ def logits_graph(model: keras.Model, size: int | None = None) -> Graph:
     if any(node.config.get("data_format") == "channels_first" for node in graph.nodes):
         raise InputError(f"{model.name!r} is channels-first. Build it channels-last, as TFLite is.")
     simplify(graph)
-    tail = graph.nodes[-1]
+    tail = graph.output_node
     if tail.kind in ("Flatten", "Reshape") and graph[tail.inputs[0]].activation == "softmax":
         tail = graph[tail.inputs[0]]
     if tail.activation in ("softmax", "log_softmax", "sigmoid"):
@@ -100,7 +100,7 @@ def _input_shape(model: keras.Model, size: int | None) -> tuple[int, ...]:
 
 def _give_two_logits(graph: Graph) -> None:
     """One sigmoid output z means the same as a softmax over (-z/2, z/2)."""
-    last = graph.nodes[-1].name
+    last = graph.output_node.name
     both = graph.insert_after(last, f"{last}{DERIVED}both", "Dense", units=2)
     both.config |= {"use_bias": False, "activation": "linear"}
     both.weights["kernel"] = np.array([[-0.5, 0.5]], np.float32)

@@ -12,7 +12,7 @@ from edgecnn.runtime.images import Pixels
 
 
 class Executor:
-    """Holds each tensor until its last reader has run."""
+    """Holds each tensor until its last reader has run, and the outputs until the next start."""
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
@@ -21,6 +21,7 @@ class Executor:
     def start(self, pixels: Pixels) -> None:
         self._values = {self._graph.input_name: ops.convert_to_tensor(pixels.astype(np.float32))}
         self._readers = Counter(name for node in self._graph.nodes for name in node.inputs)
+        self._readers.update(self._graph.outputs.values())
 
     def value(self, tensor: str) -> Array:
         values: Array = ops.convert_to_numpy(self._values[tensor])

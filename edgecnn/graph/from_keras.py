@@ -39,26 +39,42 @@ def load_keras(path: Path) -> keras.Model:
 
 
 def read_graph(model: keras.Model, input_shape: tuple[int, ...] | None = None) -> Graph:
-    """Nested models are opened up. Layers keep their names, unless two would share one."""
+    """Read a Keras model into a flat graph, opening up any nested models.
+
+    Layers keep their names, unless two would share one. Outputs are named by their keys if the
+    model returns a dict, and after their layers otherwise.
+    """
     [image] = model.inputs
     reader = _Reader(model.name, input_shape or tuple(image.shape[1:]))
-    reader.read(model, [reader.graph.input_name])
+    tensors = reader.read(model, [reader.graph.input_name])
+    returned = _functional(model).output
+    is_named = isinstance(returned, dict) and len(returned) == len(tensors)
+    # Keras lists a dict's outputs in the order in which it flattens the dict.
+    names = (
+        keras.tree.flatten(type(returned)((key, key) for key in returned)) if is_named else tensors
+    )
+    reader.graph.outputs = dict(zip(names, tensors, strict=True))
     return reader.graph
+
+
+def _functional(model: keras.Model) -> Any:
+    # Keras has no public way to walk a model's calls, ops as well as layers.
+    functional = model._functional if isinstance(model, keras.Sequential) else model
+    if not hasattr(functional, "_nodes_by_depth"):
+        raise InputError(
+            f"{model.name!r} is a subclassed model, whose layers cannot be traced. "
+            "Build it with the functional or sequential API."
+        )
+    return functional
 
 
 class _Reader:
     def __init__(self, name: str, input_shape: tuple[int, ...]) -> None:
-        self.graph = Graph(_safe(name), "image", input_shape, [])
+        self.graph = Graph(_safe(name), "image", input_shape, nodes=[], outputs={})
         self._taken = {self.graph.input_name}
 
     def read(self, model: keras.Model, inputs: list[str]) -> list[str]:
-        # Keras has no public way to walk a model's calls, ops as well as layers.
-        functional = model._functional if isinstance(model, keras.Sequential) else model
-        if not hasattr(functional, "_nodes_by_depth"):
-            raise InputError(
-                f"{model.name!r} is a subclassed model, whose layers cannot be traced. "
-                "Build it with the functional or sequential API."
-            )
+        functional = _functional(model)
         names = dict(zip(map(id, functional.inputs), inputs, strict=True))
         for depth in sorted(functional._nodes_by_depth, reverse=True):
             for call in functional._nodes_by_depth[depth]:

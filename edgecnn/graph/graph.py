@@ -61,12 +61,28 @@ class Node:
 
 @dataclass
 class Graph:
-    """One image in, one tensor out. Nodes follow their inputs, and the last is the output."""
+    """A network with one image as its input, and one or more named outputs.
+
+    Each node makes one tensor, which goes by the node's name. Nodes follow their inputs.
+    """
 
     name: str
     input_name: str
     input_shape: tuple[int, ...]
     nodes: list[Node]
+    # The tensor behind each output's name. Edits may change the tensor, but never the name.
+    outputs: dict[str, str]
+
+    @property
+    def output_node(self) -> Node:
+        """The node that makes the only output, for code that can handle no more than one."""
+        if len(self.outputs) != 1:
+            raise ValueError(f"{self.name} has the outputs {list(self.outputs)}, and not just one.")
+        [tensor] = self.outputs.values()
+        return self[tensor]
+
+    def is_output(self, tensor: str) -> bool:
+        return tensor in self.outputs.values()
 
     @property
     def macs(self) -> int:
@@ -84,19 +100,31 @@ class Graph:
         dtype_policy: str = "float32",
         replace: Callable[[Node, str], Callable[..., Any] | None] = lambda node, dtype: None,
     ) -> keras.Model:
-        """A new model, whose last layer is float32 under any policy.
+        """Build a new Keras model, whose output layers are float32 under any policy.
 
-        `replace` may give a layer of its own for a node, weights included.
+        The model returns a tensor if the graph has one output, and a dict by name otherwise.
+        `replace` may give a different layer for a node, weights included.
         """
         tensors = {self.input_name: keras.Input(self.input_shape, name=self.input_name)}
         for node in self.nodes:
-            dtype = "float32" if node is self.nodes[-1] else dtype_policy
+            dtype = "float32" if self.is_output(node.name) else dtype_policy
             inputs = [tensors[name] for name in node.inputs]
             if substitute := replace(node, dtype):
                 tensors[node.name] = substitute(*inputs)
             else:
                 tensors[node.name] = as_function(node, dtype)(inputs)
-        return keras.Model(tensors[self.input_name], tensors[self.nodes[-1].name], name=self.name)
+        named = {name: tensors[tensor] for name, tensor in self.outputs.items()}
+        outputs = named if len(named) > 1 else next(iter(named.values()))
+        return keras.Model(tensors[self.input_name], outputs, name=self.name)
+
+    def subgraph(self, outputs: dict[str, str]) -> "Graph":
+        """Return a copy with these outputs, and only the nodes that they depend on."""
+        needed = set(outputs.values())
+        for node in reversed(self.nodes):
+            if node.name in needed:
+                needed.update(node.inputs)
+        nodes = [node for node in self.nodes if node.name in needed]
+        return Graph(self.name, self.input_name, self.input_shape, nodes, outputs).copy()
 
     def __getitem__(self, name: str) -> Node:
         return next(node for node in self.nodes if node.name == name)
@@ -113,16 +141,17 @@ class Graph:
         return [node for node in self.nodes if name in node.inputs]
 
     def sole_consumer(self, name: str) -> Node | None:
+        """Return the one node that reads a tensor, if nothing else depends on its values."""
         consumers = self.consumers(name)
-        return consumers[0] if len(consumers) == 1 else None
+        return consumers[0] if len(consumers) == 1 and not self.is_output(name) else None
 
     def remove(self, node: Node) -> None:
-        """Drop a node with one input. Its consumers read that input instead."""
+        """Drop a node with one input. Its consumers and outputs use that input instead."""
         self._redirect(node.name, node.inputs[0])
         self.nodes.remove(node)
 
     def insert_after(self, producer: str, name: str, kind: str, **config: Any) -> Node:
-        """Put a new layer between a node, or the input, and all that reads it."""
+        """Put a new layer between a node, or the input, and all its consumers and outputs."""
         self._redirect(producer, name)
         is_input = producer == self.input_name
         spatial = self.input_shape[:-1] if is_input else self[producer].spatial
@@ -141,6 +170,9 @@ class Graph:
     def _redirect(self, old: str, new: str) -> None:
         for node in self.consumers(old):
             node.inputs = [new if name == old else name for name in node.inputs]
+        self.outputs = {
+            name: new if tensor == old else tensor for name, tensor in self.outputs.items()
+        }
 
 
 def as_function(node: Node, dtype: str = "float32") -> Callable[[list[Any]], Any]:

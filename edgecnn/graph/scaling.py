@@ -21,16 +21,13 @@ def cut_short(graph: Graph, depth: float) -> Graph:
     if not ends:
         raise InputError(f"A depth of {depth:g} leaves nothing of {graph.name}. Raise it.")
     last, end = ends[-1]
-    needed = {end.name}
-    for node in reversed(graph.nodes):
-        if node.name in needed:
-            needed.update(node.inputs)
-    old_head = graph.nodes[-1]
+    old_head = graph.output_node
     shape, bound = (output_count(last), output_count(old_head)), output_count(last) ** -0.5
     kernel = np.random.default_rng(0).uniform(-bound, bound, shape).astype(np.float32)
     pool = Node("features", "GlobalAveragePooling2D", {"keepdims": False}, [end.name])
     head = replace(old_head, inputs=[pool.name], weights=old_head.weights | {"kernel": kernel})
-    return replace(graph, nodes=[*(n for n in graph.nodes if n.name in needed), pool, head]).copy()
+    backbone = graph.subgraph({"features": end.name})
+    return replace(graph, nodes=[*backbone.nodes, pool, head]).copy()
 
 
 def resized(graph: Graph, size: int) -> Graph:

@@ -2,7 +2,6 @@
 
 import importlib
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import keras
@@ -50,8 +49,9 @@ def with_new_head(encoder: Graph, class_count: int) -> Graph:
 
 def with_softmax(graph: Graph) -> keras.Model:
     """The model that a run keeps: float32, pixels to probabilities."""
-    softmax = Node(PROBABILITIES, "Softmax", {}, [graph.nodes[-1].name])
-    return replace(graph, nodes=[*graph.nodes, softmax]).build(replace=_as_constant)
+    graph = graph.copy()
+    graph.insert_after(graph.output_node.name, PROBABILITIES, "Softmax")
+    return graph.build(replace=_as_constant)
 
 
 def _with_logits(encoder: keras.Model, class_count: int) -> keras.Model:

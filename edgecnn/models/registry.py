@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from edgecnn.models.yolo import YOLO_MODELS
+from edgecnn.runtime.card import CLASSIFICATION
 from edgecnn.runtime.errors import InputError
 from edgecnn.text import did_you_mean
 
@@ -36,6 +37,7 @@ class ModelSpec:
     any_size: bool = True  # its weights do not depend on the size of the picture
     size_step: int = 1
     attention: bool = False
+    task: str = CLASSIFICATION
     side_heads: tuple[str, ...] = ()  # layers that an auxiliary classifier reads in training
 
 

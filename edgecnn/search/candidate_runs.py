@@ -39,7 +39,7 @@ class CandidateRuns:
 
     def trained_graph(self, shape: Architecture) -> Graph:
         graph = read_graph(load_keras(self.run_of(shape).keras_file))
-        graph.remove(graph.nodes[-1])  # its softmax
+        graph.remove(graph.output_node)  # its softmax
         return graph
 
     def student(self, run: Run, settings: TrainSettings, tutor: Teacher | None) -> KerasTrainer:

@@ -82,7 +82,7 @@ def initial_graph(settings: TrainSettings, training: Samples, val: Samples) -> G
 
 def new_encoder(settings: TrainSettings) -> Graph:
     graph = scale_width(starting_graph(settings, 1), settings.width)
-    graph.remove(graph.nodes[-1])  # its head
+    graph.remove(graph.output_node)  # its head
     return graph
 
 

@@ -43,5 +43,5 @@ def _backbone(settings: TrainSettings) -> keras.Model:
 def _encoder_of(run: Run, size: int) -> Graph:
     graph = read_graph(load_keras(run.keras_file))
     if run.record().kind != "encoder":
-        graph.nodes = graph.nodes[: graph.nodes.index(graph[LOGITS])]
+        graph = graph.subgraph({"features": graph[LOGITS].inputs[0]})
     return replace(graph, input_shape=(size, size, 3))

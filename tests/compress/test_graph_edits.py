@@ -26,13 +26,26 @@ from tests.graph.random_graphs import outputs, pictures, random_network
 SEEDS = range(12)
 
 
-def same(found, expected):
-    np.testing.assert_allclose(found, expected, rtol=2e-3, atol=2e-3)
+def same(actual, expected):
+    if isinstance(expected, dict):
+        assert actual.keys() == expected.keys()
+        for name in expected:
+            same(actual[name], expected[name])
+    else:
+        np.testing.assert_allclose(actual, expected, rtol=2e-3, atol=2e-3)
+
+
+def network_and_graph(seed):
+    """Networks with odd seeds have several outputs."""
+    model = random_network(seed, several_outputs=seed % 2)
+    graph = read_graph(model)
+    simplify(graph)
+    return model, graph
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_removing_zeroed_channels_changes_nothing(seed):
-    graph = logits_graph(random_network(seed))
+    _, graph = network_and_graph(seed)
     channels, rng = map_channels(graph), np.random.default_rng(seed)
     removed = {
         id_ for group in channels.groups for id_ in rng.permutation(group)[: (len(group) + 1) // 3]
@@ -45,10 +58,10 @@ def test_removing_zeroed_channels_changes_nothing(seed):
     same(outputs(smaller), outputs(graph))
 
 
-@pytest.mark.parametrize("seed", SEEDS[:6])
+@pytest.mark.parametrize("seed", SEEDS[:8])
 def test_simplifying_lowering_and_equalizing_change_nothing(seed):
-    model = random_network(seed)
-    graph, _ = lower_graph(logits_graph(model))
+    model, graph = network_and_graph(seed)
+    graph, _ = lower_graph(graph)
     built, rng = graph.build(), np.random.default_rng(seed)
     evidence = {}
     for name in computed_tensors(graph):

@@ -7,7 +7,8 @@ from keras import layers
 SIDE = 8
 
 
-def random_network(seed):
+def random_network(seed, several_outputs=False):
+    """With `several_outputs`, some inner tensors are outputs too, as well as a second head."""
     rng = np.random.default_rng(seed)
     keras.utils.set_random_seed(seed)
 
@@ -43,6 +44,11 @@ def random_network(seed):
     x = pick(layers.Flatten, layers.GlobalAveragePooling2D)()(x)
     x = layers.Dropout(0.5)(layers.Dense(6, activation="relu")(x))
     model = keras.Model(image, layers.Dense(3)(x))
+    if several_outputs:
+        inner = [layer.output for layer in model.layers[2:-1]]
+        tapped = {f"tap{n}": inner[n] for n in rng.choice(len(inner), 3, replace=False)}
+        boxes = layers.Dropout(0.5)(layers.Conv2D(4, 1, activation="hard_sigmoid")(conv(inner[0])))
+        model = keras.Model(image, {"logits": model.output, "boxes": boxes, **tapped})
     for weight in model.weights:
         if weight.ndim == 1:
             weight.assign(rng.uniform(0.2, 1, weight.shape))
@@ -54,4 +60,8 @@ def pictures(count=4, side=SIDE):
 
 
 def outputs(graph):
-    return keras.ops.convert_to_numpy(graph.build()(pictures(side=graph.input_shape[0])))
+    return as_arrays(graph.build()(pictures(side=graph.input_shape[0])))
+
+
+def as_arrays(tensors):
+    return keras.tree.map_structure(keras.ops.convert_to_numpy, tensors)

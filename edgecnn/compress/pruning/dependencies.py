@@ -80,7 +80,9 @@ def map_channels(graph: Graph) -> ChannelMap:
         else:
             raise _refusal(node)
 
-    protected = {same[id_] for id_ in (*protected, *ids[graph.nodes[-1].name])}
+    for output in graph.outputs.values():
+        protected.update(ids[output])
+    protected = {same[id_] for id_ in protected}
     ids = {name: [same[id_] for id_ in own] for name, own in ids.items()}
     makers: dict[int, list[str]] = {}
     for node in filter(_makes_channels, graph.nodes):

@@ -23,8 +23,7 @@ def choose_ranges(
 ) -> dict[str, Range]:
     """A range for the input and every stored tensor. Those that must share one get the widest."""
     own = {name: choose(known) for name, known in evidence.items()}
-    output = graph.nodes[-1].name
-    if output in evidence:
+    for output in evidence.keys() & graph.outputs.values():
         own[output] = evidence[output].roomy_range()
     own |= fixed_ranges(graph)
     ranges: dict[str, Range] = {}

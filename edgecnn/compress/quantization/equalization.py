@@ -96,7 +96,7 @@ def _relative_reach(evidence: TensorStats) -> Array:
 def _scalable_groups(graph: Graph) -> list[set[str]]:
     """Sets of tensors that can be scaled, if all of a set are scaled together."""
     groups = DisjointSet([graph.input_name, *(node.name for node in graph.nodes)])
-    blocked = {graph.nodes[-1].name, *fixed_ranges(graph)}
+    blocked = {*graph.outputs.values(), *fixed_ranges(graph)}
     for node in graph.nodes:
         if node.kind in LINEAR_KINDS:
             continue

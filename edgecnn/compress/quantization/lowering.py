@@ -117,7 +117,7 @@ def _push_scale(graph: Graph, tensor: str, scale: float) -> bool:
             scaled.add(node.name)
         else:
             return False
-    if graph.nodes[-1].name in scaled:
+    if any(map(graph.is_output, scaled)):
         return False
     for layer in layers:
         scale_inputs(layer, np.array([scale], np.float32))
