@@ -1,185 +1,153 @@
-"""The earlier runs that a new one learns from: its teacher, and the run whose weights it takes.
+"""Keep what a run's parents have seen out of its test split.
 
-Whatever they saw, or their own forebears saw, is no test photo of the new run.
+A parent run is the teacher, or the run that `--weights` names. Each manifest also lists what the
+run's own parents saw, so the guarantee holds along a whole chain of runs.
 """
 
 import logging
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from edgecnn.data.classes import unmeasured_classes
 from edgecnn.data.photos import Dataset, Photo, Split
 from edgecnn.data.scan import Scan
 from edgecnn.data.split.splitter import ExclusionReason, SplitResult
+from edgecnn.leakage.duplicates import with_duplicates
 from edgecnn.leakage.held_out import unseen_by_run
-from edgecnn.models.registry import find_model
 from edgecnn.models.yolo import YOLO_MODELS
 from edgecnn.runs.finding import finished_run
 from edgecnn.runs.folder import Run
 from edgecnn.runs.records import Manifest, ManifestEntry
 from edgecnn.runtime.errors import InputError
-from edgecnn.settings import ARCHITECTURE, TrainSettings
-from edgecnn.storage import file_sha256
-from edgecnn.text import listed
+from edgecnn.settings import TrainSettings
 
 logger = logging.getLogger(__name__)
 
 
 def parent_runs(settings: TrainSettings) -> list[Run]:
-    runs = [finished_run(settings.start_run, encoders=True)] if settings.start_run else []
-    return [*runs, finished_run(settings.teacher)] if settings.teacher else runs
+    """Return the run that gives the starting weights and the teacher, where there are any."""
+    runs = []
+    if settings.start_run:
+        runs.append(finished_run(settings.start_run, encoders=True))
+    if settings.teacher:
+        runs.append(finished_run(settings.teacher))
+    return runs
 
 
-def weights_sha256(path: Path | None) -> str | None:
-    """Of a weights file, or of a run's model."""
-    file = Run(path).weights_file if path and Run(path).exists() else path
-    return file_sha256(file) if file and file.is_file() else None
+def check_test_split_is_unseen(settings: TrainSettings, dataset: Dataset) -> None:
+    """Refuse a parent run, and warn of a checkpoint, whose training photos are unknown.
 
-
-def with_model_of_weights(settings: TrainSettings) -> TrainSettings:
-    """A run's own model.pt stands for the run, so that its photos are known."""
-    weights = settings.weights
-    if (
-        weights
-        and weights.is_file()
-        and (run := Run(weights.parent)).exists()
-        and weights == run.weights_file == run.torch_file
-    ):
-        settings = settings.model_copy(update={"weights": run.path})
-    if start := settings.start_run:
-        return _with_architecture_of(finished_run(start, encoders=True), settings)
-    if weights and weights.suffix == ".pt" and "model" not in settings.given():
-        if weights.stem not in YOLO_MODELS:
-            raise InputError(f"Say which model {weights} is, as in --model yolov8n.")
-        return settings.over({"model": weights.stem})
-    return settings
-
-
-def with_parent_runs(settings: TrainSettings, found: Dataset) -> TrainSettings:
-    """Refuses those that do not suit these photos. Their paths then hold from any folder."""
-    if _is_unknown_checkpoint(settings) and not found.has_own_test_split:
+    Either is fine when the user has chosen the test split.
+    """
+    parents = parent_runs(settings)
+    if dataset.has_own_test_split:
+        return
+    if _is_unknown_checkpoint(settings):
         logger.warning(
             f"If {settings.weights} was trained on these photos, the scores will be too high. Give "
             "--weights the run that made it, or give the data a test split that it has not seen."
         )
-    for run in parent_runs(settings):
-        if not (run.knows_its_photos or found.has_own_test_split):
+    for parent in parents:
+        if not parent.knows_its_photos:
             raise InputError(
-                f"{run.path} learned elsewhere, perhaps from any of these photos. "
-                f"Give {found.root} a `test` folder that it has not seen, beside `train`."
+                f"{parent.path} learned elsewhere, perhaps from any of these photos. "
+                f"Give {dataset.root} a `test` folder that it has not seen, beside `train`."
             )
-        # Other photos may have no such groups.
-        follows = run.path == settings.teacher or _shares_photos(run, found.photos)
-        if follows and (group_by := run.record().settings.group_by):
+
+
+def with_parent_grouping(settings: TrainSettings, dataset: Dataset) -> TrainSettings:
+    """Return the settings with a parent run's `group_by`, unless the user gave one."""
+    for parent in parent_runs(settings):
+        # An unrelated data set may have no such groups.
+        is_related = parent.path == settings.teacher or _shares_photos(parent, dataset.photos)
+        group_by = parent.record().settings.group_by
+        if is_related and group_by:
             settings = settings.over({"group_by": group_by})
-    if settings.teacher:
-        if odd := sorted({*Run(settings.teacher).record().classes} ^ {*found.classes}):
-            raise InputError(
-                f"The teacher {settings.teacher} has other classes than {found.root}: only one of "
-                f"them has {listed(odd)}. Train a teacher on these classes."
-            )
-        settings = settings.model_copy(update={"teacher": settings.teacher.resolve()})
-    if start := settings.start_run:
-        settings = _with_architecture_of(Run(start), settings)
-        settings = settings.model_copy(update={"weights": start.resolve()})
     return settings
 
 
 def parent_splits(settings: TrainSettings) -> dict[str, Split]:
-    manifests = [run.manifest() for run in parent_runs(settings)]
-    return {e.sha256: e.split for m in manifests for e in (*m.inherited, *m.photos) if e.label}
+    """Return the split that the parent runs gave each labelled photo, by hash."""
+    manifests = [parent.manifest() for parent in parent_runs(settings)]
+    return {
+        entry.sha256: entry.split
+        for manifest in manifests
+        for entry in (*manifest.inherited, *manifest.photos)
+        if entry.label
+    }
 
 
-def exclude_seen_test_photos(split_result: SplitResult, scan: Scan, earlier: Run) -> SplitResult:
-    """By the earlier run's rules for copies and groups, and by the new one's."""
-    dataset, tests = split_result.dataset, split_result.dataset.in_split("test")
-    offered = replace(dataset, photos=tuple(tests))
-    if not _shares_groups(earlier, dataset.photos):
-        offered = replace(dataset, photos=tuple(replace(p, group=None) for p in tests), columns={})
-    unseen = {photo.sha256 for photo in unseen_by_run(earlier, offered)}
-    seen, groups = {entry.sha256 for entry in earlier.manifest().seen}, defaultdict(list)
-    for photo in scan.dataset.photos:
-        groups[photo.group or photo.sha256].append(photo)
-    for together in (*scan.duplicates, *groups.values()):
-        if any(photo.sha256 in seen for photo in together):
-            unseen -= {photo.sha256 for photo in together}
+def exclude_seen_test_photos(split_result: SplitResult, scan: Scan, parent: Run) -> SplitResult:
+    """Leave out the test photos that a parent run saw, with their near-duplicates and groups.
+
+    Duplicates and groups are judged twice: by the parent's settings, and by the new run's.
+    """
+    dataset = split_result.dataset
+    test_photos = dataset.in_split("test")
+    candidates = replace(dataset, photos=tuple(test_photos))
+    if not _shares_groups(parent, dataset.photos):
+        ungrouped = tuple(replace(photo, group=None) for photo in test_photos)
+        candidates = replace(dataset, photos=ungrouped, columns={})
+    unseen = {photo.sha256 for photo in unseen_by_run(parent, candidates)}
+
+    seen = {entry.sha256 for entry in parent.manifest().seen}
+    unseen -= with_duplicates(seen, [*scan.near_duplicates, *_hashes_by_group(scan.dataset)])
     if not unseen:
-        remedy = (
-            "pretrain with --labels"
-            if earlier.record().kind == "encoder"
-            else "train it on this split"
-        )
+        is_encoder = parent.record().kind == "encoder"
+        remedy = "pretrain with --labels" if is_encoder else "train it on this split"
         raise InputError(
-            f"{earlier.path} has seen every test photo of {dataset.root}. "
+            f"{parent.path} has seen every test photo of {dataset.root}. "
             f"Give test photos that it has not seen, or {remedy}."
         )
-    taught: dict[Photo, ExclusionReason] = {
-        photo: "taught" for photo in tests if photo.sha256 not in unseen
+
+    excluded: dict[Photo, ExclusionReason] = {
+        photo: "taught" for photo in test_photos if photo.sha256 not in unseen
     }
-    kept = replace(dataset, photos=tuple(p for p in dataset.photos if p not in taught))
-    return SplitResult(kept, split_result.left_out | taught, unmeasured_classes(kept))
+    kept = replace(dataset, photos=tuple(p for p in dataset.photos if p not in excluded))
+    return SplitResult(kept, split_result.left_out | excluded, unmeasured_classes(kept))
 
 
 def with_inherited_photos(manifest: Manifest, settings: TrainSettings) -> Manifest:
-    runs, manifest = parent_runs(settings), replace(manifest, inherited=())
-    own = {entry.sha256 for entry in manifest.seen}
-    theirs = []
-    for run in runs:
-        entries, related = run.manifest().seen, _shares_groups(run, manifest.photos)
-        theirs += [e if related else replace(e, group=None) for e in entries if e.sha256 not in own]
-    unknown = _is_unknown_checkpoint(settings) or not all(run.knows_its_photos for run in runs)
-    return replace(manifest, inherited=tuple(dict.fromkeys(theirs)), inherited_unknown=unknown)
-
-
-def check_same_parent_runs(settings: TrainSettings, run: Run) -> None:
-    """On resuming. The run's split was made for what its first ones had seen."""
-    record, manifest = run.record(), run.manifest()
-    teacher = finished_run(settings.teacher).record() if settings.teacher else None
-    other_teacher = teacher and not (
-        record.settings.teacher and {*teacher.classes} == {*record.classes}
+    """Record in a manifest the photos that its parent runs saw and it does not."""
+    parents = parent_runs(settings)
+    manifest = replace(manifest, inherited=())
+    seen_here = {entry.sha256 for entry in manifest.seen}
+    inherited = []
+    for parent in parents:
+        keeps_groups = _shares_groups(parent, manifest.photos)
+        for entry in parent.manifest().seen:
+            if entry.sha256 not in seen_here:
+                inherited.append(entry if keeps_groups else replace(entry, group=None))
+    is_unknown = _is_unknown_checkpoint(settings) or not all(p.knows_its_photos for p in parents)
+    return replace(
+        manifest, inherited=tuple(dict.fromkeys(inherited)), inherited_unknown=is_unknown
     )
-    other_weights = record.weights_sha256 not in (None, weights_sha256(settings.weights))
-    if other_teacher or other_weights or with_inherited_photos(manifest, settings) != manifest:
-        raise InputError(
-            f"{run.path} was not started with this teacher or these weights. Say where its own "
-            "are with --teacher or --weights, or start a new run."
-        )
+
+
+def _hashes_by_group(dataset: Dataset) -> list[list[str]]:
+    groups = defaultdict(list)
+    for photo in dataset.photos:
+        if photo.group:
+            groups[photo.group].append(photo.sha256)
+    return list(groups.values())
 
 
 def _is_unknown_checkpoint(settings: TrainSettings) -> bool:
-    """Not Ultralytics' own, and so perhaps trained on these very photos."""
-    spec, weights = YOLO_MODELS.get(settings.model), settings.weights
-    return bool(spec and weights and not settings.start_run and weights.name != spec.checkpoint)
+    """Whether `weights` is a YOLO checkpoint that Ultralytics did not publish."""
+    spec = YOLO_MODELS.get(settings.model)
+    if not (spec and settings.weights) or settings.start_run:
+        return False
+    return settings.weights.name != spec.checkpoint
 
 
 def _shares_photos(run: Run, photos: Sequence[Photo | ManifestEntry]) -> bool:
-    hashes, manifest = {photo.sha256 for photo in photos}, run.manifest()
+    hashes = {photo.sha256 for photo in photos}
+    manifest = run.manifest()
     return any(entry.sha256 in hashes for entry in (*manifest.photos, *manifest.inherited))
 
 
 def _shares_groups(run: Run, photos: Sequence[Photo | ManifestEntry]) -> bool:
-    """Two unrelated data sets may both have a group named 1."""
-    return {*run.record().classes} >= {p.label for p in photos} or _shares_photos(run, photos)
-
-
-def _with_architecture_of(run: Run, settings: TrainSettings) -> TrainSettings:
-    record, given = run.record(), settings.given()
-    if record.kind == "imported":
-        raise InputError(
-            f"{run.path} is an imported model. --weights takes a run of edgecnn's own."
-        )
-    own = record.settings.model_dump(
-        include={"model", "size", "resize", "depth", "width", *ARCHITECTURE}
-    )
-    any_size = own["model"] in YOLO_MODELS or find_model(own["model"]).any_size
-    free = ("resize", "size") if any_size else ("resize",)
-    for key, value in own.items():
-        if key not in free and given.get(key, value) != value:
-            raise InputError(
-                f"--weights keeps the architecture of {run.path}, whose {key} is "
-                f"{'the default' if value is None else repr(value)} and not {given[key]!r}. "
-                "Drop that setting."
-            )
-    return settings.over(own)
+    """Whether group names mean the same in both. Unrelated data sets may each have a group 1."""
+    labels = {photo.label for photo in photos}
+    return labels <= set(run.record().classes) or _shares_photos(run, photos)

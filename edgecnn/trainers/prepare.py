@@ -24,7 +24,6 @@ from edgecnn.leakage.parent_runs import (
     exclude_seen_test_photos,
     parent_runs,
     parent_splits,
-    weights_sha256,
     with_inherited_photos,
 )
 from edgecnn.models.registry import find_model
@@ -38,6 +37,7 @@ from edgecnn.runtime.card import CLASSIFICATION
 from edgecnn.settings import TrainSettings
 from edgecnn.tasks import TASKS, Task, task_of
 from edgecnn.text import counted, listed
+from edgecnn.trainers.parents import weights_sha256
 
 logger = logging.getLogger(__name__)
 

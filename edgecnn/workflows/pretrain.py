@@ -7,15 +7,13 @@ from pathlib import Path
 
 from edgecnn import __version__
 from edgecnn.data.bit_depth import with_bit_depth
-from edgecnn.data.photos import Dataset, Photo
+from edgecnn.data.photos import Dataset
 from edgecnn.data.pixel_cache import PixelCache
 from edgecnn.data.readers.sources import locate, read_classes, short_name, source_to_store
 from edgecnn.data.readers.unlabelled import NO_LABEL, read_unlabelled
 from edgecnn.data.samples import Samples
-from edgecnn.data.scan import Scan
-from edgecnn.data.split.groups import NO_GROUPS, with_groups
-from edgecnn.data.split.stratify import SplitFractions
 from edgecnn.extras import require_training
+from edgecnn.leakage.pretraining import likely_test_photos, pretraining_pool
 from edgecnn.locking import holding_locks
 from edgecnn.reports.run import write_report
 from edgecnn.runs.finding import resume_command
@@ -88,7 +86,7 @@ def _start(
     found = read_unlabelled(root)
     settings = choose_encoder(settings, found)
     if labels is None:
-        labelled, tests = Dataset(root, (), ()), _tests_by_hash(found, settings)
+        labelled, tests = Dataset(root, (), ()), likely_test_photos(found, settings)
     else:
         scan, grouped_by = scan_dataset(read_classes(locate(labels)), settings)
         split_result = choose_splits(scan, grouped_by, settings, run.path.parent)
@@ -97,7 +95,7 @@ def _start(
             split_result.dataset,
             [*split_result.dataset.in_split("test"), *split_result.left_out],
         )
-    pool = _without([*found.in_split("test"), *tests], found, settings)
+    pool = pretraining_pool(found, [*found.in_split("test"), *tests], settings)
     if len(pool.photos) < _FEWEST_PHOTOS:
         raise InputError(
             f"{root} has {counted(len(pool.photos), 'photo')} to pretrain on, once test photos "
@@ -141,34 +139,6 @@ def _resume(
     pool = read_unlabelled(locate(record.data))
     labelled = read_classes(locate(record.labels)) if record.labels else pool
     return _train_in(run, record, run.manifest(), (pool, labelled), is_new=False)
-
-
-def _tests_by_hash(found: Dataset, settings: TrainSettings) -> list[Photo]:
-    """Those that `train` would choose, if these photos were given labels."""
-    if settings.group_by not in (None, NO_GROUPS) or with_groups(found, settings.group_by)[1]:
-        raise InputError(
-            "With groups, only the labels say which photos must stay unseen. Give the labelled "
-            "photos as --labels; they may be these same ones."
-        )
-    shares = SplitFractions(0, settings.test_fraction)
-    return [p for p in found.photos if not p.split and shares.split_by_hash(p.sha256) == "test"]
-
-
-def _without(tests: list[Photo], found: Dataset, settings: TrainSettings) -> Dataset:
-    """Nor their near copies. With no labels, a mirror image is one too."""
-    both = (
-        replace(photo, label=NO_LABEL, split=None, group=None) for photo in (*found.photos, *tests)
-    )
-    everything = replace(found, photos=tuple(dict.fromkeys(both)))
-    scan = Scan.of(everything, near_duplicates=settings.near_copies)
-    barred = {photo.sha256 for photo in tests}
-    for copies in scan.duplicates:
-        if any(photo.sha256 in barred for photo in copies):
-            barred.update(photo.sha256 for photo in copies)
-    usable = {p.sha256: p for p in scan.dataset.photos if p.sha256 not in barred}
-    if spared := len({photo.sha256 for photo in found.photos} & barred):
-        logger.info(f"Setting aside {counted(spared, 'photo')}, to be test photos later.")
-    return replace(scan.dataset, photos=tuple(replace(p, split="train") for p in usable.values()))
 
 
 def _train_in(

@@ -11,7 +11,6 @@ from pydantic import computed_field
 from edgecnn.data.readers.sources import locate
 from edgecnn.devices.saved import LOCAL
 from edgecnn.extras import require_training
-from edgecnn.leakage.parent_runs import with_model_of_weights
 from edgecnn.locking import holding_locks
 from edgecnn.models.yolo import DEFAULT_MODELS, YOLO_MODELS
 from edgecnn.runs.folder import Run
@@ -23,6 +22,7 @@ from edgecnn.settings import ExportSettings, TrainSettings
 from edgecnn.tasks import TASKS, task_of
 from edgecnn.tasks.assessment import Assessment
 from edgecnn.text import shell_path
+from edgecnn.trainers.parents import with_model_of_weights
 from edgecnn.trainers.prepare import NewRun
 from edgecnn.trainers.yolo.launch import require_ultralytics
 from edgecnn.workflows.bench import BenchResult, bench

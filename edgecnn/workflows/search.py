@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from edgecnn.data.readers.sources import source_to_store
 from edgecnn.data.samples import Splits
 from edgecnn.devices.saved import find_device
-from edgecnn.leakage.parent_runs import check_same_parent_runs, parent_runs, with_parent_runs
+from edgecnn.leakage.parent_runs import parent_runs
 from edgecnn.leakage.seen_photos import SeenPhotos
 from edgecnn.models.registry import find_model
 from edgecnn.progress import working
@@ -26,6 +26,7 @@ from edgecnn.search.time_budget import TimeBudget
 from edgecnn.settings import ExportSettings, TrainSettings
 from edgecnn.storage import write_record
 from edgecnn.text import counted, milliseconds
+from edgecnn.trainers.parents import check_same_parent_runs, with_parent_runs
 from edgecnn.trainers.prepare import NewRun
 from edgecnn.training.defaults import choose_model, typical_photo_size
 from edgecnn.workflows.proving import Outcome, proven

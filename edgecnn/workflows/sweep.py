@@ -12,7 +12,6 @@ from edgecnn.data.readers.sources import locate, read_classes, short_name
 from edgecnn.data.scan import Scan
 from edgecnn.data.split.splitter import SplitResult
 from edgecnn.extras import require, require_training
-from edgecnn.leakage.parent_runs import weights_sha256, with_parent_runs
 from edgecnn.locking import holding_locks, lock_folder
 from edgecnn.reports.sweep import write_sweep_report
 from edgecnn.runs.assessment import assess_winner
@@ -34,6 +33,7 @@ from edgecnn.sweeps.plan import SweepPlan
 from edgecnn.sweeps.runner import TrialRunner, digest, essentials
 from edgecnn.tasks.assessment import Assessment
 from edgecnn.text import counted
+from edgecnn.trainers.parents import weights_sha256, with_parent_runs
 from edgecnn.trainers.prepare import choose_splits, scan_dataset, tell_of_division
 from edgecnn.training.defaults import choose_model
 from edgecnn.workflows.export import require_packages

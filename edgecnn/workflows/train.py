@@ -11,11 +11,6 @@ from edgecnn.data.photos import SPLITS, Split
 from edgecnn.data.readers.sources import source_to_store
 from edgecnn.data.samples import Splits
 from edgecnn.extras import require_training
-from edgecnn.leakage.parent_runs import (
-    check_same_parent_runs,
-    with_model_of_weights,
-    with_parent_runs,
-)
 from edgecnn.locking import holding_locks
 from edgecnn.models.yolo import DEFAULT_MODELS, YOLO_MODELS
 from edgecnn.reports.run import write_report
@@ -31,6 +26,7 @@ from edgecnn.settings import TrainSettings
 from edgecnn.tasks.assessment import Assessment
 from edgecnn.tasks.scores import Scores
 from edgecnn.text import counted, listed
+from edgecnn.trainers.parents import check_same_parent_runs, with_model_of_weights, with_parent_runs
 from edgecnn.trainers.prepare import NewRun, task_of_model
 from edgecnn.trainers.yolo.defaults import choose_yolo, choose_yolo_schedule
 from edgecnn.trainers.yolo.launch import require_ultralytics, ultralytics_child

@@ -1,0 +1,53 @@
+"""Keep future test photos out of self-supervised pretraining."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+
+from edgecnn.data.photos import Dataset, Photo
+from edgecnn.data.readers.unlabelled import NO_LABEL
+from edgecnn.data.scan import Scan
+from edgecnn.data.split.groups import NO_GROUPS, with_groups
+from edgecnn.data.split.stratify import SplitFractions
+from edgecnn.leakage.duplicates import with_duplicates
+from edgecnn.runtime.errors import InputError
+from edgecnn.settings import TrainSettings
+from edgecnn.text import counted
+
+logger = logging.getLogger(__name__)
+
+
+def likely_test_photos(unlabelled: Dataset, settings: TrainSettings) -> list[Photo]:
+    """Predict from their hashes which photos `train` would test on, once they have labels."""
+    wants_groups = settings.group_by not in (None, NO_GROUPS)
+    if wants_groups or with_groups(unlabelled, settings.group_by)[1]:
+        raise InputError(
+            "With groups, only the labels say which photos must stay unseen. Give the labelled "
+            "photos as --labels; they may be these same ones."
+        )
+    fractions = SplitFractions(val=0, test=settings.test_fraction)
+    return [
+        photo
+        for photo in unlabelled.photos
+        if not photo.split and fractions.split_by_hash(photo.sha256) == "test"
+    ]
+
+
+def pretraining_pool(
+    unlabelled: Dataset, test_photos: Sequence[Photo], settings: TrainSettings
+) -> Dataset:
+    """Return one of each readable photo, without the test photos and their near-duplicates."""
+    # Without labels, a mirror image counts as a near-duplicate too.
+    stripped = (
+        replace(photo, label=NO_LABEL, split=None, group=None)
+        for photo in (*unlabelled.photos, *test_photos)
+    )
+    combined = replace(unlabelled, photos=tuple(dict.fromkeys(stripped)))
+    scan = Scan.of(combined, near_duplicates=settings.near_copies)
+    excluded = with_duplicates({photo.sha256 for photo in test_photos}, scan.near_duplicates)
+
+    if count := len(excluded & {photo.sha256 for photo in unlabelled.photos}):
+        logger.info(f"Setting aside {counted(count, 'photo')}, to be test photos later.")
+    usable = {photo.sha256: photo for photo in scan.dataset.photos if photo.sha256 not in excluded}
+    photos = tuple(replace(photo, split="train") for photo in usable.values())
+    return replace(scan.dataset, photos=photos)
