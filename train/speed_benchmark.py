@@ -25,7 +25,7 @@ from edgecnn.data.samples import Samples
 from edgecnn.settings import Augmentation, TrainSettings
 from edgecnn.training.classifier import train_classifier
 from edgecnn.training.hardware import find_hardware
-from edgecnn.training.initial_model import starting_graph
+from edgecnn.training.initial_model import build_base_graph
 from quantize.tables import markdown, publish
 
 _PHOTOS, _ROUNDS = 3840, 3
@@ -42,7 +42,7 @@ _SETTINGS = TrainSettings(
 
 def in_edgecnn(photos: Samples, policy: str) -> float:
     val = replace(photos, photos=photos.photos[:100])
-    graph = starting_graph(_SETTINGS, len(photos.classes))
+    graph = build_base_graph(_SETTINGS, len(photos.classes))
     _, history = train_classifier(graph, photos, val, _SETTINGS, dtype_policy=policy)
     return len(photos) / history.epochs[-1].seconds
 

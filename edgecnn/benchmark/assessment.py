@@ -11,7 +11,7 @@ from edgecnn.runs.assessment import abstention_of, origin_of
 from edgecnn.runs.model_files import ModelFile
 from edgecnn.runtime.card import CLASSIFICATION
 from edgecnn.runtime.interpreter import ImageModel
-from edgecnn.tasks import TASKS, Outputs, stacked
+from edgecnn.tasks import TASKS, Outputs, stack_probabilities
 from edgecnn.tasks.assessment import GRADES, Assessment, Origin, assess
 from edgecnn.tasks.classification.confidence import Abstention
 from edgecnn.tasks.scores import Scores
@@ -89,6 +89,6 @@ def _abstention(measured: Measured, exam: EvalSet) -> Abstention | None:
     is_shipped = export and export.files[-1].sha256 == measured.measurement.sha256
     if stored and run and is_shipped and is_whole_test_split(run, exam.samples):
         return stored
-    probabilities = stacked(outputs_on_host(measured.subject, exam))
+    probabilities = stack_probabilities(outputs_on_host(measured.subject, exam))
     target = export.unsure.target_precision if export and export.unsure else None
     return Abstention.of(probabilities, exam.samples, exam.card.unsure, target)

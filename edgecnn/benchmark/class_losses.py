@@ -10,7 +10,7 @@ from edgecnn.benchmark.eval_sets import EvalSet, make_eval_sets
 from edgecnn.data.readers.sources import locate
 from edgecnn.runs.model_files import ModelFile
 from edgecnn.runtime.errors import InputError
-from edgecnn.tasks import TASKS, stacked
+from edgecnn.tasks import TASKS, stack_probabilities
 from edgecnn.tasks.classification.confidence import is_answered
 from edgecnn.tasks.compare import Answers, tally_sure_answers
 from edgecnn.tasks.dead_classes import (
@@ -43,7 +43,7 @@ class ClassLosses:
         """`held_out` counts the old and the new model's right answers in `exams`."""
         training_exams = _training_exams(pair, exams)
         training, sure_on_training = _tallies_on_host(pair, training_exams)
-        has_threshold = TASKS[exams[1].card.task].calibrates and exams[1].card.unsure.threshold
+        has_threshold = TASKS[exams[1].card.task].can_abstain and exams[1].card.unsure.threshold
         sure_on_held_out = _tallies_on_host(pair, exams)[1] if has_threshold else {}
 
         # A new model may have memorised its training photos, so they convict but never clear.
@@ -98,8 +98,10 @@ def _tallies_on_host(
         outputs = outputs_on_host(subject, exam)
         decoded = list(map(task.decode_condensed, outputs))
         answers.append(Answers(exam.card.labels, exam.samples, decoded))
-        if task.calibrates:
-            answered.append(is_answered(stacked(outputs), exam.samples, exam.card.unsure))
+        if task.can_abstain:
+            answered.append(
+                is_answered(stack_probabilities(outputs), exam.samples, exam.card.unsure)
+            )
     old, new = answers
     right = task.tally(old, new)
     sure = tally_sure_answers(old, new, *answered) if answered else {}

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from edgecnn.compress.reconstruction import LeastSquares, correct_bias
 from edgecnn.graph.graph import Array, Node
-from edgecnn.graph.kernels import add_bias, by_output, response_to, set_by_output
+from edgecnn.graph.kernels import add_bias, constant_response, kernel_matrix, set_kernel_matrix
 
 # A row's position and its wanted values, to the values that it is allowed.
 RowRounder: TypeAlias = Callable[[int, Array], Array]
@@ -41,12 +41,12 @@ def refit_and_round(
 ) -> None:
     """`rule` is given the kernel that would be best if any value were allowed."""
     regression = LeastSquares.of(layer, inputs, shortfall)
-    best = by_output(layer) + regression.best_change()
+    best = kernel_matrix(layer) + regression.best_change()
     regression.assign(layer, _with_feedback(best, regression.gram, rule(best)))
 
 
 def round_to_int8(layer: Node, inputs: Array, shortfall: Array, *, keep_zeros: bool) -> None:
-    before = by_output(layer)
+    before = kernel_matrix(layer)
     zeros = (before == 0) & keep_zeros
     if layer.kind != "DepthwiseConv2D" and layer.config.get("groups", 1) == 1:
         refit_and_round(
@@ -56,10 +56,12 @@ def round_to_int8(layer: Node, inputs: Array, shortfall: Array, *, keep_zeros: b
     # Neighbouring pixels are alike, so what matters most is that each kernel keeps its sum.
     correct_bias(layer, inputs, shortfall)
     input_mean = inputs.mean(axis=0).reshape(-1, inputs.shape[-1]).mean(axis=0)
-    add_bias(layer, response_to(layer, input_mean))
+    add_bias(layer, constant_response(layer, input_mean))
     alike = np.eye(len(before), dtype=np.float32) + 2
-    set_by_output(layer, _with_feedback(before, alike, level_rounder(before, INT8_LEVELS, zeros)))
-    add_bias(layer, -response_to(layer, input_mean))
+    set_kernel_matrix(
+        layer, _with_feedback(before, alike, level_rounder(before, INT8_LEVELS, zeros))
+    )
+    add_bias(layer, -constant_response(layer, input_mean))
 
 
 def _with_feedback(columns: Array, gram: Array, snap: RowRounder) -> Array:

@@ -12,7 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from edgecnn.data.samples import Indices, Samples
 from edgecnn.graph.executor import Executor, photos_in_memory
 from edgecnn.graph.graph import LINEAR_KINDS, Array, Graph, Node
-from edgecnn.graph.kernels import add_bias, by_output, set_by_output
+from edgecnn.graph.kernels import add_bias, kernel_matrix, set_kernel_matrix
 from edgecnn.progress import working
 
 # The layer, what it reads now, and the original's output less its own.
@@ -63,7 +63,7 @@ def refit_layer(layer: Node, inputs: Array, shortfall: Array) -> None:
         correct_bias(layer, inputs, shortfall)
     else:
         regression = LeastSquares.of(layer, inputs, shortfall)
-        regression.assign(layer, by_output(layer) + regression.best_change())
+        regression.assign(layer, kernel_matrix(layer) + regression.best_change())
 
 
 @dataclass(frozen=True)
@@ -92,13 +92,13 @@ class LeastSquares:
 
     def assign(self, layer: Node, columns: Array) -> None:
         """Set the kernel, and the bias that is best with it."""
-        add_bias(layer, self.shortfall_mean - self.input_mean @ (columns - by_output(layer)))
-        set_by_output(layer, columns)
+        add_bias(layer, self.shortfall_mean - self.input_mean @ (columns - kernel_matrix(layer)))
+        set_kernel_matrix(layer, columns)
 
 
 def _regression_rows(layer: Node, inputs: Array, outputs: Array) -> tuple[Array, Array]:
     """Pairs of what one output position reads and what it should add, drawn at random."""
-    width, positions = len(by_output(layer)), outputs.shape[:-1]
+    width, positions = len(kernel_matrix(layer)), outputs.shape[:-1]
     total = math.prod(positions)
     count = min(total, _MOST_ROWS, max(_FEWEST_ROWS, _ROWS_PER_INPUT * width))
     drawn = np.unravel_index(

@@ -6,16 +6,16 @@ from edgecnn.exporters.artifact import Artifact
 from edgecnn.exporters.job import ExportJob, Gate
 from edgecnn.runs.records import AbstentionRecord, Export
 from edgecnn.runtime.card import AbstainRule
-from edgecnn.tasks import Outputs, stacked
+from edgecnn.tasks import Outputs, stack_probabilities
 from edgecnn.tasks.classification.confidence import (
     Abstention,
     Answered,
+    apply_temperature,
     choose_threshold,
     fit_temperature,
     is_answered,
-    tempered,
 )
-from edgecnn.tasks.classification.mistakes import Mistake, mistakes
+from edgecnn.tasks.classification.mistakes import Mistake, find_mistakes
 
 
 @dataclass(frozen=True)
@@ -28,10 +28,10 @@ class ConfidenceCalibration:
 
     @classmethod
     def of(cls, on_val: list[Outputs], job: ExportJob) -> "ConfidenceCalibration":
-        probabilities, targets = stacked(on_val), job.val.targets
+        probabilities, targets = stack_probabilities(on_val), job.val.targets
         temperature = fit_temperature(probabilities, targets)
         threshold, confirmed = choose_threshold(
-            tempered(probabilities, temperature), targets, job.settings.target_precision
+            apply_temperature(probabilities, temperature), targets, job.settings.target_precision
         )
         return cls(temperature, AbstainRule(threshold, blank=not job.shows_blanks), confirmed)
 
@@ -57,14 +57,14 @@ def with_answered(
     """Add how many test photos the file answers, and those that only float gets right."""
     assert record.unsure
     test = job.test
-    probabilities = stacked(on_test)
+    probabilities = stack_probabilities(on_test)
     abstention = Abstention.of(probabilities, test, caution, record.unsure.target_precision)
     unsure = replace(
         record.unsure, test=abstention.test, unanswered_classes=abstention.unanswered_classes
     )
     spoiled = [
         mistake
-        for mistake in mistakes(probabilities, test)
+        for mistake in find_mistakes(probabilities, test)
         if test.classes[job.test_answers[mistake.sha256][0]] == mistake.label
     ]
     return replace(record, unsure=unsure, spoiled=(*spoiled, *record.spoiled))
@@ -73,9 +73,12 @@ def with_answered(
 def _spoiled_on_val(gate: Gate, outputs: list[Outputs]) -> list[Mistake]:
     val = gate.job.val
     wrong_anyway = {
-        mistake.sha256 for mistake in mistakes(stacked(gate.job.on_val(gate.original)), val)
+        mistake.sha256
+        for mistake in find_mistakes(stack_probabilities(gate.job.on_val(gate.original)), val)
     }
-    return [m for m in mistakes(stacked(outputs), val) if m.sha256 not in wrong_anyway]
+    return [
+        m for m in find_mistakes(stack_probabilities(outputs), val) if m.sha256 not in wrong_anyway
+    ]
 
 
 def _unsure(
@@ -83,7 +86,9 @@ def _unsure(
 ) -> AbstentionRecord:
     on_unrelated = None
     if others := job.unrelated:
-        accepted = is_answered(stacked(shipped.run(others)), others, calibration.caution)
+        accepted = is_answered(
+            stack_probabilities(shipped.run(others)), others, calibration.caution
+        )
         on_unrelated = Answered(len(others), int(accepted.sum()), 0)
     return AbstentionRecord(
         target_precision=job.settings.target_precision,

@@ -32,10 +32,10 @@ from edgecnn.text import listed
 from edgecnn.training.distillation.recovery import (
     RecoverySchedule,
     ReferenceModel,
-    affordable_views,
     distil,
+    view_budget,
 )
-from edgecnn.training.finetune import KernelRules
+from edgecnn.training.finetune import KernelConstraints
 
 logger = logging.getLogger(__name__)
 
@@ -63,7 +63,7 @@ class Ladder:
     teacher: ReferenceModel
     calibration: Samples
     settings: ExportSettings
-    rules: KernelRules
+    rules: KernelConstraints
 
     def climb(self, graph: Graph, gate: Gate) -> Climb:
         attempts = self._attempts(graph)
@@ -97,7 +97,7 @@ class Ladder:
         if self.settings.method != "swap":
             yield replace(refined, method="qat", graph=self._trained(refined.graph))
 
-        can_swap = self.rules == KernelRules()  # refitting would undo zeros and clusters
+        can_swap = self.rules == KernelConstraints()  # refitting would undo zeros and clusters
         least = 0 if self.settings.method == "swap" else _WORTH_A_SWAP
         if can_swap and (swishes := worst_swishes(graph, refined.errors, least)):
             names = tuple(layer_name(graph, node.name) for node in swishes)
@@ -127,7 +127,7 @@ class Ladder:
         return _Attempt("refine", graph, self._errors(low, evidence, ranges))
 
     def _trained(self, graph: Graph) -> Graph:
-        views = affordable_views(graph, _QAT_EFFORT * self.settings.effort)
+        views = view_budget(graph, _QAT_EFFORT * self.settings.effort)
         course = RecoverySchedule("qat", views, epochs=1, learning_rate=_QAT_RATE)
         return distil(graph, self.teacher, course, replace(self.rules, round_to_int8=True))
 

@@ -8,12 +8,12 @@ from edgecnn.data.samples import Samples
 from edgecnn.leakage.seen_photos import SeenPhotos
 from edgecnn.runtime.postprocessing import is_blank
 from edgecnn.settings import ExportSettings
-from edgecnn.tasks import Answer, Outputs, Task, stacked
+from edgecnn.tasks import Answer, Outputs, Task, stack_probabilities
 from edgecnn.tasks.classification.confidence import (
     Probabilities,
+    apply_temperature,
     choose_threshold,
     fit_temperature,
-    tempered,
 )
 from edgecnn.tasks.compare import Answers, tally_sure_answers
 from edgecnn.tasks.dead_classes import Tallies, describe_unsure, training_evidence, unsure_classes
@@ -57,9 +57,9 @@ class ExportJob:
 
     def calibrated_scores(self, outputs: list[Outputs]) -> Probabilities:
         """Temper a classifier's outputs on `gate_photos`, as its finished file would."""
-        probabilities = stacked(outputs)
+        probabilities = stack_probabilities(outputs)
         temperature = fit_temperature(probabilities[self.val_part], self.val.targets)
-        return tempered(probabilities, temperature)
+        return apply_temperature(probabilities, temperature)
 
     @cached_property
     def shows_blanks(self) -> bool:
@@ -79,7 +79,7 @@ class Gate:
 
     def verdict(self, outputs: list[Outputs]) -> Verdict:
         verdict = self._against(self.original, outputs, self._on_training_photos(outputs))
-        if verdict.passed and self.job.task.calibrates:
+        if verdict.passed and self.job.task.can_abstain:
             return replace(verdict, failures=self._unsure_classes(outputs))
         return verdict
 

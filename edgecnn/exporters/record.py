@@ -47,7 +47,7 @@ def concluded(
             layer_errors=climb.layer_errors,
             swapped=climb.swapped,
         )
-    if job.task.calibrates:
+    if job.task.can_abstain:
         record, files = calibrated(record, files, list(map(job.on_val, outputs)), gate)
     if not record.verdict.passed:
         return record, {}
@@ -63,7 +63,7 @@ def _with_test_results(record: Export, shipped: Artifact, job: ExportJob) -> Exp
     if not job.test:
         return record
     outputs = shipped.run(job.test)
-    if job.task.calibrates:
+    if job.task.can_abstain:
         record = with_answered(record, outputs, shipped.card.unsure, job)
     if len(job.test) < len(job.test_answers):  # the photos that are left may be the easy ones
         return record

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from edgecnn.graph.graph import CONVOLUTIONS, LINEAR_KINDS, Array, Graph, Node
-from edgecnn.graph.kernels import add_bias, response_to, scale_inputs, scale_outputs
+from edgecnn.graph.kernels import add_bias, constant_response, scale_inputs, scale_outputs
 
 
 def fold_batch_norm(graph: Graph) -> None:
@@ -27,7 +27,7 @@ def fold_rescaling(graph: Graph) -> None:
         layer = graph.sole_consumer(node.name)
         scale, offset = rescaling_of(node)
         if layer and layer.kind in LINEAR_KINDS and not (offset.any() and _pads(layer)):
-            add_bias(layer, response_to(layer, offset))
+            add_bias(layer, constant_response(layer, offset))
             scale_inputs(layer, scale)
             graph.remove(node)
 

@@ -11,7 +11,7 @@ import keras
 
 from edgecnn.graph.graph import Call, Graph, Node, Slot
 from edgecnn.graph.names import DERIVED
-from edgecnn.graph.position_layers import TABLES
+from edgecnn.graph.position_layers import TABLE_LAYERS
 from edgecnn.runtime.errors import InputError
 
 _PLAIN_CALL_OPTIONS = {"training", "mask"}
@@ -134,7 +134,7 @@ def _is_plain(call: Any) -> bool:
     """A stock layer without inner layers, called on its inputs and nothing else."""
     layer, arguments, kind = call.operation, call.arguments, type(call.operation).__name__
     return (
-        getattr(keras.layers, kind, TABLES.get(kind)) is type(layer)
+        getattr(keras.layers, kind, TABLE_LAYERS.get(kind)) is type(layer)
         and len(call.outputs) == len(arguments.args) == 1
         and arguments.kwargs.keys() <= _PLAIN_CALL_OPTIONS
         and all(map(keras.backend.is_keras_tensor, keras.tree.flatten(arguments.args)))

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgecnn.graph.names import DERIVED
-from edgecnn.graph.quantization_layers import OWN_LAYERS
+from edgecnn.graph.quantization_layers import CUSTOM_LAYERS
 
 Array: TypeAlias = NDArray[np.float32]
 
@@ -184,7 +184,7 @@ def as_function(node: Node, dtype: str = "float32") -> Callable[[list[Any]], Any
         # Random initial values would be overwritten, and drawing them takes seconds.
         for key in config.keys() & {"kernel_initializer", "depthwise_initializer"}:
             config[key] = "zeros"
-        layer_class = OWN_LAYERS.get(node.kind) or getattr(keras.layers, node.kind)
+        layer_class = CUSTOM_LAYERS.get(node.kind) or getattr(keras.layers, node.kind)
         operation = layer_class.from_config(config)
 
     def call(inputs: list[Any]) -> Any:

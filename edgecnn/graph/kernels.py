@@ -13,16 +13,16 @@ def output_count(layer: Node) -> int:
     return int(math.prod(shape[2:]) if layer.kind == "DepthwiseConv2D" else shape[-1])
 
 
-def by_output(layer: Node) -> Array:
+def kernel_matrix(layer: Node) -> Array:
     """The kernel with one column for each output channel."""
     return layer.weights["kernel"].reshape(-1, output_count(layer))
 
 
-def set_by_output(layer: Node, columns: Array) -> None:
+def set_kernel_matrix(layer: Node, columns: Array) -> None:
     layer.weights["kernel"] = columns.reshape(layer.weights["kernel"].shape).astype(np.float32)
 
 
-def per_input(layer: Node, values: Array) -> Array:
+def broadcast_to_kernel(layer: Node, values: Array) -> Array:
     """For each place in the kernel's last two axes, the value of the input channel it reads."""
     inputs, outputs = layer.weights["kernel"].shape[-2:]
     group_count = layer.config.get("groups", 1)
@@ -30,19 +30,19 @@ def per_input(layer: Node, values: Array) -> Array:
     return np.repeat(groups, outputs // group_count, axis=1)
 
 
-def response_to(layer: Node, constant_input: Array) -> Array:
+def constant_response(layer: Node, constant_input: Array) -> Array:
     """What the kernel puts out for an input that is the same at every position."""
-    weighted = layer.weights["kernel"] * per_input(layer, constant_input)
+    weighted = layer.weights["kernel"] * broadcast_to_kernel(layer, constant_input)
     response: Array = weighted.reshape(-1, output_count(layer)).sum(axis=0)
     return response
 
 
 def scale_inputs(layer: Node, scale: Array) -> None:
-    layer.weights["kernel"] = layer.weights["kernel"] * per_input(layer, scale)
+    layer.weights["kernel"] = layer.weights["kernel"] * broadcast_to_kernel(layer, scale)
 
 
 def scale_outputs(layer: Node, scale: Array) -> None:
-    set_by_output(layer, by_output(layer) * scale)
+    set_kernel_matrix(layer, kernel_matrix(layer) * scale)
     if "bias" in layer.weights:
         layer.weights["bias"] = layer.weights["bias"] * scale
 

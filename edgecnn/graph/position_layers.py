@@ -19,7 +19,7 @@ _BIAS_SPAN = 16
 _FIRST_SHARPNESS, _MOST_SHARPNESS = 10, 100
 
 
-class Table(keras.layers.Layer):
+class TableLayer(keras.layers.Layer):
     combine: Callable[[Any, Any], Any] = staticmethod(ops.add)
 
     def values(self) -> Any:
@@ -36,7 +36,7 @@ class Table(keras.layers.Layer):
         return self.add_weight(shape, initializer, name=name, autocast=False)
 
 
-class Positions(Table):
+class PositionEmbedding(TableLayer):
     """ViT's embedding of each token's place."""
 
     def __init__(self, tokens: int, width: int, **options: Any) -> None:
@@ -47,7 +47,7 @@ class Positions(Table):
         return ops.convert_to_tensor(self.table)
 
 
-class RelativeBias(Table):
+class RelativePositionBias(TableLayer):
     """CoAtNet's: for each head, one value for each offset between two tokens."""
 
     def __init__(self, side: int, heads: int, **options: Any) -> None:
@@ -59,7 +59,7 @@ class RelativeBias(Table):
         return ops.take(self.table, _offset_numbers(self._side), axis=1)
 
 
-class WindowBias(Table):
+class ContinuousPositionBias(TableLayer):
     """Swin V2's: a small network of the offset's logarithm, and a mask for shifted windows."""
 
     def __init__(self, side: int, window: int, shift: int, heads: int, **options: Any) -> None:
@@ -90,7 +90,7 @@ class WindowBias(Table):
         return np.where(tokens[:, :, None] == tokens[:, None], 0, _MASKED).astype(np.float32)
 
 
-class Sharpness(Table):
+class LogitScale(TableLayer):
     """Swin V2's learned scale for each head's cosines."""
 
     combine = staticmethod(ops.multiply)
@@ -106,7 +106,10 @@ class Sharpness(Table):
         return ops.tile(scale, (self._windows, 1, 1))
 
 
-TABLES = {kind.__name__: kind for kind in (Positions, RelativeBias, WindowBias, Sharpness)}
+TABLE_LAYERS = {
+    kind.__name__: kind
+    for kind in (PositionEmbedding, RelativePositionBias, ContinuousPositionBias, LogitScale)
+}
 
 
 def _offset_numbers(side: int) -> NDArray[np.int32]:

@@ -7,7 +7,7 @@ from keras import ops
 from keras.src.backend.common import variables
 from keras.src.backend.common.name_scope import current_path
 
-from edgecnn.graph.position_layers import TABLES
+from edgecnn.graph.position_layers import TABLE_LAYERS
 
 if keras.backend.backend() == "torch":
     # Layers have timm's dotted names, and PyTorch refuses a dot in the path of a weight.
@@ -41,4 +41,4 @@ class Standardise(keras.layers.Layer):
         return centred * ops.rsqrt(variance + self.epsilon)
 
 
-OWN_LAYERS = {layer.__name__: layer for layer in (FakeQuant, Standardise)} | TABLES
+CUSTOM_LAYERS = {layer.__name__: layer for layer in (FakeQuant, Standardise)} | TABLE_LAYERS

@@ -10,7 +10,7 @@ from edgecnn.graph.kernels import output_count
 from edgecnn.runtime.errors import InputError
 
 
-def cut_short(graph: Graph, depth: float) -> Graph:
+def truncate_depth(graph: Graph, depth: float) -> Graph:
     """At most this share of the convolutions, then pooling and a new, untrained last layer."""
     if depth == 1:
         return graph
@@ -30,7 +30,7 @@ def cut_short(graph: Graph, depth: float) -> Graph:
     return replace(graph, nodes=[*backbone.nodes, pool, head]).copy()
 
 
-def resized(graph: Graph, size: int) -> Graph:
+def with_input_size(graph: Graph, size: int) -> Graph:
     """For a network that ends in global pooling."""
     return read_graph(replace(graph, input_shape=(size, size, 3)).build())
 

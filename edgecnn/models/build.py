@@ -11,7 +11,7 @@ from edgecnn.graph.fold import same_padding
 from edgecnn.graph.from_keras import read_graph
 from edgecnn.graph.graph import Graph, Node
 from edgecnn.graph.names import INPUT, PROBABILITIES
-from edgecnn.graph.position_layers import TABLES
+from edgecnn.graph.position_layers import TABLE_LAYERS
 from edgecnn.models.registry import ModelSpec
 
 NORMALISE = "normalise"
@@ -60,9 +60,9 @@ def _with_logits(encoder: keras.Model, class_count: int) -> keras.Model:
 
 
 def _as_constant(node: Node, _dtype: str) -> Callable[[Any], Any] | None:
-    if node.kind not in TABLES:
+    if node.kind not in TABLE_LAYERS:
         return None
-    layer = TABLES[node.kind].from_config(node.config)
+    layer = TABLE_LAYERS[node.kind].from_config(node.config)
     layer.set_weights([node.weights[weight.name] for weight in layer.weights])
     return lambda x: layer.combine(x, keras.ops.convert_to_numpy(layer.values()))
 

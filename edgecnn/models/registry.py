@@ -38,7 +38,7 @@ class ModelSpec:
     size_step: int = 1
     attention: bool = False
     task: str = CLASSIFICATION
-    side_heads: tuple[str, ...] = ()  # layers that an auxiliary classifier reads in training
+    aux_head_layers: tuple[str, ...] = ()  # layers that an auxiliary classifier reads in training
 
 
 # Without BatchNorm, a network needs small steps.
@@ -78,7 +78,7 @@ MODELS = {
             macs=1_581_658_112,
             learning_rate=3e-4,
             any_size=True,
-            side_heads=("inception4a", "inception4d"),
+            aux_head_layers=("inception4a", "inception4d"),
         ),
         ModelSpec(
             "resnet8",

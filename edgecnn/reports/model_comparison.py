@@ -7,12 +7,12 @@ from edgecnn.benchmark.model_comparison import ModelComparison, change_table, co
 from edgecnn.benchmark.results import describe_setup
 from edgecnn.data.thumbnails import COLOURS, Outline, thumbnail
 from edgecnn.reports.pages import embedded, write_page
-from edgecnn.tasks.compare import Loss
+from edgecnn.tasks.compare import LostCase
 
 _MOST_PICTURES = 120
 
 
-def write_comparison(page: Path, versus: ModelComparison, newly_wrong: Sequence[Loss]) -> None:
+def write_comparison(page: Path, versus: ModelComparison, newly_wrong: Sequence[LostCase]) -> None:
     write_page(
         page,
         "compare.html",
@@ -24,5 +24,5 @@ def write_comparison(page: Path, versus: ModelComparison, newly_wrong: Sequence[
     )
 
 
-def _thumbnail(loss: Loss) -> bytes | None:
+def _thumbnail(loss: LostCase) -> bytes | None:
     return thumbnail(loss.photo.path, [Outline(loss.edges, COLOURS[1])] if loss.edges else ())

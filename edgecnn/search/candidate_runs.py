@@ -6,7 +6,7 @@ from edgecnn.data.pixel_cache import PixelCache
 from edgecnn.data.samples import Splits
 from edgecnn.graph.from_keras import load_keras, read_graph
 from edgecnn.graph.graph import Graph
-from edgecnn.graph.scaling import resized
+from edgecnn.graph.scaling import with_input_size
 from edgecnn.runs.folder import Run
 from edgecnn.runs.searches import Architecture
 from edgecnn.runtime.card import Preprocessing
@@ -35,7 +35,7 @@ class CandidateRuns:
     def start_from(self, shape: Architecture, graph: Graph) -> None:
         """Instead of what its settings describe: a network that took time to make."""
         with replacing(self.run_of(shape).start_file) as scratch:
-            resized(graph, shape.size).build().save(scratch)
+            with_input_size(graph, shape.size).build().save(scratch)
 
     def trained_graph(self, shape: Architecture) -> Graph:
         graph = read_graph(load_keras(self.run_of(shape).keras_file))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from edgecnn.compress.pruning.width_scaling import scale_width
 from edgecnn.graph.graph import Graph
-from edgecnn.graph.scaling import cut_short
+from edgecnn.graph.scaling import truncate_depth
 from edgecnn.leakage.seen_photos import stored_bytes
 from edgecnn.models.build import build_backbone, with_head
 from edgecnn.models.registry import MODELS, ModelSpec, find_model
@@ -87,7 +87,7 @@ class SearchSpace:
             backbone = build_backbone(spec, max(32, spec.min_size), **self.given.architecture)
             self._backbones[shape.model] = with_head(backbone, len(self.card.labels))
         return LatencyProxy(
-            scale_width(cut_short(self._backbones[shape.model], shape.depth), shape.width)
+            scale_width(truncate_depth(self._backbones[shape.model], shape.depth), shape.width)
         )
 
     def _specs(self, *, pretrained: bool) -> list[ModelSpec]:

@@ -38,7 +38,7 @@ Model: TypeAlias = Callable[[Samples], list[Outputs]]  # its condensed outputs f
 @dataclass(frozen=True)
 class Task:
     name: str
-    calibrates: bool  # export fits its scores, and chooses when it is unsure
+    can_abstain: bool  # export fits its scores, and chooses when it is unsure
     read_labels: Callable[[Path], Dataset]
     decode: Callable[[Outputs, ModelCard], Answer]
     score: Callable[[Sequence[Answer], Samples], Scores]
@@ -58,7 +58,7 @@ def task_of(source: Path) -> Task:
     return TASKS[DETECTION if holds_boxes(source) else CLASSIFICATION]
 
 
-def stacked(outputs: Sequence[Outputs]) -> NDArray[np.float32]:
+def stack_probabilities(outputs: Sequence[Outputs]) -> NDArray[np.float32]:
     return np.stack([own[0] for own in outputs])
 
 
@@ -67,7 +67,7 @@ TASKS = {
     for task in (
         Task(
             name=CLASSIFICATION,
-            calibrates=True,
+            can_abstain=True,
             read_labels=read_classes,
             decode=DECODERS[CLASSIFICATION],
             score=score_classifier,
@@ -77,12 +77,15 @@ TASKS = {
             decode_condensed=top_classes,
             judge=judge_classifier,
             review=lambda model, splits: review_classifier(
-                *((s, stacked(model(s))) for s in (splits.train, splits.val, splits.test))
+                *(
+                    (s, stack_probabilities(model(s)))
+                    for s in (splits.train, splits.val, splits.test)
+                )
             ),
         ),
         Task(
             name=DETECTION,
-            calibrates=False,
+            can_abstain=False,
             read_labels=read_boxes,
             decode=DECODERS[DETECTION],
             score=score_detector,

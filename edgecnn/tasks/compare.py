@@ -40,7 +40,7 @@ class Answers:
 
 
 @dataclass(frozen=True)
-class Loss:
+class LostCase:
     """What the old model got right, and the new one does not."""
 
     photo: Photo
@@ -54,7 +54,7 @@ class Changes:
     overall: Change  # on the classes that the old model has
     classes: list[Change]
     added: dict[str, float]  # the new model's figure in each class that only it has
-    losses: list[Loss]
+    losses: list[LostCase]
     tallies: Tallies  # of the classes in `classes`
 
 
@@ -84,7 +84,7 @@ def compare_classifiers(old: Answers, new: Answers, max_drop: float) -> Changes:
         for label in sorted({*new.labels} - known)
         if (right := [now == label for photo, _, now in rows if photo.label == label])
     }
-    losses = [Loss(photo, was, now) for photo, was, now in rows if was == photo.label != now]
+    losses = [LostCase(photo, was, now) for photo, was, now in rows if was == photo.label != now]
     return Changes(*changes(shared, max_drop), added, losses, tally_answers(shared))
 
 

@@ -9,9 +9,13 @@ import numpy as np
 from edgecnn.data.samples import Samples
 from edgecnn.data.thumbnails import COLOURS, Outline
 from edgecnn.runtime.images import BoxXYXY
-from edgecnn.tasks.classification.confidence import Probabilities, fit_temperature, tempered
+from edgecnn.tasks.classification.confidence import (
+    Probabilities,
+    apply_temperature,
+    fit_temperature,
+)
 from edgecnn.tasks.classification.label_issues import outlying_mistakes, unchecked_classes
-from edgecnn.tasks.classification.mistakes import Mistake, as_mistakes, mistakes
+from edgecnn.tasks.classification.mistakes import Mistake, as_mistakes, find_mistakes
 from edgecnn.tasks.detection.coco import match_boxes
 
 GALLERY_PHOTOS, _BOXED_PHOTOS = 24, 9
@@ -68,14 +72,16 @@ class Review:
 def review_classifier(training: Scored, val: Scored, test: Scored) -> Review:
     """Validation photos calibrate the model's scores, and the training photos their own."""
     training_photos, training_scores = training
-    training_scores = tempered(
+    training_scores = apply_temperature(
         training_scores, fit_temperature(training_scores, training_photos.targets)
     )
     held_out = replace(val[0], photos=[*val[0].photos, *test[0].photos])
-    scores = tempered(np.concatenate([val[1], test[1]]), fit_temperature(val[1], val[0].targets))
+    scores = apply_temperature(
+        np.concatenate([val[1], test[1]]), fit_temperature(val[1], val[0].targets)
+    )
     suspects = _suspects(training_scores, training_photos) + _suspects(scores, held_out)
     review = Review(
-        mistakes=tuple(mistakes(scores[len(val[0]) :], test[0])),
+        mistakes=tuple(find_mistakes(scores[len(val[0]) :], test[0])),
         suspects=tuple(sorted(suspects, key=lambda suspect: -suspect.score)),
     )
     return review.limited_to_known_classes(_recalls(scores, held_out))

@@ -18,9 +18,9 @@ from edgecnn.training.baseline import finish_run
 from edgecnn.training.classifier import train_classifier
 from edgecnn.training.distillation.teacher import Teacher
 from edgecnn.training.hardware import Hardware
-from edgecnn.training.initial_model import starting_graph
+from edgecnn.training.initial_model import build_base_graph
 from edgecnn.training.linear_probe import LinearProbe
-from edgecnn.training.tensorboard import logging_to
+from edgecnn.training.tensorboard import log_to_tensorboard
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class KerasTrainer:
     def train(self, carry_on: Callable[[int], bool] | None = None) -> tuple[Graph, History]:
         """From its checkpoint, if it has one."""
         training, val, settings = self.splits.train, self.splits.val, self.record.settings
-        with logging_to(self.run.tensorboard_folder if settings.tensorboard else None):
+        with log_to_tensorboard(self.run.tensorboard_folder if settings.tensorboard else None):
             return train_classifier(
                 self.graph,
                 training,
@@ -72,7 +72,7 @@ class KerasTrainer:
 
 def initial_graph(settings: TrainSettings, training: Samples, val: Samples) -> Graph:
     """The network that the settings describe, before it is trained."""
-    graph = starting_graph(settings, len(training.classes))
+    graph = build_base_graph(settings, len(training.classes))
     if settings.start_run:  # it has its shape already
         return graph
     if settings.pretrained and settings.width < 1:
@@ -81,7 +81,7 @@ def initial_graph(settings: TrainSettings, training: Samples, val: Samples) -> G
 
 
 def new_encoder(settings: TrainSettings) -> Graph:
-    graph = scale_width(starting_graph(settings, 1), settings.width)
+    graph = scale_width(build_base_graph(settings, 1), settings.width)
     graph.remove(graph.output_node)  # its head
     return graph
 

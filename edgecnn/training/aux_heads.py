@@ -12,7 +12,7 @@ from edgecnn.training.learners import Learner, class_loss
 _WEIGHT, _DROPOUT = 0.3, 0.7
 
 
-def with_side_heads(
+def with_aux_heads(
     learner: Learner, taps: Sequence[str], classes: int, settings: TrainSettings
 ) -> Learner:
     """Their logits follow the learner's own outputs."""

@@ -38,7 +38,9 @@ def finish_run(
     model = with_softmax(graph)
     _save(run, model, history)
     # A model has learned its training photos' labels, so a probe's second opinion is worth more.
-    opinions = (probe.photos, probe.second_opinions()) if probe else _scored(model, splits.train)
+    opinions = (
+        (probe.photos, probe.out_of_fold_probabilities()) if probe else _scored(model, splits.train)
+    )
     on_test = _scored(model, splits.test)
     review = review_classifier(opinions, _scored(model, splits.val), on_test)
     run.save_review(review, splits.photos)

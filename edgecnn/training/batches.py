@@ -27,7 +27,7 @@ class LabelledBatches:
     def epoch(self, number: int) -> Iterator[Batch]:
         order = np.random.default_rng([self.settings.seed, number]).permutation(len(self.samples))
         views, targets = self.views(self.view_number(number)), self.targets(number)
-        weights = photo_weights(self.samples.targets, balance=self.settings.balance)
+        weights = sample_weights(self.samples.targets, balance=self.settings.balance)
         size = self.settings.batch_size
         for step in range(len(self)):
             chosen = order[step * size : (step + 1) * size]
@@ -48,7 +48,7 @@ class LabelledBatches:
         return Views.draw(self.settings.augment, np.random.default_rng([seed, number, 1]), mirrored)
 
 
-def photo_weights(targets: Indices, *, balance: bool) -> NDArray[np.float32]:
+def sample_weights(targets: Indices, *, balance: bool) -> NDArray[np.float32]:
     """With `balance`, every class weighs the same in the loss. The mean is 1."""
     weights = 1 / np.bincount(targets)[targets] if balance else np.ones(len(targets))
     return np.asarray(weights / weights.mean(), np.float32)

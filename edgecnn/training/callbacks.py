@@ -14,13 +14,13 @@ class Callback:
         """Its checkpoint has been saved."""
 
 
-watchers: ContextVar[tuple[Callback, ...]] = ContextVar("watchers", default=())
+active_callbacks: ContextVar[tuple[Callback, ...]] = ContextVar("watchers", default=())
 
 
 @contextmanager
-def watched_by(watcher: Callback) -> Iterator[None]:
-    token = watchers.set((*watchers.get(), watcher))
+def using_callback(watcher: Callback) -> Iterator[None]:
+    token = active_callbacks.set((*active_callbacks.get(), watcher))
     try:
         yield
     finally:
-        watchers.reset(token)
+        active_callbacks.reset(token)

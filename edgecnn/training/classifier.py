@@ -12,19 +12,19 @@ from edgecnn.models.build import LOGITS
 from edgecnn.models.registry import find_model
 from edgecnn.runs.records import Epoch, History
 from edgecnn.settings import TrainSettings
-from edgecnn.training.aux_heads import with_side_heads
+from edgecnn.training.aux_heads import with_aux_heads
 from edgecnn.training.batches import LabelledBatches
 from edgecnn.training.data_parallel import data_parallel
 from edgecnn.training.distillation.teacher import DistillationBatches, Student, Teacher
-from edgecnn.training.finetune import set_units, tunable_model, tuned_graph
+from edgecnn.training.finetune import finetune_model, finetuned_graph, init_step_scales
 from edgecnn.training.inference import predict
 from edgecnn.training.learners import Learner, from_labels
 from edgecnn.training.linear_probe import LinearProbe
 from edgecnn.training.loop import FitConfig, fit
-from edgecnn.training.optimizers import epoch_rates, make_optimizer
+from edgecnn.training.optimizers import epoch_schedule, make_optimizer
 from edgecnn.training.scratch import learned_graph, scratch_model
-from edgecnn.training.validation import merit, validation_metrics
-from edgecnn.training.wise_ft import blended
+from edgecnn.training.validation import selection_score, validation_metrics
+from edgecnn.training.wise_ft import apply_wise_ft
 
 
 def train_classifier(
@@ -42,7 +42,7 @@ def train_classifier(
     has_batch_norm = not probe and bool(graph.of_kind("BatchNormalization"))
     with data_parallel(settings.batch_size, batch_norm=has_batch_norm):
         if probe:
-            model = tunable_model(graph, _top_layers(graph, settings.unfreeze), dtype_policy)
+            model = finetune_model(graph, _top_layers(graph, settings.unfreeze), dtype_policy)
         else:
             model = scratch_model(graph, dtype_policy)
         pupil = Student(model, tutor, settings) if tutor else None
@@ -52,8 +52,8 @@ def train_classifier(
             else from_labels(model, settings)
         )
         if not probe:
-            taps = find_model(settings.model).side_heads
-            learner = with_side_heads(learner, taps, len(train.classes), settings)
+            taps = find_model(settings.model).aux_head_layers
+            learner = with_aux_heads(learner, taps, len(train.classes), settings)
 
         def head_phase() -> Epoch:
             assert probe
@@ -62,7 +62,7 @@ def train_classifier(
             model.get_layer(LOGITS).start_bias.assign(bias)
             if pupil:
                 pupil.fit_map(train)
-            set_units(learner.model, train, settings.seed)
+            init_step_scales(learner.model, train, settings.seed)
             return epoch
 
         batches = (
@@ -80,14 +80,14 @@ def train_classifier(
             epochs=settings.epochs,
             batches=batches,
             validate=lambda: validation_metrics(predict(model, val), val.targets),
-            merit=merit,
+            merit=selection_score,
             prepare=head_phase if probe else None,
-            rate=epoch_rates(settings),
+            rate=epoch_schedule(settings),
         )
         history = fit(learner.model, lesson, checkpoint, carry_on)
         if probe and history.best:
-            history = blended(model, lesson, history)
-        return (tuned_graph if probe else learned_graph)(graph, model), history
+            history = apply_wise_ft(model, lesson, history)
+        return (finetuned_graph if probe else learned_graph)(graph, model), history
 
 
 def _top_layers(graph: Graph, share: float) -> list[str]:

@@ -82,7 +82,7 @@ def on_all_replicas(condition: Any) -> Any:
     return tf.equal(tf.distribute.get_replica_context().all_reduce("SUM", failures), 0)
 
 
-def shared_out(model: keras.Model, batch: Batch) -> Batch:
+def shard_batch(model: keras.Model, batch: Batch) -> Batch:
     """Equal parts: what does not divide is dropped."""
     if (replicas := replica_count()) == 1:
         return batch

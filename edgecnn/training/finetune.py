@@ -17,14 +17,14 @@ from keras import ops
 
 from edgecnn.data.samples import Samples
 from edgecnn.graph.graph import Array, Graph, Node
-from edgecnn.graph.kernels import output_count, per_input
+from edgecnn.graph.kernels import broadcast_to_kernel, output_count
 from edgecnn.training.inference import channel_moments
 
 _PHOTOS_FOR_UNITS = 64
 
 
 @dataclass(frozen=True)
-class KernelRules:
+class KernelConstraints:
     """What training must keep true of the kernels."""
 
     keep_zeros: bool = False
@@ -33,10 +33,10 @@ class KernelRules:
     round_to_int8: bool = False
 
 
-class Tunable(keras.layers.Layer):
+class FineTuneLayer(keras.layers.Layer):
     """A convolution or dense layer: fixed starting weights, plus a learned change."""
 
-    def __init__(self, node: Node, rules: KernelRules, dtype: str) -> None:
+    def __init__(self, node: Node, rules: KernelConstraints, dtype: str) -> None:
         super().__init__(name=node.name, dtype=dtype)
         self._node, self._rules = node, rules
         kernel, outputs = node.weights["kernel"], output_count(node)
@@ -76,14 +76,18 @@ class Tunable(keras.layers.Layer):
         drift = ops.reshape((kernel - self.start_kernel) * self.input_mean, by_output)
         return kernel, self.start_bias + self.bias_change * self.bias_unit - ops.sum(drift, axis=0)
 
-    def set_units(self, input_mean: Array, input_spread: Array, output_spread: Array) -> None:
+    def init_step_scales(
+        self, input_mean: Array, input_spread: Array, output_spread: Array
+    ) -> None:
         node, shape = self._node, self.start_kernel.shape
         # Channels that hardly vary on the sample would otherwise get huge steps.
         input_spread = np.sqrt(input_spread**2 + np.mean(input_spread**2) / 2 + 1e-12)
         fan_in = math.prod(shape) / len(output_spread)
         by_output = output_spread.reshape(shape[-2:] if node.kind == "DepthwiseConv2D" else -1)
-        self.input_mean.assign(per_input(node, input_mean))
-        self.kernel_unit.assign(by_output / per_input(node, input_spread) / math.sqrt(fan_in))
+        self.input_mean.assign(broadcast_to_kernel(node, input_mean))
+        self.kernel_unit.assign(
+            by_output / broadcast_to_kernel(node, input_spread) / math.sqrt(fan_in)
+        )
         self.bias_unit.assign(output_spread)
 
     def _variable(self, name: str, value: Any, trainable: bool = False) -> Any:
@@ -94,37 +98,39 @@ class Tunable(keras.layers.Layer):
         return variable
 
 
-def tunable_model(
+def finetune_model(
     graph: Graph,
     names: Collection[str],
     dtype_policy: str = "float32",
-    rules: KernelRules = KernelRules(),
+    rules: KernelConstraints = KernelConstraints(),
 ) -> keras.Model:
-    """The named layers can learn, once `set_units` has seen some photos. The rest are frozen."""
+    """The named layers can learn, once `init_step_scales` has seen some photos."""
     model = graph.build(
         dtype_policy,
-        replace=lambda node, dtype: Tunable(node, rules, dtype) if node.name in names else None,
+        replace=lambda node, dtype: (
+            FineTuneLayer(node, rules, dtype) if node.name in names else None
+        ),
     )
     for layer in model.layers:
-        layer.trainable = isinstance(layer, Tunable)
+        layer.trainable = isinstance(layer, FineTuneLayer)
     return model
 
 
-def set_units(model: keras.Model, training: Samples, seed: int) -> None:
-    layers = [layer for layer in model.layers if isinstance(layer, Tunable)]
+def init_step_scales(model: keras.Model, training: Samples, seed: int) -> None:
+    layers = [layer for layer in model.layers if isinstance(layer, FineTuneLayer)]
     tensors = [tensor for layer in layers for tensor in (layer.input, layer.output)]
     moments = channel_moments(model, tensors, training.balanced_sample(_PHOTOS_FOR_UNITS, seed))
     for layer, (mean, spread), (_, output_spread) in zip(
         layers, moments[::2], moments[1::2], strict=True
     ):
-        layer.set_units(mean, spread, output_spread)
+        layer.init_step_scales(mean, spread, output_spread)
 
 
-def tuned_graph(graph: Graph, model: keras.Model) -> Graph:
+def finetuned_graph(graph: Graph, model: keras.Model) -> Graph:
     """A copy of `graph`, with the weights that `model` has learned."""
     tuned = graph.copy()
     for layer in model.layers:
-        if isinstance(layer, Tunable):
+        if isinstance(layer, FineTuneLayer):
             kernel, bias = map(ops.convert_to_numpy, layer.current_weights())
             node = tuned[layer.name]
             node.config["use_bias"] = True

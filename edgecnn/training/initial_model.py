@@ -7,7 +7,7 @@ import keras
 from edgecnn.graph.fold import fold_batch_norm
 from edgecnn.graph.from_keras import load_keras, read_graph
 from edgecnn.graph.graph import Graph
-from edgecnn.graph.scaling import cut_short
+from edgecnn.graph.scaling import truncate_depth
 from edgecnn.models.build import LOGITS, build_backbone, with_head, with_new_head
 from edgecnn.models.registry import find_model
 from edgecnn.models.weights import download_weights, load_weights
@@ -16,13 +16,13 @@ from edgecnn.settings import TrainSettings
 from edgecnn.training.hardware import make_repeatable
 
 
-def starting_graph(settings: TrainSettings, class_count: int) -> Graph:
+def build_base_graph(settings: TrainSettings, class_count: int) -> Graph:
     """Pixels to logits."""
     make_repeatable(settings.seed)
     if settings.start_run:
         graph = with_new_head(_encoder_of(Run(settings.start_run), settings.size), class_count)
     else:
-        graph = cut_short(with_head(_backbone(settings), class_count), settings.depth)
+        graph = truncate_depth(with_head(_backbone(settings), class_count), settings.depth)
     if settings.transfers:
         # Folded, the statistics cannot drift on small batches, and each step is faster.
         fold_batch_norm(graph)

@@ -62,7 +62,7 @@ class LinearProbe:
         metrics |= validation_metrics(val_features @ kernel + bias, self.val.targets)
         return kernel, bias, Epoch(0, "head", metrics, time.perf_counter() - start)
 
-    def second_opinions(self) -> Array:
+    def out_of_fold_probabilities(self) -> Array:
         """For each of `photos`, the probabilities from a head that was fitted without it."""
         features, targets = self._features[0], self.photos.targets
         # Dealt out class by class, so that every fold has its share of each.

@@ -16,12 +16,12 @@ from edgecnn.progress import working
 from edgecnn.runs.records import Epoch, History, Metrics
 from edgecnn.runtime.errors import InputError
 from edgecnn.training.batches import Batch
-from edgecnn.training.callbacks import watchers
+from edgecnn.training.callbacks import active_callbacks
 from edgecnn.training.checkpoint import Progress, restore_checkpoint, save_checkpoint
-from edgecnn.training.data_parallel import replica_count, shared_out, trains_on_gpu
-from edgecnn.training.epoch_log import describe
+from edgecnn.training.data_parallel import replica_count, shard_batch, trains_on_gpu
+from edgecnn.training.epoch_log import describe_epoch
 from edgecnn.training.loss_scaling import LossScaleOptimizer
-from edgecnn.training.resources import monitoring
+from edgecnn.training.resources import monitor_usage
 
 logger = logging.getLogger(__name__)
 
@@ -74,7 +74,7 @@ def fit(
             break
         if lesson.rate:
             optimizer.learning_rate = lesson.rate(progress.history.epochs if progress else ())
-        with monitoring(gpus=replica_count() * trains_on_gpu()) as usage:
+        with monitor_usage(gpus=replica_count() * trains_on_gpu()) as usage:
             if lesson.prepare and not number:
                 epoch = lesson.prepare()
             else:
@@ -89,11 +89,11 @@ def fit(
         if checkpoint:
             save_checkpoint(checkpoint, model, progress)
         logger.info(
-            describe(
+            describe_epoch(
                 epoch, lesson.epochs, best=progress.history.best == number and bool(lesson.merit)
             )
         )
-        for watcher in watchers.get():
+        for watcher in active_callbacks.get():
             watcher.after_epoch(epoch)
 
     assert progress
@@ -107,11 +107,11 @@ def _train(model: keras.Model, lesson: FitConfig, number: int) -> Epoch:
     steps = len(lesson.batches)
     with working(f"Epoch {number}/{lesson.epochs}", steps) as advance:
         for batch in _prefetched(lesson.batches.epoch(number)):
-            logs = model.train_on_batch(*shared_out(model, batch), return_dict=True)
+            logs = model.train_on_batch(*shard_batch(model, batch), return_dict=True)
             _check_finite(model, logs["loss"], number)
             totals.update({key: x for key, x in logs.items() if not key.endswith("_loss")})
             advance(1)
-            for watcher in watchers.get():
+            for watcher in active_callbacks.get():
                 watcher.after_step()
         _check_loss_scale(model, number)
         metrics = {name: total / steps for name, total in totals.items()} | lesson.validate()

@@ -61,7 +61,7 @@ def make_optimizer(
     return with_loss_scaling(optimizer, model)
 
 
-def epoch_rates(settings: TrainSettings) -> Callable[[Sequence[Epoch]], float] | None:
+def epoch_schedule(settings: TrainSettings) -> Callable[[Sequence[Epoch]], float] | None:
     """For a schedule that goes by epochs. It follows from the history, so a run can resume."""
 
     def rate(history: Sequence[Epoch]) -> float:

@@ -37,7 +37,7 @@ def driver_gpus() -> Iterator[list[Any]]:
 
 
 @contextmanager
-def monitoring(*, gpus: int) -> Iterator[Callable[[], Usage]]:
+def monitor_usage(*, gpus: int) -> Iterator[Callable[[], Usage]]:
     """Yields a function that gives the means so far."""
     process, stop, samples = psutil.Process(), threading.Event(), []
     start, start_cpu = time.perf_counter(), time.process_time()

@@ -24,7 +24,7 @@ from edgecnn.training.batches import Batch, LabelledBatches
 from edgecnn.training.data_parallel import data_parallel
 from edgecnn.training.inference import predict
 from edgecnn.training.loop import FitConfig, fit
-from edgecnn.training.optimizers import epoch_rates, make_optimizer
+from edgecnn.training.optimizers import epoch_schedule, make_optimizer
 from edgecnn.training.scratch import learned_graph, scratch_model
 
 # Of the spread that embeddings all over the sphere would have.
@@ -72,7 +72,7 @@ def pretrain_encoder(
             if epoch.number * len(batches) >= _SETTLING_STEPS or epoch.number == settings.epochs:
                 _check_spread(epoch)
 
-        rates = epoch_rates(settings)
+        rates = epoch_schedule(settings)
         lesson = FitConfig(
             "simsiam", settings.epochs, batches, validate, None, rate=rates, check=check
         )

@@ -8,14 +8,14 @@ from typing import Any
 import keras
 
 from edgecnn.runs.records import Epoch
-from edgecnn.training.callbacks import Callback, watched_by
+from edgecnn.training.callbacks import Callback, using_callback
 
 # The first steps only compile.
 _TRACE_FROM, _TRACE_TO = 2, 7
 
 
 @contextmanager
-def logging_to(folder: Path | None) -> Iterator[None]:
+def log_to_tensorboard(folder: Path | None) -> Iterator[None]:
     if folder is None:
         yield
         return
@@ -24,7 +24,7 @@ def logging_to(folder: Path | None) -> Iterator[None]:
     with ExitStack() as stack:
         writer = Writer(str(folder))
         stack.callback(writer.close)
-        with watched_by(_Logger(folder, writer, stack.enter_context(ExitStack()))):
+        with using_callback(_Logger(folder, writer, stack.enter_context(ExitStack()))):
             yield
 
 

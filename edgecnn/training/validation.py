@@ -6,18 +6,18 @@ from scipy.special import log_softmax, softmax
 
 from edgecnn.data.samples import Indices
 from edgecnn.runs.records import Metrics
-from edgecnn.tasks.classification.confidence import fit_temperature, tempered
-from edgecnn.training.batches import photo_weights
+from edgecnn.tasks.classification.confidence import apply_temperature, fit_temperature
+from edgecnn.training.batches import sample_weights
 
 
 def validation_metrics(logits: NDArray[np.float32], targets: Indices) -> Metrics:
     """All but the plain accuracy weigh every class the same."""
-    weights = photo_weights(targets, balance=True)
+    weights = sample_weights(targets, balance=True)
     losses = -log_softmax(logits, axis=1)[np.arange(len(targets)), targets]
     right = logits.argmax(axis=1) == targets
     # Calibrated first, as an export is, so that mere confidence counts for nothing.
     scores = softmax(logits, axis=1)
-    errors = tempered(scores, fit_temperature(scores, targets))
+    errors = apply_temperature(scores, fit_temperature(scores, targets))
     errors[np.arange(len(targets)), targets] -= 1
     return {
         "val_loss": float(np.average(losses, weights=weights)),
@@ -27,7 +27,7 @@ def validation_metrics(logits: NDArray[np.float32], targets: Indices) -> Metrics
     }
 
 
-def merit(metrics: Metrics) -> tuple[float]:
+def selection_score(metrics: Metrics) -> tuple[float]:
     """A few hundred photos rank models more steadily by Brier score than by accuracy."""
     # A checkpoint of 0.1 has epochs without one. They lose to any that comes after them.
     return (-metrics.get("val_brier", 2 + metrics["val_loss"]),)

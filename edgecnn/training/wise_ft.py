@@ -6,7 +6,7 @@ from dataclasses import replace
 import keras
 
 from edgecnn.runs.records import History
-from edgecnn.training.finetune import Tunable
+from edgecnn.training.finetune import FineTuneLayer
 from edgecnn.training.loop import FitConfig
 
 logger = logging.getLogger(__name__)
@@ -14,9 +14,9 @@ logger = logging.getLogger(__name__)
 _SHARES = (0.7, 0.45)
 
 
-def blended(model: keras.Model, lesson: FitConfig, history: History) -> History:
+def apply_wise_ft(model: keras.Model, lesson: FitConfig, history: History) -> History:
     """Leaves the model at its best share of the change, and the kept epoch with those figures."""
-    layers = [layer for layer in model.layers if isinstance(layer, Tunable)]
+    layers = [layer for layer in model.layers if isinstance(layer, FineTuneLayer)]
     changes = [(weight, weight.numpy()) for layer in layers for weight in layer.trainable_weights]
 
     def keep(share: float) -> None:

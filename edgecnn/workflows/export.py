@@ -194,7 +194,7 @@ def check_export(
             f"{' and '.join(options)} need{'s' * (len(options) == 1)} a Keras model, and {model} "
             "is quantized from a float .tflite. Export it with --int8 alone."
         )
-    if not task.calibrates and (unrelated or "target_precision" in settings.given()):
+    if not task.can_abstain and (unrelated or "target_precision" in settings.given()):
         option = "--unrelated" if unrelated else "--target-precision"
         raise InputError(f"{option} is for classifiers. A detector's threshold is --min-score.")
     require("Export", "train", "scipy")

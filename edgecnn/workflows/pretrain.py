@@ -154,7 +154,7 @@ def _train_in(
     from edgecnn.training.baseline import finish_encoder
     from edgecnn.training.hardware import find_hardware
     from edgecnn.training.simsiam import pretrain_encoder
-    from edgecnn.training.tensorboard import logging_to
+    from edgecnn.training.tensorboard import log_to_tensorboard
 
     settings, cache = record.settings, PixelCache(record.preprocessing)
     pool = Samples(load_entries(manifest.unlabelled, sources[0], cache), [NO_LABEL], cache)
@@ -175,7 +175,7 @@ def _train_in(
     else:
         run.make_way_for_results(record)
     try:
-        with logging_to(run.tensorboard_folder if settings.tensorboard else None):
+        with log_to_tensorboard(run.tensorboard_folder if settings.tensorboard else None):
             encoder, history = pretrain_encoder(
                 encoder, pool, labelled, settings, policy, run.checkpoint_file
             )

@@ -12,7 +12,7 @@ from edgecnn.runs.records import Epoch
 from edgecnn.runtime.errors import EdgeCnnError, MachineError, is_out_of_memory
 from edgecnn.settings import TrainSettings
 from edgecnn.sweeps.runner import Ending, Order
-from edgecnn.training.callbacks import Callback, watched_by
+from edgecnn.training.callbacks import Callback, using_callback
 from edgecnn.workflows.export import export
 from edgecnn.workflows.train import train
 
@@ -38,7 +38,7 @@ def answer(order: Order | None) -> Any:
 def _carried_out(order: Order) -> Ending:
     run, trained = Run(order.out), False
     try:
-        with watched_by(_Reporter()):
+        with using_callback(_Reporter()):
             if not run.exists():
                 train(order.data, order.settings, out=run.path)
             elif not run.record().finished:

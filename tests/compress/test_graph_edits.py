@@ -20,7 +20,7 @@ from edgecnn.graph.simplify import simplify
 from edgecnn.models.build import build_backbone, with_head
 from edgecnn.models.registry import MODELS
 from edgecnn.runtime.errors import InputError
-from edgecnn.training.finetune import tunable_model
+from edgecnn.training.finetune import finetune_model
 from tests.graph.random_graphs import outputs, pictures, random_network
 
 SEEDS = range(12)
@@ -78,7 +78,7 @@ def test_simplifying_lowering_and_equalizing_change_nothing(seed):
     assert not all(map(np.allclose, before, after))
     same(outputs(graph), model(pictures()))
     assert not graph.of_kind("BatchNormalization", "Dropout", "SeparableConv2D")
-    tunable = tunable_model(graph, [layer.name for layer in graph.of_kind(*LINEAR_KINDS)])
+    tunable = finetune_model(graph, [layer.name for layer in graph.of_kind(*LINEAR_KINDS)])
     same(tunable(pictures()), model(pictures()))
 
 

@@ -3,16 +3,16 @@ import numpy as np
 import pytest
 
 from edgecnn.data.readers.sources import read_classes
-from edgecnn.graph.position_layers import TABLES, RelativeBias
+from edgecnn.graph.position_layers import TABLE_LAYERS, RelativePositionBias
 from edgecnn.models.architectures import transformers
 from edgecnn.models.build import with_softmax
 from edgecnn.runs.folder import INT8_FILE, Run
 from edgecnn.runtime import Classifier
 from edgecnn.runtime.errors import InputError
 from edgecnn.settings import ExportSettings, TrainSettings
-from edgecnn.training.aux_heads import with_side_heads
+from edgecnn.training.aux_heads import with_aux_heads
 from edgecnn.training.defaults import choose_model
-from edgecnn.training.initial_model import starting_graph
+from edgecnn.training.initial_model import build_base_graph
 from edgecnn.training.learners import from_labels
 from edgecnn.training.scratch import learned_graph, scratch_model
 from edgecnn.workflows.export import export
@@ -21,7 +21,7 @@ from edgecnn.workflows.train import train
 
 def random_graph(model, size, classes=3, **options):
     settings = TrainSettings(model=model, size=size, pretrained=False, **options)
-    return starting_graph(settings, classes)
+    return build_base_graph(settings, classes)
 
 
 def noise(size, count=4):
@@ -31,14 +31,14 @@ def noise(size, count=4):
 def test_googlenets_side_heads_have_the_papers_shapes_and_weight():
     settings, taps = TrainSettings(), ("inception4a", "inception4d")
     model = random_graph("googlenet", 224).build()
-    whole = with_side_heads(from_labels(model, settings), taps, 3, settings)
+    whole = with_aux_heads(from_labels(model, settings), taps, 3, settings)
     pooled = [whole.model.get_layer(f"{tap}.side.pool").output.shape[1:] for tap in taps]
     assert pooled == [(4, 4, 512), (4, 4, 528)]
     assert whole.model.output_shape == (None, 9)
 
     wanted, right = np.eye(3, dtype="f")[:1], np.array([[30, 0, 0]], "f")
     unsmoothed = TrainSettings(label_smoothing=0)
-    learner = with_side_heads(from_labels(model, unsmoothed), taps, 3, unsmoothed)
+    learner = with_aux_heads(from_labels(model, unsmoothed), taps, 3, unsmoothed)
     given = np.hstack([right, right, 0 * right])
     assert float(learner.loss(wanted, given)[0]) == pytest.approx(0.3 * np.log(3), abs=1e-5)
 
@@ -58,7 +58,7 @@ def test_each_step_of_compound_scaling_about_doubles_the_arithmetic(photos):
     found, macs = read_classes(photos), []
     for scaling in (-2, 1):
         chosen = choose_model(TrainSettings(model="efficientnet", scaling=scaling), found)
-        macs.append(starting_graph(chosen, 3).macs)
+        macs.append(build_base_graph(chosen, 3).macs)
     assert chosen.size == 258
     assert 1.7 < (macs[1] / macs[0]) ** (1 / 3) < 2.2
 
@@ -95,7 +95,7 @@ def test_a_token_is_seen_in_its_window_alone_and_never_across_the_edge(shift, to
 
 
 def test_a_relative_bias_depends_on_the_offset_alone():
-    layer = RelativeBias(side=3, heads=1)
+    layer = RelativePositionBias(side=3, heads=1)
     layer.table.assign([np.arange(25)])
     bias, places = layer.values().numpy()[0], list(np.ndindex(3, 3))
     pairs = {
@@ -113,7 +113,7 @@ def test_learned_tables_are_saved_as_constants_of_stock_layers(name):
     model.compile(keras.optimizers.Adam(0.05), "mse", run_eagerly=True)
     model.train_on_batch(noise(16), np.eye(4, 3, dtype="f"))
     learned = learned_graph(graph, model)
-    for node in learned.of_kind(*TABLES):
+    for node in learned.of_kind(*TABLE_LAYERS):
         assert any((x != graph[node.name].weights[key]).any() for key, x in node.weights.items())
     with_softmax(learned).save("model.keras")
     loaded = keras.saving.load_model("model.keras")

@@ -8,7 +8,7 @@ import pytest
 from edgecnn.recipes import load_recipe
 from edgecnn.runs.folder import INT8_FILE, Run
 from edgecnn.runs.sweeps import SweepFolder
-from edgecnn.training.callbacks import Callback, watched_by
+from edgecnn.training.callbacks import Callback, using_callback
 from edgecnn.workflows.run import run
 from edgecnn.workflows.sweep import sweep
 from edgecnn.workflows.train import train
@@ -37,7 +37,7 @@ def _unpacked(tmp_path, monkeypatch):
 def test_a_run_goes_on_from_its_checkpoint():
     stopped = Run(Path("stopped-run"))
     manifest = stopped.manifest()
-    with watched_by(epochs := Epochs()):
+    with using_callback(epochs := Epochs()):
         result = train("photos", out=stopped.path, resume=True)
     assert epochs.numbers[0] > 1
     assert [epoch.number for epoch in result.history.epochs] == [*range(1, 13)]
@@ -48,7 +48,7 @@ def test_a_run_goes_on_from_its_checkpoint():
 def test_a_search_goes_on_from_its_finalists_checkpoint():
     stopped = Run(Path("stopped-search"))
     manifest = stopped.manifest()
-    with watched_by(epochs := Epochs()):
+    with using_callback(epochs := Epochs()):
         result = run("photos", out=stopped.path, resume=True)
     assert epochs.numbers[0] > 1
     assert stopped.manifest() == manifest

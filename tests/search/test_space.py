@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from edgecnn.compress.pruning.width_scaling import scale_width
-from edgecnn.graph.scaling import cut_short, resized
+from edgecnn.graph.scaling import truncate_depth, with_input_size
 from edgecnn.models.build import build_backbone, with_head
 from edgecnn.models.registry import MODELS
 from edgecnn.runs.searches import Architecture, Budget, Candidate, ValScore
@@ -69,14 +69,14 @@ def test_a_generous_budget_leaves_one_candidate_and_what_the_user_fixed_stays():
 def test_a_network_cut_short_computes_what_its_first_layers_did(name):
     whole = with_head(build_backbone(MODELS[name], 32), 3)
     for depth in (0.01, 0.5, 0.7):
-        short = cut_short(whole, depth)
+        short = truncate_depth(whole, depth)
         assert short.macs < whole.macs
         assert all(
             np.array_equal(node.weights["kernel"], whole[node.name].weights["kernel"])
             for node in short.of_kind("Conv2D")
         )
         assert min(short[short.nodes[-2].inputs[0]].spatial) >= 1
-    model = resized(scale_width(short, 0.5), 48).build()
+    model = with_input_size(scale_width(short, 0.5), 48).build()
     assert model.output_shape == (None, 3)
     assert model.count_params() < 0.45 * short.build().count_params()
 

@@ -7,7 +7,7 @@ from edgecnn.data.readers.folders import read_class_folders
 from edgecnn.runtime.errors import InputError
 from edgecnn.settings import Augmentation, TrainSettings
 from edgecnn.training.augment import augment
-from edgecnn.training.batches import photo_weights
+from edgecnn.training.batches import sample_weights
 from edgecnn.training.defaults import choose_model, choose_schedule
 from tests.support import CORNERS, corner_picture, write_noise
 
@@ -49,7 +49,7 @@ def test_the_users_settings_win():
 
 
 def test_every_class_weighs_the_same():
-    weights = photo_weights(np.array(95 * [0] + 5 * [1]), balance=True)
+    weights = sample_weights(np.array(95 * [0] + 5 * [1]), balance=True)
     assert weights[:95].sum() == pytest.approx(weights[95:].sum())
     assert weights.mean() == pytest.approx(1)
 

@@ -14,7 +14,7 @@ from edgecnn.runtime.errors import GateError, InputError
 from edgecnn.settings import Augmentation, TrainSettings
 from edgecnn.trainers import keras_trainer
 from edgecnn.training.augment import augment
-from edgecnn.training.callbacks import Callback, watched_by
+from edgecnn.training.callbacks import Callback, using_callback
 from edgecnn.training.defaults import choose_schedule
 from edgecnn.training.simsiam import siamese_loss, spread
 from edgecnn.workflows.pretrain import pretrain
@@ -88,7 +88,7 @@ def test_with_labels_it_tracks_knn_spares_their_test_photos_and_resumes(photos):
     write_corner_photos(data / "train", per_class=20, seed=1)
     shutil.copytree(write_corner_photos(data / "test", per_class=3, seed=2), "pool/more")
     whole = pretrain("pool", TrainSettings(**SMALL), labels=data)
-    with watched_by(Interrupter()), pytest.raises(KeyboardInterrupt, match="pretrain --resume"):
+    with using_callback(Interrupter()), pytest.raises(KeyboardInterrupt, match="pretrain --resume"):
         pretrain("pool", TrainSettings(**SMALL), labels=data)
     with pytest.raises(InputError, match="is a pretraining"):
         train(resume=True)
@@ -160,7 +160,7 @@ def test_a_mirrored_copy_of_a_test_photo_is_set_aside():
 
 def test_a_run_does_not_resume_on_other_weights(encoder, photos):
     start = shutil.copytree(encoder.path, Path("start"))
-    with watched_by(Interrupter()), pytest.raises(KeyboardInterrupt):
+    with using_callback(Interrupter()), pytest.raises(KeyboardInterrupt):
         train(photos, TrainSettings(weights=start))
     with Run(start).keras_file.open("ab") as file:
         file.write(b"retrained")

@@ -17,8 +17,8 @@ from edgecnn.runs.folder import Run
 from edgecnn.runs.records import Epoch, History
 from edgecnn.settings import TrainSettings
 from edgecnn.training.hardware import find_hardware
-from edgecnn.training.optimizers import epoch_rates
-from edgecnn.training.resources import monitoring
+from edgecnn.training.optimizers import epoch_schedule
+from edgecnn.training.resources import monitor_usage
 from edgecnn.workflows.train import train
 from tests.support import outside
 
@@ -50,7 +50,7 @@ def test_only_this_runs_gpus_count_and_what_they_lack_is_absent(monkeypatch):
     for name, function in driver.items():
         monkeypatch.setattr(pynvml, name, function)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1, GPU-2a")
-    with monitoring(gpus=2) as usage:
+    with monitor_usage(gpus=2) as usage:
         time.sleep(0.6)
         used = usage()
     assert (used.gpu_percent, used.gpu_memory_percent, used.gpu_watts) == (30, None, 100)
@@ -97,7 +97,7 @@ def test_tensorboard_gets_every_epoch_and_a_trace_and_the_schedule_is_applied(ph
 
 
 def test_a_plateau_cuts_the_rate_tenfold_and_at_most_twice():
-    rate = epoch_rates(TrainSettings(schedule="plateau", learning_rate=1e-3))
+    rate = epoch_schedule(TrainSettings(schedule="plateau", learning_rate=1e-3))
     losses = [3, 2, 2, 2.5, 2.1, 1, *[1.5] * 9]
     epochs = [Epoch(n, "", {"loss": 0, "val_loss": x}, 1) for n, x in enumerate(losses, 1)]
     rates = [rate(epochs[:count]) for count in range(len(epochs) + 1)]

@@ -17,7 +17,7 @@ from edgecnn.compress.quantization.lowering import POOLING_AND_PADDING
 from edgecnn.graph.fold import make_rescaling, rescaling_of
 from edgecnn.graph.graph import Graph, Node
 from edgecnn.graph.kernels import output_count
-from edgecnn.graph.position_layers import TABLES
+from edgecnn.graph.position_layers import TABLE_LAYERS
 from edgecnn.runtime.errors import InputError
 
 _EACH_CHANNEL_ALONE = (
@@ -31,7 +31,7 @@ _EACH_CHANNEL_ALONE = (
 )
 _ELEMENTWISE = ("Add", "Average", "Maximum", "Minimum", "Multiply", "Subtract")
 _MIXING_ACTIVATIONS = ("softmax", "log_softmax", "sparsemax", "glu")
-_OF_ATTENTION = ("LayerNormalization", "UnitNormalization", "Permute", "ops.Matmul", *TABLES)
+_OF_ATTENTION = ("LayerNormalization", "UnitNormalization", "Permute", "ops.Matmul", *TABLE_LAYERS)
 
 
 @dataclass(frozen=True)

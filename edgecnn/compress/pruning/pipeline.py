@@ -12,10 +12,10 @@ from edgecnn.settings import ExportSettings
 from edgecnn.training.distillation.recovery import (
     RecoverySchedule,
     ReferenceModel,
-    affordable_views,
     distil,
+    view_budget,
 )
-from edgecnn.training.finetune import KernelRules
+from edgecnn.training.finetune import KernelConstraints
 
 logger = logging.getLogger(__name__)
 
@@ -27,9 +27,9 @@ _PHOTOS_FOR_SHRINKING = 200
 
 def prune_and_cluster(
     graph: Graph, settings: ExportSettings, teacher: ReferenceModel
-) -> tuple[Graph, KernelRules]:
+) -> tuple[Graph, KernelConstraints]:
     """Also gives what later training must not undo."""
-    rules = KernelRules()
+    rules = KernelConstraints()
     kept: Mapping[str, Indices] = {}
     if settings.prune:
         check_prunable(graph, settings.prune)
@@ -43,12 +43,15 @@ def prune_and_cluster(
     photos = teacher.train.balanced_sample(_PHOTOS_FOR_SHRINKING, teacher.seed)
     with tfmot_child() as tfmot:
         if settings.sparsity:
-            graph, rules = sparsify(graph, settings.sparsity, photos, tfmot), KernelRules(True)
+            graph, rules = (
+                sparsify(graph, settings.sparsity, photos, tfmot),
+                KernelConstraints(True),
+            )
             logger.info(f"{zero_share(graph):.0%} of the weights are now zero.")
             graph = _recovered(graph, teacher, rules, settings.effort, kept)
         if settings.clusters:
             graph = cluster(graph, settings.clusters, photos, tfmot, keep_zeros=rules.keep_zeros)
-            rules = KernelRules(rules.keep_zeros, [layer.name for layer in shrinkable(graph)])
+            rules = KernelConstraints(rules.keep_zeros, [layer.name for layer in shrinkable(graph)])
             logger.info(f"Clustered {len(rules.clustered)} layers to {settings.clusters} values.")
     return graph, rules
 
@@ -56,10 +59,10 @@ def prune_and_cluster(
 def _recovered(
     graph: Graph,
     teacher: ReferenceModel,
-    rules: KernelRules,
+    rules: KernelConstraints,
     effort: float,
     kept: Mapping[str, Indices],
 ) -> Graph:
-    views = affordable_views(graph, _RECOVERY_EFFORT * effort)
+    views = view_budget(graph, _RECOVERY_EFFORT * effort)
     course = RecoverySchedule("recover", views, _RECOVERY_EPOCHS, _RECOVERY_RATE)
     return distil(graph, teacher, course, rules, kept)

@@ -15,7 +15,7 @@ from edgecnn.compress.reconstruction import correct_bias, reconstruct_layers
 from edgecnn.compress.sensitivity import noise_sensitivity
 from edgecnn.data.samples import Samples
 from edgecnn.graph.graph import LINEAR_KINDS, Array, Graph, Node
-from edgecnn.graph.kernels import by_output
+from edgecnn.graph.kernels import kernel_matrix
 from edgecnn.progress import working
 from edgecnn.runtime.errors import InputError
 from edgecnn.training.inference import channel_moments
@@ -72,7 +72,7 @@ def cluster(graph: Graph, count: int, photos: Samples, tfmot: Child, *, keep_zer
     """Give each layer `count` values, which all its channels share once int8 has scaled them."""
 
     def rule(layer: Node, best: Array) -> RowRounder:
-        zeros = (by_output(layer) == 0) & keep_zeros
+        zeros = (kernel_matrix(layer) == 0) & keep_zeros
         columns = best * ~zeros
         levels = tfmot.ask("centroids", columns / (np.abs(columns).max(axis=0) + 1e-30), count)
         levels[0], levels[-1] = -1, 1
@@ -96,7 +96,7 @@ def _saliency(graph: Graph, layers: list[Node], photos: Samples) -> dict[str, Ar
         own = sensitivity[layer.name]
         weights = layer.weights["kernel"] * (spread[:, np.newaxis] + 1e-3 * spread.mean() + 1e-9)
         scores = weights * np.sqrt(own + 0.05 * own.mean() + 1e-12)
-        saliency[layer.name] = scores.reshape(by_output(layer).shape).astype(np.float32)
+        saliency[layer.name] = scores.reshape(kernel_matrix(layer).shape).astype(np.float32)
     return saliency
 
 

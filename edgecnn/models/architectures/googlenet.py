@@ -1,4 +1,4 @@
-"""GoogLeNet (Szegedy et al. 2015). `training.side_heads` adds its two auxiliary classifiers."""
+"""GoogLeNet (Szegedy et al. 2015). `training.aux_heads` adds its two auxiliary classifiers."""
 
 from keras import layers
 

@@ -8,7 +8,12 @@ from collections.abc import Callable
 
 from keras import layers, ops
 
-from edgecnn.graph.position_layers import Positions, RelativeBias, Sharpness, WindowBias
+from edgecnn.graph.position_layers import (
+    ContinuousPositionBias,
+    LogitScale,
+    PositionEmbedding,
+    RelativePositionBias,
+)
 from edgecnn.models.architectures.blocks import Tensor, activate, conv_norm, squeeze_excite
 
 _HEAD_WIDTH = 16
@@ -22,7 +27,7 @@ def vit(x: Tensor) -> Tensor:
     x = layers.Reshape((1, 64, width), name="tokens")(x)
     # A first token of zeros: its learned position is then the class token.
     x = layers.ZeroPadding2D(((0, 0), (1, 0)), name="class_token")(x)
-    x = Positions(tokens=65, width=width, name="positions")(x)
+    x = PositionEmbedding(tokens=65, width=width, name="positions")(x)
     for number in range(6):
         name = f"blocks.{number}"
         x = _sum(x, _attention(_norm(x, f"{name}.norm1"), name, width, _products), name, 1)
@@ -74,7 +79,7 @@ def _relative_block(shortcut: Tensor, name: str, width: int, stride: int) -> Ten
     side = x.shape[1]
 
     def scores(query: Tensor, key: Tensor, name: str) -> Tensor:
-        bias = RelativeBias(side=side, heads=width // _HEAD_WIDTH, name=f"{name}.relative")
+        bias = RelativePositionBias(side=side, heads=width // _HEAD_WIDTH, name=f"{name}.relative")
         return bias(_products(query, key, name))
 
     x = layers.Reshape((1, side**2, x.shape[-1]), name=f"{name}.tokens")(x)
@@ -90,8 +95,10 @@ def _window_attention(x: Tensor, name: str, shift: int) -> Tensor:
     def cosines(query: Tensor, key: Tensor, name: str) -> Tensor:
         query = layers.UnitNormalization(name=f"{name}.query.unit")(query)
         key = layers.UnitNormalization(name=f"{name}.key.unit")(key)
-        query = Sharpness(windows=count**2, heads=heads, name=f"{name}.sharpness")(query)
-        bias = WindowBias(side=side, window=_WINDOW, shift=shift, heads=heads, name=f"{name}.cpb")
+        query = LogitScale(windows=count**2, heads=heads, name=f"{name}.sharpness")(query)
+        bias = ContinuousPositionBias(
+            side=side, window=_WINDOW, shift=shift, heads=heads, name=f"{name}.cpb"
+        )
         return bias(_products(query, key, name))
 
     x, row = _rolled(x, f"{name}.shift", shift), _WINDOW * width

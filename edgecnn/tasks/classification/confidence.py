@@ -83,7 +83,7 @@ def fit_temperature(probabilities: Probabilities, targets: Indices) -> float:
     return round(float(min(_TEMPERATURES, key=loss)), 3)
 
 
-def tempered(probabilities: Probabilities, temperature: float) -> Probabilities:
+def apply_temperature(probabilities: Probabilities, temperature: float) -> Probabilities:
     return np.exp(_tempered_logs(probabilities, temperature)).astype(np.float32)
 
 

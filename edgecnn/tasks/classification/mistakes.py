@@ -19,7 +19,7 @@ class Mistake:
     score: float  # of the answer
 
 
-def mistakes(probabilities: Probabilities, samples: Samples) -> list[Mistake]:
+def find_mistakes(probabilities: Probabilities, samples: Samples) -> list[Mistake]:
     """The most confident first."""
     wrong = probabilities.argmax(axis=1) != samples.targets
     return as_mistakes(np.flatnonzero(wrong).tolist(), probabilities, samples)

@@ -12,7 +12,7 @@ from edgecnn.data.samples import Samples
 from edgecnn.runtime.boxes import MIN_SCORE, box_iou
 from edgecnn.runtime.errors import InputError
 from edgecnn.runtime.images import BoxXYXY
-from edgecnn.tasks.compare import Answers, Change, Changes, Loss, with_dead_classes
+from edgecnn.tasks.compare import Answers, Change, Changes, LostCase, with_dead_classes
 from edgecnn.tasks.dead_classes import Tallies, Tally, dead_classes, describe_loss
 from edgecnn.tasks.detection.coco import Floats, Matches, match_boxes
 from edgecnn.tasks.gate import (
@@ -129,7 +129,7 @@ def compare_detectors(old: Answers, new: Answers, max_drop: float) -> Changes:
         classes=with_dead_classes(classes, tallies, max_drop),
         added={label: float(now[label].average_precision[0]) for label in added},
         losses=[
-            Loss(old.samples.photos[photo], label, None, _edges(old.samples, photo, place))
+            LostCase(old.samples.photos[photo], label, None, _edges(old.samples, photo, place))
             for label in shared
             for photo, place in sorted(was[label].found - now[label].found)
         ],

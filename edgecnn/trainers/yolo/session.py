@@ -33,7 +33,7 @@ from edgecnn.trainers.yolo.weights import (
     pretrained_weights,
 )
 from edgecnn.trainers.yolo.wrapper import Wrapper, to_tflite
-from edgecnn.training.resources import core_count, monitoring
+from edgecnn.training.resources import core_count, monitor_usage
 
 _START, _LAST, _BEST = Path("start.pt"), Path("weights/last.pt"), Path("weights/best.pt")
 
@@ -113,7 +113,10 @@ class Session:
         def before_epoch(_: Any) -> None:
             nonlocal began, usage
             sampling.close()
-            began, usage = time.perf_counter(), sampling.enter_context(monitoring(gpus=self._gpu))
+            began, usage = (
+                time.perf_counter(),
+                sampling.enter_context(monitor_usage(gpus=self._gpu)),
+            )
             tell((trainer.epoch + 1, len(trainer.train_loader)))
 
         def after_step(_: Any) -> None:

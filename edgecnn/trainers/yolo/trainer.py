@@ -19,7 +19,7 @@ from edgecnn.storage import write_bytes, write_record
 from edgecnn.tasks import Outputs
 from edgecnn.trainers.baseline import save_baseline
 from edgecnn.trainers.yolo.launch import Trained, YoloJob
-from edgecnn.training.epoch_log import describe
+from edgecnn.training.epoch_log import describe_epoch
 
 logger = logging.getLogger(__name__)
 
@@ -81,7 +81,7 @@ class YoloTrainer:
             if isinstance(news, History):
                 bar.close()
                 epoch = news.epochs[-1]
-                logger.info(describe(epoch, epochs, best=news.best == epoch.number))
+                logger.info(describe_epoch(epoch, epochs, best=news.best == epoch.number))
             elif news:
                 advance = bar.enter_context(working(f"Epoch {news[0]}/{epochs}", news[1]))
             else:

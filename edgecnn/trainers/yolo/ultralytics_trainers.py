@@ -13,8 +13,8 @@ from ultralytics.models.yolo.detect import DetectionTrainer
 from edgecnn.runtime.card import CLASSIFICATION, DETECTION
 from edgecnn.trainers.yolo.datasets import BoxPhotos, ClassPhotos
 from edgecnn.trainers.yolo.launch import YoloJob
-from edgecnn.training.batches import photo_weights
-from edgecnn.training.validation import merit, validation_metrics
+from edgecnn.training.batches import sample_weights
+from edgecnn.training.validation import selection_score, validation_metrics
 
 _FROZEN_SHARE = 0.2  # of the epochs, in transfer learning
 _OPTIMIZERS = {"adamw": "AdamW", "sgd": "SGD", "muon": "MuSGD"}
@@ -100,7 +100,7 @@ class _ClassifierTrainer(TrainerMixin, ClassificationTrainer):
     def set_class_weights(self) -> None:
         settings, targets = self.course.settings, self.course.training.targets
         weights = torch.ones(self.data["nc"])
-        weights[targets] = torch.from_numpy(photo_weights(targets, balance=settings.balance))
+        weights[targets] = torch.from_numpy(sample_weights(targets, balance=settings.balance))
         self.model.criterion = _CrossEntropy(weights.to(self.device), settings.label_smoothing)
 
     def validate(self) -> tuple[dict[str, float], float]:
@@ -111,7 +111,7 @@ class _ClassifierTrainer(TrainerMixin, ClassificationTrainer):
         self.figures = {"loss": float(self.tloss["loss"]), "accuracy": float(self.tloss["right"])}
         if np.isfinite(logits).all():
             self.figures |= validation_metrics(logits, self.course.val.targets)
-        [fitness] = merit({"val_loss": math.nan} | self.figures)
+        [fitness] = selection_score({"val_loss": math.nan} | self.figures)
         self.best_fitness = max(
             fitness, -math.inf if self.best_fitness is None else self.best_fitness
         )

@@ -19,7 +19,12 @@ from edgecnn.runs.records import Metrics
 from edgecnn.settings import Augmentation, TrainSettings
 from edgecnn.training.augment import augment
 from edgecnn.training.batches import Batch
-from edgecnn.training.finetune import KernelRules, set_units, tunable_model, tuned_graph
+from edgecnn.training.finetune import (
+    KernelConstraints,
+    finetune_model,
+    finetuned_graph,
+    init_step_scales,
+)
 from edgecnn.training.inference import predict
 from edgecnn.training.loop import FitConfig, fit
 from edgecnn.training.optimizers import make_optimizer
@@ -57,7 +62,7 @@ def distil(
     student: Graph,
     teacher: ReferenceModel,
     course: RecoverySchedule,
-    rules: KernelRules,
+    rules: KernelConstraints,
     kept_channels: Mapping[str, Indices] | None = None,
 ) -> Graph:
     """`kept_channels` says which of the teacher's channels the student's tensors have, if not all.
@@ -65,8 +70,8 @@ def distil(
     With it, the student also copies the teacher's inner values. A few logits for each picture
     say too little for a model to win back what it knew of photos outside the training set.
     """
-    model = tunable_model(student, [n.name for n in student.of_kind(*LINEAR_KINDS)], rules=rules)
-    set_units(model, teacher.train, teacher.seed)
+    model = finetune_model(student, [n.name for n in student.of_kind(*LINEAR_KINDS)], rules=rules)
+    init_step_scales(model, teacher.train, teacher.seed)
     hints = [] if kept_channels is None else _stage_ends(student)
     pupil, tutor = (_with_inner_values(m, hints) for m in (model, teacher.model))
     steps = max(1, course.views // course.epochs // _BATCH_SIZE)
@@ -98,7 +103,7 @@ def distil(
         course.phase, course.epochs, batches, validate, lambda m: (-m.get("val_divergence", 0),)
     )
     fit(pupil, lesson)
-    return tuned_graph(student, model)
+    return finetuned_graph(student, model)
 
 
 def _stage_ends(graph: Graph) -> list[str]:
@@ -118,7 +123,7 @@ def _relative_error(example: Array, weight: float) -> Callable[[Any, Any], Any]:
     return lambda wanted, given: weight * ops.mean(ops.square(given - wanted)) / variance
 
 
-def affordable_views(graph: Graph, effort: float) -> int:
+def view_budget(graph: Graph, effort: float) -> int:
     """A budget in pictures, from the graph's size alone, so that any machine repeats the result.
 
     An `effort` of 1 is about a minute on two CPU cores.

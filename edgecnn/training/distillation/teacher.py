@@ -21,7 +21,7 @@ from edgecnn.models.build import LOGITS
 from edgecnn.progress import working
 from edgecnn.settings import TrainSettings
 from edgecnn.training.batches import LabelledBatches, Targets
-from edgecnn.training.finetune import KernelRules, Tunable
+from edgecnn.training.finetune import FineTuneLayer, KernelConstraints
 from edgecnn.training.inference import predict
 from edgecnn.training.learners import class_loss
 
@@ -109,8 +109,8 @@ class Student:
         self._backbone = keras.Model(student.input, features)
         if settings.transfers:
             kernel = np.zeros((features.shape[-1], tutor.hint_count), np.float32)
-            self._map = Tunable(
-                Node(_HINTS, "Dense", {}, [], {"kernel": kernel}), KernelRules(), "float32"
+            self._map = FineTuneLayer(
+                Node(_HINTS, "Dense", {}, [], {"kernel": kernel}), KernelConstraints(), "float32"
             )
         else:
             self._map = keras.layers.Dense(tutor.hint_count, name=_HINTS, dtype="float32")

@@ -4,7 +4,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import softmax
 
-from edgecnn.tasks.classification.confidence import choose_threshold, fit_temperature, tempered
+from edgecnn.tasks.classification.confidence import (
+    apply_temperature,
+    choose_threshold,
+    fit_temperature,
+)
 from edgecnn.tasks.compare import changes
 
 
@@ -19,7 +23,7 @@ def honest(seed, count, spread=3):
 @pytest.mark.parametrize("distortion", [0.5, 1, 2])
 def test_the_temperature_undoes_too_much_or_too_little_confidence(distortion):
     probabilities, targets = honest(0, 5000)
-    found = fit_temperature(tempered(probabilities, 1 / distortion), targets)
+    found = fit_temperature(apply_temperature(probabilities, 1 / distortion), targets)
     assert found == pytest.approx(distortion, rel=0.08)
 
 

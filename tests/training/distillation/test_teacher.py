@@ -20,11 +20,11 @@ from edgecnn.runtime.errors import InputError
 from edgecnn.settings import Augmentation, TrainSettings
 from edgecnn.trainers.keras_trainer import load_teacher
 from edgecnn.training.batches import LabelledBatches
-from edgecnn.training.finetune import tunable_model
-from edgecnn.training.initial_model import starting_graph
+from edgecnn.training.finetune import finetune_model
+from edgecnn.training.initial_model import build_base_graph
 from edgecnn.training.loop import FitConfig
 from edgecnn.training.scratch import learned_graph, scratch_model
-from edgecnn.training.wise_ft import blended
+from edgecnn.training.wise_ft import apply_wise_ft
 from edgecnn.workflows.train import train
 from tests.support import CORNERS, outside, write_corner_photos, write_noise
 
@@ -96,7 +96,9 @@ def test_the_teacher_answers_for_the_very_view_that_the_student_sees(exported):
 
 
 def test_fused_batch_norm_learns_what_kerass_own_does():
-    graph = starting_graph(TrainSettings(model="resnet8", size=16, pretrained=False, depth=0.4), 3)
+    graph = build_base_graph(
+        TrainSettings(model="resnet8", size=16, pretrained=False, depth=0.4), 3
+    )
     rng = np.random.default_rng(0)
     pixels, wanted = rng.uniform(0, 255, (32, 16, 16, 3)), rng.normal(size=(32, 3))
     learned = []
@@ -132,8 +134,8 @@ def test_other_backends_train_with_a_teacher_and_muon(backend, exported, photos)
 
 @pytest.mark.parametrize(("best_share", "kept"), [(1.1, 1), (0.65, 0.7), (0.1, 0.45)])
 def test_the_share_of_a_fine_tuning_that_scores_best_is_kept(best_share, kept):
-    graph = starting_graph(TrainSettings(model="lenet5", size=16, pretrained=False), 2)
-    model = tunable_model(graph, ["logits"])
+    graph = build_base_graph(TrainSettings(model="lenet5", size=16, pretrained=False), 2)
+    model = finetune_model(graph, ["logits"])
     change = model.get_layer("logits").bias_change
     change.assign([1, 1])
 
@@ -141,6 +143,6 @@ def test_the_share_of_a_fine_tuning_that_scores_best_is_kept(best_share, kept):
         return {"val_error": abs(float(change[0]) - best_share)}
 
     lesson = FitConfig("fine-tune", 1, [], validate, merit=lambda metrics: (-metrics["val_error"],))
-    history = blended(model, lesson, History((Epoch(1, "fine-tune", validate(), 0),), 1))
+    history = apply_wise_ft(model, lesson, History((Epoch(1, "fine-tune", validate(), 0),), 1))
     assert history.kept_share == kept == pytest.approx(float(change[0]))
     assert history.epochs[0].metrics == validate()
