@@ -103,11 +103,11 @@ def _nearest_key(key: str) -> str:
         if isinstance(field.default, SettingsTable):
             keys = {name: f"{table}.{name}" for name in type(field.default).model_fields} | keys
     word = key.rpartition(".")[2]
-    nearest = closest(_ALIASES.get(word, word), keys)
+    nearest = closest(ALIASES.get(word, word), keys)
     if nearest is None:
         return f" The settings are {', '.join(keys.values())}."
     return f" Did you mean {keys[nearest]!r}?"
 
 
 # What other tools call them; too unlike ours for spelling to find.
-_ALIASES = {"lr": "learning_rate", "imgsz": "size", "backbone": "model", "arch": "model"}
+ALIASES = {"lr": "learning_rate", "imgsz": "size", "backbone": "model", "arch": "model"}

@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Self
 
+from edgecnn.results import short_repr
 from edgecnn.runs.records import Conditions, Measurement, OpTime, SustainedPeriod
 from edgecnn.runtime.machine import Machine
 from edgecnn.runtime.timing import Latency
@@ -64,6 +65,16 @@ class Result:
     @property
     def place(self) -> str:
         return f"{self.device} (emulated)" if self.emulated else self.device
+
+    def __repr__(self) -> str:
+        return short_repr(
+            self,
+            file=self.name,
+            device=self.place,
+            threads=self.threads,
+            accuracy=self.accuracy,
+            p95_ms=self.latency_ms.p95,
+        )
 
 
 @dataclass(frozen=True)

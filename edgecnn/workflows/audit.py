@@ -12,6 +12,7 @@ from edgecnn.data.split.splitter import REASONS
 from edgecnn.locking import holding_locks
 from edgecnn.reports.audit import write_audit
 from edgecnn.reports.pages import page_path
+from edgecnn.results import short_repr
 from edgecnn.runs.finding import RUNS
 from edgecnn.runs.records import LeftOut
 from edgecnn.runtime.errors import InputError
@@ -31,6 +32,16 @@ class AuditResult:
     left_out: tuple[LeftOut, ...]  # by `train`
     notes: tuple[str, ...]
     problems: tuple[str, ...]  # for which `train` would refuse the data
+
+    def __repr__(self) -> str:
+        return short_repr(
+            self,
+            photos=self.photos,
+            classes=len(self.classes),
+            left_out=len(self.left_out),
+            problems=self.problems,
+            page=self.page,
+        )
 
 
 @holding_locks()

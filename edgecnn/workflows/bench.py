@@ -20,6 +20,7 @@ from edgecnn.locking import holding_locks
 from edgecnn.reports.devices import write_benchmark_page
 from edgecnn.reports.pages import page_path
 from edgecnn.reports.run import write_report
+from edgecnn.results import short_repr
 from edgecnn.runs.folder import Run
 from edgecnn.runs.model_files import ModelFile, find_model_files
 from edgecnn.runs.placing import saving_in
@@ -47,6 +48,9 @@ class BenchResult:
     misses: tuple[str, ...]  # of the limits
     devices: tuple[BenchedDevice, ...]
     assessments: dict[str, Assessment]  # by scored file that was named, or that a run ships
+
+    def __repr__(self) -> str:
+        return short_repr(self, results=self.results, misses=self.misses or None)
 
 
 @holding_locks()

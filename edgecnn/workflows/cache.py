@@ -6,6 +6,7 @@ from pathlib import Path
 
 from edgecnn.caching.entries import Entry, cache_folder, index_locked, list_entries
 from edgecnn.caching.trimming import size_limit, trim
+from edgecnn.results import short_repr
 from edgecnn.text import printable
 
 
@@ -25,6 +26,15 @@ class CacheResult:
     limit_bytes: int
     entries: tuple[CacheEntry, ...]  # most recently used first
     freed_bytes: int | None = None  # by trimming or clearing
+
+    def __repr__(self) -> str:
+        return short_repr(
+            self,
+            folder=self.folder,
+            bytes=self.bytes,
+            entries=len(self.entries),
+            freed_bytes=self.freed_bytes,
+        )
 
 
 def show_cache() -> CacheResult:

@@ -19,6 +19,7 @@ from edgecnn.live.answers import answer_panel, event_text
 from edgecnn.live.recording import FrameResult, UnsurePhotos, open_log
 from edgecnn.live.web import LOOPBACK, serve_live_page
 from edgecnn.progress import working
+from edgecnn.results import short_repr
 from edgecnn.runs.model_files import find_model_files
 from edgecnn.runtime.camera.smoothing import DEFAULT_SMOOTH, smoothing_seconds
 from edgecnn.runtime.camera.sources import AUTO, frame_files, is_live
@@ -59,6 +60,16 @@ class CameraResult:
     outvoted: int  # frames whose own answer was not the smoothed one
     saved: int
     log: Path | None
+
+    def __repr__(self) -> str:
+        return short_repr(
+            self,
+            source=self.source,
+            device=self.device,
+            frames=self.frames,
+            fps=self.fps,
+            events=self.events,
+        )
 
 
 class _EnoughError(Exception):

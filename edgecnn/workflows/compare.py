@@ -21,6 +21,7 @@ from edgecnn.leakage.held_out import held_out_photos, photos_held_out_by, unseen
 from edgecnn.locking import holding_locks
 from edgecnn.reports.model_comparison import write_comparison
 from edgecnn.reports.pages import page_path
+from edgecnn.results import short_repr
 from edgecnn.runs.model_files import ModelFile, common_task, find_model_files
 from edgecnn.runtime.errors import GateError, InputError
 from edgecnn.tasks.assessment import CHECK_LABELS, Assessment
@@ -34,6 +35,15 @@ logger = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class CompareResult(ModelComparison):
     page: Path
+
+    def __repr__(self) -> str:
+        return short_repr(
+            self,
+            old_accuracy=self.old.accuracy,
+            new_accuracy=self.new.accuracy,
+            regressions=self.regressions,
+            page=self.page,
+        )
 
 
 @holding_locks()

@@ -16,6 +16,7 @@ from edgecnn.devices.saved import find_device
 from edgecnn.devices.software import require_software
 from edgecnn.locking import holding_locks
 from edgecnn.progress import working
+from edgecnn.results import short_repr
 from edgecnn.runs.model_files import ModelFile, find_model_files
 from edgecnn.runs.photos import find_photos
 from edgecnn.runtime.agent.selftest import MODEL_FILE, PICTURES_FILE, RELEASE_FILE
@@ -60,6 +61,9 @@ class DeployResult:
     previous: str | None  # what a rollback would return to
     self_test: SelfTest
     service: Service | None
+
+    def __repr__(self) -> str:
+        return short_repr(self, device=self.device, name=self.name, folder=self.folder)
 
 
 @holding_locks()

@@ -18,6 +18,7 @@ from edgecnn.devices.software import (
 )
 from edgecnn.devices.wheels import download_wheels
 from edgecnn.progress import working
+from edgecnn.results import short_repr
 from edgecnn.runtime.errors import InputError, MachineError
 from edgecnn.runtime.machine import Machine
 
@@ -35,6 +36,14 @@ class DeviceCheck:
     runtime: str | None
     ready: bool  # to run a model
     checks: tuple[Check, ...]
+
+    def __repr__(self) -> str:
+        return short_repr(
+            self,
+            name=self.name,
+            ready=self.ready,
+            problems=[check.problem for check in self.checks if check.problem],
+        )
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from edgecnn.models.yolo import LICENCE, YOLO_MODELS
 from edgecnn.recipes import load_recipe
 from edgecnn.reports.cautions import companion_failures
 from edgecnn.reports.run import write_report
+from edgecnn.results import short_repr
 from edgecnn.runs.assessment import assess_run
 from edgecnn.runs.folder import Run
 from edgecnn.runs.photos import find_photos, unrelated_photos
@@ -41,6 +42,20 @@ class ExportResult(Export):
     passed: bool
     written: tuple[str, ...]  # the files' names
     assessment: Assessment  # of what the run now ships
+
+    def __fspath__(self) -> str:
+        """Return the run folder, so that this result can be passed on as a path."""
+        return str(self.run)
+
+    def __repr__(self) -> str:
+        return short_repr(
+            self,
+            run=self.run,
+            passed=self.passed,
+            written=self.written,
+            val_accuracy=self.verdict.candidate.accuracy,
+            grade=self.assessment.grade,
+        )
 
 
 @holding_locks()  # an imported model's run stays locked from its import until its export ends

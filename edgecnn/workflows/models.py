@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from edgecnn.models.registry import MODELS
 from edgecnn.models.yolo import YOLO_MODELS, YoloSpec
+from edgecnn.results import short_repr
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,9 @@ class ModelSummary:
 class ModelList:
     models: tuple[ModelSummary, ...]
     yolo: tuple[YoloSpec, ...]  # these need the yolo extra
+
+    def __repr__(self) -> str:
+        return short_repr(self, models=[model.name for model in self.models], yolo=len(self.yolo))
 
 
 def list_models() -> ModelList:

@@ -1,6 +1,7 @@
 """edgecnn predict"""
 
 import logging
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,7 @@ from edgecnn.data.readers.label_files import read_labels_file
 from edgecnn.data.readers.listing import walk_files
 from edgecnn.progress import working
 from edgecnn.reports.annotating import annotated, annotated_paths
+from edgecnn.results import short_repr
 from edgecnn.runs.finding import finished_run
 from edgecnn.runs.model_files import exported_files
 from edgecnn.runtime.errors import InputError
@@ -38,6 +40,15 @@ class FilePrediction:
 class PredictResult:
     predictions: tuple[FilePrediction, ...]
     skipped: tuple[SkippedFile, ...]
+
+    def __repr__(self) -> str:
+        labels = Counter(prediction.label for prediction in self.predictions)
+        return short_repr(
+            self,
+            predictions=len(self.predictions),
+            commonest=dict(labels.most_common(5)),
+            skipped=len(self.skipped),
+        )
 
 
 def predict(

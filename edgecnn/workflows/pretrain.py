@@ -16,6 +16,7 @@ from edgecnn.extras import require_training
 from edgecnn.leakage.pretraining import likely_test_photos, pretraining_pool
 from edgecnn.locking import holding_locks
 from edgecnn.reports.run import write_report
+from edgecnn.results import short_repr
 from edgecnn.runs.finding import resume_command
 from edgecnn.runs.folder import Run
 from edgecnn.runs.photos import build_manifest, load_entries
@@ -41,6 +42,13 @@ class PretrainResult:
     settings: TrainSettings
     photos: int
     history: History
+
+    def __fspath__(self) -> str:
+        """Return the run folder, so that this result can be passed on as a path."""
+        return str(self.run)
+
+    def __repr__(self) -> str:
+        return short_repr(self, run=self.run, model=self.settings.model, photos=self.photos)
 
 
 @holding_locks()

@@ -9,6 +9,7 @@ from edgecnn.reports.pages import page_path
 from edgecnn.reports.run import write_report
 from edgecnn.reports.runs_comparison import RunsComparison, survey_of, write_survey
 from edgecnn.reports.sweep import write_sweep_report
+from edgecnn.results import short_repr
 from edgecnn.runs.assessment import assess_run, assess_winner
 from edgecnn.runs.finding import finished_run
 from edgecnn.runs.folder import Run
@@ -29,6 +30,11 @@ class ReportResult:
     report: Path
     comparison: RunsComparison | None = None
     assessment: Assessment | None = None  # of one run, or of a sweep's winner
+
+    def __repr__(self) -> str:
+        return short_repr(
+            self, report=self.report, grade=self.assessment.grade if self.assessment else None
+        )
 
 
 @holding_locks()

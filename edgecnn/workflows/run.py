@@ -13,6 +13,7 @@ from edgecnn.devices.saved import LOCAL
 from edgecnn.extras import require_training
 from edgecnn.locking import holding_locks
 from edgecnn.models.yolo import DEFAULT_MODELS, YOLO_MODELS
+from edgecnn.results import short_repr
 from edgecnn.runs.folder import Run
 from edgecnn.runs.placing import run_to_resume
 from edgecnn.runs.searches import Budget, Search
@@ -44,6 +45,21 @@ class RunResult:
     @property
     def assessment(self) -> Assessment:
         return self.export.assessment
+
+    def __fspath__(self) -> str:
+        """Return the run folder, so that this result can be passed on as a path."""
+        return str(self.export.run)
+
+    def __repr__(self) -> str:
+        return short_repr(
+            self,
+            run=self.export.run,
+            model=self.train.settings.model,
+            passed=self.export.passed,
+            test_accuracy=self.assessment.accuracy,
+            p95_ms=self.bench.results[-1].latency_ms.p95 if self.bench else None,
+            grade=self.assessment.grade,
+        )
 
 
 @holding_locks()

@@ -14,6 +14,7 @@ from edgecnn.data.split.splitter import SplitResult
 from edgecnn.extras import require, require_training
 from edgecnn.locking import holding_locks, lock_folder
 from edgecnn.reports.sweep import write_sweep_report
+from edgecnn.results import short_repr
 from edgecnn.runs.assessment import assess_winner
 from edgecnn.runs.folder import Run
 from edgecnn.runs.placing import refuse_among_photos
@@ -72,6 +73,20 @@ class SweepResult:
     full_run: Trial | None
     run: Path | None  # the winner's, unless another machine trained it
     assessment: Assessment | None  # of that run
+
+    def __fspath__(self) -> str:
+        """Return the winner's run folder, so that this result can be passed on as a path."""
+        if self.run is None:
+            raise InputError(f"The sweep in {self.folder} has no winning run on this machine.")
+        return str(self.run)
+
+    def __repr__(self) -> str:
+        return short_repr(
+            self,
+            folder=self.folder,
+            winner=self.winner.picks if self.winner else None,
+            run=self.run,
+        )
 
 
 @holding_locks()

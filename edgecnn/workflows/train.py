@@ -14,6 +14,7 @@ from edgecnn.extras import require_training
 from edgecnn.locking import holding_locks
 from edgecnn.models.yolo import DEFAULT_MODELS, YOLO_MODELS
 from edgecnn.reports.run import write_report
+from edgecnn.results import short_repr
 from edgecnn.runs.assessment import assess_run
 from edgecnn.runs.finding import finished_run, resume_command
 from edgecnn.runs.folder import Run
@@ -52,6 +53,19 @@ class TrainResult:
     framework: str
     suspect_labels: int | None  # photos that the report lists as probably mislabelled
     assessment: Assessment
+
+    def __fspath__(self) -> str:
+        """Return the run folder, so that this result can be passed on as a path."""
+        return str(self.run)
+
+    def __repr__(self) -> str:
+        return short_repr(
+            self,
+            run=self.run,
+            model=self.settings.model,
+            test_accuracy=self.baseline.accuracy,
+            grade=self.assessment.grade,
+        )
 
 
 @holding_locks()
