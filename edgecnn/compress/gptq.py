@@ -1,7 +1,8 @@
-"""Move a layer's weights to the values that it is allowed, with as little effect as possible.
+"""GPTQ rounding (Frantar et al. 2022): constrain a layer's weights while keeping its outputs.
 
-Weights move one input at a time, while those not yet moved make up for the error, as in GPTQ
-(Frantar et al. 2022). Kernels are matrices here, with one column for each output channel.
+The weights of one input are rounded at a time, and those that are not yet rounded make up for the
+error. The same method serves int8, clustering and sparsity, which differ only in what "rounding"
+means. Kernels are matrices here, of shape (inputs, output channels).
 """
 
 from collections.abc import Callable
@@ -15,66 +16,88 @@ from edgecnn.compress.reconstruction import LeastSquares, correct_bias
 from edgecnn.graph.graph import Array, Node
 from edgecnn.graph.kernels import add_bias, constant_response, kernel_matrix, set_kernel_matrix
 
-# A row's position and its wanted values, to the values that it is allowed.
+# Takes a row's index and its weights, (output channels,), and returns the nearest allowed ones.
 RowRounder: TypeAlias = Callable[[int, Array], Array]
 
 INT8_LEVELS = np.linspace(-1, 1, 255, dtype=np.float32)
 _ROWS_PER_BLOCK = 64
 
 
-def level_rounder(columns: Array, levels: Array, zeros: NDArray[np.bool_]) -> RowRounder:
-    """`levels` rise from -1 to 1, in units of each column's largest weight. `zeros` stay zero."""
-    # The converter scales each channel by its largest weight, so that one must stay where it is.
-    peaks, scale = np.abs(columns).argmax(axis=0), np.abs(columns).max(axis=0) + 1e-30
-    signs = np.sign(columns[peaks, np.arange(len(peaks))])
-    borders = (levels[:-1] + levels[1:]) / 2
+def gptq_round(kernel: Array, gram: Array, round_row: RowRounder) -> Array:
+    """Return the kernel rounded row by row, with each row's error passed on to the later rows.
 
-    def snap(row: int, values: Array) -> Array:
-        nearest = np.where(peaks == row, signs, levels[np.searchsorted(borders, values / scale)])
+    `gram`, (inputs, inputs), is the Hessian of the layer's squared output error: X^T X.
+    """
+    feedback = scipy.linalg.cholesky(scipy.linalg.inv(gram)).astype(np.float32)
+    feedback /= feedback.diagonal()[:, np.newaxis].copy()
+    kernel = kernel.copy()
+    # Errors reach later blocks in one matrix product, which is far faster than row by row.
+    for start in range(0, len(kernel), _ROWS_PER_BLOCK):
+        end = min(start + _ROWS_PER_BLOCK, len(kernel))
+        errors = np.empty_like(kernel[start:end])
+        for row in range(start, end):
+            rounded = round_row(row, kernel[row])
+            errors[row - start] = kernel[row] - rounded
+            kernel[row] = rounded
+            kernel[row + 1 : end] -= np.outer(feedback[row, row + 1 : end], errors[row - start])
+        kernel[end:] -= feedback[start:end, end:].T @ errors
+    return kernel
+
+
+def level_rounder(kernel: Array, levels: Array, zeros: NDArray[np.bool_]) -> RowRounder:
+    """Return a function that rounds to the nearest level, and sets the weights at `zeros` to zero.
+
+    `levels` rise from -1 to 1, in units of each output channel's largest weight.
+    """
+    # The converter scales each channel by its largest weight, so that one must stay where it is.
+    peak_rows = np.abs(kernel).argmax(axis=0)
+    peak_signs = np.sign(kernel[peak_rows, np.arange(len(peak_rows))])
+    scale = np.abs(kernel).max(axis=0) + 1e-30
+    midpoints = (levels[:-1] + levels[1:]) / 2
+
+    def round_row(row: int, weights: Array) -> Array:
+        nearest = levels[np.searchsorted(midpoints, weights / scale)]
+        nearest = np.where(peak_rows == row, peak_signs, nearest)
         return np.where(zeros[row], 0, nearest * scale)
 
-    return snap
+    return round_row
 
 
 def refit_and_round(
-    layer: Node, inputs: Array, shortfall: Array, rule: Callable[[Array], RowRounder]
+    layer: Node, inputs: Array, residual: Array, make_rounder: Callable[[Array], RowRounder]
 ) -> None:
-    """`rule` is given the kernel that would be best if any value were allowed."""
-    regression = LeastSquares.of(layer, inputs, shortfall)
-    best = kernel_matrix(layer) + regression.best_change()
-    regression.assign(layer, _with_feedback(best, regression.gram, rule(best)))
+    """Refit a layer by least squares, and then round its kernel with GPTQ.
+
+    `make_rounder` is given the refitted kernel. See `LayerUpdate` for the other arguments.
+    """
+    regression = LeastSquares.of(layer, inputs, residual)
+    refitted = kernel_matrix(layer) + regression.best_change()
+    regression.assign(layer, gptq_round(refitted, regression.gram, make_rounder(refitted)))
 
 
-def round_to_int8(layer: Node, inputs: Array, shortfall: Array, *, keep_zeros: bool) -> None:
-    before = kernel_matrix(layer)
-    zeros = (before == 0) & keep_zeros
-    if layer.kind != "DepthwiseConv2D" and layer.config.get("groups", 1) == 1:
-        refit_and_round(
-            layer, inputs, shortfall, lambda x: level_rounder(x * ~zeros, INT8_LEVELS, zeros)
-        )
+def round_to_int8(layer: Node, inputs: Array, residual: Array, *, keep_zeros: bool) -> None:
+    """Put a layer's weights on the per-channel int8 grid, so that the converter moves none."""
+    zeros = (kernel_matrix(layer) == 0) & keep_zeros
+    if layer.kind == "DepthwiseConv2D" or layer.config.get("groups", 1) > 1:
+        _round_grouped_to_int8(layer, inputs, residual, zeros)
         return
-    # Neighbouring pixels are alike, so what matters most is that each kernel keeps its sum.
-    correct_bias(layer, inputs, shortfall)
-    input_mean = inputs.mean(axis=0).reshape(-1, inputs.shape[-1]).mean(axis=0)
-    add_bias(layer, constant_response(layer, input_mean))
-    alike = np.eye(len(before), dtype=np.float32) + 2
-    set_kernel_matrix(
-        layer, _with_feedback(before, alike, level_rounder(before, INT8_LEVELS, zeros))
+    refit_and_round(
+        layer, inputs, residual, lambda kernel: level_rounder(kernel * ~zeros, INT8_LEVELS, zeros)
     )
+
+
+def _round_grouped_to_int8(
+    layer: Node, inputs: Array, residual: Array, zeros: NDArray[np.bool_]
+) -> None:
+    """Round a layer whose output channels read different inputs, and so share no Gram matrix."""
+    kernel = kernel_matrix(layer)
+    # Neighbouring pixels are alike, so what matters most is that each kernel keeps its sum.
+    assumed_gram = np.eye(len(kernel), dtype=np.float32) + 2
+    input_mean = inputs.mean(axis=0).reshape(-1, inputs.shape[-1]).mean(axis=0)
+
+    correct_bias(layer, inputs, residual)
+    # The bias takes up what the rounding does to an average input.
+    add_bias(layer, constant_response(layer, input_mean))
+    round_row = level_rounder(kernel, INT8_LEVELS, zeros)
+    set_kernel_matrix(layer, gptq_round(kernel, assumed_gram, round_row))
     add_bias(layer, -constant_response(layer, input_mean))
-
-
-def _with_feedback(columns: Array, gram: Array, snap: RowRounder) -> Array:
-    feedback = scipy.linalg.cholesky(scipy.linalg.inv(gram)).astype(np.float32)
-    feedback /= feedback.diagonal()[:, np.newaxis].copy()
-    columns = columns.copy()
-    # Errors reach later blocks in one matrix product, which is far faster than row by row.
-    for start in range(0, len(columns), _ROWS_PER_BLOCK):
-        end = min(start + _ROWS_PER_BLOCK, len(columns))
-        errors = np.empty_like(columns[start:end])
-        for row in range(start, end):
-            allowed = snap(row, columns[row])
-            errors[row - start], columns[row] = columns[row] - allowed, allowed
-            columns[row + 1 : end] -= np.outer(feedback[row, row + 1 : end], errors[row - start])
-        columns[end:] -= feedback[start:end, end:].T @ errors
-    return columns

@@ -1,8 +1,9 @@
-"""How much the logits depend on each channel of each tensor.
+"""Sensitivity analysis: estimate how much the logits depend on each channel of each tensor.
 
-A probe adds `gain * disturbance` to a tensor, with the gain at zero. The squared gradient of a
-random projection of the logits with respect to that gain is, on average, the squared change in
-the logits that the disturbance would cause. One backward pass covers every channel at once.
+A layer adds `gain * perturbation` to a tensor, with the gain at zero. The squared gradient of a
+random projection of the logits with respect to that gain is, on average and to first order, the
+squared change in the logits that the perturbation would cause (Hutchinson's estimator). One
+backward pass covers every channel at once.
 """
 
 from collections.abc import Collection, Mapping
@@ -22,44 +23,53 @@ _BATCH_SIZE = 4
 
 
 def noise_sensitivity(graph: Graph, tensors: Collection[str], photos: Samples) -> dict[str, Array]:
-    """The logits' mean squared change when one channel gets noise of variance 1."""
+    """Estimate the logits' mean squared change when one channel gets noise of variance 1.
+
+    Return an array of shape (channels,) for each tensor. Int8 calibration weighs errors by it.
+    """
     return _measure(graph, dict.fromkeys(tensors), photos)
 
 
 def removal_sensitivity(
     graph: Graph, means: Mapping[str, Array], photos: Samples
 ) -> dict[str, Array]:
-    """The logits' mean squared change when one channel is replaced by its mean."""
+    """Estimate the logits' mean squared change when one channel is replaced by its mean.
+
+    `means` and the result have an array of shape (channels,) for each tensor.
+    """
     return _measure(graph, means, photos)
 
 
 def _measure(graph: Graph, means: Mapping[str, Array | None], photos: Samples) -> dict[str, Array]:
-    probed, probes = graph.copy(), {}
-    for node in probed.nodes:
+    """Perturb each tensor by its distance from its mean, or with noise where the mean is None."""
+    perturbed = graph.copy()
+    for node in perturbed.nodes:
         node.config["trainable"] = False
+    perturbations = {}
     for seed, (name, mean) in enumerate(means.items()):
-        node = probed.insert_after(name, f"{name}{DERIVED}probe", "Probe")
-        probes[node.name] = _Probe(mean, seed, node.name)
-    model = probed.build(replace=lambda node, _: probes.get(node.name))
+        node = perturbed.insert_after(name, f"{name}{DERIVED}perturbation", "Perturbation")
+        perturbations[node.name] = _Perturbation(mean, seed, node.name)
+    model = perturbed.build(replace=lambda node, _: perturbations.get(node.name))
     optimizer = _SumOfSquares(learning_rate=1.0, name="sum_of_squares")
     model.compile(optimizer, _projection)
 
     rng = np.random.default_rng(0)
-    class_count, steps = model.output.shape[-1], 0
-    with working("Measuring each layer's influence", len(photos)) as advance:
+    class_count = model.output.shape[-1]
+    steps = 0
+    with working("Measuring each layer's sensitivity", len(photos)) as advance:
         for pixels in photos.batches(_BATCH_SIZE):
             directions = rng.choice([-1.0, 1.0], (_BATCH_SIZE, class_count))
             # A shift of all the logits changes no probability.
             directions -= directions.mean(axis=1, keepdims=True)
-            full = np.resize(pixels, (_BATCH_SIZE, *pixels.shape[1:]))
-            model.train_on_batch(full.astype(np.float32), directions.astype(np.float32))
+            full_batch = np.resize(pixels, (_BATCH_SIZE, *pixels.shape[1:]))
+            model.train_on_batch(full_batch.astype(np.float32), directions.astype(np.float32))
             steps += 1
             advance(len(pixels))
     # The loss is a mean over the batch, which shrinks a squared gradient by the batch's size.
     scale = _BATCH_SIZE / (steps * class_count)
     return {
-        name: scale * optimizer.total_for(probe.gain).numpy()
-        for name, probe in zip(means, probes.values(), strict=True)
+        name: scale * optimizer.total_for(layer.gain).numpy()
+        for name, layer in zip(means, perturbations.values(), strict=True)
     }
 
 
@@ -67,10 +77,13 @@ def _projection(directions: Any, logits: Any) -> Any:
     return ops.sum(directions * logits, axis=-1)
 
 
-class _Probe(keras.layers.Layer):
+class _Perturbation(keras.layers.Layer):
+    """Passes its input on unchanged, but has a gain for each channel to take gradients by."""
+
     def __init__(self, mean: Array | None, seed: int, name: str) -> None:
         super().__init__(name=name)
-        self._mean, self._seeds = mean, keras.random.SeedGenerator(seed)
+        self._mean = mean
+        self._seeds = keras.random.SeedGenerator(seed)
 
     def build(self, input_shape: tuple[int, ...]) -> None:
         self.gain = self.add_weight(shape=input_shape[-1:], initializer="zeros", name="gain")

@@ -1,5 +1,6 @@
-"""Sparsity and clustering: the file keeps its size and its speed, and compresses better.
+"""Unstructured pruning (sparsity) and weight clustering.
 
+The file keeps its size and its speed, and compresses better.
 tensorflow-model-optimization chooses each layer's zeros and shared values, and
 `edgecnn.compress.gptq` moves the weights to them.
 """
@@ -21,94 +22,104 @@ from edgecnn.runtime.errors import InputError
 from edgecnn.training.inference import channel_moments
 
 # Smaller kernels, and depthwise ones, hold a few percent of the weights and are the most fragile.
-_FEWEST_WEIGHTS = 1024
-_MOST_SPARSITY_IN_A_LAYER = 0.98
+_MIN_WEIGHTS = 1024
+_MAX_LAYER_SPARSITY = 0.98
 
 
-def shrinkable(graph: Graph) -> list[Node]:
+def large_layers(graph: Graph) -> list[Node]:
+    """Return the layers that are worth making sparse or clustering."""
     return [
         layer
         for layer in graph.of_kind("Conv2D", "Dense")
-        if layer.weights["kernel"].size >= _FEWEST_WEIGHTS and layer.config.get("groups", 1) == 1
+        if layer.weights["kernel"].size >= _MIN_WEIGHTS and layer.config.get("groups", 1) == 1
     ]
 
 
-def zero_share(graph: Graph) -> float:
+def zero_fraction(graph: Graph) -> float:
+    """Return the fraction of all kernel weights that are zero."""
     kernels = [layer.weights["kernel"] for layer in graph.of_kind(*LINEAR_KINDS)]
     return sum(int((k == 0).sum()) for k in kernels) / sum(k.size for k in kernels)
 
 
 def sparsify(graph: Graph, sparsity: float, photos: Samples, tfmot: Child) -> Graph:
-    """Zero this share of all kernel weights, taking most from the layers that miss them least."""
-    layers = shrinkable(graph)
-    wanted = sparsity * sum(layer.weights["kernel"].size for layer in graph.of_kind(*LINEAR_KINDS))
-    if wanted > _MOST_SPARSITY_IN_A_LAYER * sum(layer.weights["kernel"].size for layer in layers):
+    """Zero this fraction of all kernel weights, under one saliency threshold for all layers."""
+    layers = large_layers(graph)
+    zero_count = sparsity * _weight_count(graph.of_kind(*LINEAR_KINDS))
+    if zero_count > _MAX_LAYER_SPARSITY * _weight_count(layers):
         raise InputError(
             f"--sparsity {sparsity:g} is more than this model allows, since its small and "
             "depthwise layers stay dense. Choose a lower one."
         )
     saliency = _saliency(graph, layers, photos)
-    # Each layer's best weights are never candidates, so that no layer is cut through.
+    # Each layer's best weights are never candidates, so that no layer loses them all.
     candidates = {
-        name: np.sort(np.abs(values), axis=None)[: int(_MOST_SPARSITY_IN_A_LAYER * values.size)]
+        name: np.sort(np.abs(values), axis=None)[: int(_MAX_LAYER_SPARSITY * values.size)]
         for name, values in saliency.items()
     }
-    everything = np.concatenate(list(candidates.values()))
-    threshold = np.quantile(everything, min(1.0, wanted / len(everything)), method="higher")
-    kept = {}
+    pooled = np.concatenate(list(candidates.values()))
+    threshold = np.quantile(pooled, min(1.0, zero_count / len(pooled)), method="higher")
+    masks = {}
     with working("Choosing weights to zero", len(layers)) as advance:
         for name, values in saliency.items():
-            share = int((candidates[name] <= threshold).sum()) / values.size
-            kept[name] = tfmot.ask("sparsify", values, share) != 0
+            layer_sparsity = int((candidates[name] <= threshold).sum()) / values.size
+            masks[name] = tfmot.ask("sparsify", values, layer_sparsity) != 0
             advance(1)
 
-    def rule(layer: Node, _best: Array) -> RowRounder:
-        return lambda row, values: values * kept[layer.name][row]
+    def make_rounder(layer: Node, _kernel: Array) -> RowRounder:
+        return lambda row, weights: weights * masks[layer.name][row]
 
-    return _constrained(graph, photos, rule)
+    return _round_large_layers(graph, photos, make_rounder)
 
 
 def cluster(graph: Graph, count: int, photos: Samples, tfmot: Child, *, keep_zeros: bool) -> Graph:
     """Give each layer `count` values, which all its channels share once int8 has scaled them."""
 
-    def rule(layer: Node, best: Array) -> RowRounder:
+    def make_rounder(layer: Node, kernel: Array) -> RowRounder:
         zeros = (kernel_matrix(layer) == 0) & keep_zeros
-        columns = best * ~zeros
-        levels = tfmot.ask("centroids", columns / (np.abs(columns).max(axis=0) + 1e-30), count)
+        kernel = kernel * ~zeros
+        levels = tfmot.ask("centroids", kernel / (np.abs(kernel).max(axis=0) + 1e-30), count)
         levels[0], levels[-1] = -1, 1
         if keep_zeros:
             levels[np.abs(levels).argmin()] = 0
         # On int8's own grid, so that conversion moves no weight.
-        return level_rounder(columns, np.round(127 * levels) / 127, zeros)
+        return level_rounder(kernel, np.round(127 * levels) / 127, zeros)
 
-    return _constrained(graph, photos, rule)
+    return _round_large_layers(graph, photos, make_rounder)
+
+
+def _weight_count(layers: list[Node]) -> int:
+    return sum(layer.weights["kernel"].size for layer in layers)
 
 
 def _saliency(graph: Graph, layers: list[Node], photos: Samples) -> dict[str, Array]:
-    """Each weight, scaled so that its square is about what zeroing it does to the logits."""
+    """Scale each weight so that its square is about what zeroing it does to the logits."""
     model = graph.build()
     inputs = [model.get_layer(layer.name).input for layer in layers]
     moments = channel_moments(model, inputs, photos.balanced_sample(64, 0))
     sensitivity = noise_sensitivity(graph, [layer.name for layer in layers], photos)
     saliency = {}
-    for layer, (_, spread) in zip(layers, moments, strict=True):
+    for layer, (_, input_std) in zip(layers, moments, strict=True):
         # The floors keep the scores of silent channels apart from each other, and from zero.
-        own = sensitivity[layer.name]
-        weights = layer.weights["kernel"] * (spread[:, np.newaxis] + 1e-3 * spread.mean() + 1e-9)
-        scores = weights * np.sqrt(own + 0.05 * own.mean() + 1e-12)
+        input_scale = input_std[:, np.newaxis] + 1e-3 * input_std.mean() + 1e-9
+        by_channel = sensitivity[layer.name]
+        output_scale = np.sqrt(by_channel + 0.05 * by_channel.mean() + 1e-12)
+        scores = layer.weights["kernel"] * input_scale * output_scale
         saliency[layer.name] = scores.reshape(kernel_matrix(layer).shape).astype(np.float32)
     return saliency
 
 
-def _constrained(graph: Graph, photos: Samples, rule: Callable[[Node, Array], RowRounder]) -> Graph:
-    names = {layer.name for layer in shrinkable(graph)}
+def _round_large_layers(
+    graph: Graph, photos: Samples, make_rounder: Callable[[Node, Array], RowRounder]
+) -> Graph:
+    """Return a copy whose large layers are rounded with GPTQ. The rest get bias correction."""
+    names = {layer.name for layer in large_layers(graph)}
 
-    def adjust(layer: Node, inputs: Array, shortfall: Array) -> None:
+    def update(layer: Node, inputs: Array, residual: Array) -> None:
         if layer.name in names:
-            refit_and_round(layer, inputs, shortfall, partial(rule, layer))
+            refit_and_round(layer, inputs, residual, partial(make_rounder, layer))
         else:
-            correct_bias(layer, inputs, shortfall)
+            correct_bias(layer, inputs, residual)
 
     result = graph.copy()
-    reconstruct_layers(result, graph, photos, adjust)
+    reconstruct_layers(result, graph, photos, update)
     return result

@@ -1,4 +1,8 @@
-"""Remove the channels that matter least for what they cost, and recover what they gave."""
+"""Structured pruning: remove the channels that matter least for the MACs that they cost.
+
+A channel's importance is its first-order effect on the logits. After each round of removals,
+layer-wise reconstruction refits the layers that remain.
+"""
 
 import math
 from collections import Counter
@@ -22,73 +26,82 @@ _PHOTOS_FOR_IMPORTANCE = 320
 
 
 def max_prunable_fraction(graph: Graph) -> float:
+    """Return the largest fraction of the graph's MACs that pruning can remove."""
     channels = map_channels(graph)
-    everything = {id_ for group in channels.groups for id_ in group[CHANNEL_MULTIPLE:]}
-    return 1 - remove_channels(graph, channels, everything).macs / graph.macs
+    removable = {id_ for group in channels.groups for id_ in group[CHANNEL_MULTIPLE:]}
+    return 1 - remove_channels(graph, channels, removable).macs / graph.macs
 
 
 def check_prunable(graph: Graph, fraction: float) -> None:
-    """Refuse now what would be refused after minutes of work."""
-    if fraction > (most := max_prunable_fraction(graph)):
+    """Raise `InputError` if pruning cannot remove this fraction, before minutes are spent."""
+    limit = max_prunable_fraction(graph)
+    if fraction > limit:
         raise InputError(
             f"--prune {fraction:g} is more than this model can lose. With every layer at "
-            f"{CHANNEL_MULTIPLE} channels, it would be {math.floor(100 * most) / 100:g}."
+            f"{CHANNEL_MULTIPLE} channels, it would be {math.floor(100 * limit) / 100:g}."
         )
 
 
 def prune_channels(
-    graph: Graph, fraction: float, training: Samples, seed: int
+    graph: Graph, fraction: float, train: Samples, seed: int
 ) -> tuple[Graph, dict[str, Indices]]:
-    """Remove this fraction of the multiply-accumulates. The result wants fine-tuning.
+    """Remove this fraction of the multiply-accumulates. The result needs fine-tuning.
 
-    Also gives, for each tensor, the original's channels that are still there.
+    Return the pruned graph and, for each tensor, the indices of the channels that it kept.
     """
-    original, pruned = graph, graph
-    survivors = {name: np.arange(len(ids)) for name, ids in map_channels(graph).ids.items()}
+    pruned = graph
+    kept_channels = {name: np.arange(len(ids)) for name, ids in map_channels(graph).ids.items()}
     for round_ in range(1, _ROUNDS + 1):
-        photos = training.balanced_sample(_PHOTOS_FOR_IMPORTANCE, seed + round_)
+        photos = train.balanced_sample(_PHOTOS_FOR_IMPORTANCE, seed + round_)
         channels = map_channels(pruned)
-        budget = original.macs * (1 - fraction) ** (round_ / _ROUNDS)
-        removed = choose_channels(pruned, channels, _importance(pruned, channels, photos), budget)
+        macs_budget = graph.macs * (1 - fraction) ** (round_ / _ROUNDS)
+        importance = _channel_importance(pruned, channels, photos)
+        removed = choose_channels(pruned, channels, importance, macs_budget)
         pruned = remove_channels(pruned, channels, removed)
-        survivors = {name: kept[channels.kept(name, removed)] for name, kept in survivors.items()}
-        reconstruct_layers(pruned, original, photos, refit_layer, survivors)
-    return pruned, survivors
+        kept_channels = {
+            name: kept[channels.kept(name, removed)] for name, kept in kept_channels.items()
+        }
+        reconstruct_layers(pruned, graph, photos, refit_layer, kept_channels)
+    return pruned, kept_channels
 
 
 def choose_channels(
     graph: Graph, channels: ChannelMap, importance: dict[int, float], macs_budget: float
 ) -> set[int]:
-    """Take blocks of channels, cheapest in importance for each MAC saved first."""
+    """Return the channel ids to remove: greedily, the block that loses least for each MAC saved."""
     queues = [sorted(group, key=importance.__getitem__) for group in channels.groups]
-    costs = _Costs(graph, channels)
+    costs = _MacsModel(graph, channels)
     removed: set[int] = set()
+
+    def next_block(queue: list[int]) -> list[int]:
+        return queue[: len(queue) % CHANNEL_MULTIPLE or CHANNEL_MULTIPLE]
+
+    def loss_per_mac(queue: list[int]) -> float:
+        block = next_block(queue)
+        return sum(importance[id_] for id_ in block) / costs.saving(block)
+
     while costs.macs > macs_budget:
-        blocks = [
-            (queue, queue[: len(queue) % CHANNEL_MULTIPLE or CHANNEL_MULTIPLE])
-            for queue in queues
-            if len(queue) > CHANNEL_MULTIPLE
-        ]
-        if not blocks:
+        prunable = [queue for queue in queues if len(queue) > CHANNEL_MULTIPLE]
+        if not prunable:
             break
-        queue, block = min(
-            blocks, key=lambda pair: sum(importance[id_] for id_ in pair[1]) / costs.saving(pair[1])
-        )
+        queue = min(prunable, key=loss_per_mac)
+        block = next_block(queue)
         del queue[: len(block)]
         costs.remove(block)
         removed.update(block)
     return removed
 
 
-def _importance(graph: Graph, channels: ChannelMap, photos: Samples) -> dict[int, float]:
-    read = sorted(
+def _channel_importance(graph: Graph, channels: ChannelMap, photos: Samples) -> dict[int, float]:
+    """Sum each channel id's removal sensitivity over the tensors in which layers read it."""
+    tensors = sorted(
         {node.inputs[0] for node in graph.of_kind("Conv2D", "Dense")} - {graph.input_name}
     )
     model = graph.build()
     moments = channel_moments(
-        model, [model.get_layer(name).output for name in read], photos.balanced_sample(64, 0)
+        model, [model.get_layer(name).output for name in tensors], photos.balanced_sample(64, 0)
     )
-    means = {name: mean for name, (mean, _) in zip(read, moments, strict=True)}
+    means = {name: mean for name, (mean, _) in zip(tensors, moments, strict=True)}
     importance = dict.fromkeys((id_ for ids in channels.ids.values() for id_ in ids), 0.0)
     for name, sensitivity in removal_sensitivity(graph, means, photos).items():
         for id_, value in zip(channels.ids[name], sensitivity.tolist(), strict=True):
@@ -96,20 +109,21 @@ def _importance(graph: Graph, channels: ChannelMap, photos: Samples) -> dict[int
     return importance
 
 
-class _Costs:
-    """Each layer's MACs are a constant times its input and output widths."""
+class _MacsModel:
+    """Tracks MACs as channels go. A layer's are a constant times its output and input widths."""
 
     def __init__(self, graph: Graph, channels: ChannelMap) -> None:
         layers = graph.of_kind(*LINEAR_KINDS)
-        self._widths = np.ones((2, len(layers)))
+        self._widths = np.ones((2, len(layers)))  # each layer's output width, and input width
         self._fixed = graph.macs - sum(layer.macs for layer in layers)  # attention's
+        # For each channel id, how many channels it makes up at each index of `_widths`.
         self._uses: dict[int, Counter[tuple[int, int]]] = {}
         for number, layer in enumerate(layers):
-            sides = [layer.name] if layer.kind == "DepthwiseConv2D" else [layer.name, *layer.inputs]
-            for side, tensor in enumerate(sides):
-                self._widths[side, number] = len(channels.ids[tensor])
+            inputs = [] if layer.kind == "DepthwiseConv2D" else layer.inputs
+            for row, tensor in enumerate([layer.name, *inputs]):
+                self._widths[row, number] = len(channels.ids[tensor])
                 for id_ in channels.ids[tensor]:
-                    self._uses.setdefault(id_, Counter())[side, number] += 1
+                    self._uses.setdefault(id_, Counter())[row, number] += 1
         self._constants = np.array([layer.macs for layer in layers]) / self._widths.prod(axis=0)
 
     @property
@@ -128,6 +142,6 @@ class _Costs:
     def _without(self, block: Collection[int]) -> np.ndarray:
         widths = self._widths.copy()
         for id_ in block:
-            for place, count in self._uses[id_].items():
-                widths[place] -= count
+            for index, count in self._uses[id_].items():
+                widths[index] -= count
         return widths

@@ -1,6 +1,6 @@
 """The child process that runs tensorflow-model-optimization, which knows only Keras 2.
 
-Each kernel arrives as a matrix, and gets a Keras 2 twin of its layer for the library to wrap.
+Each kernel arrives as a matrix, and gets a Keras 2 dense layer for the library to wrap.
 """
 
 from typing import Any
@@ -16,31 +16,32 @@ Matrix = NDArray[np.float32]
 
 
 def sparsify(matrix: Matrix, sparsity: float) -> Matrix:
-    """The matrix, with that share of its smallest entries at zero."""
+    """Return the matrix with its smallest entries, that fraction of them all, set to zero."""
     schedule = tfmot.sparsity.keras.ConstantSparsity(sparsity, begin_step=0, frequency=1)
-    twin = tfmot.sparsity.keras.prune_low_magnitude(_twin(matrix), schedule)
+    model = tfmot.sparsity.keras.prune_low_magnitude(_dense_model(matrix), schedule)
     step = tfmot.sparsity.keras.UpdatePruningStep()
-    step.set_model(twin)
+    step.set_model(model)
     step.on_train_begin()
     step.on_train_batch_begin(0)
-    twin(np.zeros((1, len(matrix)), np.float32), training=True)
+    model(np.zeros((1, len(matrix)), np.float32), training=True)
     step.on_epoch_end(0)
-    return np.asarray(tfmot.sparsity.keras.strip_pruning(twin).get_weights()[0])
+    return np.asarray(tfmot.sparsity.keras.strip_pruning(model).get_weights()[0])
 
 
 def centroids(matrix: Matrix, count: int) -> Matrix:
-    """The values that the matrix's entries cluster around, in rising order."""
-    start = tfmot.clustering.keras.CentroidInitialization.KMEANS_PLUS_PLUS
-    twin = tfmot.clustering.keras.cluster_weights(_twin(matrix), count, start)
-    return np.unique(tfmot.clustering.keras.strip_clustering(twin).get_weights()[0])
+    """Return the k-means centroids of the matrix's entries, in rising order."""
+    initialization = tfmot.clustering.keras.CentroidInitialization.KMEANS_PLUS_PLUS
+    model = tfmot.clustering.keras.cluster_weights(_dense_model(matrix), count, initialization)
+    return np.unique(tfmot.clustering.keras.strip_clustering(model).get_weights()[0])
 
 
-def _twin(matrix: Matrix) -> Any:
+def _dense_model(matrix: Matrix) -> Any:
     inputs, outputs = matrix.shape
-    twin = tf_keras.Sequential([tf_keras.layers.Dense(outputs, use_bias=False, input_dim=inputs)])
-    twin.set_weights([matrix])
-    return twin
+    model = tf_keras.Sequential([tf_keras.layers.Dense(outputs, use_bias=False, input_dim=inputs)])
+    model.set_weights([matrix])
+    return model
 
 
 if __name__ == "__main__":
-    serve(lambda name, *arguments: {"sparsify": sparsify, "centroids": centroids}[name](*arguments))
+    functions: dict[str, Any] = {"sparsify": sparsify, "centroids": centroids}
+    serve(lambda name, *arguments: functions[name](*arguments))

@@ -1,4 +1,4 @@
-"""A network with fewer channels, before it is trained."""
+"""Apply a width multiplier to a network before it is trained."""
 
 from edgecnn.compress.pruning.dependencies import map_channels, remove_channels
 from edgecnn.compress.pruning.structured import (
@@ -13,10 +13,11 @@ from edgecnn.training.linear_probe import LinearProbe
 
 
 def scale_width(graph: Graph, width: float) -> Graph:
-    """Every layer keeps this share of its channels. For weights that know nothing yet."""
+    """Keep this fraction of each layer's channels, the first ones. It suits random weights."""
     if width == 1:
         return graph
-    channels, removed = map_channels(graph), set()
+    channels = map_channels(graph)
+    removed = set()
     for group in channels.groups:
         kept = CHANNEL_MULTIPLE * max(1, round(width * len(group) / CHANNEL_MULTIPLE))
         removed.update(group[kept:])
@@ -24,10 +25,14 @@ def scale_width(graph: Graph, width: float) -> Graph:
 
 
 def prune_to_width(probe: LinearProbe, width: float) -> Graph:
-    """As much arithmetic as `scale_width` leaves, in the channels that these classes need most."""
+    """Prune a pretrained network to about the MACs that `scale_width` would leave.
+
+    The linear probe's head shows which channels these classes need most.
+    """
     graph = probe.graph.copy()
     kernel, bias, _ = probe.fit_head()
     graph[LOGITS].weights = {"kernel": kernel.astype("f"), "bias": bias.astype("f")}
     simplify(graph)
     fraction = min(1 - width**2, max_prunable_fraction(graph))
-    return prune_channels(graph, fraction, probe.train, probe.settings.seed)[0]
+    pruned, _ = prune_channels(graph, fraction, probe.train, probe.settings.seed)
+    return pruned
