@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from edgecnn.runtime.errors import InputError
 from edgecnn.settings import (
+    Augmentation,
     ExportSettings,
     LoosePath,
     SettingsTable,
@@ -19,6 +20,12 @@ from edgecnn.settings import (
 from edgecnn.text import closest
 
 logger = logging.getLogger(__name__)
+
+_TABLES: dict[str, type[SettingsTable]] = {
+    "augment": Augmentation,
+    "export": ExportSettings,
+    "sweep": SweepSettings,
+}
 
 
 class Recipe(TrainSettings):
@@ -99,9 +106,8 @@ def validated(values: dict[str, Any], where: str) -> Recipe:
 
 def _nearest_key(key: str) -> str:
     keys = {name: name for name in Recipe.model_fields}
-    for table, field in Recipe.model_fields.items():
-        if isinstance(field.default, SettingsTable):
-            keys = {name: f"{table}.{name}" for name in type(field.default).model_fields} | keys
+    for table_name, table in _TABLES.items():
+        keys = {name: f"{table_name}.{name}" for name in table.model_fields} | keys
     word = key.rpartition(".")[2]
     nearest = closest(ALIASES.get(word, word), keys)
     if nearest is None:

@@ -4,7 +4,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    field_validator,
+    model_validator,
+)
 
 from edgecnn.runtime.card import Preprocessing
 
@@ -27,42 +36,57 @@ _TARGET_PRECISION = 0.95
 LoosePath = Annotated[Path, Field(strict=False)]
 _Fraction = Annotated[float, Field(ge=0, le=1)]
 _Region = Annotated[tuple[_Fraction, _Fraction, _Fraction, _Fraction], Field(strict=False)]
+_Size = Annotated[int, Field(ge=8, le=1024)]
+_BatchSize = Annotated[int, Field(ge=2)]
+_Smoothing = Annotated[float, Field(ge=0, lt=1)]
+_Resize = Literal["stretch", "pad", "crop"]
+_DEFAULT_RESIZE: _Resize = "stretch"
 
 
 class SettingsTable(BaseModel):
+    """A frozen table of settings that refuses unknown keys and values of the wrong type."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
 
     def given(self) -> dict[str, Any]:
-        """The values that were set, as opposed to defaults."""
+        """Return the values that were set, as opposed to defaults."""
         return self.model_dump(exclude_unset=True)
 
     def over(self, defaults: Mapping[str, Any]) -> Self:
-        """These settings, with `defaults` for the values that were not set."""
+        """Return these settings, with `defaults` for the values that were not set."""
         return self.model_validate(merged(defaults, self.given()))
 
 
 class Augmentation(SettingsTable):
-    """The defaults keep the label: nothing is mirrored, turned or recoloured."""
+    """Random changes to the training photos.
 
-    shift: float = Field(default=0.05, ge=0, le=0.25)  # fractions of the side
+    The defaults are a classifier's, and cannot change a label: nothing is mirrored, rotated or
+    recoloured. Detectors and pretraining use stronger values for the fields that are not set.
+    """
+
+    shift: float = Field(default=0.05, ge=0, le=0.25)  # as a fraction of the photo's width
     zoom_in: float = Field(default=0.0, ge=0, le=0.5)
     zoom_out: float = Field(default=0.15, ge=0, le=0.5)
     rotate: float = Field(default=0.0, ge=0, le=180)  # degrees
     brightness: float = Field(default=0.0, ge=0, le=1)
     flip: bool = False
     colour: float = Field(default=0.0, ge=0, le=1)  # contrast, saturation and hue
-    grey: _Fraction = 0.0  # the share of pictures that lose their colour
-    cutout: _Fraction = 0.0  # the side of a grey square, as a fraction of the picture's
+    grey: _Fraction = 0.0  # the share of photos that lose their colour
+    cutout: _Fraction = 0.0  # the width of a grey square, as a fraction of the photo's
 
 
 class TrainSettings(SettingsTable):
-    """`edgecnn.training.defaults` suits to the data those that are not set."""
+    """The training settings that a user asks for.
 
-    model: str = "mobilenetv2"
-    size: int = Field(default=160, ge=8, le=1024)
-    resize: Literal["stretch", "pad", "crop"] = "stretch"
+    A setting whose default depends on the data or the model is None here. It is chosen when the
+    run starts, and the run's `ResolvedTraining` holds the value that was used.
+    """
+
+    model: str | None = None
+    size: _Size | None = None
+    resize: _Resize | None = None
     roi: _Region | None = None
-    pretrained: bool = True
+    pretrained: bool | None = None
     weights: LoosePath | None = None
     freeze: bool = False
     activation: Literal["relu", "leaky_relu", "elu"] = "relu"
@@ -72,27 +96,27 @@ class TrainSettings(SettingsTable):
     depth: float = Field(default=1.0, gt=0, le=1)
     width: float = Field(default=1.0, gt=0, le=1)
     teacher: LoosePath | None = None
-    unfreeze: _Fraction = 1.0
-    epochs: int = Field(default=10, ge=0)
-    batch_size: int = Field(default=32, ge=2)
+    unfreeze: _Fraction | None = None
+    epochs: NonNegativeInt | None = None
+    batch_size: _BatchSize | None = None
     optimizer: Literal["adamw", "muon", "sgd"] = "adamw"
-    learning_rate: float = Field(default=3e-3, gt=0)
+    learning_rate: PositiveFloat | None = None
     schedule: Literal["cosine", "constant", "step", "plateau"] = "cosine"
     momentum: float = Field(default=0.9, ge=0, lt=1)
-    weight_decay: float = Field(default=0.0, ge=0)
-    label_smoothing: float = Field(default=0.1, ge=0, lt=1)
-    balance: bool = True
+    weight_decay: NonNegativeFloat | None = None
+    label_smoothing: _Smoothing | None = None
+    balance: bool | None = None
     precision: Literal["auto", "float32", "mixed_float16", "mixed_bfloat16"] = "auto"
     val_fraction: float = Field(default=0.15, gt=0, lt=0.5)
     test_fraction: float = Field(default=0.15, gt=0, lt=0.5)
     per_class: int | None = Field(default=None, ge=1)  # training photos, at most
     group_by: str | None = None
     split_from: str | None = None  # a run, or "none"
-    near_copies: bool = True
+    near_copies: bool = True  # whether to look for near-duplicates
     seed: int = Field(default=0, ge=0, lt=2**32)
     views: int = Field(default=4, ge=2, le=16)  # of each photo, in pretraining
     tensorboard: bool = False
-    augment: Augmentation = Augmentation()
+    augment: Augmentation | None = None
 
     @field_validator("roi")
     @classmethod
@@ -103,23 +127,64 @@ class TrainSettings(SettingsTable):
 
     @property
     def architecture(self) -> dict[str, Any]:
+        """The options for the model's builder that differ from their defaults."""
         return self.model_dump(include=set(ARCHITECTURE), exclude_defaults=True)
 
     @property
     def start_run(self) -> Path | None:
-        """`weights`, if that is a run and not a file."""
+        """The run whose weights training starts from, if `weights` names a run and not a file."""
         return self.weights if self.weights and self.weights.is_dir() else None
 
     @property
-    def transfers(self) -> bool:
-        """A head is fitted first, on the frozen backbone."""
-        return self.pretrained or self.freeze
+    def preprocessing(self) -> Preprocessing:
+        """How a photo becomes the model's input. The size must have been chosen."""
+        if self.size is None:
+            raise ValueError("There is no preprocessing until a size has been chosen.")
+        resize = self.resize or _DEFAULT_RESIZE
+        return Preprocessing(
+            self.size, self.size, resize, self.roi, colour_managed=True, block_means=True
+        )
+
+    def resolve(self, defaults: Mapping[str, Any]) -> "ResolvedTraining":
+        """Return the final settings, with `defaults` for the values that are still open."""
+        return ResolvedTraining.model_validate(merged(defaults, self.given()))
+
+
+class ResolvedTraining(TrainSettings):
+    """The settings that a run is trained with, and that its run.json stores. None is left open.
+
+    They are valid `TrainSettings` too, so one run's settings can be given to another.
+    """
+
+    model: str
+    size: _Size
+    resize: _Resize = _DEFAULT_RESIZE
+    pretrained: bool
+    unfreeze: _Fraction = 1.0
+    epochs: NonNegativeInt
+    batch_size: _BatchSize
+    learning_rate: PositiveFloat
+    weight_decay: NonNegativeFloat = 0.0
+    label_smoothing: _Smoothing = 0.1
+    balance: bool = True
+    augment: Augmentation = Augmentation()
 
     @property
-    def preprocessing(self) -> Preprocessing:
-        return Preprocessing(
-            self.size, self.size, self.resize, self.roi, colour_managed=True, block_means=True
-        )
+    def transfers(self) -> bool:
+        """Whether training starts with a linear probe on the frozen backbone."""
+        return self.pretrained or self.freeze
+
+
+# What fills the required settings where they play no part: in the run.json of an imported model or
+# of a search that has no winner yet, and for code that needs only an optimizer or a linear probe.
+PLACEHOLDERS: Mapping[str, Any] = {
+    "model": "mobilenetv2",
+    "size": 160,
+    "pretrained": True,
+    "epochs": 10,
+    "batch_size": 32,
+    "learning_rate": 3e-3,
+}
 
 
 class ExportSettings(SettingsTable):

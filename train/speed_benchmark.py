@@ -22,7 +22,7 @@ import numpy as np
 from edgecnn.data.pixel_cache import PixelCache
 from edgecnn.data.readers.sources import read_classes
 from edgecnn.data.samples import Samples
-from edgecnn.settings import Augmentation, TrainSettings
+from edgecnn.settings import PLACEHOLDERS, Augmentation, TrainSettings
 from edgecnn.training.classifier import train_classifier
 from edgecnn.training.hardware import find_hardware
 from edgecnn.training.initial_model import build_base_graph
@@ -37,7 +37,7 @@ _SETTINGS = TrainSettings(
     epochs=2,
     batch_size=128,
     augment=Augmentation(shift=0.1, flip=True),
-)
+).resolve(PLACEHOLDERS)
 
 
 def in_edgecnn(photos: Samples, policy: str) -> float:

@@ -135,7 +135,7 @@ def _hashes_by_group(dataset: Dataset) -> list[list[str]]:
 
 def _is_unknown_checkpoint(settings: TrainSettings) -> bool:
     """Whether `weights` is a YOLO checkpoint that Ultralytics did not publish."""
-    spec = YOLO_MODELS.get(settings.model)
+    spec = YOLO_MODELS.get(settings.model) if settings.model else None
     if not (spec and settings.weights) or settings.start_run:
         return False
     return settings.weights.name != spec.checkpoint

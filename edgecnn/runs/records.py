@@ -10,7 +10,7 @@ from edgecnn.runtime.boxes import MIN_SCORE
 from edgecnn.runtime.card import DETECTION, AbstainRule, ModelCard, Preprocessing
 from edgecnn.runtime.machine import Machine
 from edgecnn.runtime.timing import Latency
-from edgecnn.settings import ExportSettings, Method, TrainSettings
+from edgecnn.settings import ExportSettings, Method, ResolvedTraining
 from edgecnn.tasks.classification.confidence import Answered
 from edgecnn.tasks.classification.mistakes import Mistake
 from edgecnn.tasks.gate import Verdict
@@ -50,7 +50,7 @@ class RunRecord:
     data: str  # an absolute path, or a built-in data set's name
     classes: tuple[str, ...]
     preprocessing: Preprocessing
-    settings: TrainSettings
+    settings: ResolvedTraining
     versions: dict[str, str]
     started: datetime
     finished: datetime | None = None

@@ -10,7 +10,7 @@ from edgecnn.graph.scaling import with_input_size
 from edgecnn.runs.folder import Run
 from edgecnn.runs.searches import Architecture
 from edgecnn.runtime.card import Preprocessing
-from edgecnn.settings import TrainSettings
+from edgecnn.settings import ResolvedTraining
 from edgecnn.storage import replacing, write_record
 from edgecnn.trainers.keras_trainer import KerasTrainer, initial_graph
 from edgecnn.training.distillation.teacher import Teacher
@@ -26,7 +26,7 @@ class CandidateRuns:
     def run_of(self, shape: Architecture) -> Run:
         return Run(self.parent.search_folder / shape.folder_name)
 
-    def shaped(self, settings: TrainSettings) -> Graph:
+    def shaped(self, settings: ResolvedTraining) -> Graph:
         cache = PixelCache(self._preprocessing(settings))
         cache.add([*self.splits.train.photos, *self.splits.val.photos])
         splits = self.splits.with_cache(cache)
@@ -42,7 +42,7 @@ class CandidateRuns:
         graph.remove(graph.output_node)  # its softmax
         return graph
 
-    def student(self, run: Run, settings: TrainSettings, tutor: Teacher | None) -> KerasTrainer:
+    def student(self, run: Run, settings: ResolvedTraining, tutor: Teacher | None) -> KerasTrainer:
         record = replace(
             self.parent.record(), settings=settings, preprocessing=self._preprocessing(settings)
         )
@@ -58,13 +58,13 @@ class CandidateRuns:
         write_record(run.record_file, replace(record, data=self.parent.record().data))
         return True
 
-    def _preprocessing(self, settings: TrainSettings) -> Preprocessing:
+    def _preprocessing(self, settings: ResolvedTraining) -> Preprocessing:
         """The bit depth was measured once, for the whole search."""
         return replace(
             settings.preprocessing, bit_depth=self.splits.train.cache.preprocessing.bit_depth
         )
 
-    def _splits(self, settings: TrainSettings) -> Splits:
+    def _splits(self, settings: ResolvedTraining) -> Splits:
         cache = PixelCache(self._preprocessing(settings))
         cache.add(self.splits.photos)
         return self.splits.with_cache(cache)

@@ -19,7 +19,7 @@ from edgecnn.search.latency_proxy import LatencyProxy
 from edgecnn.search.ranking import finalists, ranked, settings_for, standing, worth_ranking
 from edgecnn.search.space import SearchSpace
 from edgecnn.search.time_budget import ROUNDS, TimeBudget, affordable, finishing_seconds
-from edgecnn.settings import TrainSettings
+from edgecnn.settings import PLACEHOLDERS, ResolvedTraining
 from edgecnn.storage import write_record
 from edgecnn.text import percent
 from edgecnn.trainers.keras_trainer import KerasTrainer, load_teacher
@@ -145,7 +145,7 @@ class SuccessiveHalving:
             return
         for _ in range(_PRUNING_ATTEMPTS):
             logger.info(f"Pruning {shape}.")
-            graph = self.entrants.shaped(settings_for(shape, self._given))
+            graph = self.entrants.shaped(settings_for(shape, self._given).resolve(PLACEHOLDERS))
             fitted, real = (
                 self._space.fit_size(shape, LatencyProxy(graph)),
                 self._space.tried[shape],
@@ -183,7 +183,7 @@ class SuccessiveHalving:
             return not self._clock.past(_TAUGHT_BY)
 
         given, run, photos = self._given, self._run.teacher, len(self._training)
-        if given.teacher or given.weights or not (given.epochs and best.head):
+        if given.teacher or given.weights or given.epochs == 0 or not best.head:
             return
         cost = _TEACHER_COST * photos * (best.seconds_per_photo or 0)
         if not run.exists() and self._clock.spent + cost > _TAUGHT_BY * self._clock.allowed:
@@ -210,7 +210,7 @@ class SuccessiveHalving:
             return Run(self._given.teacher)
         return self._run.teacher if self.search.teacher else None
 
-    def _schedule(self, shape: Architecture) -> TrainSettings:
+    def _schedule(self, shape: Architecture) -> ResolvedTraining:
         teacher = {"teacher": self._teacher.path} if self._teacher else {}
         return choose_schedule(settings_for(shape, self._given).over(teacher), len(self._training))
 

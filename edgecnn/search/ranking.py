@@ -9,7 +9,7 @@ from edgecnn.data.pixel_cache import DownscaledCache
 from edgecnn.data.samples import Samples
 from edgecnn.runs.records import Metrics
 from edgecnn.runs.searches import Architecture, Candidate, ValScore
-from edgecnn.settings import TrainSettings
+from edgecnn.settings import PLACEHOLDERS, TrainSettings
 from edgecnn.training.initial_model import build_base_graph
 from edgecnn.training.linear_probe import LinearProbe
 
@@ -41,7 +41,7 @@ def worth_ranking(fitting: Sequence[Candidate]) -> list[Candidate]:
 
 def ranked(candidate: Candidate, given: TrainSettings, train: Samples, val: Samples) -> Candidate:
     """A narrower network gets the score of the one that it would be pruned from."""
-    settings = settings_for(candidate.shape, given)
+    settings = settings_for(candidate.shape, given).resolve(PLACEHOLDERS)
     cache = DownscaledCache(train.cache, settings.size)
     count = max(_PHOTOS, _PHOTOS_PER_CLASS * len(train.classes))
     some = [replace(side.balanced_sample(count, 0), cache=cache) for side in (train, val)]

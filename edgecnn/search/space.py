@@ -18,6 +18,9 @@ from edgecnn.settings import TrainSettings
 from edgecnn.training.defaults import TINY_PHOTO_SIZE
 
 SIZES: tuple[int, ...] = (*range(16, 128, 8), *range(128, 257, 16))
+# Stands for the input size, unless the user fixed one, before the search has chosen any. Only
+# backbones that accept it take part, and the model card that counts towards a file's size names it.
+NOMINAL_SIZE = 160
 
 # The likeliest winners come first, in case the time runs out.
 _PRETRAINED = (
@@ -56,10 +59,11 @@ class SearchSpace:
 
     def fitting(self, hurried: Callable[[], bool]) -> list[Candidate]:
         """For each backbone, depth and width that is worth trying, the largest size that fits."""
-        fixed = self.given.given()
-        wants_weights = fixed.get("pretrained", True)
+        wants_weights = self.given.pretrained is not False
         found = self._explore(self._specs(pretrained=True) if wants_weights else [], True, hurried)
-        may_be_scratch = self.given.epochs and not (fixed.get("pretrained") or self.given.weights)
+        may_be_scratch = self.given.epochs != 0 and not (
+            self.given.pretrained or self.given.weights
+        )
         if may_be_scratch and (not found or self.side <= TINY_PHOTO_SIZE):
             found += self._explore(self._specs(pretrained=False), False, hurried)
         return found
@@ -91,11 +95,11 @@ class SearchSpace:
         )
 
     def _specs(self, *, pretrained: bool) -> list[ModelSpec]:
-        if "model" in self.given.given():
+        if self.given.model is not None:
             spec = find_model(self.given.model)
             return [spec] if spec.checkpoint or self.given.weights or not pretrained else []
         specs = [MODELS[name] for name in (_PRETRAINED if pretrained else _SCRATCH)]
-        return [spec for spec in specs if spec.min_size <= self.given.size]
+        return [spec for spec in specs if spec.min_size <= (self.given.size or NOMINAL_SIZE)]
 
     def _explore(
         self, specs: Sequence[ModelSpec], pretrained: bool, hurried: Callable[[], bool]
@@ -142,7 +146,7 @@ class SearchSpace:
                     number, limit = number + 1, depth - _DEPTH_STEP
 
     def _sizes(self, shape: Architecture) -> list[int]:
-        if "size" in self.given.given():
+        if self.given.size is not None:
             return [self.given.size]
         # From scratch, enlarging adds nothing, and a large picture takes hours to learn from.
         most = self._most_for_pretrained if shape.pretrained else min(self.side + 7, 96)

@@ -7,7 +7,7 @@ from typing import Any
 
 from edgecnn.runs.sweeps import Picks
 from edgecnn.runtime.errors import InputError
-from edgecnn.settings import TrainSettings, merged
+from edgecnn.settings import ResolvedTraining, merged
 
 # Trials are compared on the same validation photos, which each of these would change.
 FIXED = (
@@ -65,7 +65,7 @@ class SweepSpace:
 
 
 def is_whole(key: str) -> bool:
-    field = TrainSettings.model_fields.get(key)
+    field = ResolvedTraining.model_fields.get(key)
     return bool(field and field.annotation in (int, int | None))
 
 

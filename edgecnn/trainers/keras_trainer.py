@@ -13,7 +13,7 @@ from edgecnn.graph.graph import Graph
 from edgecnn.runs.folder import Run
 from edgecnn.runs.records import History, RunRecord
 from edgecnn.runtime.errors import InputError
-from edgecnn.settings import TrainSettings
+from edgecnn.settings import ResolvedTraining
 from edgecnn.training.baseline import finish_run
 from edgecnn.training.classifier import train_classifier
 from edgecnn.training.distillation.teacher import Teacher
@@ -70,7 +70,7 @@ class KerasTrainer:
         return LinearProbe(self.graph, training, val, settings) if settings.transfers else None
 
 
-def initial_graph(settings: TrainSettings, training: Samples, val: Samples) -> Graph:
+def initial_graph(settings: ResolvedTraining, training: Samples, val: Samples) -> Graph:
     """The network that the settings describe, before it is trained."""
     graph = build_base_graph(settings, len(training.classes))
     if settings.start_run:  # it has its shape already
@@ -80,7 +80,7 @@ def initial_graph(settings: TrainSettings, training: Samples, val: Samples) -> G
     return scale_width(graph, settings.width)
 
 
-def new_encoder(settings: TrainSettings) -> Graph:
+def new_encoder(settings: ResolvedTraining) -> Graph:
     graph = scale_width(build_base_graph(settings, 1), settings.width)
     graph.remove(graph.output_node)  # its head
     return graph

@@ -36,7 +36,7 @@ def with_model_of_weights(settings: TrainSettings) -> TrainSettings:
         settings = settings.model_copy(update={"weights": run.path})
     if start := settings.start_run:
         return _with_architecture_of(finished_run(start, encoders=True), settings)
-    if weights and weights.suffix == ".pt" and "model" not in settings.given():
+    if weights and weights.suffix == ".pt" and settings.model is None:
         if weights.stem not in YOLO_MODELS:
             raise InputError(f"Say which model {weights} is, as in --model yolov8n.")
         return settings.over({"model": weights.stem})

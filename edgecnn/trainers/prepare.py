@@ -34,7 +34,7 @@ from edgecnn.runs.placing import place_run, refuse_among_photos
 from edgecnn.runs.records import RUN_FORMAT, Manifest, RunRecord
 from edgecnn.runs.sweep_split import load_split, sweep_of_trial
 from edgecnn.runtime.card import CLASSIFICATION
-from edgecnn.settings import TrainSettings
+from edgecnn.settings import ResolvedTraining, TrainSettings
 from edgecnn.tasks import TASKS, Task, task_of
 from edgecnn.text import counted, listed
 from edgecnn.trainers.parents import weights_sha256
@@ -73,26 +73,30 @@ class NewRun:
         check_classes(found)
         return cls(run, data, found)
 
-    def prepared(self, settings: TrainSettings) -> tuple[RunRecord, Manifest, Splits]:
+    def split_photos(self, settings: TrainSettings) -> tuple[Manifest, Splits]:
+        """Split the photos, and decode them at the size that `settings` gives."""
         cache = PixelCache(with_bit_depth(settings.preprocessing, self.found))
         dataset, manifest = split_and_cached(self.found, settings, cache, self.run.path)
-        record = RunRecord(
+        return manifest, Splits.of(dataset, dataset.classes, cache)
+
+    def record(self, settings: ResolvedTraining, splits: Splits) -> RunRecord:
+        """Describe the run as it starts."""
+        return RunRecord(
             format=RUN_FORMAT,
-            task=dataset.task,
+            task=self.found.task,
             data=source_to_store(self.data),
-            classes=dataset.classes,
-            preprocessing=cache.preprocessing,
+            classes=tuple(splits.train.classes),
+            preprocessing=splits.train.cache.preprocessing,
             settings=settings,
             versions={"edgecnn": __version__},
             started=datetime.now(UTC),
             weights_sha256=weights_sha256(settings.weights),
         )
-        return (record, manifest, Splits.of(dataset, dataset.classes, cache))
 
 
 def task_of_model(settings: TrainSettings) -> Task | None:
     """None if the data is to decide."""
-    if "model" not in settings.given():
+    if settings.model is None:
         return None
     spec = YOLO_MODELS.get(settings.model)
     if not spec:

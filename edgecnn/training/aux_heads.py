@@ -6,14 +6,14 @@ from typing import Any
 from keras import Model, layers, ops
 
 from edgecnn.models.architectures.blocks import Tensor, conv, dense
-from edgecnn.settings import TrainSettings
+from edgecnn.settings import ResolvedTraining
 from edgecnn.training.learners import Learner, class_loss
 
 _WEIGHT, _DROPOUT = 0.3, 0.7
 
 
 def with_aux_heads(
-    learner: Learner, taps: Sequence[str], classes: int, settings: TrainSettings
+    learner: Learner, taps: Sequence[str], classes: int, settings: ResolvedTraining
 ) -> Learner:
     """Their logits follow the learner's own outputs."""
     model = learner.model

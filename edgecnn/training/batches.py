@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgecnn.data.samples import Indices, Samples
-from edgecnn.settings import TrainSettings
+from edgecnn.settings import ResolvedTraining
 from edgecnn.training.augment import Views
 
 Batch = tuple[Any, ...]  # inputs, targets, and perhaps a weight for each photo
@@ -18,7 +18,7 @@ Targets = Callable[[Indices], NDArray[np.float32]]
 @dataclass(frozen=True)
 class LabelledBatches:
     samples: Samples
-    settings: TrainSettings
+    settings: ResolvedTraining
 
     def __len__(self) -> int:
         # Whole batches only: one of a photo or two would upset BatchNorm.

@@ -11,7 +11,7 @@ from edgecnn.graph.graph import LINEAR_KINDS, Graph
 from edgecnn.models.build import LOGITS
 from edgecnn.models.registry import find_model
 from edgecnn.runs.records import Epoch, History
-from edgecnn.settings import TrainSettings
+from edgecnn.settings import ResolvedTraining
 from edgecnn.training.aux_heads import with_aux_heads
 from edgecnn.training.batches import LabelledBatches
 from edgecnn.training.data_parallel import data_parallel
@@ -31,7 +31,7 @@ def train_classifier(
     graph: Graph,
     train: Samples,
     val: Samples,
-    settings: TrainSettings,
+    settings: ResolvedTraining,
     probe: LinearProbe | None = None,
     dtype_policy: str = "float32",
     checkpoint: Path | None = None,

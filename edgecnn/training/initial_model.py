@@ -12,11 +12,11 @@ from edgecnn.models.build import LOGITS, build_backbone, with_head, with_new_hea
 from edgecnn.models.registry import find_model
 from edgecnn.models.weights import download_weights, load_weights
 from edgecnn.runs.folder import Run
-from edgecnn.settings import TrainSettings
+from edgecnn.settings import ResolvedTraining
 from edgecnn.training.hardware import make_repeatable
 
 
-def build_base_graph(settings: TrainSettings, class_count: int) -> Graph:
+def build_base_graph(settings: ResolvedTraining, class_count: int) -> Graph:
     """Pixels to logits."""
     make_repeatable(settings.seed)
     if settings.start_run:
@@ -29,7 +29,7 @@ def build_base_graph(settings: TrainSettings, class_count: int) -> Graph:
     return graph
 
 
-def _backbone(settings: TrainSettings) -> keras.Model:
+def _backbone(settings: ResolvedTraining) -> keras.Model:
     spec = find_model(settings.model)
     backbone = build_backbone(spec, settings.size, **settings.architecture)
     if settings.pretrained and settings.weights:

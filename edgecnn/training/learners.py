@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import keras
 
-from edgecnn.settings import TrainSettings
+from edgecnn.settings import ResolvedTraining
 
 
 class Learner(NamedTuple):
@@ -15,11 +15,11 @@ class Learner(NamedTuple):
     accuracy: Callable[[Any, Any], Any]
 
 
-def class_loss(wanted: Any, logits: Any, settings: TrainSettings) -> Any:
+def class_loss(wanted: Any, logits: Any, settings: ResolvedTraining) -> Any:
     return keras.losses.categorical_crossentropy(wanted, logits, True, settings.label_smoothing)
 
 
-def from_labels(model: keras.Model, settings: TrainSettings) -> Learner:
+def from_labels(model: keras.Model, settings: ResolvedTraining) -> Learner:
     def loss(wanted: Any, logits: Any) -> Any:
         return class_loss(wanted, logits, settings)
 

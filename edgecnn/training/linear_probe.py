@@ -17,7 +17,7 @@ from edgecnn.graph.graph import Array, Graph
 from edgecnn.models.build import LOGITS
 from edgecnn.progress import working
 from edgecnn.runs.records import Epoch
-from edgecnn.settings import TrainSettings
+from edgecnn.settings import ResolvedTraining
 from edgecnn.training.inference import predict
 from edgecnn.training.validation import validation_metrics
 
@@ -35,7 +35,7 @@ class LinearProbe:
     graph: Graph  # as it was pretrained
     train: Samples
     val: Samples
-    settings: TrainSettings
+    settings: ResolvedTraining
 
     @cached_property
     def photos(self) -> Samples:

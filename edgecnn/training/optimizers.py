@@ -8,7 +8,7 @@ import keras
 from keras import ops
 
 from edgecnn.runs.records import Epoch
-from edgecnn.settings import TrainSettings
+from edgecnn.settings import ResolvedTraining
 from edgecnn.training.loss_scaling import with_loss_scaling
 
 _WARM_UP_SHARE = 0.1
@@ -31,7 +31,7 @@ class _ConvolutionMuon(keras.optimizers.Muon):
 
 
 def make_optimizer(
-    model: keras.Model, settings: TrainSettings, total_steps: int
+    model: keras.Model, settings: ResolvedTraining, total_steps: int
 ) -> keras.Optimizer:
     """Return the optimizer to compile `model` with. It scales the loss if the model needs that."""
     warm_up = max(1, round(_WARM_UP_SHARE * total_steps))
@@ -61,7 +61,7 @@ def make_optimizer(
     return with_loss_scaling(optimizer, model)
 
 
-def epoch_schedule(settings: TrainSettings) -> Callable[[Sequence[Epoch]], float] | None:
+def epoch_schedule(settings: ResolvedTraining) -> Callable[[Sequence[Epoch]], float] | None:
     """For a schedule that goes by epochs. It follows from the history, so a run can resume."""
 
     def rate(history: Sequence[Epoch]) -> float:

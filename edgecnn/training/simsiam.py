@@ -18,7 +18,7 @@ from edgecnn.graph.graph import Array, Graph
 from edgecnn.models.architectures.blocks import BATCH_NORM_MOMENTUM, Tensor
 from edgecnn.runs.records import Epoch, History, Metrics
 from edgecnn.runtime.errors import GateError
-from edgecnn.settings import TrainSettings
+from edgecnn.settings import ResolvedTraining
 from edgecnn.training.augment import augment
 from edgecnn.training.batches import Batch, LabelledBatches
 from edgecnn.training.data_parallel import data_parallel
@@ -42,7 +42,7 @@ def pretrain_encoder(
     encoder: Graph,
     photos: Samples,
     labelled: tuple[Samples, Samples] | None,
-    settings: TrainSettings,
+    settings: ResolvedTraining,
     dtype_policy: str = "float32",
     checkpoint: Path | None = None,
 ) -> tuple[Graph, History]:

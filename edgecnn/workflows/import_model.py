@@ -25,7 +25,7 @@ from edgecnn.runtime.interpreter import TfliteModel
 from edgecnn.runtime.machine import describe_machine
 from edgecnn.runtime.third_party import class_count, resolve_card
 from edgecnn.runtime.timing import summarise_latency, time_calls
-from edgecnn.settings import TrainSettings
+from edgecnn.settings import PLACEHOLDERS, TrainSettings
 from edgecnn.storage import write_bytes, write_record
 from edgecnn.tasks import TASKS
 from edgecnn.text import counted, listed, percent, printable
@@ -77,7 +77,7 @@ def import_model(
             f"{model_file} describes itself. Drop --labels, --pixel-range, resize and roi."
         )
     classes = _classes(model_file, file, labels, found)
-    blank = ModelCard(classes, with_bit_depth(settings.preprocessing, found))
+    blank = ModelCard(classes, with_bit_depth(settings.resolve(PLACEHOLDERS).preprocessing, found))
     if file:
         imported = _tflite(file, found, blank, settings.given().get("size"), pixel_range)
     else:
@@ -94,7 +94,7 @@ def import_model(
         data=source_to_store(data),
         classes=classes,
         preprocessing=cache.preprocessing,
-        settings=settings.model_copy(
+        settings=settings.resolve(PLACEHOLDERS).model_copy(
             update={"model": "imported", "pretrained": False, "weights": None}
         ),
         versions={},

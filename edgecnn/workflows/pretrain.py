@@ -24,7 +24,7 @@ from edgecnn.runs.placing import place_run, refuse_among_photos, run_to_resume, 
 from edgecnn.runs.records import RUN_FORMAT, History, Manifest, RunRecord
 from edgecnn.runtime.card import CLASSIFICATION
 from edgecnn.runtime.errors import InputError
-from edgecnn.settings import TrainSettings
+from edgecnn.settings import ResolvedTraining, TrainSettings
 from edgecnn.text import counted
 from edgecnn.trainers.prepare import choose_splits, scan_dataset
 from edgecnn.training.defaults import choose_encoder, choose_pretraining
@@ -39,7 +39,7 @@ _FEWEST_PHOTOS = 16
 class PretrainResult:
     run: Path
     report: Path
-    settings: TrainSettings
+    settings: ResolvedTraining
     photos: int
     history: History
 

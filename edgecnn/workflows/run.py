@@ -118,10 +118,10 @@ def _check_export(
 ) -> None:
     if data is not None:
         settings = settings.over(DEFAULT_MODELS.get(task_of(locate(data)).name, {}))
-    if spec := YOLO_MODELS.get(settings.model):
+    if spec := YOLO_MODELS.get(settings.model or ""):
         require_ultralytics(spec.name)
     task = TASKS[spec.task if spec else CLASSIFICATION]
-    check_export(exporting, settings.model, task, from_tflite=bool(spec))
+    check_export(exporting, settings.model or "The model", task, from_tflite=bool(spec))
 
 
 def _check_resumable(run: Run, search: Search, device: str, threads: int) -> None:

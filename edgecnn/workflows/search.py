@@ -23,7 +23,7 @@ from edgecnn.runtime.card import ModelCard
 from edgecnn.runtime.errors import GateError, InputError, MachineError
 from edgecnn.search.latency_cache import LatencyCache
 from edgecnn.search.time_budget import TimeBudget
-from edgecnn.settings import ExportSettings, TrainSettings
+from edgecnn.settings import PLACEHOLDERS, ExportSettings, TrainSettings
 from edgecnn.storage import write_record
 from edgecnn.text import counted, milliseconds
 from edgecnn.trainers.parents import check_same_parent_runs, with_parent_runs
@@ -62,8 +62,9 @@ def start_search(
             "A search cannot start from a run's weights, or --freeze. Give the run as --teacher, "
             "or --epochs 0, or drop the budget."
         )
-    if "model" in given.given():
-        if find_model(choose_model(given, start.found).model).attention:
+    if given.model is not None:
+        choose_model(given, start.found)  # refuses settings that do not suit the model
+        if find_model(given.model).attention:
             raise InputError(f"A search takes convolutional models, and {given.model} is not one.")
     elif given.weights or given.architecture:
         setting = "--weights" if given.weights else next(iter(given.architecture))
@@ -92,7 +93,9 @@ def start_search(
     logger.info(f"Weighed up {counted(len(space.tried), 'candidate')} for {target.budget}.")
 
     # Every candidate is ranked on these pictures, made smaller.
-    record, manifest, splits = start.prepared(given.over({"size": space.largest_size(fitting)}))
+    settings = given.resolve({**PLACEHOLDERS, "size": space.largest_size(fitting)})
+    manifest, splits = start.split_photos(settings)
+    record = start.record(settings, splits)
     search = replace(search, seconds=clock.spent)
     start.run.begin(replace(record, searched=True), manifest, search)
     outcome = _carry_out(start.run, search, space, splits, clock, limit)
@@ -159,10 +162,10 @@ def _space(
     target: Target, given: TrainSettings, classes: tuple[str, ...], side: float, photo_count: int
 ) -> tuple["SearchSpace", LatencyCache]:
     # Imported late: the framework takes seconds, and bad input should not wait for it.
-    from edgecnn.search.space import SearchSpace, reference_file
+    from edgecnn.search.space import NOMINAL_SIZE, SearchSpace, reference_file
 
     stopwatch = LatencyCache(find_device(target.device), target.threads, reference_file())
-    card = ModelCard(classes, given.preprocessing)
+    card = ModelCard(classes, given.over({"size": NOMINAL_SIZE}).preprocessing)
     return SearchSpace(target.budget, given, card, side, stopwatch.p95_ms, photo_count), stopwatch
 
 

@@ -23,7 +23,7 @@ from edgecnn.runs.placing import run_to_resume, settle
 from edgecnn.runs.records import History, Manifest, RunRecord
 from edgecnn.runtime.errors import InputError
 from edgecnn.runtime.timing import Latency
-from edgecnn.settings import TrainSettings
+from edgecnn.settings import ResolvedTraining, TrainSettings
 from edgecnn.tasks.assessment import Assessment
 from edgecnn.tasks.scores import Scores
 from edgecnn.text import counted, listed
@@ -44,7 +44,7 @@ logger = logging.getLogger(__name__)
 class TrainResult:
     run: Path
     report: Path
-    settings: TrainSettings
+    settings: ResolvedTraining
     photos: dict[Split, int]
     history: History
     baseline: Scores  # on the test photos
@@ -98,13 +98,13 @@ def _start(data: str | Path | None, settings: TrainSettings, out: Path | None, f
     start = NewRun.of(data, out, force, task_of_model(settings))
     settings = with_parent_runs(settings, start.found)
     settings = settings.over(DEFAULT_MODELS.get(start.found.task, {}))
-    if spec := YOLO_MODELS.get(settings.model):
+    if spec := YOLO_MODELS.get(settings.model or ""):
         require_ultralytics(spec.name)
         settings, schedule = choose_yolo(spec, settings), choose_yolo_schedule
     else:
         settings, schedule = choose_model(settings, start.found), choose_schedule
-    record, manifest, splits = start.prepared(settings)
-    record = replace(record, settings=schedule(settings, len(splits.train)))
+    manifest, splits = start.split_photos(settings)
+    record = start.record(schedule(settings, len(splits.train)), splits)
     return _train_in(start.run, record, splits, manifest)
 
 
@@ -126,16 +126,16 @@ def _resume(data: str | Path | None, settings: TrainSettings, out: Path | None) 
     return _train_in(run, record, splits, manifest=None)
 
 
-def resumed_settings(run: Run, given: TrainSettings) -> TrainSettings:
+def resumed_settings(run: Run, given: TrainSettings) -> ResolvedTraining:
     """The run's own. Only where its forebears are, and TensorBoard, may change."""
     stored = run.record().settings.model_dump()
-    for key, value in given.over(stored).model_dump().items():
+    for key, value in given.resolve(stored).model_dump().items():
         if value != stored[key] and key not in ("weights", "teacher", "tensorboard"):
             raise InputError(
                 f"{run.path} was started with {key} = {stored[key]!r}, not {value!r}. "
                 "Resume without that setting, or start a new run."
             )
-    return given.over(stored)
+    return given.resolve(stored)
 
 
 def _train_in(run: Run, record: RunRecord, splits: Splits, manifest: Manifest | None) -> Run:

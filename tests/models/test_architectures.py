@@ -9,7 +9,7 @@ from edgecnn.models.build import with_softmax
 from edgecnn.runs.folder import INT8_FILE, Run
 from edgecnn.runtime import Classifier
 from edgecnn.runtime.errors import InputError
-from edgecnn.settings import ExportSettings, TrainSettings
+from edgecnn.settings import PLACEHOLDERS, ExportSettings, TrainSettings
 from edgecnn.training.aux_heads import with_aux_heads
 from edgecnn.training.defaults import choose_model
 from edgecnn.training.initial_model import build_base_graph
@@ -20,7 +20,9 @@ from edgecnn.workflows.train import train
 
 
 def random_graph(model, size, classes=3, **options):
-    settings = TrainSettings(model=model, size=size, pretrained=False, **options)
+    settings = TrainSettings(model=model, size=size, pretrained=False, **options).resolve(
+        PLACEHOLDERS
+    )
     return build_base_graph(settings, classes)
 
 
@@ -29,7 +31,7 @@ def noise(size, count=4):
 
 
 def test_googlenets_side_heads_have_the_papers_shapes_and_weight():
-    settings, taps = TrainSettings(), ("inception4a", "inception4d")
+    settings, taps = TrainSettings().resolve(PLACEHOLDERS), ("inception4a", "inception4d")
     model = random_graph("googlenet", 224).build()
     whole = with_aux_heads(from_labels(model, settings), taps, 3, settings)
     pooled = [whole.model.get_layer(f"{tap}.side.pool").output.shape[1:] for tap in taps]
@@ -37,7 +39,7 @@ def test_googlenets_side_heads_have_the_papers_shapes_and_weight():
     assert whole.model.output_shape == (None, 9)
 
     wanted, right = np.eye(3, dtype="f")[:1], np.array([[30, 0, 0]], "f")
-    unsmoothed = TrainSettings(label_smoothing=0)
+    unsmoothed = TrainSettings(label_smoothing=0).resolve(PLACEHOLDERS)
     learner = with_aux_heads(from_labels(model, unsmoothed), taps, 3, unsmoothed)
     given = np.hstack([right, right, 0 * right])
     assert float(learner.loss(wanted, given)[0]) == pytest.approx(0.3 * np.log(3), abs=1e-5)

@@ -21,7 +21,7 @@ def test_tiny_images_get_a_small_network_and_photos_a_pretrained_one(tmp_path):
     tiny, photos = chosen(tmp_path, 28), chosen(tmp_path, 200)
     assert (tiny.model, tiny.size, tiny.pretrained) == ("resnet8", 28, False)
     assert photos.pretrained
-    assert photos.resize == "stretch"
+    assert photos.preprocessing.resize == "stretch"
 
 
 @pytest.mark.parametrize(
@@ -40,12 +40,20 @@ def test_impossible_choices_are_refused(given, message, tmp_path):
 
 @given(st.integers(5, 10**6))
 def test_scratch_training_gets_enough_steps_for_batch_norm(photos):
-    settings = choose_schedule(TrainSettings(pretrained=False), photos)
+    settings = choose_schedule(TrainSettings(model="resnet8", size=32, pretrained=False), photos)
     assert settings.epochs * max(1, photos // settings.batch_size) >= 300
 
 
-def test_the_users_settings_win():
-    assert choose_schedule(TrainSettings(epochs=77), 1000).epochs == 77
+def test_the_users_settings_win(tmp_path):
+    assert choose_schedule(chosen(tmp_path, 32, epochs=77), 1000).epochs == 77
+
+
+@pytest.mark.parametrize("photo_size", [28, 200])
+def test_every_default_that_train_settings_shows_is_the_one_used(photo_size, tmp_path):
+    used = choose_schedule(chosen(tmp_path, photo_size), 1000).model_dump()
+    shown = TrainSettings().model_dump(exclude_none=True)
+    assert shown.items() <= used.items()
+    assert TrainSettings(**TrainSettings().model_dump()).resolve(used).model_dump() == used
 
 
 def test_every_class_weighs_the_same():

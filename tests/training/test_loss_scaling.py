@@ -13,7 +13,7 @@ from keras import ops
 
 from edgecnn.graph.from_keras import read_graph
 from edgecnn.runtime.errors import InputError
-from edgecnn.settings import TrainSettings
+from edgecnn.settings import PLACEHOLDERS, TrainSettings
 from edgecnn.training.data_parallel import data_parallel, replica_count
 from edgecnn.training.loop import FitConfig, fit
 from edgecnn.training.optimizers import make_optimizer
@@ -49,7 +49,9 @@ def graph():
 
 def trained(graph, policy, steps, epochs=1, checkpoint=None, carry_on=None, **options):
     """Return the change to the convolution's kernel, and the optimizer."""
-    settings = TrainSettings(**{"optimizer": "sgd", "learning_rate": 0.1} | options)
+    settings = TrainSettings(**{"optimizer": "sgd", "learning_rate": 0.1} | options).resolve(
+        PLACEHOLDERS
+    )
     with data_parallel(len(PIXELS), batch_norm=False):
         assert replica_count() == int(os.getenv("EXPECTED_REPLICAS", 1))
         model = scratch_model(graph, policy)

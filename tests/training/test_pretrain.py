@@ -170,6 +170,9 @@ def test_a_run_does_not_resume_on_other_weights(encoder, photos):
 
 def test_an_encoder_is_fine_tuned_further_than_a_classifier(encoder, exported):
     after_encoder, after_classifier = (
-        choose_schedule(TrainSettings(weights=run.path), 1000) for run in (encoder, exported)
+        choose_schedule(
+            TrainSettings(model="resnet8", size=32, pretrained=True, weights=run.path), 1000
+        )
+        for run in (encoder, exported)
     )
     assert (after_encoder.epochs, after_encoder.unfreeze) == (3 * after_classifier.epochs, 1)

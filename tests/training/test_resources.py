@@ -15,7 +15,7 @@ from tensorboard.util.tensor_util import make_ndarray
 from edgecnn.reports.curves import resource_curves
 from edgecnn.runs.folder import Run
 from edgecnn.runs.records import Epoch, History
-from edgecnn.settings import TrainSettings
+from edgecnn.settings import PLACEHOLDERS, TrainSettings
 from edgecnn.training.hardware import find_hardware
 from edgecnn.training.optimizers import epoch_schedule
 from edgecnn.training.resources import monitor_usage
@@ -97,7 +97,9 @@ def test_tensorboard_gets_every_epoch_and_a_trace_and_the_schedule_is_applied(ph
 
 
 def test_a_plateau_cuts_the_rate_tenfold_and_at_most_twice():
-    rate = epoch_schedule(TrainSettings(schedule="plateau", learning_rate=1e-3))
+    rate = epoch_schedule(
+        TrainSettings(schedule="plateau", learning_rate=1e-3).resolve(PLACEHOLDERS)
+    )
     losses = [3, 2, 2, 2.5, 2.1, 1, *[1.5] * 9]
     epochs = [Epoch(n, "", {"loss": 0, "val_loss": x}, 1) for n, x in enumerate(losses, 1)]
     rates = [rate(epochs[:count]) for count in range(len(epochs) + 1)]

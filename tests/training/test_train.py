@@ -21,7 +21,7 @@ from edgecnn.runs.folder import Run
 from edgecnn.runs.model_files import ModelFile
 from edgecnn.runs.photos import find_photos
 from edgecnn.runtime.errors import InputError
-from edgecnn.settings import TrainSettings
+from edgecnn.settings import PLACEHOLDERS, TrainSettings
 from edgecnn.training import hardware
 from edgecnn.training.classifier import train_classifier
 from edgecnn.training.inference import predict
@@ -125,7 +125,9 @@ def test_fine_tuning_improves_on_the_head_and_leaves_frozen_layers_alone(exporte
     graph = with_head(build_backbone(MODELS["resnet8"], 24), 4)
     fold_batch_norm(graph)
     training, val = find_photos(exported, None, "train", "val")
-    settings = TrainSettings(epochs=8, batch_size=16, learning_rate=0.01, unfreeze=0.7)
+    settings = TrainSettings(epochs=8, batch_size=16, learning_rate=0.01, unfreeze=0.7).resolve(
+        PLACEHOLDERS
+    )
     tuned, history = train_classifier(
         graph, training, val, settings, LinearProbe(graph, training, val, settings)
     )

@@ -6,7 +6,7 @@ from typing import Any
 from edgecnn.models.yolo import YOLO_MODELS, YoloSpec
 from edgecnn.runtime.card import CLASSIFICATION, DETECTION
 from edgecnn.runtime.errors import InputError
-from edgecnn.settings import ARCHITECTURE, TrainSettings
+from edgecnn.settings import ARCHITECTURE, ResolvedTraining, TrainSettings
 from edgecnn.training.defaults import starts_pretrained
 
 _STRIDE = 32
@@ -46,11 +46,12 @@ def choose_yolo(spec: YoloSpec, settings: TrainSettings) -> TrainSettings:
     return chosen
 
 
-def choose_yolo_schedule(settings: TrainSettings, training_photos: int) -> TrainSettings:
+def choose_yolo_schedule(settings: TrainSettings, training_photos: int) -> ResolvedTraining:
+    assert settings.model
     spec = YOLO_MODELS[settings.model]
     schedule = {
         "epochs": max(
-            10, min(round(_VIEWS[spec.task, settings.pretrained] / training_photos), 100)
+            10, min(round(_VIEWS[spec.task, bool(settings.pretrained)] / training_photos), 100)
         ),
         "batch_size": 8 if training_photos < 500 else 16,
         "learning_rate": (1e-3 if settings.pretrained else 2e-3)
@@ -58,7 +59,7 @@ def choose_yolo_schedule(settings: TrainSettings, training_photos: int) -> Train
         else 1e-2,
         "weight_decay": 5e-4,
     }
-    return settings.over(schedule)
+    return settings.resolve(schedule)
 
 
 def _refuse_unused(spec: YoloSpec, settings: TrainSettings) -> None:
@@ -70,9 +71,10 @@ def _refuse_unused(spec: YoloSpec, settings: TrainSettings) -> None:
         raise InputError(
             f'{spec.name} has no {settings.schedule} schedule. Use "cosine" or "constant".'
         )
+    assert settings.size
     if settings.size % _STRIDE or settings.size < 2 * _STRIDE:
         raise InputError(f"{spec.name} needs a --size that is a multiple of {_STRIDE}, from 64.")
-    if not settings.epochs:
+    if settings.epochs == 0:
         raise InputError(f"{spec.name} needs --epochs 1 or more. --freeze trains only its head.")
     if spec.task == DETECTION and settings.resize == "crop":
         raise InputError('resize = "crop" would hide objects from a detector. Use "pad", or a roi.')

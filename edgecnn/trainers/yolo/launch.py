@@ -12,13 +12,13 @@ from edgecnn.data.samples import Samples
 from edgecnn.extras import require
 from edgecnn.models.yolo import YoloSpec
 from edgecnn.runs.records import History
-from edgecnn.settings import TrainSettings
+from edgecnn.settings import ResolvedTraining
 
 
 @dataclass(frozen=True)
 class YoloJob:
     spec: YoloSpec
-    settings: TrainSettings
+    settings: ResolvedTraining
     training: Samples
     val: Samples
     weights: Path | None  # to start from, in place of the pretrained ones

@@ -16,7 +16,7 @@ from edgecnn.graph.graph import LINEAR_KINDS, Array, Graph
 from edgecnn.graph.kernels import output_count
 from edgecnn.graph.names import DERIVED
 from edgecnn.runs.records import Metrics
-from edgecnn.settings import Augmentation, TrainSettings
+from edgecnn.settings import PLACEHOLDERS, Augmentation, TrainSettings
 from edgecnn.training.augment import augment
 from edgecnn.training.batches import Batch
 from edgecnn.training.finetune import (
@@ -93,7 +93,7 @@ def distil(
             "val_accuracy": float((given.argmax(axis=1) == teacher.val.targets).mean()),
         }
 
-    settings = TrainSettings(learning_rate=course.learning_rate)
+    settings = TrainSettings(learning_rate=course.learning_rate).resolve(PLACEHOLDERS)
     pupil.compile(
         make_optimizer(pupil, settings, course.epochs * len(batches)),
         {_LOGITS: logit_error}

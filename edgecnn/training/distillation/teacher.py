@@ -19,7 +19,7 @@ from edgecnn.data.samples import Indices, Samples
 from edgecnn.graph.graph import Array, Graph, Node
 from edgecnn.models.build import LOGITS
 from edgecnn.progress import working
-from edgecnn.settings import TrainSettings
+from edgecnn.settings import ResolvedTraining
 from edgecnn.training.batches import LabelledBatches, Targets
 from edgecnn.training.finetune import FineTuneLayer, KernelConstraints
 from edgecnn.training.inference import predict
@@ -46,7 +46,7 @@ class Teacher:
     train: Samples  # the students' training photos, preprocessed as the teacher needs
     _answers: dict[Any, Array] = field(default_factory=dict)
 
-    def answers(self, settings: TrainSettings, epoch: int) -> Array:
+    def answers(self, settings: ResolvedTraining, epoch: int) -> Array:
         """For each photo as that epoch shows it: the probabilities, and then the hints."""
         key = settings.augment, settings.seed, epoch
         if key not in self._answers:
@@ -103,7 +103,7 @@ class DistillationBatches(LabelledBatches):
 class Student:
     """A student with one more output, which training fits to the hints and then throws away."""
 
-    def __init__(self, student: keras.Model, tutor: Teacher, settings: TrainSettings) -> None:
+    def __init__(self, student: keras.Model, tutor: Teacher, settings: ResolvedTraining) -> None:
         self._tutor, self._settings, self._classes = tutor, settings, student.output.shape[-1]
         features = student.get_layer(LOGITS).input
         self._backbone = keras.Model(student.input, features)

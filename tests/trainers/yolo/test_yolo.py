@@ -25,7 +25,7 @@ from edgecnn.runtime.boxes import box_iou
 from edgecnn.runtime.card import attach_card
 from edgecnn.runtime.errors import GateError, InputError
 from edgecnn.runtime.images import preprocess
-from edgecnn.settings import ExportSettings, TrainSettings
+from edgecnn.settings import PLACEHOLDERS, ExportSettings, TrainSettings
 from edgecnn.storage import to_json
 from edgecnn.tflite.flatbuffer import op_kinds, pack, unpack
 from edgecnn.trainers.yolo.defaults import choose_yolo
@@ -90,7 +90,7 @@ def frozen(detector, extra, tmp_path_factory):
     settings = TrainSettings(weights=detector.torch_file, freeze=True, size=64, epochs=1)
     course = YoloJob(
         YOLO_MODELS["yolov8n"],
-        choose_yolo(YOLO_MODELS["yolov8n"], settings),
+        choose_yolo(YOLO_MODELS["yolov8n"], settings).resolve(PLACEHOLDERS),
         replace(training, photos=training.photos[:64]),
         val,
         detector.torch_file,

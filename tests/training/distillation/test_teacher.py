@@ -17,7 +17,7 @@ from edgecnn.runs.photos import find_photos
 from edgecnn.runs.records import Epoch, History
 from edgecnn.runtime.card import Preprocessing
 from edgecnn.runtime.errors import InputError
-from edgecnn.settings import Augmentation, TrainSettings
+from edgecnn.settings import PLACEHOLDERS, Augmentation, TrainSettings
 from edgecnn.trainers.keras_trainer import load_teacher
 from edgecnn.training.batches import LabelledBatches
 from edgecnn.training.finetune import finetune_model
@@ -79,7 +79,9 @@ def test_the_teacher_answers_for_the_very_view_that_the_student_sees(exported):
     [training] = find_photos(exported, None, "train")
     larger = replace(training, cache=PixelCache(Preprocessing(48, 48)))
     larger.cache.add(larger.photos)
-    settings = TrainSettings(augment=Augmentation(flip=True, shift=0, zoom_out=0))
+    settings = TrainSettings(augment=Augmentation(flip=True, shift=0, zoom_out=0)).resolve(
+        PLACEHOLDERS
+    )
     tutor, everything = load_teacher(exported, larger), np.arange(len(larger))
     sides = []
     for epoch in (1, 2):
@@ -97,7 +99,8 @@ def test_the_teacher_answers_for_the_very_view_that_the_student_sees(exported):
 
 def test_fused_batch_norm_learns_what_kerass_own_does():
     graph = build_base_graph(
-        TrainSettings(model="resnet8", size=16, pretrained=False, depth=0.4), 3
+        TrainSettings(model="resnet8", size=16, pretrained=False, depth=0.4).resolve(PLACEHOLDERS),
+        3,
     )
     rng = np.random.default_rng(0)
     pixels, wanted = rng.uniform(0, 255, (32, 16, 16, 3)), rng.normal(size=(32, 3))
@@ -134,7 +137,9 @@ def test_other_backends_train_with_a_teacher_and_muon(backend, exported, photos)
 
 @pytest.mark.parametrize(("best_share", "kept"), [(1.1, 1), (0.65, 0.7), (0.1, 0.45)])
 def test_the_share_of_a_fine_tuning_that_scores_best_is_kept(best_share, kept):
-    graph = build_base_graph(TrainSettings(model="lenet5", size=16, pretrained=False), 2)
+    graph = build_base_graph(
+        TrainSettings(model="lenet5", size=16, pretrained=False).resolve(PLACEHOLDERS), 2
+    )
     model = finetune_model(graph, ["logits"])
     change = model.get_layer("logits").bias_change
     change.assign([1, 1])
