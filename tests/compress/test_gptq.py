@@ -1,9 +1,9 @@
+import keras
 import numpy as np
 import pytest
 
 from edgecnn.compress.gptq import gptq_round, level_rounder, round_to_int8
-from edgecnn.graph.executor import Executor
-from edgecnn.graph.graph import Graph, Node
+from edgecnn.graph.graph import Node, as_function
 from edgecnn.graph.kernels import kernel_matrix
 
 
@@ -50,9 +50,7 @@ def test_the_rounder_picks_the_nearest_level_and_keeps_peaks_and_zeros():
 
 
 def output_of(layer, inputs):
-    executor = Executor(Graph("one layer", "input", inputs.shape[1:], [layer]))
-    executor.start(inputs)
-    return executor.trial(layer)
+    return keras.ops.convert_to_numpy(as_function(layer)([inputs]))
 
 
 @pytest.mark.parametrize("kind", ["Conv2D", "DepthwiseConv2D"])
