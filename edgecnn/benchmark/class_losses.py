@@ -11,8 +11,9 @@ from edgecnn.data.readers.sources import locate
 from edgecnn.runs.model_files import ModelFile
 from edgecnn.runtime.errors import InputError
 from edgecnn.tasks import TASKS, stack_probabilities
+from edgecnn.tasks.classification.compare import tally_sure_answers
 from edgecnn.tasks.classification.confidence import is_answered
-from edgecnn.tasks.compare import Answers, tally_sure_answers
+from edgecnn.tasks.compare import Answers
 from edgecnn.tasks.dead_classes import (
     Tallies,
     collapsed_classes,

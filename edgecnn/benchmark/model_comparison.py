@@ -6,6 +6,7 @@ from edgecnn.benchmark.results import Result
 from edgecnn.runtime.machine import Machine
 from edgecnn.tasks.assessment import Assessment
 from edgecnn.tasks.compare import Change
+from edgecnn.tasks.named_metrics import metrics_of
 from edgecnn.text import file_size, milliseconds, percent, points, times
 
 
@@ -66,8 +67,8 @@ def cost_table(versus: ModelComparison) -> list[list[str]]:
         ["", "Old", "New", "New over old"],
         ["File size", file_size(old.bytes), file_size(new.bytes), times(new.bytes / old.bytes)],
     ]
-    if old.map50_95 is not None and new.map50_95 is not None:
-        lines.append(["mAP50-95", percent(old.map50_95), percent(new.map50_95), ""])
+    for metric in metrics_of(new).secondary:
+        lines.append([metric.name, percent(metric.of(old)), percent(metric.of(new)), ""])
     for name in ("p50", "p95"):
         before, after = getattr(old.latency_ms, name), getattr(new.latency_ms, name)
         title = f"Latency {name}, ms"

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -9,14 +10,15 @@ from edgecnn.results import short_repr
 from edgecnn.runs.records import Conditions, Measurement, OpTime, SustainedPeriod
 from edgecnn.runtime.machine import Machine
 from edgecnn.runtime.timing import Latency
-from edgecnn.tasks.scores import Scores, Terms, terms_for
+from edgecnn.tasks.named_metrics import Metric, Terms, metrics_of
+from edgecnn.tasks.scores import Scores
 from edgecnn.text import counted, file_size, milliseconds, percent, points, span, times
 
 EMULATION_CAVEAT = (
     "This device is emulated. Its accuracy is real; its times and memory say nothing about a board."
 )
 
-_UNKNOWN, _STRICT = "unknown", "mAP50-95"
+_UNKNOWN = "unknown"
 # Past these, the medians of fresh processes, or the tail of the samples, are not to be trusted.
 _MOST_SPREAD, _LONGEST_TAIL = 1.1, 2.0
 
@@ -60,7 +62,7 @@ class Result:
 
     @property
     def terms(self) -> Terms:
-        return terms_for(self.map50_95)
+        return metrics_of(self).terms
 
     @property
     def place(self) -> str:
@@ -157,8 +159,10 @@ def results_table(results: Sequence[Result], host: HostBaseline) -> list[list[st
         ("Throttling", "", throttling),
         ("Highest temperature", "", lambda r: _sensed(r.conditions.celsius, "{:.0f} °C")),
     ]
-    if results[0].map50_95 is not None:
-        rows.insert(4, (_STRICT, percent(host.map50_95), lambda r: percent(r.map50_95)))
+    rows[4:4] = [
+        (metric.name, percent(metric.of(host)), partial(_metric_cell, metric))
+        for metric in metrics_of(results[0]).secondary
+    ]
     if any(r.conditions.megahertz for r in results):
         rows.append(("Lowest clock", "", lambda r: _sensed(r.conditions.megahertz, "{:.0f} MHz")))
     if any(r.conditions.energy_mj for r in results):
@@ -170,11 +174,12 @@ def results_table(results: Sequence[Result], host: HostBaseline) -> list[list[st
 
 def _by_rows(results: Sequence[Result], host: HostBaseline) -> list[list[str]]:
     heading = results[0].terms.heading
+    secondary = metrics_of(results[0]).secondary
     columns: dict[str, Callable[[Result], str]] = {
         "Device": lambda r: r.place,
         "Runs on": lambda r: "GPU" if r.processor == "GPU" else f"CPU × {r.threads}",
         heading: lambda r: percent(r.accuracy),
-        _STRICT: lambda r: percent(r.map50_95),
+        **{metric.name: partial(_metric_cell, metric) for metric in secondary},
         "p50, ms": lambda r: milliseconds(r.latency_ms.p50),
         "p95, ms": lambda r: milliseconds(r.latency_ms.p95),
         "Frame, ms": _frame,
@@ -186,9 +191,8 @@ def _by_rows(results: Sequence[Result], host: HostBaseline) -> list[list[str]]:
         del columns["Device"]
     if not any(r.conditions.energy_mj for r in results):
         del columns["mJ"]
-    if results[0].map50_95 is None:
-        del columns[_STRICT]
-    known = {heading: percent(host.accuracy), _STRICT: percent(host.map50_95)}
+    known = {heading: percent(host.accuracy)}
+    known |= {metric.name: percent(metric.of(host)) for metric in secondary}
     baseline = [known.get(title, "") for title in columns]
     rows = [
         [name, *(cell(result) for cell in columns.values())]
@@ -219,6 +223,10 @@ def describe_setup(machine: Machine, results: Sequence[Result]) -> str:
     counts = {result.threads for result in results}
     threads = f", {counted(min(counts), 'thread')}" if len(counts) == 1 else ""
     return f"{machine.model}, {machine.machine}, {runtimes}{threads}; {scored}"
+
+
+def _metric_cell(metric: Metric, result: Result) -> str:
+    return percent(metric.of(result))
 
 
 def _frame(result: Result) -> str:

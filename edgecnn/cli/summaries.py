@@ -97,9 +97,9 @@ def _baseline(console: Console, result: TrainResult) -> None:
     scores, best = result.baseline, result.history.best
     name = scores.terms.accuracy.replace("accuracy", "top-1")
     figures = f"{name} {percent(scores.accuracy)} ({span(scores.accuracy_interval)})"
-    if scores.map50_95 is not None:
-        figures += f", mAP50-95 {percent(scores.map50_95)}"
-    elif len(scores.classes) > 5:
+    for metric in scores.metrics.secondary:
+        figures += f", {metric.name} {percent(metric.of(scores))}"
+    if scores.top5_accuracy is not None and len(scores.classes) > 5:
         figures += f", top-5 {percent(scores.top5_accuracy)}"
     console.print(
         f"\nKept {f'epoch {best}' if best else 'the head-only phase'}. In full precision, on "

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from edgecnn.data.photos import BOXED, SPLITS, Dataset, Photo
 from edgecnn.data.pixel_cache import PixelCache
+from edgecnn.runtime.card import CLASSIFICATION, DETECTION
 from edgecnn.runtime.images import BoxXYXY, Pixels, photo_box_in_input
 
 Indices = NDArray[np.intp]
@@ -23,6 +24,11 @@ class Samples:
 
     def __len__(self) -> int:
         return len(self.photos)
+
+    @property
+    def task(self) -> str:
+        """The task that the photos are labelled for."""
+        return CLASSIFICATION if all(photo.boxes is None for photo in self.photos) else DETECTION
 
     @cached_property
     def targets(self) -> Indices:

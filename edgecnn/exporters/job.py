@@ -9,13 +9,14 @@ from edgecnn.leakage.seen_photos import SeenPhotos
 from edgecnn.runtime.postprocessing import is_blank
 from edgecnn.settings import ExportSettings
 from edgecnn.tasks import Answer, Outputs, Task, stack_probabilities
+from edgecnn.tasks.classification.compare import tally_sure_answers
 from edgecnn.tasks.classification.confidence import (
     Probabilities,
     apply_temperature,
     choose_threshold,
     fit_temperature,
 )
-from edgecnn.tasks.compare import Answers, tally_sure_answers
+from edgecnn.tasks.compare import Answers
 from edgecnn.tasks.dead_classes import Tallies, describe_unsure, training_evidence, unsure_classes
 from edgecnn.tasks.gate import Verdict
 

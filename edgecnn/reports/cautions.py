@@ -14,9 +14,11 @@ def against_float(verdict: Verdict) -> str:
 
     after, before = verdict.candidate, verdict.reference
     text = both(after.accuracy, before.accuracy)
-    if after.map50_95 is None or before.map50_95 is None:
-        return text
-    return f"mAP50 {text} and mAP50-95 {both(after.map50_95, before.map50_95)}"
+    secondary = [
+        f"{metric.name} {both(metric.of(after) or 0, metric.of(before) or 0)}"
+        for metric in after.metrics.secondary
+    ]
+    return " and ".join([f"{after.terms.accuracy} {text}", *secondary]) if secondary else text
 
 
 def export_remarks(export: Export) -> list[str]:

@@ -11,7 +11,7 @@ from edgecnn.runs.assessment import assess_run, shipped_scores
 from edgecnn.runs.folder import Run
 from edgecnn.runtime.errors import InputError
 from edgecnn.tasks.assessment import Assessment
-from edgecnn.tasks.scores import Terms
+from edgecnn.tasks.named_metrics import Terms
 from edgecnn.text import counted, file_size, milliseconds, percent, printable
 
 

@@ -15,7 +15,7 @@ from edgecnn.runtime.card import DETECTION
 from edgecnn.runtime.errors import InputError
 from edgecnn.storage import write_record
 from edgecnn.tasks import TASKS
-from edgecnn.tasks.review import review_detector
+from edgecnn.tasks.detection.review import review_detector
 from edgecnn.tasks.scores import Scores
 from edgecnn.text import percent
 

@@ -11,7 +11,7 @@ from typing import Literal, TypeAlias
 
 from edgecnn.tasks.classification.confidence import Abstention, Answered
 from edgecnn.tasks.dead_classes import CONCLUSIVE_CASES
-from edgecnn.tasks.scores import WEAK_RECALL, ClassScores, Scores
+from edgecnn.tasks.scores import ClassScores, Scores
 from edgecnn.tasks.statistics import normal_interval
 from edgecnn.text import counted, listed, percent, span
 
@@ -42,12 +42,8 @@ CHECK_LABELS = (
 )
 
 _WEAKEST_SHOWN = 3
-_WEAK_AP50 = 0.5
 _FEWEST_ANSWERED = 0.5
 _FEWEST_CASES = 20
-# Under the first of each pair a model is poor, and under the second doubtful.
-_LOW_ACCURACY = (0.5, 0.8)
-_LOW_MAP50 = (0.2, 0.5)
 # A mean recall this many times that of guessing is not called chance, however few the photos.
 _ABOVE_CHANCE = 1.5
 # With this mean recall, a model that scores under the largest class's share is still of use.
@@ -67,6 +63,8 @@ class Origin:
 
 @dataclass(frozen=True)
 class Problem:
+    """One reason to doubt a model."""
+
     kind: ProblemKind
     severe: bool
     text: str
@@ -74,6 +72,8 @@ class Problem:
 
 @dataclass(frozen=True)
 class Assessment:
+    """A model's grade on its test photos, with the figures, problems and advice behind it."""
+
     grade: Grade  # "poor" with a severe problem, and "doubtful" with any other
     headline: str
     subject: str  # what was scored, such as "the int8 file"
@@ -98,11 +98,10 @@ def assess(
     scores: Scores, subject: str, origin: Origin = Origin(), abstention: Abstention | None = None
 ) -> Assessment:
     """Grade a model by its `scores` on test photos, and say what to do about its problems."""
-    is_detector = scores.map50 is not None
     tested = [row for row in scores.classes if row.figure is not None]
     tested.sort(key=lambda row: (row.figure, -row.cases))
-    weakest = tuple(row for row in tested[:_WEAKEST_SHOWN] if row.figure != 1 and tested[1:])
-    largest = None if is_detector else max(tested, key=lambda row: row.cases)
+    weakest = tuple(row for row in tested[:_WEAKEST_SHOWN] if row.figure != 1 and len(tested) > 1)
+    largest = max(tested, key=lambda row: row.cases) if scores.metrics.has_chance_level else None
 
     problems = [*_overall_problems(scores, tested, largest), *_class_problems(scores, tested)]
     if abstention:
@@ -112,7 +111,7 @@ def assess(
         problems.append(Problem("seen_photos", False, text))
     problems.sort(key=lambda problem: not problem.severe)
     grade: Grade = "good" if not problems else "poor" if problems[0].severe else "doubtful"
-    advice = _advice(problems, tested, origin)
+    advice = _advice(problems, _failing_classes(scores, tested) or tested[:1], origin)
     return Assessment(
         grade=grade,
         headline=HEADLINES[grade],
@@ -147,13 +146,14 @@ def _summary(
         share = percent(largest.images / scores.images)
         yield f"{score}. Always answering {largest.label!r} would score {share}."
     else:
-        yield f"{score} and mAP50-95 {percent(scores.map50_95)}."
+        secondary = [f"{m.name} {percent(m.of(scores))}" for m in scores.metrics.secondary]
+        yield " and ".join([score, *secondary]) + "."
     if weakest:
         figures = ", ".join(
             f"{row.label!r} {percent(row.figure)} ({counted(row.cases, terms.case)})"
             for row in weakest
         )
-        yield f"Weakest class{'es' if weakest[1:] else ''} by {terms.class_figure}: {figures}."
+        yield f"Weakest class{'es' if len(weakest) > 1 else ''} by {terms.class_figure}: {figures}."
     if abstention:
         test = abstention.test
         right = f", and {percent(test.precision)} of those are right" if test.answered else ""
@@ -175,7 +175,7 @@ def _overall_problems(
         )
         yield Problem("chance", True, text)
         return
-    if largest and tested[1:]:
+    if largest and len(tested) > 1:
         share = largest.images / scores.images
         always = f"always answering {largest.label!r}"
         if scores.accuracy <= share:
@@ -187,7 +187,8 @@ def _overall_problems(
         elif scores.accuracy_interval[0] <= share:
             text = f"So few test photos do not show that it beats {always}."
             yield Problem("largest_class", False, text)
-    poor, doubtful = _LOW_ACCURACY if largest else _LOW_MAP50
+    poor = scores.metrics.poor_under
+    doubtful = scores.metrics.doubtful_under
     if largest and scores.balanced_accuracy < poor <= scores.accuracy:
         text = (
             f"Its mean recall is only {percent(scores.balanced_accuracy)}, so its accuracy rests "
@@ -212,17 +213,22 @@ def _is_at_chance(scores: Scores, tested: Sequence[ClassScores]) -> bool:
 
 def _class_problems(scores: Scores, tested: Sequence[ClassScores]) -> Iterator[Problem]:
     terms = scores.terms
-    if dead := [row for row in tested if row.recall == 0]:
+    dead = [row for row in tested if row.recall == 0]
+    if dead:
         cases = counted(sum(row.cases for row in dead), f"test {terms.case}")
         text = f"It never recognises {_names(dead)}: 0 right of {cases}."
         yield Problem("dead_class", any(row.cases >= CONCLUSIVE_CASES for row in dead), text)
-    if weak := [row for row in _failing(tested) if row.recall]:
-        text = f"Its {terms.class_figure} is under {_weak_under(weak[0]):.0%} for {_names(weak)}."
+    weak = [row for row in _failing_classes(scores, tested) if row.recall]
+    if weak:
+        threshold = scores.metrics.weak_class_under
+        text = f"Its {terms.class_figure} is under {threshold:.0%} for {_names(weak)}."
         yield Problem("weak_class", False, text)
-    if (total := sum(row.cases for row in tested)) < _FEWEST_CASES:
+    total = sum(row.cases for row in tested)
+    if total < _FEWEST_CASES:
         text = f"It was tested on only {counted(total, terms.case)}, which shows little."
         yield Problem("few_photos", False, text)
-    if untested := [row for row in scores.classes if row.figure is None]:
+    untested = [row for row in scores.classes if row.figure is None]
+    if untested:
         yield Problem("untested_class", False, f"No test photo shows {_names(untested)}.")
 
 
@@ -251,12 +257,9 @@ def _abstention_problems(
         yield Problem("precision", False, text)
 
 
-def _failing(tested: Sequence[ClassScores]) -> list[ClassScores]:
-    return [row for row in tested if not row.recall or (row.figure or 0) < _weak_under(row)]
-
-
-def _weak_under(row: ClassScores) -> float:
-    return WEAK_RECALL if row.objects is None else _WEAK_AP50
+def _failing_classes(scores: Scores, tested: Sequence[ClassScores]) -> list[ClassScores]:
+    threshold = scores.metrics.weak_class_under
+    return [row for row in tested if not row.recall or (row.figure or 0) < threshold]
 
 
 def _names(rows: Sequence[ClassScores]) -> str:
@@ -264,7 +267,7 @@ def _names(rows: Sequence[ClassScores]) -> str:
 
 
 def _advice(
-    problems: Sequence[Problem], tested: Sequence[ClassScores], origin: Origin
+    problems: Sequence[Problem], weak_classes: Sequence[ClassScores], origin: Origin
 ) -> Iterator[str]:
     kinds = {problem.kind for problem in problems}
     if origin.labels_given_by_user and kinds & {"chance", "low_score", "dead_class"}:
@@ -277,7 +280,7 @@ def _advice(
             yield f"Check the classes with `edgecnn audit`, and train again with {how}."
         return  # nothing else is worth mending yet
     if kinds & {"low_score", "dead_class", "weak_class"}:
-        yield _advice_on_training(_failing(tested) or tested[:1], origin)
+        yield _advice_on_training(weak_classes, origin)
     elif "largest_class" in kinds:
         yield "Add photos of the smaller classes, and judge it by each class's recall."
     if kinds & {"unsure", "unanswered_class"}:
@@ -302,7 +305,7 @@ def _advice_on_training(rows: Sequence[ClassScores], origin: Origin) -> str:
     if None in counts:
         return f"Train it again with more photos of {names}."
     start = " A pretrained --model needs fewer photos." if origin.from_scratch else ""
-    which = " of the first three" if rows[_WEAKEST_SHOWN:] else ""
+    which = " of the first three" if len(rows) > _WEAKEST_SHOWN else ""
     return (
         f"Add photos of {names} (training has {', '.join(f'{n:,}' for n in counts)}{which}), and "
         f"train again. If what matters is a small part of the photo, crop to it or raise "

@@ -67,12 +67,13 @@ def tally_answers(answers: Iterable[tuple[str, str | None, str | None]]) -> dict
     """Count each class's photos, from every photo's label, first answer and second answer."""
     tallies: dict[str, Tally] = {}
     for label, before, after in answers:
-        photo = Tally(1, before == label, after == label, before == label != after)
+        photo = Tally(1, int(before == label), int(after == label), int(before == label != after))
         tallies[label] = tallies.get(label, Tally()) + photo
     return tallies
 
 
-def pooled(held_out: Tallies, training: Tallies) -> dict[str, Tally]:
+def pool_tallies(held_out: Tallies, training: Tallies) -> dict[str, Tally]:
+    """Add up the held-out and the training tallies of each class."""
     return {
         label: held_out.get(label, Tally()) + training.get(label, Tally())
         for label in sorted({*held_out, *training})
@@ -82,11 +83,12 @@ def pooled(held_out: Tallies, training: Tallies) -> dict[str, Tally]:
 def collapsed_classes(held_out: Tallies, training: Tallies, max_drop: float) -> dict[str, Tally]:
     """Return the classes that look dead or nearly so, each with the counts that suggest it.
 
-    Training photos can convict any class, but clear only one that lost one or two held-out cases.
+    Training photos can show that any class has collapsed, but they outweigh the held-out photos
+    only for a class that lost one or two of those.
     `max_drop` can allow a class to be nearly dead. A dead one counts as a drop of 100 points.
     """
     collapsed = {}
-    for label, together in pooled(held_out, training).items():
+    for label, together in pool_tallies(held_out, training).items():
         tally = held_out[label] if held_out.get(label, Tally()).is_wiped_out else together
         drop = (tally.before - tally.after) / tally.total if tally.after else 1
         if tally.has_collapsed and 100 * drop > max_drop:
@@ -97,7 +99,7 @@ def collapsed_classes(held_out: Tallies, training: Tallies, max_drop: float) -> 
 def dead_classes(held_out: Tallies, training: Tallies, max_drop: float) -> dict[str, Tally]:
     """Return the collapsed classes whose loss is more than the other classes' churn explains."""
     everything = sum(held_out.values(), Tally())
-    sizes = [tally.before for tally in pooled(held_out, training).values() if tally.before]
+    sizes = [tally.before for tally in pool_tallies(held_out, training).values() if tally.before]
     dead = {}
     for label, tally in collapsed_classes(held_out, training, max_drop).items():
         this_class = held_out.get(label, Tally())
@@ -116,12 +118,13 @@ def unsure_classes(held_out: Tallies, training: Tallies, max_drop: float) -> dic
     """
     return {
         label: tally
-        for label, tally in (*pooled(held_out, training).items(), *held_out.items())
+        for label, tally in (*pool_tallies(held_out, training).items(), *held_out.items())
         if tally.is_wiped_out and 2 * tally.before >= tally.total and max_drop < 100
     }
 
 
 def describe_unsure(label: str, tally: Tally) -> str:
+    """Say that the second model always abstains on a class, or gets it wrong."""
     return (
         f"{label!r} is never answered, down from {tally.before:,} to 0 sure and right of its "
         f"{counted(tally.total, 'photo')}"
@@ -129,7 +132,7 @@ def describe_unsure(label: str, tally: Tally) -> str:
 
 
 def describe_loss(label: str, tally: Tally, case: str) -> str:
-    """`case` is "photo" or "object"."""
+    """Say that a class is dead, or nearly so. `case` is "photo" or "object"."""
     state = "is nearly dead" if tally.after else "is dead"
     return (
         f"{label!r} {state}, down from {tally.before:,} to {tally.after:,} right of its "

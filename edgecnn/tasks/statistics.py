@@ -1,4 +1,4 @@
-"""Intervals for accuracies. Plain Python, since bench also runs on boards without SciPy."""
+"""Confidence intervals, in plain Python, since benchmarks also run on boards without SciPy."""
 
 import math
 from statistics import NormalDist
@@ -7,6 +7,7 @@ FALSE_ALARMS = 0.10  # two-sided, and shared among the classes
 
 
 def wilson_interval(right: int, total: int, confidence: float = 0.95) -> tuple[float, float]:
+    """Return Wilson's score interval for a proportion."""
     z = _z(confidence)
     centre = (right + z * z / 2) / (total + z * z)
     half = z * math.sqrt(right * (total - right) / total + z * z / 4) / (total + z * z)
@@ -16,9 +17,10 @@ def wilson_interval(right: int, total: int, confidence: float = 0.95) -> tuple[f
 def paired_drop_interval(
     lost: int, gained: int, total: int, confidence: float = 0.90
 ) -> tuple[float, float]:
-    """For a drop in accuracy on the same photos, of which `lost` turned wrong and `gained` right.
+    """Return Agresti and Min's interval for a drop in accuracy on the same photos.
 
-    Agresti and Min's interval: Wald's, with half a photo added to each cell of the table.
+    `lost` photos turned wrong, and `gained` turned right. It is Wald's interval, with half a photo
+    added to each cell of the 2×2 table.
     """
     count = total + 2
     drop = (lost - gained) / count
@@ -27,7 +29,7 @@ def paired_drop_interval(
 
 
 def binomial_cdf(successes: int, trials: int, rate: float) -> float:
-    """The chance of at most so many successes. `rate` is below 1."""
+    """Return the chance of at most so many successes. `rate` must be below 1."""
     if not rate:
         return 1.0
     log_all = math.lgamma(trials + 1)
@@ -44,6 +46,7 @@ def binomial_cdf(successes: int, trials: int, rate: float) -> float:
 
 
 def normal_interval(value: float, deviation: float, confidence: float) -> tuple[float, float]:
+    """Return the interval around a normal estimate that has this standard deviation."""
     half = _z(confidence) * deviation
     return value - half, value + half
 

@@ -17,7 +17,7 @@ from edgecnn.runs.records import Baseline, History, RunRecord
 from edgecnn.runtime.timing import summarise_latency, time_calls
 from edgecnn.storage import replacing, write_record
 from edgecnn.tasks import TASKS
-from edgecnn.tasks.review import Scored, review_classifier
+from edgecnn.tasks.classification.review import Scored, review_classifier
 from edgecnn.text import counted
 from edgecnn.training.hardware import Hardware
 from edgecnn.training.inference import predict

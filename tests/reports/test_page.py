@@ -3,7 +3,7 @@ from html import escape
 
 from edgecnn.reports.confusion import MOST_CLASSES, confusion_matrix
 from edgecnn.runs.folder import INT8_FILE
-from edgecnn.tasks.scores import score_classifier
+from edgecnn.tasks.classification.metrics import score_classifier
 from edgecnn.workflows.bench import bench
 from edgecnn.workflows.report import report
 from tests.support import CORNERS, in_chromium, labelled

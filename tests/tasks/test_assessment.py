@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 
 from edgecnn.tasks.assessment import CHECK_LABELS, Origin, assess
 from edgecnn.tasks.classification.confidence import Abstention, Answered
+from edgecnn.tasks.classification.metrics import score_classifier
 from edgecnn.tasks.detection.metrics import score_detector
-from edgecnn.tasks.scores import score_classifier
 from tests.support import labelled
 from tests.tasks.detection.test_metrics import perfect, scenes
 

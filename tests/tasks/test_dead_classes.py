@@ -6,10 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import softmax
 
-from edgecnn.tasks.compare import Answers, changes, tally_classifiers
+from edgecnn.tasks.classification.compare import accuracy_changes, tally_classifiers
+from edgecnn.tasks.classification.gate import judge_classifier
+from edgecnn.tasks.compare import Answers
 from edgecnn.tasks.dead_classes import Tally, collapsed_classes, dead_classes, training_evidence
-from edgecnn.tasks.detection.metrics import compare_detectors, judge_detector
-from edgecnn.tasks.gate import judge_classifier
+from edgecnn.tasks.detection.compare import compare_detectors
+from edgecnn.tasks.detection.gate import judge_detector
 from tests.support import labelled
 from tests.tasks.detection.test_metrics import CLASSES, perfect, scenes
 
@@ -87,7 +89,11 @@ def test_healthy_exports_of_many_small_classes_pass():
 @pytest.mark.parametrize("count", [1, 2, 3])
 def test_compare_calls_a_dead_class_a_regression(count):
     answers = count * [("a", "a", "b")] + 20 * [("b", "b", "b"), ("c", "c", "c")]
-    assert [row.regressed for row in changes(answers, max_drop=0)[1]] == [True, False, False]
+    assert [row.regressed for row in accuracy_changes(answers, max_drop=0)[1]] == [
+        True,
+        False,
+        False,
+    ]
 
 
 def test_a_detector_class_whose_scores_fall_under_the_threshold_is_dead():

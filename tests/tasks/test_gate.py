@@ -3,8 +3,8 @@ import pytest
 from scipy.stats import binomtest
 from sklearn import metrics
 
-from edgecnn.tasks.gate import judge_classifier
-from edgecnn.tasks.scores import score_classifier
+from edgecnn.tasks.classification.gate import judge_classifier
+from edgecnn.tasks.classification.metrics import score_classifier
 from edgecnn.tasks.statistics import paired_drop_interval, wilson_interval
 from tests.support import labelled
 

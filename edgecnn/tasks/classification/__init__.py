@@ -1,1 +1,1 @@
-"""Image classification: confidence calibration, mistakes and label issues."""
+"""Image classification: metrics, the gate, comparison, confidence and label issues."""

@@ -1,4 +1,8 @@
-"""Make a classifier's scores mean what they say, and choose the one below which it is unsure."""
+"""A classifier's confidence: temperature scaling, and the threshold under which it abstains.
+
+Temperature scaling (Guo et al. 2017) divides the logits by one number, so that a score of 0.9 is
+right nine times in ten. Under the threshold the model answers "unsure" (selective classification).
+"""
 
 from dataclasses import dataclass
 
@@ -21,6 +25,8 @@ _TEMPERATURES = np.geomspace(0.2, 5, 65)
 
 @dataclass(frozen=True)
 class Answered:
+    """How many photos a model answers instead of abstaining, and how many of those rightly."""
+
     images: int
     answered: int
     right: int  # of those answered
@@ -47,10 +53,11 @@ class Abstention:
         cls,
         probabilities: Probabilities,
         test: Samples,
-        caution: AbstainRule,
+        abstain_rule: AbstainRule,
         target_precision: float | None,
     ) -> "Abstention":
-        sure = is_answered(probabilities, test, caution)
+        """Measure a model's abstentions from its probabilities on the test photos."""
+        sure = is_answered(probabilities, test, abstain_rule)
         sure_and_right = sure & (probabilities.argmax(axis=1) == test.targets)
         unanswered = np.setdiff1d(test.targets, test.targets[sure_and_right])
         return cls(
@@ -61,38 +68,41 @@ class Abstention:
 
 
 def is_answered(
-    probabilities: Probabilities, samples: Samples, caution: AbstainRule
+    probabilities: Probabilities, samples: Samples, abstain_rule: AbstainRule
 ) -> NDArray[np.bool_]:
     """Say for each photo whether a board would give its answer, and not "unsure"."""
     frames = (pixels for batch in samples.batches() for pixels in batch)
     pairs = zip(probabilities.max(axis=1).tolist(), frames, strict=True)
-    return np.array([not is_unsure(score, pixels, caution) for score, pixels in pairs])
+    return np.array([not is_unsure(score, pixels, abstain_rule) for score, pixels in pairs])
 
 
 def fit_temperature(probabilities: Probabilities, targets: Indices) -> float:
-    """The divisor of the logits that makes the labels likeliest."""
+    """Return the temperature that minimises the negative log-likelihood of the labels."""
     count, classes = probabilities.shape
     # Platt's smoothing: a hundred right answers do not prove that there are no wrong ones.
-    doubt = 1 / (count + 2)
+    smoothing = 1 / (count + 2)
 
     def loss(temperature: float) -> float:
-        logs = _tempered_logs(probabilities, temperature)
-        own = logs[np.arange(count), targets]
-        return float(-((1 - doubt) * own + doubt * logs.sum(axis=1) / classes).mean())
+        logs = _scaled_log_probabilities(probabilities, temperature)
+        label_logs = logs[np.arange(count), targets]
+        return float(
+            -((1 - smoothing) * label_logs + smoothing * logs.sum(axis=1) / classes).mean()
+        )
 
     return round(float(min(_TEMPERATURES, key=loss)), 3)
 
 
 def apply_temperature(probabilities: Probabilities, temperature: float) -> Probabilities:
-    return np.exp(_tempered_logs(probabilities, temperature)).astype(np.float32)
+    """Return the probabilities that the logits give once divided by the temperature."""
+    return np.exp(_scaled_log_probabilities(probabilities, temperature)).astype(np.float32)
 
 
 def choose_threshold(
     probabilities: Probabilities, targets: Indices, precision: float
 ) -> tuple[float, bool]:
-    """The lowest at which the answers have this precision; and whether these photos show it.
+    """Return the lowest threshold that gives this precision, and whether these photos confirm it.
 
-    If they cannot, the calibrated score has to speak for itself: the threshold is the precision.
+    If no threshold does, the temperature-scaled score is trusted: the threshold is the precision.
     """
     scores = probabilities.max(axis=1)
     order = np.argsort(-scores, kind="stable")
@@ -101,13 +111,15 @@ def choose_threshold(
     floor = min(_LEAST_THRESHOLD, precision)
     for count in range(int((scores >= floor).sum()), 0, -1):
         last, following = ranked[count - 1 : count + 1]
-        surely = wilson_interval(int(right[count - 1]), count, _MARGIN_CONFIDENCE)[0]
-        if last > following and surely >= precision:
+        least_precision = wilson_interval(int(right[count - 1]), count, _MARGIN_CONFIDENCE)[0]
+        if last > following and least_precision >= precision:
             return (floor if following < floor else (last + following) / 2), True
     return precision, False
 
 
-def _tempered_logs(probabilities: Probabilities, temperature: float) -> NDArray[np.float64]:
+def _scaled_log_probabilities(
+    probabilities: Probabilities, temperature: float
+) -> NDArray[np.float64]:
     logits = np.log(np.maximum(probabilities, 1e-38), dtype=np.float64) / temperature
     logits -= logits.max(axis=1, keepdims=True)
     return np.asarray(logits - np.log(np.exp(logits).sum(axis=1, keepdims=True)))

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from edgecnn.data.samples import Indices
 from edgecnn.tasks.classification.confidence import Probabilities
-from edgecnn.tasks.scores import WEAK_RECALL
+from edgecnn.tasks.named_metrics import WEAK_RECALL
 
 _FALSE_DISCOVERY_RATE = 0.05
 _MOST_SUPPORT = 0.15  # for the photo's own label, as a share of the answer's score
@@ -54,11 +54,12 @@ def _margins(probabilities: Probabilities, targets: Indices) -> NDArray[np.float
 
 def _robust_z_scores(margins: NDArray[np.float64], targets: Indices) -> NDArray[np.float64]:
     """Standardise each class by its median and MAD, which a few wrong labels hardly move."""
-    offsets, spreads = np.zeros_like(margins), np.zeros_like(margins)
+    offsets = np.zeros_like(margins)
+    spreads = np.zeros_like(margins)
     for target in np.unique(targets):
-        own = targets == target
-        offsets[own] = margins[own] - np.median(margins[own])
-        spreads[own] = np.median(np.abs(offsets[own]))
+        in_class = targets == target
+        offsets[in_class] = margins[in_class] - np.median(margins[in_class])
+        spreads[in_class] = np.median(np.abs(offsets[in_class]))
     # A small class can have a narrow spread by luck, and saturated scores have none.
     least = max(float(np.median(np.abs(offsets))), 1e-6)
     return offsets / (_MAD_TO_DEVIATION * np.maximum(spreads, least))

@@ -12,6 +12,8 @@ from edgecnn.tasks.classification.confidence import Probabilities
 
 @dataclass(frozen=True)
 class Mistake:
+    """A photo whose label is not the model's answer."""
+
     sha256: str
     split: Split | None
     label: str
@@ -20,7 +22,7 @@ class Mistake:
 
 
 def find_mistakes(probabilities: Probabilities, samples: Samples) -> list[Mistake]:
-    """The most confident first."""
+    """Return the misclassified photos, with the most confident mistake first."""
     wrong = probabilities.argmax(axis=1) != samples.targets
     return as_mistakes(np.flatnonzero(wrong).tolist(), probabilities, samples)
 
@@ -28,9 +30,13 @@ def find_mistakes(probabilities: Probabilities, samples: Samples) -> list[Mistak
 def as_mistakes(
     indices: Iterable[int], probabilities: Probabilities, samples: Samples
 ) -> list[Mistake]:
-    found = []
+    """Describe the photos at these indices as mistakes, with the most confident first."""
+    mistakes = []
     for index in indices:
-        photo, scores = samples.photos[index], probabilities[index]
+        photo = samples.photos[index]
+        scores = probabilities[index]
         answer = samples.classes[int(scores.argmax())]
-        found.append(Mistake(photo.sha256, photo.split, photo.label, answer, float(scores.max())))
-    return sorted(found, key=lambda mistake: -mistake.score)
+        mistakes.append(
+            Mistake(photo.sha256, photo.split, photo.label, answer, float(scores.max()))
+        )
+    return sorted(mistakes, key=lambda mistake: -mistake.score)

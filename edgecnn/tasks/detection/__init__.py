@@ -1,1 +1,1 @@
-"""Object detection: mAP, and the accuracy gate for detectors."""
+"""Object detection: mAP, the gate, comparison and the photos to review."""

@@ -1,4 +1,4 @@
-"""Match a detector's boxes with the labelled ones, in COCO's own evaluator."""
+"""Match a detector's boxes with the labelled objects, using COCO's evaluator (pycocotools)."""
 
 import io
 from collections.abc import Sequence
@@ -17,120 +17,162 @@ from edgecnn.runtime.nms import MAX_BOXES
 
 Floats = NDArray[np.float64]
 
+IOU_THRESHOLDS = 10  # COCO's, from 0.5 to 0.95
+
 _RESAMPLES = 200
-_RECALLS = np.linspace(0, 1, 101)
+_RECALL_POINTS = np.linspace(0, 1, 101)
 
 
 @dataclass(frozen=True)
 class Matches:
-    """One class's boxes on all the photos, best first."""
+    """One class's predicted boxes on all the photos, highest score first, and what they hit."""
 
-    average_precision: Floats  # at each IoU from 0.5 to 0.95; NaN if the class has no object
-    objects: Indices  # how many each photo has
-    photos: Indices  # of each box
-    rows: Indices  # its place in that photo's answer
-    scores: Floats
-    matched: Indices  # (IoUs, boxes): its object's place among the photo's, or -1
-    counted: NDArray[np.bool_]  # (IoUs, boxes): false on a crowd
+    average_precision: Floats  # (IoU thresholds,); NaN if the class has no object
+    objects: Indices  # (photos,): how many objects each has
+    photos: Indices  # (boxes,): the photo of each
+    rows: Indices  # (boxes,): its row in that photo's answer
+    scores: Floats  # (boxes,)
+    matched: Indices  # (IoU thresholds, boxes): its object's row in the photo's labels, or -1
+    counted: NDArray[np.bool_]  # (IoU thresholds, boxes): false where it hits an ignored object
 
     @property
-    def sure(self) -> NDArray[np.bool_]:
+    def ap50(self) -> float:
+        return float(self.average_precision[0])
+
+    @property
+    def is_confident(self) -> NDArray[np.bool_]:
+        """For each box, whether it counts and reaches the default score."""
         return np.asarray(self.counted[0] & (self.scores >= MIN_SCORE))
 
     @property
-    def found(self) -> set[tuple[int, int]]:
-        """The photo and the place of each object that a sure box overlaps by half."""
-        hits = self.sure & (self.matched[0] >= 0)
+    def detected(self) -> set[tuple[int, int]]:
+        """The photo and the row of each object that a confident box hits at an IoU of 0.5."""
+        hits = self.is_confident & (self.matched[0] >= 0)
         return set(zip(self.photos[hits].tolist(), self.matched[0, hits].tolist(), strict=True))
 
-    def resampled(self, thresholds: int) -> Floats:
-        """Average precision with the photos drawn again, alike for every class and model."""
-        count, rng = len(self.objects), np.random.default_rng(0)
+    def bootstrap(self, thresholds: int) -> Floats:
+        """Return the average precision on resampled photos, as (resamples, IoU thresholds).
+
+        Every class and model gets the same resamples, so their differences are paired.
+        """
+        count = len(self.objects)
+        rng = np.random.default_rng(0)
         outcomes = [
             (self.photos[counted], np.flatnonzero(matched[counted] >= 0))
             for matched, counted in zip(self.matched[:thresholds], self.counted, strict=False)
         ]
-        draws = (
-            np.bincount(rng.integers(count, size=count), minlength=count) for _ in range(_RESAMPLES)
-        )
-        return np.array([[self.weighted(times, *own) for own in outcomes] for times in draws])
+        resampled = []
+        for _ in range(_RESAMPLES):
+            repeats = np.bincount(rng.integers(count, size=count), minlength=count)
+            resampled.append([self.weighted_ap(repeats, *outcome) for outcome in outcomes])
+        return np.array(resampled)
 
-    def weighted(self, times: Indices, photos: Indices, hits: Indices) -> float:
-        if not (total := times @ self.objects):
+    def weighted_ap(self, repeats: Indices, photos: Indices, hits: Indices) -> float:
+        """Return COCO's 101-point average precision, with each photo counted `repeats` times.
+
+        `photos` has the photo of each box, and `hits` the positions of the true positives.
+        """
+        total = repeats @ self.objects
+        if not total:
             return np.nan
-        right = np.cumsum(times[photos[hits]])
-        precision = right / np.maximum(np.cumsum(times[photos])[hits], 1)
-        best_beyond = np.maximum.accumulate(np.append(precision, 0)[::-1])[::-1]
-        return float(best_beyond[np.searchsorted(right / total, _RECALLS)].mean())
+        true_positives = np.cumsum(repeats[photos[hits]])
+        precision = true_positives / np.maximum(np.cumsum(repeats[photos])[hits], 1)
+        interpolated = np.maximum.accumulate(np.append(precision, 0)[::-1])[::-1]
+        return float(interpolated[np.searchsorted(true_positives / total, _RECALL_POINTS)].mean())
 
 
 def match_boxes(answers: Sequence[Any], samples: Samples) -> list[Matches]:
-    """For each class. An answer has a row of class, score and edges for each box."""
+    """Return the matches of each class. An answer is (boxes, 6): class, score and four edges."""
     if not find_spec("pycocotools"):  # 32-bit ARM has no wheel of it
         raise MachineError("Scoring a detector needs pycocotools. Run `pip install pycocotools`.")
     from pycocotools.cocoeval import COCOeval
 
-    labelled, found = [], []
+    labelled = []
+    predicted = []
     for photo, answer in enumerate(answers):
-        for place, (kind, ignored, *edges) in enumerate(samples.boxes(photo).tolist()):
-            labelled.append(_entry(photo, place, kind, edges) | {"iscrowd": int(ignored)})
-        rows = np.reshape(answer, (-1, 6)).astype(float)
-        rows[:, 2:] = rows[:, 2:].reshape(-1, 2, 2).clip(*samples.view(photo)).reshape(-1, 4)
-        for place, (kind, score, *edges) in enumerate(rows.tolist()):
-            found.append(_entry(photo, place, kind, edges) | {"score": score})
+        for row, (class_index, ignored, *edges) in enumerate(samples.boxes(photo).tolist()):
+            labelled.append(_annotation(photo, row, class_index, edges) | {"iscrowd": int(ignored)})
+        boxes = np.reshape(answer, (-1, 6)).astype(float)
+        boxes[:, 2:] = boxes[:, 2:].reshape(-1, 2, 2).clip(*samples.view(photo)).reshape(-1, 4)
+        for row, (class_index, score, *edges) in enumerate(boxes.tolist()):
+            predicted.append(_annotation(photo, row, class_index, edges) | {"score": score})
+
     with redirect_stdout(io.StringIO()):
-        evaluation = COCOeval(_indexed(labelled, samples), _indexed(found, samples), "bbox")
-        rules = evaluation.params
-        rules.maxDets, rules.areaRng, rules.areaRngLbl = [MAX_BOXES], rules.areaRng[:1], ["all"]
+        evaluation = COCOeval(_as_coco(labelled, samples), _as_coco(predicted, samples), "bbox")
+        evaluation.params.maxDets = [MAX_BOXES]
+        evaluation.params.areaRng = evaluation.params.areaRng[:1]
+        evaluation.params.areaRngLbl = ["all"]
         evaluation.evaluate()
         evaluation.accumulate()
-    precision, count = evaluation.eval["precision"][..., 0, 0], len(samples)
-    average = np.where(precision < 0, np.nan, precision).mean(axis=1)
-    places = [np.array([-1, *(own["place"] for own in side)]) for side in (labelled, found)]
+
+    precision = evaluation.eval["precision"][..., 0, 0]  # (IoU thresholds, recalls, classes)
+    average_precision = np.where(precision < 0, np.nan, precision).mean(axis=1)
+    object_rows = _rows_by_id(labelled)
+    box_rows = _rows_by_id(predicted)
+    count = len(samples)
     return [
-        _matches(evaluation.evalImgs[kind * count : (kind + 1) * count], average[:, kind], *places)
-        for kind in range(len(samples.classes))
+        _class_matches(
+            evaluation.evalImgs[index * count : (index + 1) * count],
+            average_precision[:, index],
+            object_rows,
+            box_rows,
+        )
+        for index in range(len(samples.classes))
     ]
 
 
-def _entry(photo: int, place: int, kind: float, edges: Sequence[float]) -> dict[str, Any]:
-    width, height = edges[2] - edges[0], edges[3] - edges[1]
-    box = {"bbox": [*edges[:2], width, height], "area": abs(width * height)}
-    return {"image_id": photo, "place": place, "category_id": int(kind), **box}
+def _annotation(photo: int, row: int, class_index: float, edges: Sequence[float]) -> dict[str, Any]:
+    left, top, right, bottom = edges
+    return {
+        "image_id": photo,
+        "row": row,
+        "category_id": int(class_index),
+        "bbox": [left, top, right - left, bottom - top],
+        "area": abs((right - left) * (bottom - top)),
+    }
 
 
-def _indexed(entries: list[dict[str, Any]], samples: Samples) -> Any:
+def _as_coco(annotations: list[dict[str, Any]], samples: Samples) -> Any:
     from pycocotools.coco import COCO
 
-    index = COCO()
-    index.dataset = {
+    coco = COCO()
+    coco.dataset = {
         "images": [{"id": photo} for photo in range(len(samples))],
-        "categories": [{"id": kind} for kind in range(len(samples.classes))],
-        # To the evaluator, 0 means no match.
-        "annotations": [entry | {"id": number} for number, entry in enumerate(entries, 1)],
+        "categories": [{"id": index} for index in range(len(samples.classes))],
+        # Ids start at 1, since to the evaluator 0 means no match.
+        "annotations": [entry | {"id": number} for number, entry in enumerate(annotations, 1)],
     }
-    index.createIndex()
-    return index
+    coco.createIndex()
+    return coco
 
 
-def _matches(
-    by_photo: Sequence[dict[str, Any] | None], average: Floats, objects: Indices, boxes: Indices
+def _rows_by_id(annotations: list[dict[str, Any]]) -> Indices:
+    return np.array([-1, *(annotation["row"] for annotation in annotations)])
+
+
+def _class_matches(
+    by_photo: Sequence[dict[str, Any] | None],
+    average_precision: Floats,
+    object_rows: Indices,
+    box_rows: Indices,
 ) -> Matches:
-    """`objects` and `boxes` give the place of each, by its id."""
-    seen = [own for own in by_photo if own]
-    scores = np.array([score for own in seen for score in own["dtScores"]])
+    """Join the evaluator's results for one class. A photo with no box or object has None."""
+    results = [result for result in by_photo if result]
+    scores = np.array([score for result in results for score in result["dtScores"]])
     order = np.argsort(-scores, kind="stable")
+    photos = [result["image_id"] for result in results for _ in result["dtIds"]]
+    box_ids = [box_id for result in results for box_id in result["dtIds"]]
 
-    def table(key: str) -> Indices:
-        parts = [np.zeros((len(average), 0)), *(own[key] for own in seen)]
+    def by_threshold(key: str) -> Indices:
+        parts = [np.zeros((IOU_THRESHOLDS, 0)), *(result[key] for result in results)]
         return np.hstack(parts).astype(np.intp)[:, order]
 
     return Matches(
-        average_precision=average,
-        objects=np.array([np.sum(own["gtIgnore"] == 0) if own else 0 for own in by_photo]),
-        photos=np.array([own["image_id"] for own in seen for _ in own["dtIds"]], np.intp)[order],
-        rows=boxes[[number for own in seen for number in own["dtIds"]]][order],
+        average_precision=average_precision,
+        objects=np.array([np.sum(result["gtIgnore"] == 0) if result else 0 for result in by_photo]),
+        photos=np.array(photos, np.intp)[order],
+        rows=box_rows[box_ids][order],
         scores=scores[order],
-        matched=objects[table("dtMatches")],
-        counted=table("dtIgnore") == 0,
+        matched=object_rows[by_threshold("dtMatches")],
+        counted=by_threshold("dtIgnore") == 0,
     )

@@ -4,12 +4,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import softmax
 
+from edgecnn.tasks.classification.compare import accuracy_changes
 from edgecnn.tasks.classification.confidence import (
     apply_temperature,
     choose_threshold,
     fit_temperature,
 )
-from edgecnn.tasks.compare import changes
 
 
 def honest(seed, count, spread=3):
@@ -52,10 +52,10 @@ def test_a_confirmed_threshold_meets_the_target_on_its_own_photos(seed, count, p
 
 def test_one_ruined_class_is_a_regression_though_the_total_improves():
     answers = 300 * [("a", "a", "a")] + 30 * [("a", "b", "a")] + 20 * [("b", "b", "a")]
-    overall, (a, b) = changes(answers, max_drop=0)
+    overall, (a, b) = accuracy_changes(answers, max_drop=0)
     assert overall.change == pytest.approx(10 / 350)
     assert (overall.regressed, a.regressed, b.regressed) == (False, False, True)
-    assert not changes(answers, max_drop=100)[1][1].regressed
+    assert not accuracy_changes(answers, max_drop=100)[1][1].regressed
 
 
 def test_equally_good_models_seldom_raise_an_alarm():
@@ -66,6 +66,6 @@ def test_equally_good_models_seldom_raise_an_alarm():
             (str(n % 10), *("x" if miss else str(n % 10) for miss in pair))
             for n, pair in enumerate(wrong)
         ]
-        overall, classes = changes(answers, max_drop=0)
+        overall, classes = accuracy_changes(answers, max_drop=0)
         alarms += any(row.regressed for row in (overall, *classes))
     assert alarms < 20

@@ -8,7 +8,8 @@ from scipy.special import softmax
 
 from edgecnn.storage import write_record
 from edgecnn.tasks.classification.mistakes import Mistake
-from edgecnn.tasks.review import Review, review_classifier
+from edgecnn.tasks.classification.review import review_classifier
+from edgecnn.tasks.review import Review
 from edgecnn.workflows.report import report
 from tests.support import labelled
 

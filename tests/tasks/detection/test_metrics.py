@@ -13,7 +13,9 @@ from edgecnn.runtime.boxes import box_iou, decode_boxes
 from edgecnn.runtime.card import ModelCard, Preprocessing
 from edgecnn.tasks.compare import Answers
 from edgecnn.tasks.detection.coco import match_boxes
-from edgecnn.tasks.detection.metrics import compare_detectors, judge_detector, score_detector
+from edgecnn.tasks.detection.compare import compare_detectors
+from edgecnn.tasks.detection.gate import judge_detector
+from edgecnn.tasks.detection.metrics import score_detector
 
 RULE = Preprocessing(100, 100)
 CLASSES = ["common", "rare"]
@@ -63,11 +65,12 @@ def test_resampling_rests_on_the_same_precision_as_cocos(seed):
     for rows in answers:
         rows[:, 1] = rng.random(len(rows))
         rows[:, 2:] += rng.normal(0, 2, (len(rows), 4))
-    for own in match_boxes(answers, scenes(5)):
+    for matches in match_boxes(answers, scenes(5)):
         ours = [
-            own.weighted(np.ones(5, int), own.photos, np.flatnonzero(m >= 0)) for m in own.matched
+            matches.weighted_ap(np.ones(5, int), matches.photos, np.flatnonzero(m >= 0))
+            for m in matches.matched
         ]
-        assert ours == pytest.approx(own.average_precision)
+        assert ours == pytest.approx(matches.average_precision)
 
 
 def test_the_gate_passes_the_same_boxes_and_one_miss_that_may_be_chance():
