@@ -29,7 +29,7 @@ def scenes(count, **changes):
     photos = [
         Photo(f"{n}", Path(), BOXED, "val", None, tuple(boxes), (50, 50)) for n in range(count)
     ]
-    return Samples(photos, CLASSES, SimpleNamespace(rule=RULE))
+    return Samples(photos, CLASSES, SimpleNamespace(preprocessing=RULE))
 
 
 def perfect():
