@@ -1,4 +1,4 @@
-"""Checks on the classes themselves: their names, their sizes and the splits that have them."""
+"""Check a data set's classes: their names, their sizes and the splits that have them."""
 
 from collections import Counter, defaultdict
 
@@ -11,17 +11,18 @@ MIN_PHOTOS_PER_CLASS = 5
 
 
 def check_classes(dataset: Dataset) -> None:
-    """Refuse what cannot be trained. It needs no photo to be decoded."""
-    for problem in class_problems(dataset):
-        raise InputError(problem)
+    """Refuse a data set that cannot be trained on. No photo is decoded."""
+    if problems := class_problems(dataset):
+        raise InputError(problems[0])
 
 
 def class_problems(dataset: Dataset) -> list[str]:
+    """Return a message for each reason why the data set cannot be trained on."""
     return _PROBLEMS[dataset.task](dataset)
 
 
 def _box_problems(dataset: Dataset) -> list[str]:
-    """A class may be rare, or absent, since its photos also teach the others."""
+    """A detector's class may be rare or absent, since its photos also train the others."""
     to_split = {p.sha256 for p in dataset.photos if p.split in (None, "train") and p.class_names}
     if len(to_split) < MIN_PHOTOS_PER_CLASS:
         return [
@@ -41,15 +42,20 @@ def _label_problems(dataset: Dataset) -> list[str]:
     if dataset.photos and not to_split:
         return [f"{dataset.root} has no training photos. Add a `train` folder."]
     problems = _spelling_problems(dataset.classes)
-    counts, present = Counter(label for label, _ in to_split), {p.label for p in dataset.photos}
+    counts = Counter(label for label, _ in to_split)
+    present = {photo.label for photo in dataset.photos}
     held_out_only = [name for name in dataset.classes if name in present and not counts[name]]
     if held_out_only:
         problems.append(
             f"Only the held-out splits have {listed(held_out_only)}, which a model then cannot "
             "learn. Add training photos, or remove those."
         )
-    small = [name for name in dataset.classes if counts[name] < MIN_PHOTOS_PER_CLASS]
-    if small := [name for name in small if name not in held_out_only]:
+    small = [
+        name
+        for name in dataset.classes
+        if counts[name] < MIN_PHOTOS_PER_CLASS and name not in held_out_only
+    ]
+    if small:
         more = f" (so are {listed(small[1:])})" if small[1:] else ""
         problems.append(
             f"Class {small[0]!r} is too small to split, with "
@@ -60,11 +66,16 @@ def _label_problems(dataset: Dataset) -> list[str]:
 
 
 def unmeasured_classes(dataset: Dataset) -> list[str]:
-    """For photos that have their sides. Raises if a side is too empty to go on."""
-    notes, labels = [], {photo.label for photo in dataset.photos}
+    """Return a note for each split that lacks some classes.
+
+    Raise if a split has no class at all, or if a classifier has no training photo of a class.
+    """
+    notes = []
+    is_detection = {photo.label for photo in dataset.photos} == {BOXED}
     for split in SPLITS:
-        names = sorted({*dataset.classes} - dataset.classes_present(split))
-        if len(names) == len(dataset.classes) or (names and split == "train" and labels != {BOXED}):
+        missing = sorted({*dataset.classes} - dataset.classes_present(split))
+        is_empty = len(missing) == len(dataset.classes)
+        if is_empty or (missing and split == "train" and not is_detection):
             groups = {photo.group for photo in dataset.photos} - {None}
             remedy = (
                 f"There are {counted(len(groups), 'group')}; add more, or choose finer ones."
@@ -72,12 +83,12 @@ def unmeasured_classes(dataset: Dataset) -> list[str]:
                 else "Add more photos that differ; 20 or more for each class is a good start."
             )
             raise InputError(
-                f"Too few photos to split: {listed(names)} got no {SPLIT_NAMES[split]} photo. "
+                f"Too few photos to split: {listed(missing)} got no {SPLIT_NAMES[split]} photo. "
                 + remedy
             )
-        if names:
+        if missing:
             notes.append(
-                f"No {SPLIT_NAMES[split]} photo shows {listed(names, 20)}. "
+                f"No {SPLIT_NAMES[split]} photo shows {listed(missing, 20)}. "
                 f"Add photos to {'teach' if split == 'train' else 'measure'} them."
             )
     return notes

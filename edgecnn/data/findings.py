@@ -1,8 +1,9 @@
-"""An audit's findings, by kind, and how the terminal and the page word them."""
+"""An audit's findings, by kind, with the wording that the terminal and the page share."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Literal, TypeAlias
 
 from edgecnn.data.photos import SPLITS, Photo, Split
@@ -16,15 +17,15 @@ Kind: TypeAlias = Literal[
 # The title of each kind, and what `train` does about it.
 KINDS: dict[Kind, tuple[str, str]] = {
     "conflicting_labels": (
-        "Copies with conflicting labels",
-        "Identical files are left out. Near copies are kept, on one side.",
+        "Duplicates with conflicting labels",
+        "Identical files are left out. Near-duplicates are kept, all in one split.",
     ),
     "cross_split_copies": (
-        "Copies that cross your splits",
-        "The test split is kept whole, and the copies that leak into it are left out.",
+        "Duplicates that cross your splits",
+        "The test split is kept whole, and the duplicates that leak into it are left out.",
     ),
     "exact_copies": ("Exact copies", "One of each is kept, unless their labels conflict."),
-    "near_copies": ("Near copies", "Each set stays on one side of the split."),
+    "near_copies": ("Near-duplicates", "Each set is kept together in one split."),
     "not_photos": (
         "Probably not photos of the class",
         "Masks and blanks are left out. Possible placeholders are kept.",
@@ -34,38 +35,50 @@ KINDS: dict[Kind, tuple[str, str]] = {
 
 @dataclass(frozen=True)
 class ClassCount:
+    """How many photos show one class."""
+
     label: str
     photos: int  # readable
-    sides: dict[Split, int]
+    sides: dict[Split, int]  # the count in each split
 
 
 def findings(scan: Scan) -> dict[Kind, list[list[Photo]]]:
-    """Each is a set of copies, or one odd file. A set can be of several kinds."""
-    sets = [sorted(files, key=lambda photo: photo.path) for files in scan.duplicates]
-    sets.sort(key=lambda files: (-len(files), files[0].path))
-    exact = [files for files in scan.files_by_hash.values() if files[1:]]
+    """Sort the sets of duplicates, and the single outliers, by kind. A set can be of several."""
+    by_path = attrgetter("path")
+    duplicates = _largest_first(sorted(files, key=by_path) for files in scan.duplicates)
+    exact = _largest_first(files for files in scan.files_by_hash.values() if len(files) > 1)
+
+    def differing_in(key: Callable[[Photo], str]) -> list[list[Photo]]:
+        return [files for files in duplicates if len({key(photo) for photo in files}) > 1]
+
     return {
-        "conflicting_labels": [files for files in sets if len({p.label for p in files}) > 1],
-        "cross_split_copies": [f for f in sets if len({p.split or "train" for p in f}) > 1],
-        "exact_copies": sorted(exact, key=lambda files: (-len(files), files[0].path)),
-        "near_copies": [files for files in sets if len({p.sha256 for p in files}) > 1],
-        "not_photos": [[photo] for photo in sorted(scan.outliers, key=lambda p: p.path)],
+        "conflicting_labels": differing_in(lambda photo: photo.label),
+        "cross_split_copies": differing_in(lambda photo: photo.split or "train"),
+        "exact_copies": exact,
+        "near_copies": differing_in(lambda photo: photo.sha256),
+        "not_photos": [[photo] for photo in sorted(scan.outliers, key=by_path)],
     }
 
 
 def photos_by_split(scan: Scan, split_result: SplitResult | None) -> Mapping[Split, list[Photo]]:
-    """As `train` would have them, or, if it would refuse, as the user gave them."""
+    """Return the splits that `train` would use or, if it would refuse, those that the user made."""
     dataset = split_result.dataset if split_result else scan.dataset
     return {split: photos for split in SPLITS if (photos := dataset.in_split(split))}
 
 
 def class_counts(scan: Scan, split_result: SplitResult | None) -> list[ClassCount]:
+    """Count each class's photos, in all and in each split."""
     totals = _tally(scan.dataset.photos)
-    sides = {s: _tally(own) for s, own in photos_by_split(scan, split_result).items()}
+    splits = photos_by_split(scan, split_result)
+    tallies = {split: _tally(photos) for split, photos in splits.items()}
     return [
-        ClassCount(label, totals[label], {split: own[label] for split, own in sides.items()})
+        ClassCount(label, totals[label], {split: tally[label] for split, tally in tallies.items()})
         for label in scan.dataset.classes
     ]
+
+
+def _largest_first(sets: Iterable[list[Photo]]) -> list[list[Photo]]:
+    return sorted(sets, key=lambda files: (-len(files), files[0].path))
 
 
 def _tally(photos: Iterable[Photo]) -> Counter[str]:

@@ -1,4 +1,4 @@
-"""Files that are probably not photos of their class: blanks, masks and placeholders."""
+"""Find outliers: blanks, masks and placeholders among the photos of a class."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -12,41 +12,50 @@ from edgecnn.runtime.images import Pixels
 
 Appearance: TypeAlias = Literal["photo", "plain", "placeholder", "mask", "blank"]
 
-_SAMPLE_SIDE = 48
+_SAMPLE_SIZE_PX = 48
 _BLANK_SPREAD = 8
-_MOST_MASK_COLOURS = 24
-# A class may consist of drawings or of black frames. They are odd only among this many photos.
-_PHOTO_SHARE = 1 / 3
+_MAX_MASK_COLOURS = 24
+# A class may consist of drawings or of black frames. Those are outliers only among photos.
+_MIN_PHOTO_FRACTION = 1 / 3
 
 
 def appearance(picture: Image.Image, miniature: Pixels) -> Appearance:
-    """A "plain" picture is neither clearly a photo nor clearly not, like a part on white."""
+    """Classify a picture by how much of it is flat colour.
+
+    `miniature` is a small (height, width, 3) copy of it. A "plain" picture is neither clearly a
+    photo nor clearly not one, like a part on a white background.
+    """
     if np.abs(miniature - miniature[0, 0].astype(np.int16)).max() <= _BLANK_SPREAD:
         return "blank"
-    if max(picture.size) > _SAMPLE_SIDE:
-        picture = picture.resize((_SAMPLE_SIDE, _SAMPLE_SIDE), Image.Resampling.NEAREST)
+    if max(picture.size) > _SAMPLE_SIZE_PX:
+        picture = picture.resize((_SAMPLE_SIZE_PX, _SAMPLE_SIZE_PX), Image.Resampling.NEAREST)
     colours = np.asarray(picture).reshape(-1, 3) @ np.array([1 << 16, 1 << 8, 1])
-    flat_share = np.count_nonzero(colours[1:] == colours[:-1]) / len(colours)
-    if flat_share < 0.5:
+    flat_fraction = np.count_nonzero(colours[1:] == colours[:-1]) / len(colours)
+    if flat_fraction < 0.5:
         return "photo"
     grey = np.asarray(picture.convert("L"))
-    black, white = np.mean(grey < 16), np.mean(grey > 239)
+    black = np.mean(grey < 16)
+    white = np.mean(grey > 239)
     two_tone = black + white > 0.97 and min(black, white) > 0.02  # a mask that was saved as JPEG
-    if two_tone or (flat_share > 0.75 and picture.getcolors(_MOST_MASK_COLOURS)):
+    if two_tone or (flat_fraction > 0.75 and picture.getcolors(_MAX_MASK_COLOURS)):
         return "mask"
-    return "placeholder" if flat_share > 0.8 else "plain"
+    return "placeholder" if flat_fraction > 0.8 else "plain"
 
 
 def find_outliers(
     photos: Sequence[Photo], appearances: Mapping[str, Appearance]
 ) -> dict[Photo, Appearance]:
-    counts: dict[str, Counter[Appearance]] = defaultdict(Counter)
+    """Return the files that do not look like photos, in the classes that consist of photos."""
+    counts_by_class: dict[str, Counter[Appearance]] = defaultdict(Counter)
     for photo in photos:
-        counts[photo.label][appearances[photo.sha256]] += 1
-    of_photos = {label for label, n in counts.items() if n["photo"] >= _PHOTO_SHARE * n.total()}
+        counts_by_class[photo.label][appearances[photo.sha256]] += 1
+    photo_classes = {
+        label
+        for label, counts in counts_by_class.items()
+        if counts["photo"] >= _MIN_PHOTO_FRACTION * counts.total()
+    }
     return {
-        photo: kind
+        photo: appearances[photo.sha256]
         for photo in photos
-        if (kind := appearances[photo.sha256]) not in ("photo", "plain")
-        if photo.label in of_photos
+        if photo.label in photo_classes and appearances[photo.sha256] not in ("photo", "plain")
     }

@@ -1,4 +1,4 @@
-"""A labelled photo, and a data set of them."""
+"""The data model: a labelled photo, its boxes, and a data set of photos."""
 
 import logging
 import os
@@ -29,22 +29,26 @@ FaultKind: TypeAlias = Literal[
     "bad_labels",
 ]
 
-_MOST_WARNINGS = 20
+_MAX_WARNINGS = 20
 
 
 @dataclass(frozen=True, slots=True)
 class Box:
+    """One annotated object."""
+
     label: str
     edges: BoxXYXY  # as fractions of the upright photo
-    ignored: bool = False  # a crowd, or marked as difficult: neither taught nor scored
+    ignored: bool = False  # a crowd, or marked as difficult: neither trained on nor scored
 
 
 @dataclass(frozen=True, slots=True)
 class Photo:
+    """An image file with its label or its boxes."""
+
     sha256: str  # of the file's bytes: a photo's identity, wherever it moves
     path: Path
     label: str
-    split: Split | None  # None until it has been given a side
+    split: Split | None  # None until it has been assigned to a split
     group: str | None = None
     boxes: tuple[Box, ...] | None = field(default=None, compare=False)
     size: Size | None = field(default=None, compare=False)  # known where there are boxes
@@ -53,7 +57,7 @@ class Photo:
 
     @property
     def class_names(self) -> set[str]:
-        """Its classes."""
+        """The classes in the photo: its label, or those of its boxes that are not ignored."""
         if self.boxes is None:
             return {self.label}
         return {box.label for box in self.boxes if not box.ignored}
@@ -61,7 +65,7 @@ class Photo:
 
 @dataclass(frozen=True, order=True)
 class Fault:
-    """In the annotation of a photo."""
+    """A problem in a photo's annotation."""
 
     kind: FaultKind
     path: str
@@ -70,12 +74,16 @@ class Fault:
 
 @dataclass(frozen=True)
 class SkippedFile:
+    """A file that could not be used, and why."""
+
     path: str
     reason: str
 
 
 @dataclass(frozen=True)
 class Dataset:
+    """The photos below one folder, with their classes and what went wrong in reading them."""
+
     root: Path
     classes: tuple[str, ...]
     photos: tuple[Photo, ...]
@@ -86,10 +94,11 @@ class Dataset:
     faults: tuple[Fault, ...] = ()
 
     def in_split(self, split: Split) -> list[Photo]:
+        """Return the photos of one split."""
         return [photo for photo in self.photos if photo.split == split]
 
     def classes_present(self, split: Split | None = None) -> set[str]:
-        """The classes that have a photo, on one side or on any."""
+        """Return the classes that have a photo in `split`, or by default in any split."""
         return {
             name
             for photo in (self.in_split(split) if split else self.photos)
@@ -98,31 +107,35 @@ class Dataset:
 
     @property
     def has_own_test_split(self) -> bool:
+        """Whether some photos are test photos. Before splitting, the user has chosen those."""
         return any(photo.split == "test" for photo in self.photos)
 
     def name_of(self, path: Path) -> str:
-        """As seen from the data's folder."""
+        """Return a file's path relative to the data set's folder, with forward slashes."""
         text, root = str(path), f"{self.root}{os.sep}"
         return printable(text.removeprefix(root).replace(os.sep, "/"))
 
-    def skipping(self, failures: Sequence[tuple[Path, str]]) -> Self:
-        """Without these files, which are named with the reason for each."""
-        for path, reason in failures[:_MOST_WARNINGS]:
+    def without_files(self, failures: Sequence[tuple[Path, str]]) -> Self:
+        """Drop the files in these (path, reason) pairs, with a warning, and record them."""
+        for path, reason in failures[:_MAX_WARNINGS]:
             logger.warning(f"Skipping {path}: {reason}.")
-        if more := len(failures[_MOST_WARNINGS:]):
+        more = len(failures) - _MAX_WARNINGS
+        if more > 0:
             logger.warning(f"Skipping {counted(more, 'more file')}. `edgecnn audit` lists them.")
         if not failures:
             return self
         paths = {path for path, _ in failures}
-        skipped = (SkippedFile(self.name_of(path), printable(why)) for path, why in failures)
+        skipped = (SkippedFile(self.name_of(path), printable(reason)) for path, reason in failures)
         photos = tuple(photo for photo in self.photos if photo.path not in paths)
         return replace(self, photos=photos, skipped=(*self.skipped, *skipped))
 
     def without_unreadable(self, reasons_by_hash: Mapping[str, str]) -> Self:
+        """Drop the photos that did not decode, as `without_files` does."""
         failed = [photo for photo in self.photos if photo.sha256 in reasons_by_hash]
-        return self.skipping(sorted((p.path, reasons_by_hash[p.sha256]) for p in failed))
+        return self.without_files(sorted((p.path, reasons_by_hash[p.sha256]) for p in failed))
 
 
 def as_label(name: str) -> str:
+    """Normalise a folder name or a table cell for use as a label."""
     # macOS stores accents decomposed, and a label must compare equal everywhere.
     return unicodedata.normalize("NFC", printable(name))

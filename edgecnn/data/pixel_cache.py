@@ -12,7 +12,7 @@ from edgecnn.runtime.images import Pixels, preprocess
 
 
 class PixelCache:
-    """One file for each preprocessing."""
+    """The model inputs that one preprocessing makes of photos, in a file of their own."""
 
     def __init__(self, preprocessing: Preprocessing) -> None:
         self.preprocessing = preprocessing
@@ -23,27 +23,28 @@ class PixelCache:
         self.path = self._table.path
 
     def __reduce__(self) -> tuple[type["PixelCache"], tuple[Preprocessing]]:
-        """Another process opens the file for itself."""
+        """Pickle only the preprocessing, so that another process opens the file for itself."""
         return PixelCache, (self.preprocessing,)
 
     def add(self, photos: Sequence[Photo]) -> dict[str, str]:
-        """Decode the photos that are new. Returns why each unreadable one failed, by hash."""
+        """Decode the photos that are new. Return why each unreadable one failed, by hash."""
         return self._table.fill(
             photos, "Decoding", lambda path: (preprocess(path, self.preprocessing).tobytes(),)
         )
 
     def read(self, hashes: Sequence[str]) -> Pixels:
-        """(photos, height, width, 3) uint8."""
+        """Return the pixels of these photos as (photos, height, width, 3) uint8."""
         content = b"".join(rgb for (rgb,) in self._table.require(hashes, "rgb"))
         shape = (len(hashes), self.preprocessing.height, self.preprocessing.width, 3)
         return np.frombuffer(content, np.uint8).reshape(shape)
 
 
 class DownscaledCache(PixelCache):
-    """Another cache's pictures, made smaller as they are read. Only for a rough comparison."""
+    """Another cache's pictures, resized as they are read. It suits only a rough comparison."""
 
     def __init__(self, source: PixelCache, size: int) -> None:
-        self._source, self.preprocessing = source, Preprocessing(size, size)
+        self._source = source
+        self.preprocessing = Preprocessing(size, size)
 
     def read(self, hashes: Sequence[str]) -> Pixels:
         return np.stack(

@@ -18,6 +18,8 @@ Indices = NDArray[np.intp]
 
 @dataclass(frozen=True)
 class Samples:
+    """A list of photos, with access to their model inputs and their targets."""
+
     photos: Sequence[Photo]
     classes: Sequence[str]
     cache: PixelCache
@@ -32,66 +34,82 @@ class Samples:
 
     @cached_property
     def targets(self) -> Indices:
-        return np.array([self._numbers[photo.label] for photo in self.photos], np.intp)
+        """Each photo's class index, as (photos,)."""
+        return np.array([self._class_indices[photo.label] for photo in self.photos], np.intp)
 
     @cached_property
-    def _numbers(self) -> dict[str, int]:
+    def _class_indices(self) -> dict[str, int]:
         return {name: number for number, name in enumerate(self.classes)}
 
     @cached_property
     def _rarest_classes(self) -> Indices:
-        """Of each photo. One that shows nothing comes after the last class."""
+        """The index of each photo's rarest class, or the number of classes if it shows none."""
         counts = Counter(name for photo in self.photos for name in photo.class_names)
-        names = (
-            min(sorted(p.class_names), key=counts.__getitem__, default=BOXED) for p in self.photos
-        )
-        return np.array([self._numbers.get(name, len(self.classes)) for name in names], np.intp)
+        indices = []
+        for photo in self.photos:
+            rarest = min(sorted(photo.class_names), key=counts.__getitem__, default=BOXED)
+            indices.append(self._class_indices.get(rarest, len(self.classes)))
+        return np.array(indices, np.intp)
 
     def boxes(self, index: int) -> NDArray[np.float64]:
-        """A row for each box: class, whether to ignore it, and edges in pixels of the input."""
-        photo, view = self.photos[index], self.view(index)
-        known = [box for box in photo.boxes or () if box.label in self._numbers]
-        corners = self._in_input(photo, [box.edges for box in known])
+        """Return a photo's boxes as (boxes, 6): class index, ignored, and XYXY in input pixels."""
+        photo = self.photos[index]
+        view = self.view(index)
+        boxes = [box for box in photo.boxes or () if box.label in self._class_indices]
+        corners = self._to_input_pixels(photo, [box.edges for box in boxes])
         centres = corners.mean(axis=1)
-        seen = ((view[0] <= centres) & (centres <= view[1])).all(axis=1)
-        heads = np.reshape([(self._numbers[box.label], box.ignored) for box in known], (-1, 2))
-        heads[~seen, 1] = 1  # outside the region of interest
-        return np.hstack([heads, corners.clip(*view).reshape(-1, 4)])
+        is_in_view = ((view[0] <= centres) & (centres <= view[1])).all(axis=1)
+        labels = np.reshape([(self._class_indices[b.label], b.ignored) for b in boxes], (-1, 2))
+        labels[~is_in_view, 1] = 1  # ignore what is outside the region of interest
+        return np.hstack([labels, corners.clip(*view).reshape(-1, 4)])
 
     def view(self, index: int) -> NDArray[np.float64]:
-        """Two corners of the part of the input that shows the photo, and not padding."""
+        """Return the (2, 2) corners of the part of the input that shows the photo, not padding."""
         return np.asarray(
-            self._in_input(self.photos[index], [self.cache.preprocessing.roi or (0, 0, 1, 1)])[0]
+            self._to_input_pixels(
+                self.photos[index], [self.cache.preprocessing.roi or (0, 0, 1, 1)]
+            )[0]
         )
 
     def in_photo(self, index: int, edges: ArrayLike) -> BoxXYXY:
-        """From pixels of the input to fractions of the photo."""
-        [(first, last)] = self._in_input(self.photos[index], [(0, 0, 1, 1)])
-        fractions = (np.asarray(edges).reshape(2, 2) - first) / (last - first)
+        """Convert a box from pixels of the model's input to fractions of the photo."""
+        [(top_left, bottom_right)] = self._to_input_pixels(self.photos[index], [(0, 0, 1, 1)])
+        fractions = (np.asarray(edges).reshape(2, 2) - top_left) / (bottom_right - top_left)
         left, top, right, bottom = fractions.clip(0, 1).round(4).ravel().tolist()
         return left, top, right, bottom
 
-    def _in_input(self, photo: Photo, fractions: Sequence[Sequence[float]]) -> NDArray[np.float64]:
+    def _to_input_pixels(
+        self, photo: Photo, fractions: Sequence[Sequence[float]]
+    ) -> NDArray[np.float64]:
+        """Convert (boxes, 4) fractions of a photo to (boxes, 2, 2) corners in input pixels."""
         assert photo.size
-        first, last = np.reshape(photo_box_in_input(photo.size, self.cache.preprocessing), (2, 2))
-        return np.asarray(first + np.reshape(fractions, (-1, 2, 2)) * (last - first))
+        top_left, bottom_right = np.reshape(
+            photo_box_in_input(photo.size, self.cache.preprocessing), (2, 2)
+        )
+        return np.asarray(top_left + np.reshape(fractions, (-1, 2, 2)) * (bottom_right - top_left))
 
     def pixels(self, indices: Indices | Sequence[int]) -> Pixels:
+        """Return these photos as (photos, height, width, 3) uint8."""
         return self.cache.read([self.photos[index].sha256 for index in indices])
 
     def batches(self, size: int = 32) -> Iterator[Pixels]:
+        """Yield the pixels of all the photos, in order, `size` at a time."""
         for start in range(0, len(self), size):
             yield self.pixels(range(start, min(start + size, len(self))))
 
     def balanced_sample(self, count: int, seed: int) -> "Samples":
-        """Up to `count` photos, shuffled, taken from each class in turn and never from none."""
+        """Draw `count` photos from the classes in turn, and shuffle them.
+
+        Every class gets at least one, even if that makes more than `count`.
+        """
         rng = np.random.default_rng(seed)
         order = rng.permutation(len(self))
-        turn = np.empty(len(self), np.intp)
+        rank_in_class = np.empty(len(self), np.intp)
         for target in range(len(self.classes) + 1):
             members = self._rarest_classes[order] == target
-            turn[members] = np.arange(members.sum())
-        chosen = order[np.argsort(turn, kind="stable")[: max(count, int((turn == 0).sum()))]]
+            rank_in_class[members] = np.arange(members.sum())
+        class_count = int((rank_in_class == 0).sum())
+        chosen = order[np.argsort(rank_in_class, kind="stable")[: max(count, class_count)]]
         return replace(self, photos=[self.photos[index] for index in rng.permutation(chosen)])
 
 
@@ -119,5 +137,5 @@ class Splits:
 
 
 def keep_readable(dataset: Dataset, cache: PixelCache) -> Dataset:
-    """Fill the cache. Files that do not decode are named and left out."""
+    """Fill the cache, and drop the files that do not decode, with a warning for each."""
     return dataset.without_unreadable(cache.add(dataset.photos))

@@ -12,41 +12,50 @@ from edgecnn.runtime.pictures import UnreadableImageError, read_picture
 
 COLOURS = ("#2563eb", "#d9480f", "#0f8a4b", "#9333ea", "#0e7490", "#be185d", "#854d0e")
 
-_SIDE, _SIDE_WITH_BOXES = 160, 400
+_SIZE_PX = 160
+_SIZE_WITH_BOXES_PX = 400
 
 
 class Outline(NamedTuple):
+    """A box to draw."""
+
     edges: BoxXYXY  # as fractions of the photo
     colour: str
     caption: str = ""
 
 
 def thumbnail(path: Path, outlines: Sequence[Outline] = ()) -> bytes | None:
-    side = _SIDE_WITH_BOXES if outlines else _SIDE
+    """Return a small JPEG of a photo, or None if it cannot be read."""
+    size_px = _SIZE_WITH_BOXES_PX if outlines else _SIZE_PX
     try:
-        picture = read_picture(path, side)
+        picture = read_picture(path, size_px)
     except UnreadableImageError:
         return None
-    picture.thumbnail((side, side))
-    return as_jpeg(outlined(picture, outlines), quality=80 if max(picture.size) == side else 95)
+    picture.thumbnail((size_px, size_px))
+    return as_jpeg(outlined(picture, outlines), quality=80 if max(picture.size) == size_px else 95)
 
 
 def outlined(picture: Image.Image, outlines: Sequence[Outline]) -> Image.Image:
-    """The first is drawn on top."""
-    pen, unit = ImageDraw.Draw(picture := picture.copy()), max(1.0, max(picture.size) / 500)
+    """Return a copy of a picture with the boxes drawn on it, the first one on top."""
+    picture = picture.copy()
+    pen = ImageDraw.Draw(picture)
+    unit = max(1.0, max(picture.size) / 500)
     for edges, colour, caption in reversed(outlines):
-        box = [edge * side for edge, side in zip(edges, 2 * picture.size, strict=True)]
+        box = [edge * length for edge, length in zip(edges, 2 * picture.size, strict=True)]
         pen.rectangle(box, outline=colour, width=round(2 * unit))
         if text := " ".join(caption.split()):
             font = ImageFont.load_default(round(11 * unit))
-            width, height = pen.textlength(text, font) + 4 * unit, 14 * unit
-            left, top = max(0, min(box[0], picture.width - width)), max(0, box[1] - height)
+            width = pen.textlength(text, font) + 4 * unit
+            height = 14 * unit
+            left = max(0, min(box[0], picture.width - width))
+            top = max(0, box[1] - height)
             pen.rectangle((left, top, left + width, top + height), fill=colour)
             pen.text((left + 2 * unit, top), text, "white", font)
     return picture
 
 
 def as_jpeg(picture: Image.Image, quality: int) -> bytes:
+    """Encode a picture as a JPEG file's bytes."""
     stream = io.BytesIO()
     picture.save(stream, "JPEG", quality=quality)
     return stream.getvalue()

@@ -12,7 +12,8 @@ from dataclasses import replace
 from edgecnn.data.classes import unmeasured_classes
 from edgecnn.data.photos import Dataset, Photo, Split
 from edgecnn.data.scan import Scan
-from edgecnn.data.split.splitter import ExclusionReason, SplitResult
+from edgecnn.data.split.exclusions import ExclusionReason
+from edgecnn.data.split.splitter import SplitResult
 from edgecnn.leakage.duplicates import with_duplicates
 from edgecnn.leakage.held_out import unseen_by_run
 from edgecnn.models.yolo import YOLO_MODELS

@@ -15,9 +15,10 @@ from edgecnn.runtime.errors import InputError
 _KEY = "seen"  # in the card's provenance
 
 _BITS_PER_KEY = 20  # one new photo in 15,000 is then taken for a training photo
-# The filters' text takes at most this share of the model's size, unless that is under the bytes.
-_MOST_SHARE, _ALWAYS_ALLOWED_BYTES = 0.05, 400
-_LEAST_BYTES = 48
+# The filters' text takes at most this share of the model's size, but may always take a few bytes.
+_MAX_SHARE = 0.05
+_ALWAYS_ALLOWED_BYTES = 400
+_MIN_BYTES = 48
 _GROUPS_SHARE = 0.25  # of the filters' bytes, at most
 
 
@@ -33,9 +34,10 @@ class SeenPhotos:
 
     @classmethod
     def of(cls, run: Run) -> Self:
+        """Collect them from a run's manifest."""
         manifest = run.manifest()
         tested = {entry.sha256 for entry in manifest.in_split("test")}
-        # Most photos that were left out are copies of those that were used.
+        # Most photos that were left out are duplicates of those that were used.
         left_out = {entry.sha256 for entry in manifest.left_out} - tested
         hashes = frozenset({entry.sha256 for entry in manifest.seen} | left_out)
         groups = frozenset(entry.group for entry in manifest.seen if entry.group)
@@ -43,13 +45,14 @@ class SeenPhotos:
         return cls(hashes, tests, groups, manifest.grouped_by, run.knows_its_photos)
 
     def added_to(self, card: ModelCard, model_bytes: int) -> ModelCard:
+        """Return the card with Bloom filters of these photos, sized to suit the model."""
         size = _filter_bytes(len(self.hashes), model_bytes)
         record: dict[str, Any] = {"complete": self.complete, "test": _digest(self.test_hashes)}
         if self.groups:
-            own = min(_ideal_bytes(len(self.groups)), int(_GROUPS_SHARE * size))
+            group_bytes = min(_ideal_bytes(len(self.groups)), int(_GROUPS_SHARE * size))
             record["grouped_by"] = self.grouped_by
-            record["groups"] = _encoded(BloomFilter.of(self.groups, own))
-            size -= own
+            record["groups"] = _encoded(BloomFilter.of(self.groups, group_bytes))
+            size -= group_bytes
         record["photos"] = _encoded(BloomFilter.of(self.hashes, size))
         return replace(card, provenance={**card.provenance, _KEY: record})
 
@@ -66,7 +69,7 @@ class SeenFilters:
 
     @classmethod
     def read(cls, card: ModelCard, name: str) -> Self | None:
-        """Return None for a file from before edgecnn 0.5."""
+        """Read the filters from a card. Return None for a file from before edgecnn 0.5."""
         record = card.provenance.get(_KEY)
         if record is None:
             return None
@@ -80,6 +83,7 @@ class SeenFilters:
             ) from error
 
     def is_test_set(self, hashes: Iterable[str]) -> bool:
+        """Whether these are exactly the run's test photos."""
         return _digest(hashes) == self.test_digest
 
 
@@ -89,12 +93,12 @@ def stored_bytes(photo_count: int, model_bytes: int) -> int:
 
 
 def _filter_bytes(photo_count: int, model_bytes: int) -> int:
-    allowed_text = max(_ALWAYS_ALLOWED_BYTES, _MOST_SHARE * model_bytes)
+    allowed_text = max(_ALWAYS_ALLOWED_BYTES, _MAX_SHARE * model_bytes)
     return min(_ideal_bytes(photo_count), int(allowed_text / 4) * 3)
 
 
 def _ideal_bytes(key_count: int) -> int:
-    return max(_LEAST_BYTES, math.ceil(_BITS_PER_KEY * key_count / 8))
+    return max(_MIN_BYTES, math.ceil(_BITS_PER_KEY * key_count / 8))
 
 
 def _digest(hashes: Iterable[str]) -> str:

@@ -10,7 +10,8 @@ from edgecnn.data.findings import KINDS, class_counts, findings, photos_by_split
 from edgecnn.data.photos import SPLIT_NAMES, Photo
 from edgecnn.data.readers.annotations.marks import FAULTS, faults_by_kind
 from edgecnn.data.scan import Scan
-from edgecnn.data.split.splitter import REASONS, SplitResult
+from edgecnn.data.split.exclusions import REASONS
+from edgecnn.data.split.splitter import SplitResult
 from edgecnn.data.thumbnails import COLOURS, Outline, thumbnail
 from edgecnn.reports.pages import embedded, write_page
 

@@ -13,9 +13,9 @@ from edgecnn.data.readers.listing import walk_files
 from edgecnn.data.readers.sources import locate
 from edgecnn.data.readers.unlabelled import NO_LABEL
 from edgecnn.data.samples import Samples, Splits, keep_readable
-from edgecnn.data.split.splitter import REASONS, ExclusionReason
+from edgecnn.data.split.exclusions import ExclusionReason, LeftOut
 from edgecnn.runs.folder import Run
-from edgecnn.runs.records import LeftOut, Manifest, ManifestEntry
+from edgecnn.runs.records import Manifest, ManifestEntry
 from edgecnn.runs.relabelling import PresentLabels
 from edgecnn.runtime.card import CLASSIFICATION
 from edgecnn.runtime.errors import InputError
@@ -41,7 +41,7 @@ def build_manifest(
         for p in dataset.photos
         if p.split
     )
-    unused = tuple(LeftOut(p.sha256, name_of(p.path), REASONS[why]) for p, why in left_out.items())
+    unused = tuple(LeftOut.of(p.sha256, name_of(p.path), reason) for p, reason in left_out.items())
     return Manifest(entries, dataset.skipped, own_test_split, unused, grouped_by)
 
 

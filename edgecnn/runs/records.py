@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Any, Literal, Self, TypeAlias
 
 from edgecnn.data.photos import SkippedFile, Split
+from edgecnn.data.split.exclusions import LeftOut
 from edgecnn.models.yolo import YOLO_MODELS
 from edgecnn.runtime.boxes import MIN_SCORE
 from edgecnn.runtime.card import DETECTION, AbstainRule, ModelCard, Preprocessing
@@ -99,15 +100,6 @@ class ManifestEntry:
     label: str
     split: Split
     group: str | None = None
-
-
-@dataclass(frozen=True)
-class LeftOut:
-    """A readable photo that is on no side."""
-
-    sha256: str
-    path: str
-    reason: str
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,11 @@ from pathlib import Path
 
 from edgecnn.data.classes import unmeasured_classes
 from edgecnn.data.photos import SPLITS, Dataset, Photo, Split
-from edgecnn.data.split.splitter import REASONS, ExclusionReason, SplitResult
+from edgecnn.data.split.exclusions import ExclusionReason, LeftOut
+from edgecnn.data.split.splitter import SplitResult
 from edgecnn.runs.folder import Run
 from edgecnn.runs.photos import build_manifest
-from edgecnn.runs.records import LeftOut, Manifest, ManifestEntry
+from edgecnn.runs.records import Manifest, ManifestEntry
 from edgecnn.runs.sweeps import SweepFolder
 from edgecnn.runtime.errors import InputError
 from edgecnn.storage import read_record, record_or_none, set_aside, write_record
@@ -20,14 +21,14 @@ CHANGED_PHOTOS = (
     "or start another sweep with --name."
 )
 
-_WHY_BY_REASON = {reason: why for why, reason in REASONS.items()}
-
 
 def store_split(
-    folder: SweepFolder, split_result: SplitResult, grouped_by: str | None, own: bool
+    folder: SweepFolder, split_result: SplitResult, grouped_by: str | None, own_test_split: bool
 ) -> None:
-    """`own` says that the user chose the test photos."""
-    manifest = build_manifest(split_result.dataset, split_result.left_out, own, grouped_by)
+    """Write a sweep's split.json. `own_test_split` says that the user chose the test photos."""
+    manifest = build_manifest(
+        split_result.dataset, split_result.left_out, own_test_split, grouped_by
+    )
     stored = record_or_none(folder.split_file, Manifest)
     if stored is None:
         set_aside(folder.split_file)
@@ -45,7 +46,7 @@ def load_split(folder: SweepFolder, dataset: Dataset) -> SplitResult:
 
 
 def stored_manifests(folder: SweepFolder) -> Iterator[Manifest]:
-    """Yield the sweep's own and then its trials', which are all that 0.4.0 and earlier stored."""
+    """Yield the sweep's manifest and then its trials', which are all that 0.4.0 stored."""
     trials = (Run(path).manifest_file for path in sorted(folder.trials_folder.glob("*")))
     for path in (folder.split_file, *trials):
         if manifest := record_or_none(path, Manifest):
@@ -61,49 +62,57 @@ def sweep_of_trial(split_from: str | None, runs_folder: Path) -> SweepFolder | N
 
 
 def labels_and_splits(photos: Iterable[Photo | ManifestEntry]) -> list[tuple[str, str, str]]:
+    """Return (hash, label, split) of each photo, sorted, for comparing two splits."""
     return sorted((photo.sha256, photo.label, str(photo.split)) for photo in photos)
 
 
 def split_from_manifest(manifest: Manifest, dataset: Dataset) -> SplitResult:
-    """Put each photo where the manifest has it, without looking for near copies again.
+    """Put each photo where the manifest has it, without looking for near-duplicates again.
 
     A trial's manifest lacks the training photos beyond `per_class`, and leaves out the test photos
-    that a teacher saw. Both go back to their sides. Labels and the user's own split are as they
-    are now, so that a change to either shows.
+    that a teacher saw. Both go back to their splits. Labels and a split that the user made are
+    taken as they are now, so that a change to either shows.
     """
     entries = {entry.sha256: entry for entry in manifest.photos}
-    taught = {e.sha256 for e in manifest.left_out if e.reason == REASONS["taught"]}
-    left_out = _left_out(manifest, dataset)
-    users_sides = {photo.split for photo in dataset.photos} - {"train"}
+    seen_by_parent = {e.sha256 for e in manifest.left_out if e.cause == "taught"}
+    left_out = _left_out_photos(manifest, dataset)
+    user_splits = {photo.split for photo in dataset.photos} - {"train"}
 
-    def placed(photo: Photo) -> Photo:
+    def with_split(photo: Photo) -> Photo:
         entry = entries.get(photo.sha256)
-        side: Split = entry.split if entry else "test" if photo.sha256 in taught else "train"
-        if photo.split in ("val", "test") or side in users_sides:
-            side = photo.split or "train"
-        return replace(photo, split=side, group=entry.group if entry else photo.group)
+        unlisted: Split = "test" if photo.sha256 in seen_by_parent else "train"
+        split = entry.split if entry else unlisted
+        if photo.split in ("val", "test") or split in user_splits:
+            split = photo.split or "train"
+        return replace(photo, split=split, group=entry.group if entry else photo.group)
 
-    kept = replace(dataset, photos=tuple(placed(p) for p in dataset.photos if p not in left_out))
+    kept = replace(
+        dataset, photos=tuple(with_split(p) for p in dataset.photos if p not in left_out)
+    )
     return SplitResult(kept, left_out, unmeasured_classes(kept))
 
 
-def _left_out(manifest: Manifest, dataset: Dataset) -> dict[Photo, ExclusionReason]:
-    entries, files = defaultdict(list), defaultdict(list)
+def _left_out_photos(manifest: Manifest, dataset: Dataset) -> dict[Photo, ExclusionReason]:
+    entries = defaultdict(list)
     for entry in manifest.left_out:
-        if entry.reason != REASONS["taught"]:
+        if entry.cause != "taught":
             entries[entry.sha256].append(entry)
+    files = defaultdict(list)
     for photo in dataset.photos:
         files[photo.sha256].append(photo)
     left_out: dict[Photo, ExclusionReason] = {}
-    for sha256, unused in entries.items():
-        for photo, entry in zip(_likeliest(files[sha256], unused, dataset), unused, strict=False):
-            left_out[photo] = _WHY_BY_REASON.get(entry.reason, "leak")
+    for sha256, left_out_entries in entries.items():
+        copies = _likeliest_left_out_first(files[sha256], left_out_entries, dataset)
+        for photo, entry in zip(copies, left_out_entries, strict=False):
+            left_out[photo] = entry.cause
     return left_out
 
 
-def _likeliest(copies: list[Photo], unused: Sequence[LeftOut], dataset: Dataset) -> list[Photo]:
+def _likeliest_left_out_first(
+    copies: list[Photo], left_out_entries: Sequence[LeftOut], dataset: Dataset
+) -> list[Photo]:
     """Order identical files: first those that were left out by name, then the least held-out."""
-    names = {entry.path for entry in unused}
+    names = {entry.path for entry in left_out_entries}
     return sorted(
         copies,
         key=lambda p: (dataset.name_of(p.path) not in names, SPLITS.index(p.split or "train")),

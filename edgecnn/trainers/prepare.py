@@ -16,8 +16,9 @@ from edgecnn.data.readers.builtin import DIGITS
 from edgecnn.data.readers.sources import locate, short_name, source_to_store
 from edgecnn.data.samples import Splits, keep_readable
 from edgecnn.data.scan import Scan
+from edgecnn.data.split.exclusions import REASONS
 from edgecnn.data.split.groups import with_groups
-from edgecnn.data.split.splitter import REASONS, SplitResult, limit_training_photos, split_dataset
+from edgecnn.data.split.splitter import SplitResult, limit_training_photos, split_dataset
 from edgecnn.data.split.stratify import SplitFractions
 from edgecnn.leakage.earlier_splits import earlier_splits
 from edgecnn.leakage.parent_runs import (

@@ -1,4 +1,4 @@
-"""edgecnn audit"""
+"""The `audit` command: find duplicates, outliers and faulty labels before training."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,13 +8,12 @@ from edgecnn.data.findings import ClassCount, Kind, class_counts, findings
 from edgecnn.data.photos import Fault, FaultKind, SkippedFile
 from edgecnn.data.readers.annotations.marks import faults_by_kind
 from edgecnn.data.readers.sources import locate, short_name
-from edgecnn.data.split.splitter import REASONS
+from edgecnn.data.split.exclusions import LeftOut
 from edgecnn.locking import holding_locks
 from edgecnn.reports.audit import write_audit
 from edgecnn.reports.pages import page_path
 from edgecnn.results import short_repr
 from edgecnn.runs.finding import RUNS
-from edgecnn.runs.records import LeftOut
 from edgecnn.runtime.errors import InputError
 from edgecnn.settings import TrainSettings
 from edgecnn.tasks import task_of
@@ -23,6 +22,8 @@ from edgecnn.trainers.prepare import choose_splits, scan_dataset, task_of_model
 
 @dataclass(frozen=True)
 class AuditResult:
+    """What an audit found, and the page that shows it."""
+
     page: Path
     photos: int  # readable
     classes: tuple[ClassCount, ...]
@@ -48,18 +49,24 @@ class AuditResult:
 def audit(
     data: str | Path, settings: TrainSettings | None = None, *, out: Path | None = None
 ) -> AuditResult:
-    """Check the photos as `train` does, and draw a page. Of `settings`, the split's apply."""
-    settings, source = settings or TrainSettings(), locate(data)
+    """Check and split the photos as `train` would, and write a page of the findings.
+
+    Of `settings`, only the model and those that decide the split apply.
+    """
+    settings = settings or TrainSettings()
+    source = locate(data)
     page = page_path(out, f"audit-{short_name(data)}", source)
     task = task_of_model(settings) or task_of(source)
     scan, grouped_by = scan_dataset(task.read_labels(source), settings)
-    split_result, problems = None, class_problems(scan.dataset)
+    problems = class_problems(scan.dataset)
+    split_result = None
     if not problems:
         try:
             split_result = choose_splits(scan, grouped_by, settings, RUNS)
         except InputError as error:
             problems = [str(error)]
-    name_of, found = scan.dataset.name_of, findings(scan)
+    left_out = split_result.left_out if split_result else {}
+    name_of = scan.dataset.name_of
     result = AuditResult(
         page=page,
         photos=len(scan.dataset.photos),
@@ -67,12 +74,12 @@ def audit(
         unreadable=scan.dataset.skipped,
         findings={
             kind: [[name_of(photo.path) for photo in files] for files in sets]
-            for kind, sets in found.items()
+            for kind, sets in findings(scan).items()
         },
         box_faults=faults_by_kind(scan.dataset),
         left_out=tuple(
-            LeftOut(photo.sha256, name_of(photo.path), REASONS[why])
-            for photo, why in (split_result.left_out if split_result else {}).items()
+            LeftOut.of(photo.sha256, name_of(photo.path), reason)
+            for photo, reason in left_out.items()
         ),
         notes=tuple(split_result.notes if split_result else ()),
         problems=tuple(problems),

@@ -13,12 +13,12 @@ from edgecnn.data.pixel_cache import PixelCache
 from edgecnn.data.readers.label_files import read_labels_file
 from edgecnn.data.readers.sources import source_to_store
 from edgecnn.data.samples import Splits
-from edgecnn.data.split.splitter import REASONS
+from edgecnn.data.split.exclusions import LeftOut
 from edgecnn.extras import require_training
 from edgecnn.leakage.held_out import seen_by_file
 from edgecnn.locking import holding_locks
 from edgecnn.runs.folder import Run
-from edgecnn.runs.records import RUN_FORMAT, History, LeftOut, Manifest, RunRecord
+from edgecnn.runs.records import RUN_FORMAT, History, Manifest, RunRecord
 from edgecnn.runtime.card import CLASSIFICATION, RAW_PIXELS, ModelCard, PixelRange
 from edgecnn.runtime.errors import InputError
 from edgecnn.runtime.interpreter import TfliteModel
@@ -128,9 +128,7 @@ def _without_seen_tests(
     )
     photos = tuple(photo for photo in dataset.photos if photo.sha256 not in seen)
     kept = tuple(entry for entry in manifest.photos if entry.sha256 not in seen)
-    left_out = [
-        LeftOut(e.sha256, e.path, REASONS["taught"]) for e in manifest.photos if e.sha256 in seen
-    ]
+    left_out = [LeftOut.of(e.sha256, e.path, "taught") for e in manifest.photos if e.sha256 in seen]
     manifest = replace(manifest, photos=kept, left_out=(*manifest.left_out, *left_out))
     return replace(dataset, photos=photos), manifest
 

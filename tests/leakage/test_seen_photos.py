@@ -13,13 +13,14 @@ from PIL import Image
 from edgecnn.benchmark.limits import Limits
 from edgecnn.data.photos import Dataset, Photo
 from edgecnn.data.scan import Scan
+from edgecnn.data.split.exclusions import LeftOut
 from edgecnn.leakage.bloom import BloomFilter
 from edgecnn.leakage.hash_range import HashRange
 from edgecnn.leakage.held_out import held_out_photos, seen_by_file
 from edgecnn.leakage.seen_photos import SeenPhotos, stored_bytes
 from edgecnn.runs.folder import FLOAT_FILE, INT8_FILE, Run
 from edgecnn.runs.model_files import find_model_files
-from edgecnn.runs.records import LeftOut, ManifestEntry
+from edgecnn.runs.records import ManifestEntry
 from edgecnn.runtime.card import ModelCard, Preprocessing, attach_card, card_text, read_card
 from edgecnn.runtime.errors import InputError
 from edgecnn.settings import TrainSettings

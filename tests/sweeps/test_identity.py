@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 from edgecnn.data.readers.sources import read_classes
+from edgecnn.data.split.exclusions import LeftOut
 from edgecnn.data.split.splitter import limit_training_photos
 from edgecnn.data.split.stratify import SplitFractions
 from edgecnn.runs.photos import build_manifest
-from edgecnn.runs.records import LeftOut
 from edgecnn.runs.sweep_split import labels_and_splits, load_split, split_from_manifest, store_split
 from edgecnn.runs.sweeps import SweepFolder
 from edgecnn.runtime.errors import InputError
@@ -67,14 +67,14 @@ def split_result():
     shutil.copy(first, first.with_name("repeat.bmp"))
     split_result = division_of("photos")
     assert [*split_result.left_out.values()] == ["repeat"]
-    store_split(FOLDER, split_result, None, own=False)
+    store_split(FOLDER, split_result, None, own_test_split=False)
     return split_result
 
 
 def test_a_trial_takes_the_stored_sides_and_not_those_of_a_new_split(split_result):
     other = division_of("photos", TrainSettings(test_fraction=0.4))
     assert other.dataset.photos != split_result.dataset.photos
-    store_split(FOLDER, other, None, own=False)
+    store_split(FOLDER, other, None, own_test_split=False)
     trial = division_of("photos", TrainSettings(split_from="sweep"), FOLDER.trials_folder)
     assert (trial.dataset.photos, trial.left_out) == (other.dataset.photos, other.left_out)
 

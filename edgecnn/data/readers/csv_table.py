@@ -68,7 +68,7 @@ def read_table(table: Path, *, needs_labels: bool = True) -> Dataset:
     # A row of totals, or a note, names no file and so makes no class.
     classes = tuple(sorted({photo.label for photo in found.photos}))
     labelled = {file.path for file in files}
-    return replace(found, classes=classes).skipping(
+    return replace(found, classes=classes).without_files(
         [pair for pair in content.unlabelled if pair[0] not in labelled]
     )
 

@@ -1,4 +1,4 @@
-"""Which photos belong together, as those of one site, burst or lot do."""
+"""Group the photos that must stay in one split, such as those of one site, burst or lot."""
 
 import logging
 import re
@@ -17,14 +17,18 @@ NO_GROUPS = "none"
 
 
 def with_groups(dataset: Dataset, group_by: str | None) -> tuple[Dataset, str | None]:
-    """Also gives the rule that applied. A CSV's group column does so unasked."""
+    """Give each photo its group, and also return the column or pattern that was used.
+
+    `group_by` is a column's title or a regular expression for file names. Without it, a CSV's group
+    column applies.
+    """
     columns = {plain_title(title): values for title, values in dataset.columns.items()}
     if group_by is None and columns.get(GROUP):
         group_by = GROUP
     if group_by is None or group_by == NO_GROUPS:
         return dataset, None
     if "(" in group_by and group_by not in dataset.columns:
-        groups = _from_names(dataset, group_by)
+        groups = _groups_from_file_names(dataset, group_by)
     elif (title := plain_title(group_by)) in columns:
         group_by, groups = title, columns[title]
     else:
@@ -32,22 +36,23 @@ def with_groups(dataset: Dataset, group_by: str | None) -> tuple[Dataset, str | 
             f"--group-by {group_by!r} is not known here. Give {listed(list(dataset.columns), 20)}, "
             "or a pattern with the group's part of the file name in brackets, as in '^(.+?)_'."
         )
-    # Site A is site a: to part them would leak, and to join them costs nothing.
+    # Site A is site a: to separate them would leak, and to join them costs nothing.
     photos = [replace(p, group=groups.get(p.path, "").casefold() or None) for p in dataset.photos]
-    loose = [dataset.name_of(photo.path) for photo in photos if photo.group is None]
-    if loose and len(loose) == len(photos):
+    ungrouped = [dataset.name_of(photo.path) for photo in photos if photo.group is None]
+    if ungrouped and len(ungrouped) == len(photos):
         raise InputError(
-            f"--group-by {group_by!r} puts no photo in a group; one is {loose[0]!r}. "
+            f"--group-by {group_by!r} puts no photo in a group; one is {ungrouped[0]!r}. "
             "Check it against the names."
         )
-    if loose:
+    if ungrouped:
         logger.warning(
-            f"{counted(len(loose), 'photo')} in no group will be split singly: {listed(loose, 3)}."
+            f"{counted(len(ungrouped), 'photo')} in no group will be split singly: "
+            f"{listed(ungrouped, 3)}."
         )
     return replace(dataset, photos=tuple(photos)), group_by
 
 
-def _from_names(dataset: Dataset, pattern: str) -> Mapping[Path, str]:
+def _groups_from_file_names(dataset: Dataset, pattern: str) -> Mapping[Path, str]:
     try:
         expression = re.compile(pattern)
     except re.error as error:
