@@ -23,22 +23,31 @@ logger = logging.getLogger(__name__)
 # -P keeps the user's working directory off the import path.
 PYTHON = [sys.executable, "-P", "-m"]
 
-_replies: list[BinaryIO] = []  # in a child, its one way back
+_replies: list[BinaryIO] = []  # in a child, the one stream back to its parent
 
 
 class ChildDiedError(MachineError):
+    """A child process ended before it replied. `fate` says how, and `status` is its exit code."""
+
     def __init__(self, name: str, fate: str, status: int) -> None:
         super().__init__(f"{name} {fate}. No model file was changed; --verbose shows its log.")
-        self.fate, self.status = fate, status
+        self.fate = fate
+        self.status = status
 
 
 class Child:
-    """One serves many requests, since each start costs seconds of imports."""
+    """A child process that runs `module`, for the length of a `with` block.
+
+    One serves many requests, since each start costs seconds of imports. `name` is for error
+    messages, and `variables` are added to its environment.
+    """
 
     def __init__(
         self, module: str, name: str, *, variables: Mapping[str, str] | None = None
     ) -> None:
-        self._module, self._name, self._variables = module, name, dict(variables or {})
+        self._module = module
+        self._name = name
+        self._variables = dict(variables or {})
 
     def __enter__(self) -> Self:
         self._log = tempfile.TemporaryFile()
@@ -57,21 +66,24 @@ class Child:
             pass
 
     def ask(self, *arguments: Any, listener: Callable[[Any], None] = lambda _: None) -> Any:
-        """`listener` hears what the child tells meanwhile."""
+        """Send a request and return the reply. `listener` gets what the child `tell`s first."""
         assert self._process.stdin
         assert self._process.stdout
         try:
             pickle.dump(arguments, self._process.stdin)
             self._process.stdin.flush()
-            while (reply := pickle.load(self._process.stdout))[0] == "news":
-                listener(reply[1])
+            kind, content = pickle.load(self._process.stdout)
+            while kind == "news":
+                listener(content)
+                kind, content = pickle.load(self._process.stdout)
         except (BrokenPipeError, EOFError, pickle.UnpicklingError) as error:
             raise ChildDiedError(self._name, self._fate(), self._process.returncode or 0) from error
-        if reply[0] == "error":
-            raise reply[1]
-        return reply[1]
+        if kind == "error":
+            raise content
+        return content
 
     def _fate(self) -> str:
+        """Describe how the child ended, and log its output."""
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(timeout=10)
         self._log.seek(0)
@@ -85,7 +97,7 @@ class Child:
 
 
 def serve(answer: Callable[..., Any]) -> None:
-    """The child's side."""
+    """In a child, reply to each request with `answer(*arguments)` until the parent stops."""
     # The libraries print, so stdout moves out of their way.
     with os.fdopen(os.dup(1), "wb") as replies, os.fdopen(0, "rb") as requests:
         os.dup2(2, 1)
@@ -98,7 +110,7 @@ def serve(answer: Callable[..., Any]) -> None:
 
 
 def tell(news: Any) -> None:
-    """From a child that is at work. This fails, and so ends it, once its parent has gone."""
+    """Send progress from a child to its parent. This ends the child if its parent has gone."""
     _send("news", news)
 
 

@@ -5,7 +5,7 @@ import platform
 
 
 def configure_frameworks() -> None:
-    """The user's own environment wins."""
+    """Set the frameworks' environment variables, except those that the user has set."""
     # TensorFlow leaves oneDNN off on x86 CPUs without AVX-512, where it is still much faster.
     if platform.machine().lower() in ("x86_64", "amd64"):
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")

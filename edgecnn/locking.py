@@ -72,7 +72,7 @@ def lock_folder(folder: Path, wait_seconds: float = 0) -> None:
     lock_file = resolved / LOCK_FILE
     missing_folders = list(itertools.takewhile(lambda path: not path.exists(), lock_file.parents))
     with suppress(FileNotFoundError, NotADirectoryError):
-        if lock_file.stat().st_size:  # edgecnn's own is empty, and is deleted on release
+        if lock_file.stat().st_size:  # edgecnn's is empty, and is deleted on release
             raise InputError(f"{lock_file} is not edgecnn's lock file. Move or rename it.")
     lock = filelock.FileLock(lock_file, timeout=wait_seconds, thread_local=False)
     try:

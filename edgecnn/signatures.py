@@ -1,4 +1,4 @@
-"""How edgecnn knows, by their content alone, the pages, logs and pictures that it wrote."""
+"""Recognise, by content alone, the pages, logs and pictures that edgecnn wrote."""
 
 import hashlib
 import io

@@ -33,7 +33,7 @@ class _Versioned:
 
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
-    """Name the file in an error from the disk."""
+    """Turn an error from the disk into a `MachineError` that names the path."""
     try:
         yield
     except OSError as error:
@@ -96,6 +96,7 @@ def set_aside(path: Path) -> None:
 
 
 def refuse_overwriting(path: Path, remedy: str) -> NoReturn:
+    """Raise the error for a user's file that is in the way."""
     raise InputError(f"{path} exists, and is not as edgecnn wrote it. {remedy}")
 
 
@@ -115,20 +116,26 @@ def remove_files(paths: Iterable[Path], below: Path) -> None:
 
 
 def write_bytes(path: Path, content: bytes) -> None:
+    """Write a file atomically."""
     with replacing(path) as scratch:
         scratch.write_bytes(content)
 
 
 def to_json(record: object) -> Any:
+    """Convert a dataclass to plain JSON values."""
     return TypeAdapter(type(record)).dump_python(record, mode="json")
 
 
 def write_record(path: Path, record: object) -> None:
+    """Write a dataclass as a JSON file, atomically."""
     write_bytes(path, json.dumps(to_json(record), indent=1, ensure_ascii=False).encode())
 
 
 def read_record(path: Path, kind: type[Record], newest_format: int | None = None) -> Record:
-    """With `newest_format`, the file's own "format" number must not be past it."""
+    """Read and validate a JSON file as a dataclass.
+
+    With `newest_format`, a file whose "format" number is higher is refused.
+    """
     try:
         content = path.read_bytes()
         if newest_format and TypeAdapter(_Versioned).validate_json(content).format > newest_format:
@@ -158,5 +165,6 @@ def file_stamp(status: os.stat_result) -> str:
 
 
 def file_sha256(path: Path) -> str:
+    """Return the SHA-256 of a file's content, in hexadecimal."""
     with path.open("rb", buffering=0) as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()

@@ -37,6 +37,7 @@ _RETIRED_NAMES = {
 
 
 def cache_folder() -> Path:
+    """Return the user's cache folder for edgecnn, and make it if it is missing."""
     folder = platformdirs.user_cache_path("edgecnn")
     with writing(folder):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -45,6 +46,7 @@ def cache_folder() -> Path:
 
 @contextmanager
 def locked(lock_file: Path, wait_seconds: float) -> Iterator[None]:
+    """Hold a lock file, waiting up to `wait_seconds` for it, or for ever if that is negative."""
     lock = filelock.FileLock(lock_file, timeout=wait_seconds)
     with writing(lock_file), suppress(filelock.Timeout):
         lock.acquire()
@@ -60,7 +62,7 @@ def locked(lock_file: Path, wait_seconds: float) -> Iterator[None]:
 
 @contextmanager
 def index_locked(root: Path, wait_seconds: float = 300) -> Iterator[None]:
-    """Held to start using an entry and to delete one, so that the two never overlap."""
+    """Hold the lock under which entries are taken into use and deleted, never both at once."""
     with locked(root / _INDEX / "lock", wait_seconds):
         yield
 
@@ -81,6 +83,8 @@ class Metadata:
 
 @dataclass(frozen=True)
 class Entry:
+    """One item of the cache, with the index files that go with it."""
+
     root: Path
     kind: str  # its subfolder
     name: str
@@ -103,6 +107,7 @@ class Entry:
         return self.path.with_name(f"{self.name}-journal")
 
     def user_file(self, token: str) -> Path:
+        """Return the lock file by which one command marks the entry as in use."""
         return self.index_folder / f"{token}{_USER_SUFFIX}"
 
     def metadata(self) -> Metadata | None:
@@ -115,6 +120,7 @@ class Entry:
         (self.index_folder / "used").touch()
 
     def last_used(self) -> float:
+        """Return when it was last used, in seconds since the epoch."""
         for path in (self.index_folder / "used", self.path):
             with suppress(FileNotFoundError):
                 return path.stat().st_mtime
@@ -140,7 +146,10 @@ class Entry:
             return True
 
     def is_in_use(self) -> bool:
-        """Call this with the index locked. It deletes the lock files that killed commands left."""
+        """Tell whether a running command uses it, and delete killed commands' lock files.
+
+        Call this with the index locked.
+        """
         for path in self.index_folder.glob(f"*{_USER_SUFFIX}"):
             try:
                 with filelock.FileLock(path, blocking=False):
@@ -151,13 +160,13 @@ class Entry:
         return False
 
     def delete(self) -> None:
-        """The index goes first, so that nothing vouches for a half-deleted entry."""
+        """Delete it, index first, so that nothing vouches for a half-deleted entry."""
         for path in (self.index_folder, self.path, self.journal_file, self.scratch_folder):
             delete_tree(path)
 
 
 def list_entries(root: Path) -> list[Entry]:
-    """Include those of which only the index is left. Leave out links, which are the user's."""
+    """List the entries, even those with only an index left, but no links: those are the user's."""
     entries = set()
     for kind, pattern in (_NAMES | _RETIRED_NAMES).items():
         paths = (*(root / kind).glob("*"), *(root / _INDEX / kind).glob("*"))
@@ -166,6 +175,7 @@ def list_entries(root: Path) -> list[Entry]:
 
 
 def delete_tree(path: Path) -> None:
+    """Delete a folder or a file, without following a link."""
     if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path)
     else:

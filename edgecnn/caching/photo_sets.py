@@ -21,11 +21,14 @@ _SUFFIX = ".photos"
 
 @dataclass(frozen=True)
 class PhotoSet:
+    """The photos that one command needed from a table."""
+
     table: Entry
     path: Path  # lists the photos' hashes. Its date is when they were last needed
 
     @classmethod
     def used_now(cls, table: Entry, hashes: Iterable[str]) -> Self:
+        """Record that these photos are needed now."""
         content = "\n".join(sorted(hashes)).encode()
         path = table.index_folder / f"{hashlib.sha256(content).hexdigest()[:16]}{_SUFFIX}"
         with writing(path):
@@ -44,11 +47,13 @@ class PhotoSet:
         return self.path.read_text(errors="replace").split()
 
     def is_checked(self) -> bool:
+        """Whether these rows have been checked since the table's file last changed."""
         with suppress(OSError):
             return self.checked_file.read_bytes() == self._table_stamp()
         return False
 
     def mark_checked(self) -> None:
+        """Record that these rows are intact in the table as it is now."""
         with suppress(OSError):  # the rows are then only checked again
             self.checked_file.write_bytes(self._table_stamp())
 

@@ -29,6 +29,7 @@ class _Eviction(NamedTuple):
 
 
 def size_limit() -> int:
+    """Return the cache's limit in bytes, from the environment or else the default."""
     text = os.environ.get(LIMIT_VARIABLE)
     try:
         return int(TypeAdapter(ByteSize).validate_python(text)) if text else DEFAULT_LIMIT
@@ -53,7 +54,7 @@ def trim(root: Path, limit: int, wait_seconds: float = 300) -> None:
                 idle.append(entry)
         if sum(sizes.values()) <= limit:
             return
-        evictions = [one for entry in idle for one in _evictions(entry, sizes[entry])]
+        evictions = [eviction for entry in idle for eviction in _evictions(entry, sizes[entry])]
         # What is over the limit by itself goes first, or it would push out all the rest in vain.
         evictions.sort(key=lambda eviction: (eviction.bytes <= limit, eviction.last_used))
         largest = max((eviction.bytes for eviction in evictions), default=0)

@@ -66,7 +66,7 @@ class CacheTable:
         return [rows.get(key) for key in keys]
 
     def require(self, keys: Iterable[object], *columns: str) -> list[Row]:
-        """Like `get`, for rows that `fill` has added."""
+        """Return rows as `get` does, but raise if one that `fill` added is missing."""
         rows = self.get(keys, *columns)
         if None in rows:
             raise MachineError(
@@ -76,7 +76,7 @@ class CacheTable:
         return cast(list[Row], rows)
 
     def put(self, rows: Iterable[Row]) -> None:
-        """Each row starts with its key."""
+        """Store rows, each of which starts with its key."""
         statement = f"INSERT OR REPLACE INTO entries VALUES (?, ?{', ?' * len(self._columns)})"
         checked_rows = [(key, _checksums(key, values), *values) for key, *values in rows]
 
@@ -87,9 +87,12 @@ class CacheTable:
         self._run(insert)
 
     def fill(
-        self, photos: Sequence[Photo], verb: str, row_of: Callable[[Path], Row]
+        self, photos: Sequence[Photo], verb: str, compute_row: Callable[[Path], Row]
     ) -> dict[str, str]:
-        """Add a row for each photo without an intact one. Return why each unreadable one failed."""
+        """Add a row for each photo without an intact one. Return why each unreadable one failed.
+
+        `compute_row` makes the values from a file, and `verb` labels the progress bar.
+        """
         unique = {photo.sha256: photo for photo in photos}
         photo_set = PhotoSet.used_now(self._entry, unique)
         replacements = self._replacements
@@ -97,22 +100,22 @@ class CacheTable:
         columns = () if photo_set.is_checked() else self._columns
         present = self._run(lambda: {key for key, _ in self._intact_rows(list(unique), columns)})
         missing = [photo for sha256, photo in unique.items() if sha256 not in present]
-        failures = self._add(missing, verb, row_of) if missing else {}
+        failures = self._add(missing, verb, compute_row) if missing else {}
         if present and self._replacements != replacements:  # the present rows went with the file
             missing = [photo for sha256, photo in unique.items() if sha256 not in failures]
-            failures |= self._add(missing, verb, row_of)
+            failures |= self._add(missing, verb, compute_row)
         if columns or missing:
             photo_set.mark_checked()
         return failures
 
     def _add(
-        self, photos: Sequence[Photo], verb: str, row_of: Callable[[Path], Row]
+        self, photos: Sequence[Photo], verb: str, compute_row: Callable[[Path], Row]
     ) -> dict[str, str]:
         failures: dict[str, str] = {}
 
         def attempt(photo: Photo) -> Row | None:
             try:
-                return photo.sha256, *_row_of_unchanged(photo, row_of)
+                return photo.sha256, *_row_of_unchanged(photo, compute_row)
             except UnreadableImageError as error:
                 failures[photo.sha256] = error.reason
                 return None
@@ -123,10 +126,10 @@ class CacheTable:
         ):
             for start in range(0, len(photos), _PHOTOS_PER_COMMIT):
                 chunk = photos[start : start + _PHOTOS_PER_COMMIT]
-                large = (
+                is_large = (
                     chunk[0].path.is_file() and chunk[0].path.stat().st_size > _BYTES_WORTH_THREADS
                 )
-                outcomes = pool.map(attempt, chunk) if large else map(attempt, chunk)
+                outcomes = pool.map(attempt, chunk) if is_large else map(attempt, chunk)
                 self.put([row for row in outcomes if row])
                 advance(len(chunk))
         return failures
@@ -140,9 +143,9 @@ class CacheTable:
         selection = ", ".join(["key", "checksums", *columns] if columns else ["key"])
         damaged = []
         for start in range(0, len(keys), _KEYS_PER_QUERY):
-            some = keys[start : start + _KEYS_PER_QUERY]
-            query = f"SELECT {selection} FROM entries WHERE key IN ({','.join('?' * len(some))})"
-            for row in self._database.execute(query, some):
+            batch = keys[start : start + _KEYS_PER_QUERY]
+            query = f"SELECT {selection} FROM entries WHERE key IN ({','.join('?' * len(batch))})"
+            for row in self._database.execute(query, batch):
                 if not columns or _is_intact(row, positions, unpack):
                     yield row[0], row[2:]
                 else:
@@ -207,13 +210,13 @@ class CacheTable:
             ) from error
 
 
-def _row_of_unchanged(photo: Photo, row_of: Callable[[Path], Row]) -> Row:
+def _row_of_unchanged(photo: Photo, compute_row: Callable[[Path], Row]) -> Row:
     """Refuse a file that no longer has the photo's hash, under which its row would be stored."""
     with decoding(photo.path):
         stamp = file_stamp(photo.path.stat())
         had_hash = stamp == photo.stamp or file_sha256(photo.path) == photo.sha256
     if had_hash:
-        row = row_of(photo.path)
+        row = compute_row(photo.path)
         with suppress(FileNotFoundError):
             if file_stamp(photo.path.stat()) == stamp:
                 return row

@@ -32,6 +32,7 @@ def assess_winner(sweep: SweepFolder) -> Assessment | None:
 
 
 def origin_of(run: Run) -> Origin:
+    """Collect the facts about a run's training that bear on how far its scores can be trusted."""
     record = run.record()
     manifest = run.manifest()
     is_classifier = record.task == CLASSIFICATION
@@ -47,6 +48,7 @@ def origin_of(run: Run) -> Origin:
 
 
 def abstention_of(export: Export | None) -> Abstention | None:
+    """Return how often an export answers "unsure" on the test photos, if that was measured."""
     unsure = export.unsure if export else None
     if not (unsure and unsure.test):
         return None

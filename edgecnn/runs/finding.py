@@ -1,4 +1,4 @@
-"""Which run a command means."""
+"""Find the run that a command means."""
 
 import logging
 from collections.abc import Callable
@@ -18,7 +18,10 @@ RUNS = Path("runs")
 
 
 def finished_run(path: Path | None, *, encoders: bool = False) -> Run:
-    """The given run, or else the newest finished one under ./runs."""
+    """Return the run at `path`, or else the newest finished one under ./runs.
+
+    Raise unless it has finished training. A pretrained encoder counts only with `encoders`.
+    """
     if path is None:
         newest = _newest(
             lambda record: record.finished if encoders or record.kind != "encoder" else None
@@ -46,11 +49,12 @@ def finished_run(path: Path | None, *, encoders: bool = False) -> Run:
 
 
 def newest_unfinished_run() -> Run | None:
+    """Return the run under ./runs that was started last and has not finished."""
     return _newest(lambda record: None if record.finished else record.started)
 
 
 def run_of_file(path: Path) -> Run | None:
-    """The run that exported this file, if the file is still inside it."""
+    """Return the run that exported this file, if the file is still inside it."""
     for parent in (path.parent, *path.resolve().parents[:3]):
         run = Run(parent)
         if run.exists() and run.manifest_file.exists():
@@ -84,7 +88,11 @@ def runs_in(folder: Path) -> tuple[dict[Run, RunRecord], dict[Run, InputError]]:
 
 
 def resume_command(run: Run) -> str:
-    command = "run" if run.search() else "pretrain" if run.record().kind == "encoder" else "train"
+    """Return the command line that continues an unfinished run."""
+    if run.search():
+        command = "run"
+    else:
+        command = "pretrain" if run.record().kind == "encoder" else "train"
     return f"edgecnn {command} --resume --out {shell_path(run.path)}"
 
 

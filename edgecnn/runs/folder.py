@@ -44,13 +44,16 @@ INT8_FILE = "model-int8.tflite"
 # By precision, from the largest file to the smallest.
 MODEL_FILES = {"float32": FLOAT_FILE, "float16": "model-float16.tflite", "int8": INT8_FILE}
 ONNX_FILES = {"float32": "model-float.onnx", "int8": "model-int8.onnx"}
-C_FILE, HEADER_FILE = "edgecnn_model.c", "edgecnn_model.h"
+C_FILE = "edgecnn_model.c"
+HEADER_FILE = "edgecnn_model.h"
 
-_COMPANIONS = (*ONNX_FILES.values(), C_FILE, HEADER_FILE)
+_EXTRA_FORMAT_FILES = (*ONNX_FILES.values(), C_FILE, HEADER_FILE)
 
 
 @dataclass(frozen=True)
 class Run:
+    """A run's folder: the path of each file in it, and methods to read and write those."""
+
     path: Path
 
     @property
@@ -83,12 +86,12 @@ class Run:
 
     @property
     def source_file(self) -> Path:
-        """What export starts from, in a run that has no Keras model."""
+        """The float .tflite that export starts from, in a run that has no Keras model."""
         return self.path / "source.tflite"
 
     @property
     def weights_file(self) -> Path:
-        """What another run can start from."""
+        """The weights that another run can start from."""
         return self.torch_file if self.record().family == "ultralytics" else self.keras_file
 
     @property
@@ -101,11 +104,12 @@ class Run:
 
     @property
     def start_file(self) -> Path:
-        """Only a search's finalist has one."""
+        """The weights that a search's finalist starts from. Other runs have none."""
         return self.path / "start.keras"
 
     @property
     def knows_its_photos(self) -> bool:
+        """Whether the manifest lists every photo that shaped the model."""
         return self.record().kind != "imported" and not self.manifest().inherited_unknown
 
     @property
@@ -114,11 +118,12 @@ class Run:
 
     @property
     def search_folder(self) -> Path:
-        """Holds a run for the teacher and, while the search lasts, one for each finalist."""
+        """The folder of a search's teacher run and, while it lasts, its finalists' runs."""
         return self.path / "search"
 
     @property
     def teacher(self) -> "Run":
+        """The run in which a search trains its teacher."""
         return Run(self.search_folder / "teacher")
 
     @property
@@ -168,6 +173,7 @@ class Run:
                 set_aside(path)
 
     def mark_finished(self, record: RunRecord, frameworks: Mapping[str, str]) -> None:
+        """Write the record with the time, the libraries' versions and the model's hashes."""
         versions = {
             name: str(import_module(name).__version__) for name in ("edgecnn", "numpy", "PIL")
         }
@@ -189,6 +195,7 @@ class Run:
         return read_record(self.baseline_file, Baseline)
 
     def review(self) -> Review | None:
+        """Read the model's mistakes and suspected label errors, if they were stored."""
         if not self.review_file.exists():
             return None
         review = read_record(self.review_file, Review)
@@ -199,6 +206,7 @@ class Run:
         return review
 
     def search(self) -> Search | None:
+        """Read the budget search that made this run, if one did."""
         if not (self.search_file.exists() and self.exists() and self.record().kind == "searched"):
             return None
         return read_record(self.search_file, Search, newest_format=SEARCH_FORMAT)
@@ -207,13 +215,14 @@ class Run:
         return self.thumbnails_folder / f"{sha256[:16]}.jpg"
 
     def save_thumbnails(self, gallery: Sequence[Mistake], photos: Iterable[Photo]) -> None:
-        """So that the page can be drawn again when the photos are elsewhere."""
+        """Store a gallery's thumbnails, so that the report can be drawn without the photos."""
         shown = {mistake.sha256 for mistake in gallery[:GALLERY_PHOTOS]}
         for photo in photos:
             if photo.sha256 in shown and (content := thumbnail(photo.path)):
                 write_bytes(self.thumbnail_file(photo.sha256), content)
 
     def save_review(self, review: Review, photos: Sequence[Photo]) -> None:
+        """Store a review with the thumbnails that it shows."""
         for gallery in (review.mistakes, review.suspects):
             self.save_thumbnails(gallery, photos)
         paths = {photo.sha256: photo.path for photo in photos}
@@ -223,19 +232,21 @@ class Run:
         write_record(self.review_file, review)
 
     def model_files(self) -> list[Path]:
+        """List the exported .tflite files at the top of the run, largest first."""
         return self._exported(MODEL_FILES.values())
 
     def onnx_files(self) -> list[Path]:
+        """List the exported ONNX files at the top of the run, the float one first."""
         return self._exported(ONNX_FILES.values())
 
     def exports(self) -> list[Export]:
-        """Passed and rejected, oldest first, without test scores against outdated labels."""
+        """Read all exports, oldest first, without test scores against outdated labels."""
         exports = sorted(_readable(ownership.export_records(self)), key=lambda e: e.created)
         rescored = self._rescored() if exports else None
         return [e.unscored() if rescored and e.created < rescored else e for e in exports]
 
     def shipped_export(self) -> Export | None:
-        """The export that the model file at the top of the run is a copy of."""
+        """Return the export that the smallest model file at the top of the run came from."""
         hashes = [file_sha256(path) for path in self.model_files()[-1:]]
         matching = [e for e in self.exports() if e.verdict.passed and e.files[-1].sha256 in hashes]
         return matching[-1] if matching else None
@@ -243,8 +254,14 @@ class Run:
     def check_room_for_export(self, settings: ExportSettings) -> None:
         """Refuse, before the work, if a file of the user's has a name that this export needs."""
         names = [FLOAT_FILE]
-        names += [MODEL_FILES["float16"]] * settings.float16 + [INT8_FILE] * settings.int8
-        names += [*ONNX_FILES.values()] * settings.onnx + [C_FILE, HEADER_FILE] * settings.mcu
+        if settings.float16:
+            names.append(MODEL_FILES["float16"])
+        if settings.int8:
+            names.append(INT8_FILE)
+        if settings.onnx:
+            names += ONNX_FILES.values()
+        if settings.mcu:
+            names += [C_FILE, HEADER_FILE]
         for path in (self.path / name for name in names):
             # A file that edgecnn once wrote may only be damaged, so `save_export` sets that aside.
             was_exported = any(self.exports_folder.glob(f"*/{path.name}"))
@@ -252,7 +269,10 @@ class Run:
                 refuse_overwriting(path, "Move or rename it, since the export needs its name.")
 
     def save_export(self, export: Export, contents: Mapping[str, bytes]) -> None:
-        """A rejected export leaves its record and touches no model file."""
+        """Store an export's record and files, and copy the files to the top of the run.
+
+        A rejected export leaves its record and touches no model file.
+        """
         folder = self.exports_folder / export.recipe
         owned = ownership.export_files(self)
         rejection = folder / "rejected.json"
@@ -271,7 +291,9 @@ class Run:
         keeps_int8 = int8_file in owned and int8_file.read_bytes() == contents.get(INT8_FILE)
         if INT8_FILE in contents and not keeps_int8:
             # They are of the model that is being replaced. Their own export's folder keeps them.
-            outdated += [self.path / name for name in _COMPANIONS if self.path / name in owned]
+            outdated += [
+                self.path / name for name in _EXTRA_FORMAT_FILES if self.path / name in owned
+            ]
         for name, content in contents.items():
             write_bytes(folder / name, content)
         write_record(record_file, export)
@@ -280,14 +302,17 @@ class Run:
             write_bytes(self.path / name, content)
 
     def benchmarks(self, sha256: str) -> list[Benchmark]:
-        """Oldest first. Those from before the test labels changed keep only their timings."""
+        """Read the benchmarks of the model file with this hash, oldest first.
+
+        Those from before the test labels changed keep only their timings.
+        """
         records = ownership.benchmark_records(self._benchmark_folder(sha256))
         benchmarks = sorted(_readable(records), key=lambda b: b.created)
         rescored = self._rescored() if benchmarks else None
         return [b.unscored() if rescored and b.created < rescored else b for b in benchmarks]
 
     def save_benchmark(self, benchmark: Benchmark) -> None:
-        """Replaces only an earlier one of the same file, device, threads and photos."""
+        """Store a benchmark, in place of any with the same file, device, threads and photos."""
         measurement = benchmark.measurement
         setup = (benchmark.device, benchmark.machine.model, measurement.threads, benchmark.photos)
         name = hashlib.sha256(repr(setup).encode()).hexdigest()[:12]

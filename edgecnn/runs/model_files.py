@@ -1,4 +1,4 @@
-"""The model files that a benchmark is asked about."""
+"""Resolve the runs and .tflite paths that a command is given into model files."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,41 +15,48 @@ from edgecnn.text import shell_path
 
 @dataclass(frozen=True)
 class ModelFile:
+    """A loaded .tflite file, and the run that it belongs to, if any."""
+
     path: Path
     model: TfliteModel  # loaded here first, so that a bad file never costs a trip to the board
     run: Run | None
-    reference: bool = False  # a run brought it along, to compare its shipped file with
-    onnx_files: tuple[Path, ...] = ()  # that its run brought, for a Jetson's GPU
+    reference: bool = False  # included only to compare its run's shipped file with
+    onnx_files: tuple[Path, ...] = ()  # from its run, for a Jetson's GPU
 
     @property
     def knows_its_photos(self) -> bool:
+        """Whether there is a full record of the photos that it was trained on."""
         return bool(self.run and self.run.knows_its_photos)
 
     def best_threads(self, device: str) -> int:
-        """By p95, in the run's benchmarks of this file on that device. Without any, one."""
-        kept = self.run.benchmarks(file_sha256(self.path)) if self.run else []
-        measured = [benchmark.measurement for benchmark in kept if benchmark.device == device]
+        """Return the thread count with the lowest stored p95 on a device, or 1 without any."""
+        benchmarks = self.run.benchmarks(file_sha256(self.path)) if self.run else []
+        measured = [benchmark.measurement for benchmark in benchmarks if benchmark.device == device]
         return min(measured, key=lambda m: m.latency_ms.p95).threads if measured else 1
 
 
 def find_model_files(targets: Sequence[Path]) -> list[ModelFile]:
-    """A run brings its float and int8 files. With no targets, the newest run does."""
-    subjects = []
+    """Load each target: a file, or a run's exported files with the shipped one last.
+
+    With no targets, the newest run is used.
+    """
+    model_files = []
     for target in targets or [finished_run(None).path]:
         if not target.is_dir():
-            subjects.append(ModelFile(target, TfliteModel(target), run_of_file(target)))
+            model_files.append(ModelFile(target, TfliteModel(target), run_of_file(target)))
             continue
         run = finished_run(target)
         *others, shipped = exported_files(run)
-        subjects += [ModelFile(path, TfliteModel(path), run, reference=True) for path in others]
-        subjects.append(
-            ModelFile(shipped, TfliteModel(shipped), run, False, tuple(run.onnx_files()))
+        model_files += [ModelFile(path, TfliteModel(path), run, reference=True) for path in others]
+        model_files.append(
+            ModelFile(shipped, TfliteModel(shipped), run, onnx_files=tuple(run.onnx_files()))
         )
-    return subjects
+    return model_files
 
 
-def common_task(subjects: Sequence[ModelFile]) -> Task:
-    paths = {s.model.task: s.path for s in subjects}
+def common_task(model_files: Sequence[ModelFile]) -> Task:
+    """Return the task that all the files share, or raise if they differ."""
+    paths = {file.model.task: file.path for file in model_files}
     if len(paths) > 1:
         kinds = " and ".join(f"{path} is for {task}" for task, path in paths.items())
         raise InputError(f"{kinds}, so they cannot share photos. Give one kind at a time.")
@@ -57,6 +64,7 @@ def common_task(subjects: Sequence[ModelFile]) -> Task:
 
 
 def exported_files(run: Run) -> list[Path]:
+    """Return a run's .tflite files, largest first, or raise if it has not been exported."""
     if not run.model_files():
         raise InputError(
             f"{run.path} has no exported model yet. "

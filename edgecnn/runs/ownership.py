@@ -53,7 +53,7 @@ def owned_files(run: "Run") -> list[Path]:
 
 
 def clear(run: "Run") -> None:
-    """Delete what edgecnn wrote here, and set aside what the next run would take for its own."""
+    """Delete edgecnn's files, and set aside leftovers that would pass for the next run's."""
     remove_files(owned_files(run), below=run.path)
     with suppress(OSError):
         run.search_folder.rmdir()
@@ -164,7 +164,7 @@ def _is_stale_model(path: Path) -> bool:
 
 
 def _c_hashes(folder: Path, export: Export) -> dict[str, str]:
-    """An export records no hash of its C files, so their own text has to vouch for them."""
+    """An export records no hash of its C files, so their text has to vouch for them."""
     if not (export.verdict.passed and export.mcu):
         return {}
     paths = (path for path in folder.glob("edgecnn_model.?") if path.suffix in _C_SUFFIXES)

@@ -25,8 +25,8 @@ from edgecnn.text import counted, listed
 logger = logging.getLogger(__name__)
 
 # People delete a few bad photos after reading a report. Past this share it is another data set.
-_MISSING_ALLOWED = 0.1
-_MOST_UNRELATED = 500
+_MAX_MISSING_FRACTION = 0.1
+_MAX_UNRELATED = 500
 
 
 def build_manifest(
@@ -35,14 +35,17 @@ def build_manifest(
     own_test_split: bool,
     grouped_by: str | None,
 ) -> Manifest:
+    """Record which photos are in which split, and which were left out."""
     name_of = dataset.name_of
     entries = tuple(
         ManifestEntry(p.sha256, name_of(p.path), p.label, p.split, p.group)
         for p in dataset.photos
         if p.split
     )
-    unused = tuple(LeftOut.of(p.sha256, name_of(p.path), reason) for p, reason in left_out.items())
-    return Manifest(entries, dataset.skipped, own_test_split, unused, grouped_by)
+    excluded = tuple(
+        LeftOut.of(p.sha256, name_of(p.path), reason) for p, reason in left_out.items()
+    )
+    return Manifest(entries, dataset.skipped, own_test_split, excluded, grouped_by)
 
 
 def find_splits(run: Run, data: str | Path | None, *, optional: Split | None = None) -> Splits:
@@ -53,12 +56,13 @@ def find_splits(run: Run, data: str | Path | None, *, optional: Split | None = N
 def find_photos(
     run: Run, data: str | Path | None, *splits: Split, optional: Split | None = None
 ) -> list[Samples]:
-    """The run's photos of each split, from `data` or else from where they were at training.
+    """Find the run's photos of each split, in `data` or else where they were at training.
 
-    They have their present labels, but an unfinished run goes on training with those that it
-    began with. The `optional` split may have lost any number of its photos.
+    They have their present labels, but an unfinished run goes on training with those that it began
+    with. The `optional` split may have lost any number of its photos.
     """
-    record, manifest = run.record(), run.manifest()
+    record = run.record()
+    manifest = run.manifest()
     if data is None and Path(record.data).is_absolute() and not Path(record.data).exists():
         raise InputError(
             f"The photos of {run.path} are no longer in {record.data}. "
@@ -67,7 +71,7 @@ def find_photos(
     dataset = TASKS[record.task].read_labels(locate(data or record.data))
     cache = PixelCache(record.preprocessing)
     present = PresentLabels.of(dataset, record.classes, manifest.photos)
-    present.tell_of_renaming()
+    present.log_renamed_classes()
     samples = []
     for split in splits:
         entries = manifest.in_split(split)
@@ -75,19 +79,18 @@ def find_photos(
         readable = {photo.sha256 for photo in photos}
         relabelling = present.applied_to([e for e in entries if e.sha256 in readable])
         if split != "test" and not record.finished and record.task == CLASSIFICATION:
-            relabelling.tell_of_keeping_old_labels()
-        elif (
-            any(p.class_names for p in photos)
-            and not relabelling.shows_a_class
-            and split != optional
-        ):
+            relabelling.warn_of_old_labels()
+        elif relabelling.shows_a_class:
+            relabelling.warn_of_changes()
+            photos = relabelling.photos
+        elif split != optional and any(photo.class_names for photo in photos):
             raise InputError(
                 f"None of the run's {SPLIT_NAMES[split]} photos is still in one of its classes in "
                 f"{dataset.root}. Train again on the present classes."
             )
         else:
-            relabelling.tell()
-            photos = relabelling.photos if relabelling.shows_a_class or split != optional else ()
+            relabelling.warn_of_changes()
+            photos = () if split == optional else relabelling.photos
         samples.append(Samples(photos, record.classes, cache))
     return samples
 
@@ -95,16 +98,19 @@ def find_photos(
 def load_entries(
     entries: Sequence[ManifestEntry], dataset: Dataset, cache: PixelCache, *, optional: bool = False
 ) -> Sequence[Photo]:
-    """The photos of one side, decoded, with the labels that the run recorded."""
+    """Find and decode one split's photos by hash, with the labels that the run recorded.
+
+    Raise if too many are missing, unless the split is `optional`.
+    """
     present = {photo.sha256: photo for photo in dataset.photos}
     if missing := [entry.path for entry in entries if entry.sha256 not in present]:
-        lacks = (
+        problem = (
             f"{dataset.root} lacks {len(missing):,} of the run's "
             f"{counted(len(entries), f'{entries[0].split} photo')}: {listed(missing, 3)}."
         )
-        if not optional and len(missing) > _MISSING_ALLOWED * len(entries):
-            raise InputError(f"{lacks} Give the folder that it was trained on as --data.")
-        logger.warning(f"{lacks} Going on without them.")
+        if not optional and len(missing) > _MAX_MISSING_FRACTION * len(entries):
+            raise InputError(f"{problem} Give the folder that it was trained on as --data.")
+        logger.warning(f"{problem} Going on without them.")
     photos = (
         replace(present[e.sha256], label=e.label, split=e.split, group=None)
         for e in entries
@@ -114,21 +120,23 @@ def load_entries(
 
 
 def unrelated_photos(run: Run, data: str | Path) -> Samples:
-    """A sample of the photos anywhere below a folder. They have no labels."""
-    source, record = locate(data), run.record()
+    """Sample the photos anywhere below a folder, unlabelled, as out-of-distribution inputs."""
+    source = locate(data)
+    record = run.record()
     if source.is_dir():
         paths = list(walk_files(source))
     else:
         paths = sorted(photo.path for photo in TASKS[record.task].read_labels(source).photos)
-    paths = random.Random(0).sample(paths, min(len(paths), _MOST_UNRELATED))
-    found = identify(source, (), [ListedFile(path, NO_LABEL, None) for path in paths], {})
-    own = {entry.sha256 for entry in run.manifest().photos}
-    if any(photo.sha256 in own for photo in found.photos):
+    paths = random.Random(0).sample(paths, min(len(paths), _MAX_UNRELATED))
+    dataset = identify(source, (), [ListedFile(path, NO_LABEL, None) for path in paths], {})
+    run_hashes = {entry.sha256 for entry in run.manifest().photos}
+    if any(photo.sha256 in run_hashes for photo in dataset.photos):
         raise InputError(
             f"{source} holds photos of the run itself. Give --unrelated another data set."
         )
     cache = PixelCache(record.preprocessing)
-    if not (photos := keep_readable(found, cache).photos):
+    photos = keep_readable(dataset, cache).photos
+    if not photos:
         raise InputError(
             f"There is no readable photo in {source}. Give --unrelated a folder of them."
         )

@@ -1,4 +1,4 @@
-"""Which folder a command may change, and the lock that keeps other commands out of it.
+"""Choose the folder that a command may change, and lock other commands out of it.
 
 Each function here that returns a run has locked it until the workflow ends. An earlier run is
 replaced only once its successor, in RUN.replacing, has finished. One lock covers them both.
@@ -32,10 +32,10 @@ _SUCCESSOR_SUFFIX = ".replacing"
 _SAVING_WAIT_SECONDS = 20
 
 
-def place_run(out: Path | None, data_root: Path, subject: str, *, force: bool) -> Run:
+def place_run(out: Path | None, data_root: Path, data_name: str, *, force: bool) -> Run:
     """Return the folder to train in. Nothing is written in it yet."""
     if out is None:
-        return _run_with_unused_name(subject, data_root)
+        return _run_with_unused_name(data_name, data_root)
     run = Run(out)
     refuse_among_photos(run.path, data_root)
     if run.path.name.endswith(_SUCCESSOR_SUFFIX):
@@ -64,6 +64,7 @@ def place_run(out: Path | None, data_root: Path, subject: str, *, force: bool) -
 
 
 def refuse_among_photos(path: Path, data_root: Path, option: str = "--out") -> None:
+    """Raise if an output path lies inside the photo folder."""
     if path.resolve().is_relative_to(data_root.resolve()):
         raise InputError(
             f"{path} is inside the photo folder {data_root}, which edgecnn never writes to. "
@@ -72,6 +73,7 @@ def refuse_among_photos(path: Path, data_root: Path, option: str = "--out") -> N
 
 
 def run_to_resume(out: Path | None) -> Run:
+    """Return the unfinished run in `out`, or else the newest one under ./runs."""
     run = newest_unfinished_run() if out is None else Run(out)
     if run and (run.exists() or _successor(run).exists()):
         _lock(run)
@@ -84,12 +86,12 @@ def run_to_resume(out: Path | None) -> Run:
         )
     _refuse_outdated(run)
     if run.record().finished and not _predecessor(run):
-        following = (
+        next_command = (
             "train DATA --weights {}" if run.record().kind == "encoder" else "export {} --int8"
         )
         raise InputError(
             f"{run.path} has finished training, so there is nothing to resume. "
-            f"Next is `edgecnn {following.format(shell_path(run.path))}`."
+            f"Next is `edgecnn {next_command.format(shell_path(run.path))}`."
         )
     return run
 
@@ -155,11 +157,13 @@ def _lock(run: Run, wait_seconds: float = 0) -> None:
 
 
 def _successor(run: Run) -> Run:
+    """Return RUN.replacing, in which `--force` trains this run's replacement."""
     path = run.path.resolve() if run.path.is_symlink() or run.path.name in ("", "..") else run.path
     return Run(path.with_name(path.name + _SUCCESSOR_SUFFIX))
 
 
 def _predecessor(run: Run) -> Run | None:
+    """Return the run that this one is to replace, if it is a successor."""
     name = run.path.name.removesuffix(_SUCCESSOR_SUFFIX)
     return Run(run.path.with_name(name)) if name not in ("", run.path.name) else None
 
@@ -193,8 +197,8 @@ def _is_vacant(run: Run) -> bool:
     return has_only_first_files and entries <= {*ownership.training_files(run)}
 
 
-def _run_with_unused_name(subject: str, data_root: Path) -> Run:
-    stem = f"{datetime.now():%Y%m%d-%H%M%S}-{subject}"
+def _run_with_unused_name(data_name: str, data_root: Path) -> Run:
+    stem = f"{datetime.now():%Y%m%d-%H%M%S}-{data_name}"
     refuse_among_photos(RUNS / stem, data_root)
     for number in itertools.count(1):
         run = Run(RUNS / (stem if number == 1 else f"{stem}-{number}"))

@@ -16,7 +16,7 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Relabelling:
-    """What has become of the photos of one side."""
+    """How the labels of one split's photos have changed since training."""
 
     photos: tuple[Photo, ...]  # with their present labels, by the model's names
     moved: tuple[ManifestEntry, ...]  # to another of the model's classes
@@ -25,14 +25,16 @@ class Relabelling:
 
     @property
     def shows_a_class(self) -> bool:
+        """Whether any photo still shows one of the model's classes."""
         return any(photo.class_names for photo in self.photos)
 
-    def tell(self) -> None:
+    def warn_of_changes(self) -> None:
+        """Name the photos and boxes that have a new label, or are now left out."""
         if self.moved:
-            logger.warning(f"Using the present labels of {_named(self.moved)}.")
+            logger.warning(f"Using the present labels of {_describe(self.moved)}.")
         if self.left_out:
             logger.warning(
-                f"Leaving out {_named(self.left_out)}. Each is now in a class that "
+                f"Leaving out {_describe(self.left_out)}. Each is now in a class that "
                 "the model lacks, or in several. Train again to include them."
             )
         if self.unknown_boxes:
@@ -41,23 +43,26 @@ class Relabelling:
                 f"{listed(sorted(set(self.unknown_boxes)))}, which the model lacks."
             )
 
-    def tell_of_keeping_old_labels(self) -> None:
+    def warn_of_old_labels(self) -> None:
+        """Say that a resumed run does not follow the changes."""
         if changed := self.moved + self.left_out:
             logger.warning(
-                f"This run goes on with the old labels of {_named(changed)}. "
+                f"This run goes on with the old labels of {_describe(changed)}. "
                 "Start a new run to train on the new ones."
             )
 
 
 @dataclass(frozen=True)
 class PresentLabels:
+    """The labels that a data set has now, in terms of a trained model's classes."""
+
     classes: Sequence[str]  # the model's
     files: Mapping[str, Sequence[Photo]]  # by hash
     old_names: Mapping[str, str]  # of the classes that were only renamed, by their new names
 
     @classmethod
     def of(cls, dataset: Dataset, classes: Sequence[str], entries: Sequence[ManifestEntry]) -> Self:
-        """`entries` are all of the run's photos."""
+        """Index a data set, and detect renamed classes. `entries` are all of the run's photos."""
         files = defaultdict(list)
         for photo in dataset.photos:
             files[photo.sha256].append(photo)
@@ -69,13 +74,17 @@ class PresentLabels:
             )
         return cls(classes, dict(files), old_names)
 
-    def tell_of_renaming(self) -> None:
+    def log_renamed_classes(self) -> None:
+        """Say which new class names are taken for old ones."""
         for new, old in self.old_names.items():
             logger.info(f"Taking {new!r} for the class that the model calls {old!r}.")
 
     def applied_to(self, entries: Sequence[ManifestEntry]) -> Relabelling:
-        """Photos that are gone are passed over."""
-        photos, moved, left_out, unknown_boxes = [], [], [], list[str]()
+        """Give one split's entries their present labels, and skip photos that are gone."""
+        photos = []
+        moved = []
+        left_out = []
+        unknown_boxes: list[str] = []
         for entry in entries:
             files = {self._old_name(p.label): p for p in self.files.get(entry.sha256, ())}
             known = [label for label in files if label in self.classes]
@@ -123,10 +132,11 @@ def _renamed_classes(
 
 def _renamed_box_class(dataset: Dataset, classes: Sequence[str]) -> dict[str, str]:
     """A run does not store its boxes, so only one name in place of one other can be followed."""
-    gone, new = set(classes) - set(dataset.classes), set(dataset.classes) - set(classes)
+    gone = set(classes) - set(dataset.classes)
+    new = set(dataset.classes) - set(classes)
     return {new.pop(): gone.pop()} if len(gone) == len(new) == 1 else {}
 
 
-def _named(entries: Sequence[ManifestEntry]) -> str:
+def _describe(entries: Sequence[ManifestEntry]) -> str:
     kind = f"relabelled {SPLIT_NAMES[entries[0].split]} photo"
     return f"{counted(len(entries), kind)} (formerly {listed([e.path for e in entries], 3)})"

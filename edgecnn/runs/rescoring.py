@@ -27,7 +27,9 @@ def rescore(run: Run, data: str | Path | None = None) -> bool:
 
     The caller holds the run's lock. Where the photos cannot be found, nothing changes.
     """
-    record, manifest, baseline = run.record(), run.manifest(), run.baseline()
+    record = run.record()
+    manifest = run.manifest()
+    baseline = run.baseline()
     if data is None and not Path(record.data).is_absolute():  # a built-in set's labels are fixed
         return False
     task = TASKS[record.task]

@@ -13,6 +13,8 @@ DEFAULT_MINUTES = 30.0
 
 @dataclass(frozen=True)
 class Budget:
+    """The limits that a search's model must meet, and the time that the search may take."""
+
     latency_ms: float | None = None  # p95
     max_bytes: int | None = None
     minutes: float | None = None  # for the search itself
@@ -34,20 +36,21 @@ class Architecture:
     width: float = 1.0
 
     def __str__(self) -> str:
-        shares = {"depth": self.depth, "width": self.width}
-        words = [f"{name} {share:g}" for name, share in shares.items() if share < 1]
-        return ", ".join(
-            [self.model, f"{self.size} px", *words] + ["scratch"] * (not self.pretrained)
-        )
+        multipliers = {"depth": self.depth, "width": self.width}
+        words = [f"{name} {value:g}" for name, value in multipliers.items() if value < 1]
+        if not self.pretrained:
+            words.append("scratch")
+        return ", ".join([self.model, f"{self.size} px", *words])
 
     @property
     def folder_name(self) -> str:
+        """The name of its finalist's run. Stopped searches resume by it, so it must not change."""
         return str(self).replace(", ", "-").replace(" ", "")
 
 
 @dataclass(frozen=True)
 class ValScore:
-    """On validation photos."""
+    """A candidate's accuracy and Brier score on the validation photos."""
 
     accuracy: float
     brier: float  # what candidates are ranked by. Less is better
@@ -55,12 +58,14 @@ class ValScore:
 
 @dataclass(frozen=True)
 class Candidate:
+    """One architecture in a search, and how far it has come."""
+
     shape: Architecture
     bytes: int
-    p95_ms: float | None  # of an untrained stand-in, until the real file has been measured
+    p95_ms: float | None  # of its latency proxy, until the real file has been measured
     fits: bool
-    head: ValScore | None = None  # with a linear head alone
-    seconds_per_photo: float | None = None  # that its features took here
+    head: ValScore | None = None  # of its linear probe
+    seconds_per_photo: float | None = None  # to compute its features on this machine
     planned_epochs: int | None = None  # only a finalist has these
     epochs: int | None = None
     tuned: ValScore | None = None
@@ -68,11 +73,14 @@ class Candidate:
 
     @property
     def standing(self) -> ValScore | None:
+        """Its latest score: after fine-tuning, or else from the linear probe."""
         return self.tuned or self.head
 
 
 @dataclass(frozen=True)
 class Search:
+    """The contents of search.json."""
+
     format: int
     budget: Budget
     device: str
@@ -88,10 +96,11 @@ class Search:
 
     @property
     def ranked(self) -> list[Candidate]:
-        """Those that have a score: the winner, the other finalists, and then the rest."""
+        """The candidates that have a score: the winner, the other finalists, then the rest."""
 
-        def place(c: Candidate) -> tuple[bool, int, float]:
-            assert c.standing
-            return c.shape != self.winner, -(c.epochs + 1 if c.epochs else 0), c.standing.brier
+        def rank(candidate: Candidate) -> tuple[bool, int, float]:
+            assert candidate.standing
+            epochs = candidate.epochs or 0
+            return candidate.shape != self.winner, -epochs, candidate.standing.brier
 
-        return sorted((c for c in self.candidates if c.standing), key=place)
+        return sorted((c for c in self.candidates if c.standing), key=rank)

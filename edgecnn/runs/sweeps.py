@@ -16,7 +16,7 @@ Picks: TypeAlias = dict[str, str | int | float]
 
 @dataclass(frozen=True)
 class Trial:
-    """Its figures are on validation photos."""
+    """One training run of a sweep. Its figures are on validation photos."""
 
     stage: int
     number: int  # within its stage
@@ -26,7 +26,7 @@ class Trial:
     folder: str | None = None  # of its run, on the worker that trained it
     int8_accuracy: float | None = None
     usage: Usage | None = None
-    why: str | None = None  # it failed
+    why: str | None = None  # the reason why it failed
     m_e: float | None = None
 
     @property
@@ -44,6 +44,8 @@ class Trial:
 
 @dataclass(frozen=True)
 class Stage:
+    """One round of a sweep, with the trials that have ended."""
+
     name: str
     planned: int
     trials: tuple[Trial, ...]  # best first
@@ -51,6 +53,8 @@ class Stage:
 
 @dataclass(frozen=True)
 class Sweep:
+    """The contents of sweep.json."""
+
     format: int
     data_name: str
     recipe: str  # a digest of all that must be the same for a worker to join
@@ -58,11 +62,13 @@ class Sweep:
     settings: SweepSettings
     stages: tuple[Stage, ...]
     winner: Trial | None  # once every stage has ended
-    full_run: Trial | None  # the winner again, without the trials' economies
+    full_run: Trial | None  # the winner again, without the trials' limits on epochs and photos
 
 
 @dataclass(frozen=True)
 class SweepFolder:
+    """A sweep's folder, and the path of each file in it."""
+
     path: Path
 
     @property

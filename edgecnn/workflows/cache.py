@@ -1,4 +1,4 @@
-"""edgecnn cache"""
+"""The `cache` command: show, trim or clear the cache of decoded photos and downloads."""
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -12,6 +12,8 @@ from edgecnn.text import printable
 
 @dataclass(frozen=True)
 class CacheEntry:
+    """One table, unpacked data set or download in the cache."""
+
     name: str  # its path below the cache's folder
     bytes: int
     last_used: datetime
@@ -21,6 +23,8 @@ class CacheEntry:
 
 @dataclass(frozen=True)
 class CacheResult:
+    """What the cache holds after the command."""
+
     folder: Path
     bytes: int
     limit_bytes: int
@@ -44,15 +48,15 @@ def show_cache() -> CacheResult:
 
 def trim_cache() -> CacheResult:
     """Bring the cache under its limit, as every command that uses it does when it ends."""
-    return _trimmed(size_limit())
+    return _trim_to(size_limit())
 
 
 def clear_cache() -> CacheResult:
     """Delete every entry that no running command is using."""
-    return _trimmed(0)
+    return _trim_to(0)
 
 
-def _trimmed(limit: int) -> CacheResult:
+def _trim_to(limit: int) -> CacheResult:
     bytes_before = _contents().bytes
     trim(cache_folder(), limit)
     return _contents(bytes_before)
@@ -61,14 +65,14 @@ def _trimmed(limit: int) -> CacheResult:
 def _contents(bytes_before: int | None = None) -> CacheResult:
     root = cache_folder()
     with index_locked(root):
-        entries = [_described(entry) for entry in list_entries(root)]
+        entries = [_describe(entry) for entry in list_entries(root)]
     entries.sort(key=lambda entry: entry.last_used, reverse=True)
     size = sum(entry.bytes for entry in entries)
     freed = None if bytes_before is None else max(bytes_before - size, 0)
     return CacheResult(root, size, size_limit(), tuple(entries), freed)
 
 
-def _described(entry: Entry) -> CacheEntry:
+def _describe(entry: Entry) -> CacheEntry:
     metadata = entry.metadata()
     source = metadata.source_path if metadata else None
     return CacheEntry(
