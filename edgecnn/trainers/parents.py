@@ -17,25 +17,24 @@ from edgecnn.settings import ARCHITECTURE, TrainSettings
 from edgecnn.storage import file_sha256
 from edgecnn.text import listed
 
+# What a new run takes from the run whose weights it starts with.
+_INHERITED = {"model", "size", "resize", "depth", "width", *ARCHITECTURE}
+
 
 def weights_sha256(path: Path | None) -> str | None:
-    """Of a weights file, or of a run's model."""
+    """Return the hash of a weights file or of a run's model, or None if there is neither."""
     file = Run(path).weights_file if path and Run(path).exists() else path
     return file_sha256(file) if file and file.is_file() else None
 
 
 def with_model_of_weights(settings: TrainSettings) -> TrainSettings:
-    """A run's own model.pt stands for the run, so that its photos are known."""
+    """Fill in the model that `weights` belongs to, where a run or the file's name tells it."""
     weights = settings.weights
-    if (
-        weights
-        and weights.is_file()
-        and (run := Run(weights.parent)).exists()
-        and weights == run.weights_file == run.torch_file
-    ):
-        settings = settings.model_copy(update={"weights": run.path})
-    if start := settings.start_run:
-        return _with_architecture_of(finished_run(start, encoders=True), settings)
+    if weights and _is_torch_file_of_run(weights):
+        # The file stands for its run, so that the photos it has seen are known.
+        settings = settings.model_copy(update={"weights": weights.parent})
+    if settings.start_run:
+        return _with_architecture_of(finished_run(settings.start_run, encoders=True), settings)
     if weights and weights.suffix == ".pt" and settings.model is None:
         if weights.stem not in YOLO_MODELS:
             raise InputError(f"Say which model {weights} is, as in --model yolov8n.")
@@ -43,54 +42,63 @@ def with_model_of_weights(settings: TrainSettings) -> TrainSettings:
     return settings
 
 
-def with_parent_runs(settings: TrainSettings, found: Dataset) -> TrainSettings:
-    """Refuses those that do not suit these photos. Their paths then hold from any folder."""
-    check_test_split_is_unseen(settings, found)
-    settings = with_parent_grouping(settings, found)
+def with_parent_runs(settings: TrainSettings, dataset: Dataset) -> TrainSettings:
+    """Check that the parent runs suit these photos, and take on what a run inherits from them.
+
+    Their paths are made absolute, so that the run can be resumed from any folder.
+    """
+    check_test_split_is_unseen(settings, dataset)
+    settings = with_parent_grouping(settings, dataset)
     if settings.teacher:
-        if odd := sorted({*Run(settings.teacher).record().classes} ^ {*found.classes}):
+        teacher_classes = Run(settings.teacher).record().classes
+        if unshared := sorted({*teacher_classes} ^ {*dataset.classes}):
             raise InputError(
-                f"The teacher {settings.teacher} has other classes than {found.root}: only one of "
-                f"them has {listed(odd)}. Train a teacher on these classes."
+                f"The teacher {settings.teacher} has other classes than {dataset.root}: only one "
+                f"of them has {listed(unshared)}. Train a teacher on these classes."
             )
         settings = settings.model_copy(update={"teacher": settings.teacher.resolve()})
-    if start := settings.start_run:
-        settings = _with_architecture_of(Run(start), settings)
-        settings = settings.model_copy(update={"weights": start.resolve()})
+    if start_run := settings.start_run:
+        settings = _with_architecture_of(Run(start_run), settings)
+        settings = settings.model_copy(update={"weights": start_run.resolve()})
     return settings
 
 
 def check_same_parent_runs(settings: TrainSettings, run: Run) -> None:
-    """On resuming. The run's split was made for what its first ones had seen."""
-    record, manifest = run.record(), run.manifest()
-    teacher = finished_run(settings.teacher).record() if settings.teacher else None
-    other_teacher = teacher and not (
-        record.settings.teacher and {*teacher.classes} == {*record.classes}
-    )
-    other_weights = record.weights_sha256 not in (None, weights_sha256(settings.weights))
-    if other_teacher or other_weights or with_inherited_photos(manifest, settings) != manifest:
+    """Refuse to resume with other parent runs, since the split excludes what the first ones saw."""
+    record = run.record()
+    manifest = run.manifest()
+    same_teacher = True
+    if settings.teacher:
+        teacher_classes = finished_run(settings.teacher).record().classes
+        same_teacher = bool(record.settings.teacher) and {*teacher_classes} == {*record.classes}
+    same_weights = record.weights_sha256 in (None, weights_sha256(settings.weights))
+    if not (same_teacher and same_weights) or with_inherited_photos(manifest, settings) != manifest:
         raise InputError(
             f"{run.path} was not started with this teacher or these weights. Say where its own "
             "are with --teacher or --weights, or start a new run."
         )
 
 
+def _is_torch_file_of_run(path: Path) -> bool:
+    run = Run(path.parent)
+    return path.is_file() and run.exists() and path == run.weights_file == run.torch_file
+
+
 def _with_architecture_of(run: Run, settings: TrainSettings) -> TrainSettings:
-    record, given = run.record(), settings.given()
+    record = run.record()
     if record.kind == "imported":
         raise InputError(
-            f"{run.path} is an imported model. --weights takes a run of edgecnn's own."
+            f"{run.path} is an imported model. --weights takes a run that edgecnn trained."
         )
-    own = record.settings.model_dump(
-        include={"model", "size", "resize", "depth", "width", *ARCHITECTURE}
-    )
-    any_size = own["model"] in YOLO_MODELS or find_model(own["model"]).any_size
-    free = ("resize", "size") if any_size else ("resize",)
-    for key, value in own.items():
-        if key not in free and given.get(key, value) != value:
+    inherited = record.settings.model_dump(include=_INHERITED)
+    takes_any_size = record.family == "ultralytics" or find_model(record.settings.model).any_size
+    may_differ = ("resize", "size") if takes_any_size else ("resize",)
+    requested = settings.given()
+    for key, value in inherited.items():
+        if key not in may_differ and requested.get(key) not in (None, value):
             raise InputError(
                 f"--weights keeps the architecture of {run.path}, whose {key} is "
-                f"{'the default' if value is None else repr(value)} and not {given[key]!r}. "
+                f"{'the default' if value is None else repr(value)} and not {requested[key]!r}. "
                 "Drop that setting."
             )
-    return settings.over(own)
+    return settings.over(inherited)

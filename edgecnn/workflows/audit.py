@@ -17,7 +17,8 @@ from edgecnn.runs.finding import RUNS
 from edgecnn.runtime.errors import InputError
 from edgecnn.settings import TrainSettings
 from edgecnn.tasks import task_of
-from edgecnn.trainers.prepare import choose_splits, scan_dataset, task_of_model
+from edgecnn.trainers.families import task_of_model
+from edgecnn.trainers.prepare import choose_splits, scan_dataset
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ def audit(
     settings = settings or TrainSettings()
     source = locate(data)
     page = page_path(out, f"audit-{short_name(data)}", source)
-    task = task_of_model(settings) or task_of(source)
+    task = task_of_model(settings.model) or task_of(source)
     scan, grouped_by = scan_dataset(task.read_labels(source), settings)
     problems = class_problems(scan.dataset)
     split_result = None

@@ -22,7 +22,7 @@ from edgecnn.runs.assessment import assess_run
 from edgecnn.runs.folder import Run
 from edgecnn.runs.photos import find_photos, unrelated_photos
 from edgecnn.runs.placing import run_to_change, settle
-from edgecnn.runs.records import Export
+from edgecnn.runs.records import Export, family_of_file
 from edgecnn.runs.rescoring import rescore
 from edgecnn.runtime.card import CLASSIFICATION, ModelCard, PixelRange
 from edgecnn.runtime.errors import GateError, InputError
@@ -30,7 +30,7 @@ from edgecnn.settings import ExportSettings
 from edgecnn.tasks import TASKS, Task
 from edgecnn.tasks.assessment import Assessment
 from edgecnn.text import counted, listed, percent
-from edgecnn.workflows.import_model import import_model, is_tflite
+from edgecnn.workflows.import_model import import_model
 
 _FOR_KERAS = ("prune", "sparsity", "clusters", "float16", "onnx", "mcu")
 
@@ -87,7 +87,7 @@ def export(
     options = load_recipe(Path(recipe) if recipe else None, size=size, group_by=group_by, out=out)
     settings = settings or options.export
     if source and _is_model_file(source):
-        check_export(settings, source.name, from_tflite=is_tflite(source))
+        check_export(settings, source.name, from_tflite=family_of_file(source.name) == "tflite")
         source = import_model(
             source,
             options.data if data is None else data,

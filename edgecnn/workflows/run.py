@@ -1,4 +1,4 @@
-"""edgecnn run"""
+"""`edgecnn run`: train, export and benchmark in one command, with or without a budget search."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,7 +12,7 @@ from edgecnn.data.readers.sources import locate
 from edgecnn.devices.saved import LOCAL
 from edgecnn.extras import require_training
 from edgecnn.locking import holding_locks
-from edgecnn.models.yolo import DEFAULT_MODELS, YOLO_MODELS
+from edgecnn.models.yolo import YOLO_MODELS
 from edgecnn.results import short_repr
 from edgecnn.runs.folder import Run
 from edgecnn.runs.placing import run_to_resume
@@ -23,19 +23,22 @@ from edgecnn.settings import ExportSettings, TrainSettings
 from edgecnn.tasks import TASKS, task_of
 from edgecnn.tasks.assessment import Assessment
 from edgecnn.text import shell_path
+from edgecnn.trainers.families import with_default_model
+from edgecnn.trainers.lifecycle import NewRun
 from edgecnn.trainers.parents import with_model_of_weights
-from edgecnn.trainers.prepare import NewRun
 from edgecnn.trainers.yolo.launch import require_ultralytics
 from edgecnn.workflows.bench import BenchResult, bench
 from edgecnn.workflows.devices import require_device
-from edgecnn.workflows.export import ExportResult, check_export, export
+from edgecnn.workflows.export import ExportResult, check_export, export, require_packages
 from edgecnn.workflows.proving import Outcome
 from edgecnn.workflows.search import Target, resume_search, start_search
-from edgecnn.workflows.train import TrainResult, train_result, trained_run
+from edgecnn.workflows.train import TrainResult, train_result, train_run
 
 
 @dataclass(frozen=True)
 class RunResult:
+    """The result of each step, and the search that chose the model if there was a budget."""
+
     train: TrainResult
     export: ExportResult
     bench: BenchResult | None  # None if the export missed its gate
@@ -78,63 +81,82 @@ def run(
 ) -> RunResult:
     """Train, export to int8 and benchmark. With a `budget`, search for the best model that fits.
 
-    A search that is resumed keeps its own budget, device, threads and export settings.
+    A search that is resumed keeps the budget, device, threads and export settings it began with.
     """
-    settings, exporting = train_settings or TrainSettings(), export_settings or ExportSettings()
-    if resume and (search := (stopped := run_to_resume(out)).search()):
-        _check_resumable(stopped, search, device, threads)
-        device, threads, exporting = search.device, search.threads, search.export
-    elif resume and budget != Budget():
+    train_settings = train_settings or TrainSettings()
+    export_settings = export_settings or ExportSettings()
+    stopped = run_to_resume(out) if resume else None
+    search = stopped.search() if stopped else None
+    has_target = bool(str(budget))
+    if stopped and search:
+        _check_search_is_resumable(stopped, search, device, threads)
+        device = search.device
+        threads = search.threads
+        export_settings = search.export
+    elif stopped and budget != Budget():
         raise InputError("That run was started without a budget. Drop --resume, or the budget.")
-    elif budget.minutes and not str(budget):
+    elif budget.minutes and not has_target:
         raise InputError("--time bounds a search. Give it a budget: --latency, --max-size or both.")
+
     # These fail now, and not after minutes of training.
-    require_training("Training", tensorboard=settings.tensorboard)
-    if resume:
-        _check_export(None, run_to_resume(out).record().settings, exporting)
-    else:
-        _check_export(data, with_model_of_weights(settings), exporting)
+    require_training("Training", tensorboard=train_settings.tensorboard)
+    model = stopped.record().settings.model if stopped else _planned_model(data, train_settings)
+    _check_can_export(model, export_settings)
     require_device(device)
-    if resume and search and not stopped.record().finished:
-        return _searched(resume_search(stopped, data, settings, budget, limit))
-    if str(budget) and not resume:
-        start, target = NewRun.of(data, out, force), Target(budget, device, threads)
-        return _searched(start_search(start, settings, exporting, target, limit))
 
-    new = trained_run(data, settings, out=out, resume=resume, force=force)
+    if stopped and search and not stopped.record().finished:
+        return _search_result(resume_search(stopped, data, train_settings, budget, limit))
+    if has_target and not stopped:
+        new = NewRun.of(data, out, force, TASKS[CLASSIFICATION])  # its candidates are classifiers
+        target = Target(budget, device, threads)
+        return _search_result(start_search(new, train_settings, export_settings, target, limit))
+    trained = train_run(data, train_settings, out=out, resume=resume, force=force)
+    return _export_and_bench(trained, export_settings, device, threads, limit)
+
+
+def _export_and_bench(
+    trained: Run, settings: ExportSettings, device: str, threads: int, limit: int | None
+) -> RunResult:
     try:
-        with _going_on_with(f"edgecnn export {shell_path(new.path)} --int8"):
-            exported = export(new.path, exporting)
+        with _suggest_on_failure(f"edgecnn export {shell_path(trained.path)} --int8"):
+            exported = export(trained.path, settings)
     except GateError as error:
-        error.result = RunResult(train_result(new), cast(ExportResult, error.result), None)
+        error.result = RunResult(train_result(trained), cast(ExportResult, error.result), None)
         raise
-    with _going_on_with(f"edgecnn bench {shell_path(exported.run)} --device {device}"):
-        benched = bench([exported.run], device=device, threads=threads, limit=limit)
-    return RunResult(train_result(Run(exported.run)), exported, benched)
+    with _suggest_on_failure(f"edgecnn bench {shell_path(exported.run)} --device {device}"):
+        benchmark = bench([exported.run], device=device, threads=threads, limit=limit)
+    return RunResult(train_result(Run(exported.run)), exported, benchmark)
 
 
-def _check_export(
-    data: str | Path | None, settings: TrainSettings, exporting: ExportSettings
-) -> None:
+def _planned_model(data: str | Path | None, settings: TrainSettings) -> str | None:
+    """Return the model that will be trained, or None for a Keras classifier yet to be chosen."""
+    settings = with_model_of_weights(settings)
     if data is not None:
-        settings = settings.over(DEFAULT_MODELS.get(task_of(locate(data)).name, {}))
-    if spec := YOLO_MODELS.get(settings.model or ""):
-        require_ultralytics(spec.name)
-    task = TASKS[spec.task if spec else CLASSIFICATION]
-    check_export(exporting, settings.model or "The model", task, from_tflite=bool(spec))
+        settings = with_default_model(settings, task_of(locate(data)).name)
+    return settings.model
 
 
-def _check_resumable(run: Run, search: Search, device: str, threads: int) -> None:
+def _check_can_export(model: str | None, settings: ExportSettings) -> None:
+    if model in YOLO_MODELS:
+        require_ultralytics(model)
+        check_export(settings, model, TASKS[YOLO_MODELS[model].task], from_tflite=True)
+    else:
+        require_packages(settings)
+
+
+def _check_search_is_resumable(run: Run, search: Search, device: str, threads: int) -> None:
     if device not in (LOCAL, search.device) or threads not in (1, search.threads):
         raise InputError(
             f"{run.path} is a search for {search.device} with --threads {search.threads}. "
             "Resume without those options, or start a new run."
         )
     if run.record().finished and search.ranked[0].dropped:
-        raise InputError(f"The search in {run.path} has ended with no model that fits. Start anew.")
+        raise InputError(
+            f"The search in {run.path} has ended with no model that fits. Start a new search."
+        )
 
 
-def _searched(outcome: Outcome) -> RunResult:
+def _search_result(outcome: Outcome) -> RunResult:
     result = RunResult(
         train_result(outcome.run), outcome.export, outcome.bench, outcome.run.search()
     )
@@ -144,8 +166,8 @@ def _searched(outcome: Outcome) -> RunResult:
 
 
 @contextmanager
-def _going_on_with(command: str) -> Iterator[None]:
-    """Or the user would repeat `run`, and train again for nothing."""
+def _suggest_on_failure(command: str) -> Iterator[None]:
+    """Add the command that repeats only this step to any error, so that nobody trains twice."""
     try:
         yield
     except (EdgeCnnError, KeyboardInterrupt) as error:

@@ -26,8 +26,8 @@ from edgecnn.search.time_budget import TimeBudget
 from edgecnn.settings import PLACEHOLDERS, ExportSettings, TrainSettings
 from edgecnn.storage import write_record
 from edgecnn.text import counted, milliseconds
+from edgecnn.trainers.lifecycle import NewRun
 from edgecnn.trainers.parents import check_same_parent_runs, with_parent_runs
-from edgecnn.trainers.prepare import NewRun
 from edgecnn.training.defaults import choose_model, typical_photo_size
 from edgecnn.workflows.proving import Outcome, proven
 
@@ -63,19 +63,19 @@ def start_search(
             "or --epochs 0, or drop the budget."
         )
     if given.model is not None:
-        choose_model(given, start.found)  # refuses settings that do not suit the model
+        choose_model(given, start.dataset)  # refuses settings that do not suit the model
         if find_model(given.model).attention:
             raise InputError(f"A search takes convolutional models, and {given.model} is not one.")
     elif given.weights or given.architecture:
         setting = "--weights" if given.weights else next(iter(given.architecture))
         raise InputError(f"With a budget, {setting} needs the --model that it is for.")
     clock = TimeBudget(60 * (target.budget.minutes or DEFAULT_MINUTES))
-    given = with_parent_runs(given, start.found)
-    side = typical_photo_size(start.found, given)
+    given = with_parent_runs(given, start.dataset)
+    side = typical_photo_size(start.dataset, given)
     # The photos are not split yet, so the test photos are counted too.
-    hashes = {photo.sha256 for photo in start.found.photos}
+    hashes = {photo.sha256 for photo in start.dataset.photos}
     hashes.update(entry.sha256 for run in parent_runs(given) for entry in run.manifest().seen)
-    space, stopwatch = _space(target, given, start.found.classes, side, len(hashes))
+    space, stopwatch = _space(target, given, start.dataset.classes, side, len(hashes))
     with stopwatch.connected() as connection, working("Timing untrained candidates"):
         fitting, machine = space.fitting(lambda: clock.past(_TIMED_BY)), connection.machine
     search = Search(
@@ -95,7 +95,7 @@ def start_search(
     # Every candidate is ranked on these pictures, made smaller.
     settings = given.resolve({**PLACEHOLDERS, "size": space.largest_size(fitting)})
     manifest, splits = start.split_photos(settings)
-    record = start.record(settings, splits)
+    record = start.record(settings, splits.train.classes, splits.train.cache.preprocessing)
     search = replace(search, seconds=clock.spent)
     start.run.begin(replace(record, searched=True), manifest, search)
     outcome = _carry_out(start.run, search, space, splits, clock, limit)

@@ -35,7 +35,7 @@ from edgecnn.sweeps.runner import TrialRunner, digest, essentials
 from edgecnn.tasks.assessment import Assessment
 from edgecnn.text import counted
 from edgecnn.trainers.parents import weights_sha256, with_parent_runs
-from edgecnn.trainers.prepare import choose_splits, scan_dataset, tell_of_division
+from edgecnn.trainers.prepare import choose_splits, log_split, scan_dataset
 from edgecnn.training.defaults import choose_model
 from edgecnn.workflows.export import require_packages
 
@@ -163,7 +163,7 @@ def sweep(
                 f"{folder.split_file.name} into {folder.path}; or start anew with --name.",
             )
             store_split(folder, split_result, grouped_by, found.has_own_test_split)
-        tell_of_division(scan, split_result)
+        log_split(scan, split_result)
         logger.info(
             f"The sweep {title!r} has {counted(sum(plan.sizes.values()), 'trial')}, "
             f"of which {sum(len(s.trials) for s in save(study.ended()).stages)} have ended."

@@ -17,6 +17,8 @@ from edgecnn.settings import ResolvedTraining
 
 @dataclass(frozen=True)
 class YoloJob:
+    """What the child process is asked to train."""
+
     spec: YoloSpec
     settings: ResolvedTraining
     training: Samples
@@ -26,7 +28,21 @@ class YoloJob:
 
 
 @dataclass(frozen=True)
-class Trained:
+class EpochStarted:
+    """A progress event from the child process."""
+
+    number: int
+    steps: int
+
+
+class StepEnded:
+    """A progress event from the child process."""
+
+
+@dataclass(frozen=True)
+class TrainedYolo:
+    """The child process's reply when training has ended."""
+
     history: History
     weights: bytes  # a checkpoint that Ultralytics opens
     parameters: int
@@ -35,10 +51,12 @@ class Trained:
 
 
 def require_ultralytics(model: str) -> None:
+    """Name the extra to install, unless all that trains and exports a YOLO model is present."""
     require(model, "yolo", "ultralytics", "litert_torch", "ai_edge_quantizer")
 
 
 def guest_variables(scratch: Path) -> dict[str, str]:
+    """Return the environment that keeps Ultralytics offline, with its settings in `scratch`."""
     return {
         "YOLO_CONFIG_DIR": str(scratch),
         "YOLO_AUTOINSTALL": "false",
@@ -51,7 +69,7 @@ def guest_variables(scratch: Path) -> dict[str, str]:
 
 @contextmanager
 def ultralytics_child() -> Iterator[Child]:
-    """All that it writes by itself goes to a folder that is then removed."""
+    """Start the child process. Whatever Ultralytics writes goes to a temporary folder."""
     with tempfile.TemporaryDirectory(prefix="edgecnn-") as scratch:
         variables = guest_variables(Path(scratch))
         with Child("edgecnn.trainers.yolo.process", "Ultralytics", variables=variables) as child:

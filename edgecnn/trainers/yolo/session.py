@@ -24,7 +24,7 @@ from edgecnn.runtime.errors import InputError
 from edgecnn.runtime.images import Pixels
 from edgecnn.runtime.machine import describe_machine
 from edgecnn.runtime.timing import time_calls
-from edgecnn.trainers.yolo.launch import Trained, YoloJob
+from edgecnn.trainers.yolo.launch import EpochStarted, StepEnded, TrainedYolo, YoloJob
 from edgecnn.trainers.yolo.ultralytics_trainers import TRAINERS
 from edgecnn.trainers.yolo.weights import (
     Checkpoint,
@@ -62,7 +62,7 @@ class Session:
             self._precision = "mixed_bfloat16" if is_recent else "float32"
         return f"{torch.cuda.get_device_name()} (GPU)" if self._gpu else self._cpu, self._precision
 
-    def train(self) -> Trained:
+    def train(self) -> TrainedYolo:
         """For each epoch it tells its number and steps, None for each step, and the history."""
         course = self._course
         done = Checkpoint.load(course.checkpoint) if course.checkpoint.exists() else None
@@ -81,7 +81,7 @@ class Session:
         self._wrapper = Wrapper(model)
         with FlopCounterMode(display=False) as counter:
             self._wrapper(torch.zeros(1, size, size, 3))
-        return Trained(
+        return TrainedYolo(
             history=Checkpoint.load(course.checkpoint).history,
             weights=for_ultralytics(model, size),
             parameters=sum(parameter.numel() for parameter in model.parameters()),
@@ -117,7 +117,7 @@ class Session:
                 time.perf_counter(),
                 sampling.enter_context(monitor_usage(gpus=self._gpu)),
             )
-            tell((trainer.epoch + 1, len(trainer.train_loader)))
+            tell(EpochStarted(trainer.epoch + 1, len(trainer.train_loader)))
 
         def after_step(_: Any) -> None:
             if not math.isfinite(loss := float(trainer.loss.detach())):
@@ -125,7 +125,7 @@ class Session:
                     f"Training diverged in epoch {trainer.epoch + 1}: the loss is {loss}. "
                     "Lower learning_rate in a --recipe."
                 )
-            tell(None)
+            tell(StepEnded())
 
         def after_epoch(_: Any) -> None:
             nonlocal history

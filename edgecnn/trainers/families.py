@@ -1,0 +1,64 @@
+"""Send each step of `edgecnn train` to the model's family: Keras or Ultralytics."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from edgecnn.data.photos import Dataset
+from edgecnn.data.samples import Splits
+from edgecnn.models.registry import find_model
+from edgecnn.models.yolo import DEFAULT_MODELS, YOLO_MODELS
+from edgecnn.runs.folder import Run
+from edgecnn.runs.records import RunRecord
+from edgecnn.settings import ResolvedTraining, TrainSettings
+from edgecnn.tasks import TASKS, Task
+from edgecnn.trainers.protocol import Trainer
+from edgecnn.trainers.yolo.defaults import choose_yolo, choose_yolo_schedule
+from edgecnn.trainers.yolo.launch import require_ultralytics, ultralytics_child
+from edgecnn.trainers.yolo.trainer import YoloTrainer
+from edgecnn.training.defaults import choose_model, choose_schedule
+
+
+def task_of_model(name: str | None) -> Task | None:
+    """Return the task that a model's spec supports, or None if no model was named.
+
+    The labels are then read for that task, and its reader explains if they do not suit it.
+    """
+    if name is None:
+        return None
+    spec = YOLO_MODELS.get(name) or find_model(name)
+    return TASKS[spec.task]
+
+
+def with_default_model(settings: TrainSettings, task: str) -> TrainSettings:
+    """Fill in the task's default model. A classifier's is chosen later, from the photos' size."""
+    return settings.over(DEFAULT_MODELS.get(task, {}))
+
+
+def choose_model_and_size(settings: TrainSettings, dataset: Dataset) -> TrainSettings:
+    """Fill in and check what must be known before any photo is decoded."""
+    settings = with_default_model(settings, dataset.task)
+    if settings.model in YOLO_MODELS:
+        require_ultralytics(settings.model)
+        return choose_yolo(YOLO_MODELS[settings.model], settings)
+    return choose_model(settings, dataset)
+
+
+def resolve_training(settings: TrainSettings, training_photos: int) -> ResolvedTraining:
+    """Choose the remaining settings for the result of `choose_model_and_size`."""
+    if settings.model in YOLO_MODELS:
+        return choose_yolo_schedule(YOLO_MODELS[settings.model], settings, training_photos)
+    return choose_schedule(settings, training_photos)
+
+
+@contextmanager
+def open_trainer(run: Run, record: RunRecord, splits: Splits, *, is_new: bool) -> Iterator[Trainer]:
+    """Yield the trainer for the record's model, and end any process that it needed."""
+    if record.family == "ultralytics":
+        require_ultralytics(record.settings.model)
+        with ultralytics_child() as child:
+            yield YoloTrainer(child, run, record, splits, is_new=is_new)
+    else:
+        # Imported late: the framework takes seconds, and bad input should not wait for it.
+        from edgecnn.trainers.keras_trainer import KerasTrainer
+
+        yield KerasTrainer.from_record(run, record, splits)
