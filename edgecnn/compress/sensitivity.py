@@ -17,6 +17,7 @@ from edgecnn.data.samples import Samples
 from edgecnn.graph.graph import Array, Graph
 from edgecnn.graph.names import DERIVED
 from edgecnn.progress import working
+from edgecnn.training.objectives import objective_for
 
 # Each batch gives one noisy estimate, so many small ones beat few large ones.
 _BATCH_SIZE = 4
@@ -53,20 +54,19 @@ def _measure(graph: Graph, means: Mapping[str, Array | None], photos: Samples) -
     optimizer = _SumOfSquares(learning_rate=1.0, name="sum_of_squares")
     model.compile(optimizer, _projection)
 
+    objective = objective_for(photos.task)
     rng = np.random.default_rng(0)
-    class_count = model.output.shape[-1]
+    output_count = model.output.shape[-1]
     steps = 0
     with working("Measuring each layer's sensitivity", len(photos)) as advance:
         for pixels in photos.batches(_BATCH_SIZE):
-            directions = rng.choice([-1.0, 1.0], (_BATCH_SIZE, class_count))
-            # A shift of all the logits changes no probability.
-            directions -= directions.mean(axis=1, keepdims=True)
+            directions = objective.random_directions(rng, (_BATCH_SIZE, output_count))
             full_batch = np.resize(pixels, (_BATCH_SIZE, *pixels.shape[1:]))
             model.train_on_batch(full_batch.astype(np.float32), directions.astype(np.float32))
             steps += 1
             advance(len(pixels))
     # The loss is a mean over the batch, which shrinks a squared gradient by the batch's size.
-    scale = _BATCH_SIZE / (steps * class_count)
+    scale = _BATCH_SIZE / (steps * output_count)
     return {
         name: scale * optimizer.total_for(layer.gain).numpy()
         for name, layer in zip(means, perturbations.values(), strict=True)

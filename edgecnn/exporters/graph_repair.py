@@ -111,7 +111,7 @@ class Ladder:
 
     def _refined(self, low: Graph, evidence: dict[str, TensorStats]) -> _Attempt:
         if not self.rules.clustered:  # scaling each input by its own amount would scatter them
-            equalize(low, evidence, _WORTH_AN_OP * self.teacher.logit_variance)
+            equalize(low, evidence, _WORTH_AN_OP * self.teacher.output_variance)
         ranges = choose_ranges(low, evidence, TensorStats.best_range)
         graph, rounding = (
             insert_fake_quant(low, ranges),
@@ -136,5 +136,7 @@ class Ladder:
     ) -> dict[str, float]:
         errors: dict[str, float] = defaultdict(float)
         for name, known in evidence.items():
-            errors[layer_name(low, name)] += known.error(ranges[name]) / self.teacher.logit_variance
+            errors[layer_name(low, name)] += (
+                known.error(ranges[name]) / self.teacher.output_variance
+            )
         return dict(errors)

@@ -2,7 +2,7 @@
 
 import importlib
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import keras
 import numpy as np
@@ -17,12 +17,14 @@ from edgecnn.models.registry import ModelSpec
 NORMALISE = "normalise"
 LOGITS = "logits"
 
+AddHead: TypeAlias = Callable[[keras.Model, int], keras.Model]  # takes a backbone and a class count
+
 _IMAGENET_MEAN = np.array([0.485, 0.456, 0.406])
 _IMAGENET_DEVIATION = np.array([0.229, 0.224, 0.225])
 
 
 def build_backbone(spec: ModelSpec, size: int, **options: Any) -> keras.Model:
-    """Pixels to a feature vector, with random weights."""
+    """Build a model from (photos, size, size, 3) pixels to feature vectors, with random weights."""
     module, function = spec.builder.split(":")
     architecture = getattr(
         importlib.import_module(f"edgecnn.models.architectures.{module}"), function
@@ -36,30 +38,28 @@ def build_backbone(spec: ModelSpec, size: int, **options: Any) -> keras.Model:
     return keras.Model(image, architecture(normalised, **options), name=spec.name)
 
 
-def with_head(backbone: keras.Model, class_count: int) -> Graph:
-    """The graph that is trained: pixels to logits."""
-    graph = read_graph(_with_logits(backbone, class_count))
+def add_logits(backbone: keras.Model, class_count: int) -> keras.Model:
+    """Add a classifier's head: one dense layer, from (photos, features) to (photos, classes)."""
+    logits = keras.layers.Dense(class_count, name=LOGITS)(backbone.output)
+    return keras.Model(backbone.input, logits, name=backbone.name)
+
+
+def with_head(backbone: keras.Model, class_count: int, add_head: AddHead = add_logits) -> Graph:
+    """Add a head to a backbone, and return the graph that is trained."""
+    graph = read_graph(add_head(backbone, class_count))
     _pad_before_normalising(graph)
     return graph
 
 
-def with_new_head(encoder: Graph, class_count: int) -> Graph:
-    return read_graph(_with_logits(encoder.build(), class_count))
-
-
 def with_softmax(graph: Graph) -> keras.Model:
-    """The model that a run keeps: float32, pixels to probabilities."""
+    """Build the float32 model that a run keeps, from pixels to class probabilities."""
     graph = graph.copy()
     graph.insert_after(graph.output_node.name, PROBABILITIES, "Softmax")
     return graph.build(replace=_as_constant)
 
 
-def _with_logits(encoder: keras.Model, class_count: int) -> keras.Model:
-    logits = keras.layers.Dense(class_count, name=LOGITS)(encoder.output)
-    return keras.Model(encoder.input, logits, name=encoder.name)
-
-
 def _as_constant(node: Node, _dtype: str) -> Callable[[Any], Any] | None:
+    """Replace a learned table by its values, so that the model loads without edgecnn."""
     if node.kind not in TABLE_LAYERS:
         return None
     layer = TABLE_LAYERS[node.kind].from_config(node.config)

@@ -45,7 +45,7 @@ def ranked(candidate: Candidate, given: TrainSettings, train: Samples, val: Samp
     cache = DownscaledCache(train.cache, settings.size)
     count = max(_PHOTOS, _PHOTOS_PER_CLASS * len(train.classes))
     some = [replace(side.balanced_sample(count, 0), cache=cache) for side in (train, val)]
-    graph, start = build_base_graph(settings, len(train.classes)), time.perf_counter()
+    graph, start = build_base_graph(settings, len(train.classes), train.task), time.perf_counter()
     metrics = LinearProbe(graph, some[0], some[1], settings).fit_head()[2].metrics
     seconds = (time.perf_counter() - start) / sum(map(len, some))
     return replace(candidate, head=standing(metrics), seconds_per_photo=seconds)

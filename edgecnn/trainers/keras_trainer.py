@@ -95,7 +95,7 @@ class KerasTrainer:
 
 def initial_graph(settings: ResolvedTraining, training: Samples, val: Samples) -> Graph:
     """Build the network that the settings describe, at its final depth and width."""
-    graph = build_base_graph(settings, len(training.classes))
+    graph = build_base_graph(settings, len(training.classes), training.task)
     if settings.start_run:  # that run has already been truncated and pruned
         return graph
     if settings.pretrained and settings.width < 1:

@@ -1,4 +1,4 @@
-"""Random changes to training pictures. They happen outside the model, so none is exported."""
+"""Data augmentation. It runs outside the model, so none of it is exported."""
 
 from dataclasses import dataclass
 
@@ -17,71 +17,78 @@ _TO_YIQ = np.array([[0.299, 0.587, 0.114], [0.596, -0.274, -0.322], [0.211, -0.5
 
 @dataclass(frozen=True)
 class Views:
-    """A way to show each of some photos, which is the same at any resolution."""
+    """One random augmentation for each of some photos, which looks the same at any resolution."""
 
-    matrices: NDArray[np.float64]  # (photos, 2, 2): zoom, turn and mirror
-    shifts: NDArray[np.float64]  # (photos, 2), as fractions of the side
-    gains: NDArray[np.float64]
+    matrices: NDArray[np.float64]  # (photos, 2, 2): zoom, rotation and flip
+    shifts: NDArray[np.float64]  # (photos, 2), as fractions of the width and height
+    gains: NDArray[np.float64]  # (photos,): brightness
     colours: NDArray[np.float64] | None  # (photos, 3, 4): new RGB values from the old ones and 1
-    holes: NDArray[np.float64] | None  # (photos, 2, 2): two corners, as fractions of the side
+    cutouts: NDArray[np.float64] | None  # (photos, 2, 2): two corners, as fractions too
 
     @classmethod
     def draw(
         cls, settings: Augmentation, rng: np.random.Generator, mirrored: NDArray[np.bool_]
     ) -> "Views":
-        """`mirrored` has an entry for each photo, which counts only if the settings flip."""
+        """Draw the views. `mirrored` says which photos to flip, if the settings flip any."""
         count = len(mirrored)
         angles = np.radians(rng.uniform(-settings.rotate, settings.rotate, count))
-        cos, sin = np.cos(angles), np.sin(angles)
+        cos = np.cos(angles)
+        sin = np.sin(angles)
         matrices = np.stack([cos, -sin, sin, cos], axis=1).reshape(count, 2, 2)
         matrices *= 1 + rng.uniform(-settings.zoom_in, settings.zoom_out, (count, 1, 2))
         matrices[mirrored & settings.flip, :, 0] *= -1
         shifts = rng.uniform(-settings.shift, settings.shift, (count, 2))
         gains = 1 + rng.uniform(-settings.brightness, settings.brightness, count)
         colours = _draw_colours(settings, rng, count) if settings.colour or settings.grey else None
-        holes = None
+        cutouts = None
         if settings.cutout:
-            holes = rng.random((count, 1, 2)) + np.array([[-0.5], [0.5]]) * settings.cutout
-        return cls(matrices, shifts, gains, colours, holes)
+            cutouts = rng.random((count, 1, 2)) + np.array([[-0.5], [0.5]]) * settings.cutout
+        return cls(matrices, shifts, gains, colours, cutouts)
 
-    def show(self, chosen: Indices, batch: Pixels) -> Pixels:
-        """`batch` has the chosen photos. What comes into view repeats the edge."""
+    def apply(self, indices: Indices, batch: Pixels) -> Pixels:
+        """Augment a batch of the photos at these indices, repeating the edge where it is bare."""
         _, height, width, _ = batch.shape
-        centre, matrices = np.array([width - 1, height - 1]) / 2, self.matrices[chosen]
-        # Whole pixels, so that a shift alone does not blur a tiny picture.
-        offsets = centre + np.round(self.shifts[chosen] * (width, height)) - matrices @ centre
-        maps = np.concatenate([matrices, offsets[..., np.newaxis]], axis=2)
+        centre = np.array([width - 1, height - 1]) / 2
+        matrices = self.matrices[indices]
+        # Whole pixels, so that a shift alone does not blur a tiny photo.
+        offsets = centre + np.round(self.shifts[indices] * (width, height)) - matrices @ centre
+        affines = np.concatenate([matrices, offsets[..., np.newaxis]], axis=2)
         result = np.empty_like(batch)
-        for pixels, map_, gain, out in zip(batch, maps, self.gains[chosen], result, strict=True):
-            cv2.warpAffine(pixels, map_, (width, height), out, _SAMPLING, cv2.BORDER_REPLICATE)
+        gains = self.gains[indices]
+        for pixels, affine, gain, out in zip(batch, affines, gains, result, strict=True):
+            cv2.warpAffine(pixels, affine, (width, height), out, _SAMPLING, cv2.BORDER_REPLICATE)
             if gain != 1:
                 cv2.convertScaleAbs(out, out, gain)
         if self.colours is not None:
-            for out, colours in zip(result, self.colours[chosen], strict=True):
+            for out, colours in zip(result, self.colours[indices], strict=True):
                 cv2.transform(out, colours, out)
-        if self.holes is not None:
-            corners = np.round(self.holes[chosen].clip(0, 1) * (width, height)).astype(int)
+        if self.cutouts is not None:
+            corners = np.round(self.cutouts[indices].clip(0, 1) * (width, height)).astype(int)
             for out, ((left, top), (right, bottom)) in zip(result, corners, strict=True):
                 out[top:bottom, left:right] = _GREY
         return result
 
 
 def augment(batch: Pixels, settings: Augmentation, rng: np.random.Generator) -> Pixels:
-    """(photos, height, width, 3) in and out."""
+    """Augment a batch of (photos, height, width, 3) pixels at random."""
     views = Views.draw(settings, rng, rng.random(len(batch)) < 0.5)
-    return views.show(np.arange(len(batch)), batch)
+    return views.apply(np.arange(len(batch)), batch)
 
 
 def _draw_colours(
     settings: Augmentation, rng: np.random.Generator, count: int
 ) -> NDArray[np.float64]:
-    """Lightness apart, a colour is a point in a plane. Saturation scales it, and hue turns it."""
+    """Draw colour jitter as (photos, 3, 4) affine maps of RGB.
+
+    In YIQ a colour's chroma is a point in a plane. Saturation scales it, and hue rotates it.
+    """
     contrast, saturation, hue = rng.uniform(-settings.colour, settings.colour, (3, count))
     chroma = (1 + saturation) * (rng.random(count) >= settings.grey) * np.exp(0.5j * np.pi * hue)
     changes = np.zeros((count, 3, 3))
     changes[:, 0, 0] = 1
     changes[:, 1, 1] = changes[:, 2, 2] = chroma.real
-    changes[:, 1, 2], changes[:, 2, 1] = -chroma.imag, chroma.imag
+    changes[:, 1, 2] = -chroma.imag
+    changes[:, 2, 1] = chroma.imag
     contrast = contrast.reshape(-1, 1, 1)
     matrices = (1 + contrast) * (np.linalg.inv(_TO_YIQ) @ changes @ _TO_YIQ)
     return np.concatenate([matrices, np.repeat(-_GREY * contrast, 3, axis=1)], axis=2)

@@ -1,4 +1,7 @@
-"""GoogLeNet's auxiliary classifiers. They send gradients into the middle, and are then dropped."""
+"""Auxiliary classifiers (Szegedy et al. 2015), which send gradients into a network's middle.
+
+They exist only during training.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,36 +10,46 @@ from keras import Model, layers, ops
 
 from edgecnn.models.architectures.blocks import Tensor, conv, dense
 from edgecnn.settings import ResolvedTraining
-from edgecnn.training.learners import Learner, class_loss
+from edgecnn.training.learners import Learner
+from edgecnn.training.objectives import cross_entropy
 
-_WEIGHT, _DROPOUT = 0.3, 0.7
+_LOSS_WEIGHT = 0.3
+_DROPOUT = 0.7
 
 
 def with_aux_heads(
-    learner: Learner, taps: Sequence[str], classes: int, settings: ResolvedTraining
+    learner: Learner, layer_names: Sequence[str], class_count: int, settings: ResolvedTraining
 ) -> Learner:
-    """Their logits follow the learner's own outputs."""
+    """Add a classifier on each named layer. Their logits follow the learner's other outputs."""
     model = learner.model
-    tapped = [layer for layer in model.layers if layer.name in taps]  # it may have been cut short
+    # A depth-truncated network may lack some of the layers.
+    tapped = [layer for layer in model.layers if layer.name in layer_names]
     if not tapped:
         return learner
-    heads = [_head(x.output, f"{x.name}.side", classes, settings.activation) for x in tapped]
-    own = model.output.shape[-1]
+    heads = [
+        _aux_head(layer.output, f"{layer.name}.aux", class_count, settings.activation)
+        for layer in tapped
+    ]
+    main_width = model.output.shape[-1]
 
-    def loss(wanted: Any, given: Any) -> Any:
-        sides = ops.split(given[:, own:], len(heads), axis=1)
-        on_sides = sum(class_loss(wanted[:, :classes], logits, settings) for logits in sides)
-        return learner.loss(wanted, given[:, :own]) + _WEIGHT * on_sides
+    def loss(targets: Any, outputs: Any) -> Any:
+        aux_losses = (
+            cross_entropy(targets[:, :class_count], logits, settings)
+            for logits in ops.split(outputs[:, main_width:], len(heads), axis=1)
+        )
+        return learner.loss(targets, outputs[:, :main_width]) + _LOSS_WEIGHT * sum(aux_losses)
 
-    return Learner(
-        Model(model.input, ops.concatenate([model.output, *heads], axis=1)),
-        loss,
-        lambda wanted, given: learner.accuracy(wanted, given[:, :own]),
-    )
+    def accuracy(targets: Any, outputs: Any) -> Any:
+        return learner.accuracy(targets, outputs[:, :main_width])
+
+    outputs = ops.concatenate([model.output, *heads], axis=1)
+    return Learner(Model(model.input, outputs), loss, accuracy)
 
 
-def _head(x: Tensor, name: str, classes: int, activation: str) -> Tensor:
+def _aux_head(x: Tensor, name: str, class_count: int, activation: str) -> Tensor:
     x = layers.AveragePooling2D(min(5, x.shape[1]), 3, name=f"{name}.pool")(x)
-    x = layers.Flatten(name=f"{name}.flatten")(conv(x, f"{name}.conv", 128, 1, activation))
-    x = layers.Dropout(_DROPOUT, name=f"{name}.drop")(dense(x, f"{name}.dense", 1024, activation))
-    return layers.Dense(classes, name=f"{name}.logits")(x)
+    x = conv(x, f"{name}.conv", 128, 1, activation)
+    x = layers.Flatten(name=f"{name}.flatten")(x)
+    x = dense(x, f"{name}.dense", 1024, activation)
+    x = layers.Dropout(_DROPOUT, name=f"{name}.drop")(x)
+    return layers.Dense(class_count, name=f"{name}.logits")(x)

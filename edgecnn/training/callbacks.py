@@ -8,18 +8,22 @@ from edgecnn.runs.records import Epoch
 
 
 class Callback:
-    def after_step(self) -> None: ...
+    """Hooks that `fit` calls. A subclass overrides those that it needs."""
+
+    def after_step(self) -> None:
+        """Run after each batch."""
 
     def after_epoch(self, epoch: Epoch) -> None:
-        """Its checkpoint has been saved."""
+        """Run after each epoch, once its checkpoint has been saved."""
 
 
-active_callbacks: ContextVar[tuple[Callback, ...]] = ContextVar("watchers", default=())
+active_callbacks: ContextVar[tuple[Callback, ...]] = ContextVar("active_callbacks", default=())
 
 
 @contextmanager
-def using_callback(watcher: Callback) -> Iterator[None]:
-    token = active_callbacks.set((*active_callbacks.get(), watcher))
+def using_callback(callback: Callback) -> Iterator[None]:
+    """Have every `fit` within this block call the callback."""
+    token = active_callbacks.set((*active_callbacks.get(), callback))
     try:
         yield
     finally:

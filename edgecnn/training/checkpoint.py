@@ -1,4 +1,4 @@
-"""All that training needs to carry on, in one file that is replaced whole after each epoch."""
+"""Checkpoints: all that training needs to resume, in one file that each epoch replaces whole."""
 
 import json
 import zipfile
@@ -19,11 +19,14 @@ from edgecnn.training.loss_scaling import LossScaleOptimizer
 
 @dataclass(frozen=True)
 class Progress:
+    """The epochs so far, and the weights of the best of them."""
+
     history: History
     best_weights: list[NDArray[Any]]
 
 
 def save_checkpoint(path: Path, model: keras.Model, progress: Progress) -> None:
+    """Write the model's and the optimizer's state, and the progress, atomically."""
     arrays = {f"state{n}": variable.numpy() for n, variable in enumerate(_state(model))}
     arrays |= {f"best{n}": weight for n, weight in enumerate(progress.best_weights)}
     arrays |= {name: variable.numpy() for name, variable in _loss_scale(model).items()}
@@ -32,6 +35,7 @@ def save_checkpoint(path: Path, model: keras.Model, progress: Progress) -> None:
 
 
 def restore_checkpoint(path: Path, model: keras.Model) -> Progress:
+    """Load a checkpoint into a compiled model, and return the progress that it holds."""
     try:
         with np.load(path) as arrays:
             for number, variable in enumerate(_state(model)):
@@ -52,7 +56,7 @@ def restore_checkpoint(path: Path, model: keras.Model) -> Progress:
 
 
 def _state(model: keras.Model) -> list[keras.Variable]:
-    """Weights, random generators, and the optimizer's moments and step count."""
+    """Return the weights, the random generators, and the optimizer's moments and step count."""
     optimizer = model.optimizer
     if isinstance(optimizer, LossScaleOptimizer):
         optimizer = optimizer.inner_optimizer

@@ -1,4 +1,4 @@
-"""Share each batch between several devices, through the framework's own distribution."""
+"""Data-parallel training: split each batch between devices, with the backend's distribution."""
 
 import logging
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ _LEAST_BATCH_NORM_PHOTOS = 16
 
 
 def training_devices() -> list[str]:
-    """Keras has no distribution for PyTorch, which therefore uses one."""
+    """Return the devices to train on. Keras has no distribution for PyTorch, which uses one."""
     devices: list[str] = keras.distribution.list_devices()
     return devices[:1] if keras.backend.backend() == "torch" else devices
 
@@ -49,20 +49,20 @@ def data_parallel(batch_size: int, *, batch_norm: bool) -> Iterator[None]:
         )
         yield
     else:
-        with _mirrored(*devices).scope():
+        with _mirrored_strategy(*devices).scope():
             yield
 
 
 @cache
-def _mirrored(*devices: str) -> Any:
-    """One for the whole process: a second would number its messages as the first did."""
+def _mirrored_strategy(*devices: str) -> Any:
+    """Return one strategy for the whole process. A second would reuse the first's message keys."""
     import tensorflow as tf
 
     return tf.distribute.MirroredStrategy([f"/{name}" for name in devices])
 
 
 def replica_count() -> int:
-    """Of the distribution that is in force."""
+    """Return the number of devices in the distribution that is in force."""
     if keras.backend.backend() == "tensorflow":
         import tensorflow as tf
 
@@ -83,10 +83,12 @@ def on_all_replicas(condition: Any) -> Any:
 
 
 def shard_batch(model: keras.Model, batch: Batch) -> Batch:
-    """Equal parts: what does not divide is dropped."""
-    if (replicas := replica_count()) == 1:
+    """Split a batch equally between the devices, dropping the photos that are left over."""
+    replicas = replica_count()
+    if replicas == 1:
         return batch
-    if not (usable := len(batch[0]) - len(batch[0]) % replicas):
+    usable = len(batch[0]) - len(batch[0]) % replicas
+    if not usable:
         raise InputError(
             f"A batch of {len(batch[0])} cannot be shared between {replicas} devices. Raise "
             "batch_size in a --recipe, or name fewer GPUs in CUDA_VISIBLE_DEVICES."
@@ -100,8 +102,8 @@ def shard_batch(model: keras.Model, batch: Batch) -> Batch:
     model._symbolic_build(data_batch=batch)
 
     # TensorFlow's train_on_batch would give every device the whole of it.
-    def part(context: tf.distribute.experimental.ValueContext) -> Batch:
+    def shard(context: tf.distribute.experimental.ValueContext) -> Batch:
         number = context.replica_id_in_sync_group
         return tuple(tf.constant(np.split(array, replicas)[number]) for array in batch)
 
-    return tuple(tf.distribute.get_strategy().experimental_distribute_values_from_function(part))
+    return tuple(tf.distribute.get_strategy().experimental_distribute_values_from_function(shard))

@@ -2,7 +2,7 @@
 
 Once BatchNorm is folded, weights differ widely in scale and inputs are far from centred, so a
 step that one layer does not notice wrecks the next. Here each layer learns a change to its
-weights instead, in units where its input is centred and its input and output have unit spread.
+weights instead, in units where its input is centred and its input and output have unit variance.
 That restores what BatchNorm gives an optimizer, with no statistics left to drift.
 """
 
@@ -20,32 +20,34 @@ from edgecnn.graph.graph import Array, Graph, Node
 from edgecnn.graph.kernels import broadcast_to_kernel, output_count
 from edgecnn.training.inference import channel_moments
 
-_PHOTOS_FOR_UNITS = 64
+_PHOTOS_FOR_STEP_SCALES = 64
 
 
 @dataclass(frozen=True)
 class KernelConstraints:
-    """What training must keep true of the kernels."""
+    """What fine-tuning must keep true of the kernels."""
 
-    keep_zeros: bool = False
+    keep_zeros: bool = False  # so that a sparse kernel stays sparse
     # Layers whose weights share a few values. Only their biases learn.
     clustered: Collection[str] = ()
-    round_to_int8: bool = False
+    round_to_int8: bool = False  # for QAT
 
 
 class FineTuneLayer(keras.layers.Layer):
-    """A convolution or dense layer: fixed starting weights, plus a learned change."""
+    """A convolution or dense layer whose weights are a fixed start plus a learned change."""
 
-    def __init__(self, node: Node, rules: KernelConstraints, dtype: str) -> None:
+    def __init__(self, node: Node, constraints: KernelConstraints, dtype: str) -> None:
         super().__init__(name=node.name, dtype=dtype)
-        self._node, self._rules = node, rules
-        kernel, outputs = node.weights["kernel"], output_count(node)
+        self._node = node
+        self._constraints = constraints
+        kernel = node.weights["kernel"]
+        outputs = output_count(node)
         self.start_kernel = self._variable("start_kernel", kernel)
         self.start_bias = self._variable("start_bias", node.weights.get("bias", np.zeros(outputs)))
         # These two are shaped like one spatial position of the kernel.
         self.input_mean = self._variable("input_mean", np.zeros(kernel.shape[-2:]))
-        self.kernel_unit = self._variable("kernel_unit", np.zeros(kernel.shape[-2:]))
-        self.bias_unit = self._variable("bias_unit", np.zeros(outputs))
+        self.kernel_step_scale = self._variable("kernel_step_scale", np.zeros(kernel.shape[-2:]))
+        self.bias_step_scale = self._variable("bias_step_scale", np.zeros(outputs))
         self.kernel_change = self._variable("kernel_change", np.zeros(kernel.shape), trainable=True)
         self.bias_change = self._variable("bias_change", np.zeros(outputs), trainable=True)
         self.built = True
@@ -60,35 +62,39 @@ class FineTuneLayer(keras.layers.Layer):
         return convolve(x, kernel, **geometry) + bias
 
     def current_weights(self) -> tuple[Any, Any]:
-        by_output = (-1, self.start_bias.shape[0])
-        change = self.kernel_change * self.kernel_unit
-        if self.name in self._rules.clustered:
+        """Return the kernel and the bias, with the learned change and the constraints applied."""
+        matrix_shape = (-1, self.start_bias.shape[0])
+        change = self.kernel_change * self.kernel_step_scale
+        if self.name in self._constraints.clustered:
             change *= 0
-        elif self._rules.keep_zeros:
+        elif self._constraints.keep_zeros:
             change = ops.where(ops.equal(self.start_kernel, 0), 0.0, change)
         kernel = self.start_kernel + change
-        if self._rules.round_to_int8:
-            columns = ops.reshape(kernel, by_output)
+        if self._constraints.round_to_int8:
+            columns = ops.reshape(kernel, matrix_shape)
             step = ops.maximum(ops.max(ops.abs(columns), axis=0), 1e-30) / 127
             rounded = ops.reshape(ops.round(columns / step) * step, kernel.shape)
+            # The straight-through estimator: gradients pass as if nothing were rounded.
             kernel += ops.stop_gradient(rounded - kernel)
         # The bias takes back what the kernel's change does to an average input.
-        drift = ops.reshape((kernel - self.start_kernel) * self.input_mean, by_output)
-        return kernel, self.start_bias + self.bias_change * self.bias_unit - ops.sum(drift, axis=0)
-
-    def init_step_scales(
-        self, input_mean: Array, input_spread: Array, output_spread: Array
-    ) -> None:
-        node, shape = self._node, self.start_kernel.shape
-        # Channels that hardly vary on the sample would otherwise get huge steps.
-        input_spread = np.sqrt(input_spread**2 + np.mean(input_spread**2) / 2 + 1e-12)
-        fan_in = math.prod(shape) / len(output_spread)
-        by_output = output_spread.reshape(shape[-2:] if node.kind == "DepthwiseConv2D" else -1)
-        self.input_mean.assign(broadcast_to_kernel(node, input_mean))
-        self.kernel_unit.assign(
-            by_output / broadcast_to_kernel(node, input_spread) / math.sqrt(fan_in)
+        drift = ops.reshape((kernel - self.start_kernel) * self.input_mean, matrix_shape)
+        return kernel, self.start_bias + self.bias_change * self.bias_step_scale - ops.sum(
+            drift, axis=0
         )
-        self.bias_unit.assign(output_spread)
+
+    def init_step_scales(self, input_mean: Array, input_std: Array, output_std: Array) -> None:
+        """Set the size of a step from the statistics of each input and output channel."""
+        node = self._node
+        shape = self.start_kernel.shape
+        # Channels that hardly vary on the sample would otherwise get huge steps.
+        input_std = np.sqrt(input_std**2 + np.mean(input_std**2) / 2 + 1e-12)
+        fan_in = math.prod(shape) / len(output_std)
+        by_output = output_std.reshape(shape[-2:] if node.kind == "DepthwiseConv2D" else -1)
+        self.input_mean.assign(broadcast_to_kernel(node, input_mean))
+        self.kernel_step_scale.assign(
+            by_output / broadcast_to_kernel(node, input_std) / math.sqrt(fan_in)
+        )
+        self.bias_step_scale.assign(output_std)
 
     def _variable(self, name: str, value: Any, trainable: bool = False) -> Any:
         variable = self.add_weight(
@@ -102,13 +108,13 @@ def finetune_model(
     graph: Graph,
     names: Collection[str],
     dtype_policy: str = "float32",
-    rules: KernelConstraints = KernelConstraints(),
+    constraints: KernelConstraints = KernelConstraints(),
 ) -> keras.Model:
-    """The named layers can learn, once `init_step_scales` has seen some photos."""
+    """Build a model in which only the named layers learn. Call `init_step_scales` on it next."""
     model = graph.build(
         dtype_policy,
         replace=lambda node, dtype: (
-            FineTuneLayer(node, rules, dtype) if node.name in names else None
+            FineTuneLayer(node, constraints, dtype) if node.name in names else None
         ),
     )
     for layer in model.layers:
@@ -116,18 +122,19 @@ def finetune_model(
     return model
 
 
-def init_step_scales(model: keras.Model, training: Samples, seed: int) -> None:
+def init_step_scales(model: keras.Model, train: Samples, seed: int) -> None:
+    """Measure each `FineTuneLayer`'s input and output on some photos, and set its step size."""
     layers = [layer for layer in model.layers if isinstance(layer, FineTuneLayer)]
     tensors = [tensor for layer in layers for tensor in (layer.input, layer.output)]
-    moments = channel_moments(model, tensors, training.balanced_sample(_PHOTOS_FOR_UNITS, seed))
-    for layer, (mean, spread), (_, output_spread) in zip(
-        layers, moments[::2], moments[1::2], strict=True
-    ):
-        layer.init_step_scales(mean, spread, output_spread)
+    moments = channel_moments(model, tensors, train.balanced_sample(_PHOTOS_FOR_STEP_SCALES, seed))
+    for layer, of_input, of_output in zip(layers, moments[::2], moments[1::2], strict=True):
+        input_mean, input_std = of_input
+        _, output_std = of_output
+        layer.init_step_scales(input_mean, input_std, output_std)
 
 
 def finetuned_graph(graph: Graph, model: keras.Model) -> Graph:
-    """A copy of `graph`, with the weights that `model` has learned."""
+    """Return a copy of `graph` with the weights that `model` has learned."""
     tuned = graph.copy()
     for layer in model.layers:
         if isinstance(layer, FineTuneLayer):

@@ -25,11 +25,14 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Hardware:
+    """The processor that training runs on."""
+
     name: str
     gpu: bool
     bfloat16: bool = False  # the CPU multiplies in it
 
     def dtype_policy(self, precision: str, graph: Graph) -> str:
+        """Return the Keras dtype policy for the `precision` setting, which may be "auto"."""
         if precision != "auto":
             return precision
         if self.gpu:
@@ -38,6 +41,7 @@ class Hardware:
 
 
 def find_hardware() -> Hardware:
+    """Find the hardware that Keras will use, and warn of a GPU that it cannot."""
     in_driver = _driver_gpus()
     if trains_on_gpu():
         count = len(training_devices())
@@ -49,7 +53,7 @@ def find_hardware() -> Hardware:
             f"The driver shows {in_driver[0]}, but {keras.backend.backend()} cannot use it, so "
             f"training runs on the CPU. To use the GPU, {_gpu_remedy()}."
         )
-    return Hardware(describe_machine().as_cpu, False, _has_bfloat16())
+    return Hardware(describe_machine().as_cpu, gpu=False, bfloat16=_has_bfloat16())
 
 
 def make_repeatable(seed: int) -> None:
@@ -75,7 +79,8 @@ def make_repeatable(seed: int) -> None:
 
 
 def _gpu_remedy() -> str:
-    if (backend := keras.backend.backend()) != "tensorflow":
+    backend = keras.backend.backend()
+    if backend != "tensorflow":
         return f"install a CUDA build of {backend}"
     if platform.system() == "Windows":
         return "run edgecnn under WSL2"
@@ -92,7 +97,10 @@ def _has_bfloat16() -> bool:
 
 
 def _gains_from_bfloat16(graph: Graph) -> bool:
-    """Fine-tuning's steps are too small for it, and most depthwise gradients are far slower."""
+    """Return whether a graph trains from scratch, and has only fast depthwise convolutions.
+
+    Fine-tuning's steps are too small for bfloat16, and most depthwise gradients are far slower.
+    """
     return bool(graph.of_kind("BatchNormalization")) and all(
         (*node.config["kernel_size"], *node.config["strides"]) == (3, 3, 1, 1)
         for node in graph.of_kind("DepthwiseConv2D")

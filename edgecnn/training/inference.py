@@ -20,16 +20,18 @@ _BATCH_PIXELS = 16 * 160 * 160
 def predict(
     model: keras.Model, samples: Samples, advance: Advance | None = None, views: Views | None = None
 ) -> Array:
-    rule = samples.cache.preprocessing
-    size = max(4, min(256, len(samples), _BATCH_PIXELS // (rule.width * rule.height)))
+    """Return the model's outputs as (photos, outputs), on augmented `views` if they are given."""
+    preprocessing = samples.cache.preprocessing
+    photo_pixels = preprocessing.width * preprocessing.height
+    size = max(4, min(256, len(samples), _BATCH_PIXELS // photo_pixels))
     size += -size % replica_count()
     outputs = []
     for number, batch in enumerate(samples.batches(size)):
         if views:
-            batch = views.show(number * size + np.arange(len(batch)), batch)
+            batch = views.apply(number * size + np.arange(len(batch)), batch)
         # One shape throughout: a second costs a new trace, and oneDNN crawls on a batch of one.
-        full = np.resize(batch, (size, *batch.shape[1:])).astype(np.float32)
-        outputs.append(np.asarray(model.predict_on_batch(full), np.float32)[: len(batch)])
+        padded = np.resize(batch, (size, *batch.shape[1:])).astype(np.float32)
+        outputs.append(np.asarray(model.predict_on_batch(padded), np.float32)[: len(batch)])
         if advance:
             advance(len(batch))
     return np.concatenate(outputs)
@@ -38,16 +40,16 @@ def predict(
 def channel_moments(
     model: keras.Model, tensors: Sequence[Any], samples: Samples
 ) -> list[tuple[Array, Array]]:
-    """The mean and the standard deviation of each channel, for some of the model's tensors."""
-    probe = keras.Model(model.input, _PhotoMoments(dtype="float32", name="moments")(list(tensors)))
-    means, variances = np.split(predict(probe, samples), 2, axis=1)
+    """Return the mean and the standard deviation of each channel, for each of these tensors."""
+    moments = _PhotoMoments(dtype="float32", name="moments")(list(tensors))
+    means, variances = np.split(predict(keras.Model(model.input, moments), samples), 2, axis=1)
     ends = np.cumsum([tensor.shape[-1] for tensor in tensors])[:-1]
-    spread = np.sqrt(variances.mean(axis=0) + means.var(axis=0))
-    return list(zip(np.split(means.mean(axis=0), ends), np.split(spread, ends), strict=True))
+    stds = np.sqrt(variances.mean(axis=0) + means.var(axis=0))
+    return list(zip(np.split(means.mean(axis=0), ends), np.split(stds, ends), strict=True))
 
 
 class _PhotoMoments(keras.layers.Layer):
-    """For each photo, the mean of every channel of every input, and then their variances."""
+    """Computes each photo's mean of every channel of every input, followed by their variances."""
 
     def call(self, tensors: list[Any]) -> Any:
         rows = [ops.reshape(x, (ops.shape(x)[0], -1, x.shape[-1])) for x in tensors]

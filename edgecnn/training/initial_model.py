@@ -1,4 +1,4 @@
-"""The network that a run starts from: random, ImageNet's, or an earlier run's."""
+"""Build the network that a run starts from, with random, ImageNet or a parent run's weights."""
 
 from dataclasses import replace
 
@@ -8,21 +8,28 @@ from edgecnn.graph.fold import fold_batch_norm
 from edgecnn.graph.from_keras import load_keras, read_graph
 from edgecnn.graph.graph import Graph
 from edgecnn.graph.scaling import truncate_depth
-from edgecnn.models.build import LOGITS, build_backbone, with_head, with_new_head
+from edgecnn.models.build import LOGITS, build_backbone, with_head
 from edgecnn.models.registry import find_model
 from edgecnn.models.weights import download_weights, load_weights
 from edgecnn.runs.folder import Run
+from edgecnn.runtime.card import CLASSIFICATION
 from edgecnn.settings import ResolvedTraining
 from edgecnn.training.hardware import make_repeatable
+from edgecnn.training.objectives import objective_for
 
 
-def build_base_graph(settings: ResolvedTraining, class_count: int) -> Graph:
-    """Pixels to logits."""
+def build_base_graph(
+    settings: ResolvedTraining, class_count: int, task: str = CLASSIFICATION
+) -> Graph:
+    """Build the backbone with a new head for the task, before any width scaling."""
     make_repeatable(settings.seed)
+    add_head = objective_for(task).add_head
     if settings.start_run:
-        graph = with_new_head(_encoder_of(Run(settings.start_run), settings.size), class_count)
+        encoder = _encoder_of(Run(settings.start_run), settings.size)
+        graph = read_graph(add_head(encoder.build(), class_count))
     else:
-        graph = truncate_depth(with_head(_backbone(settings), class_count), settings.depth)
+        graph = with_head(_backbone(settings), class_count, add_head)
+        graph = truncate_depth(graph, settings.depth)
     if settings.transfers:
         # Folded, the statistics cannot drift on small batches, and each step is faster.
         fold_batch_norm(graph)

@@ -1,4 +1,4 @@
-"""A classifier as the training loop sees it, which may have more outputs than will ship."""
+"""A model as the training loop sees it, which may have more outputs than the one that ships."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -6,21 +6,24 @@ from typing import Any, NamedTuple
 import keras
 
 from edgecnn.settings import ResolvedTraining
+from edgecnn.training.objectives import Objective
 
 
 class Learner(NamedTuple):
+    """A model, and the two functions to compile it with."""
+
     model: keras.Model
-    # Of the targets and the outputs, for each photo.
+    # Each takes the targets and the outputs, and returns one value for each photo.
     loss: Callable[[Any, Any], Any]
     accuracy: Callable[[Any, Any], Any]
 
 
-def class_loss(wanted: Any, logits: Any, settings: ResolvedTraining) -> Any:
-    return keras.losses.categorical_crossentropy(wanted, logits, True, settings.label_smoothing)
+def supervised_learner(
+    model: keras.Model, objective: Objective, settings: ResolvedTraining
+) -> Learner:
+    """Return a learner that trains on the labels alone."""
 
+    def loss(targets: Any, outputs: Any) -> Any:
+        return objective.loss(targets, outputs, settings)
 
-def from_labels(model: keras.Model, settings: ResolvedTraining) -> Learner:
-    def loss(wanted: Any, logits: Any) -> Any:
-        return class_loss(wanted, logits, settings)
-
-    return Learner(model, loss, keras.metrics.categorical_accuracy)
+    return Learner(model, loss, objective.accuracy)

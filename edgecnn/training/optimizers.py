@@ -12,13 +12,15 @@ from edgecnn.settings import ResolvedTraining
 from edgecnn.training.loss_scaling import with_loss_scaling
 
 _WARM_UP_SHARE = 0.1
-_EPOCHS_BEFORE_STEP, _PATIENCE, _MOST_PLATEAUS = 7, 3, 2
-# Of Muon's steps, as of Adam's, so that the two take the same learning rate.
+_EPOCHS_BEFORE_STEP = 7
+_PATIENCE = 3
+_MOST_PLATEAUS = 2
+# Muon's steps are scaled to the size of Adam's, so that the two take the same learning rate.
 _STEP_RMS = 0.2
 
 
 class _ConvolutionMuon(keras.optimizers.Muon):
-    """Keras orthogonalises only dense kernels. A convolution's is a matrix too, once flattened."""
+    """Muon (Jordan et al. 2024) on flattened convolution kernels. Keras's takes only dense ones."""
 
     def _should_use_adamw(self, variable: Any) -> bool:
         is_full_convolution = len(variable.shape) == 4 and variable.shape[-1] > 1
@@ -62,23 +64,33 @@ def make_optimizer(
 
 
 def epoch_schedule(settings: ResolvedTraining) -> Callable[[Sequence[Epoch]], float] | None:
-    """For a schedule that goes by epochs. It follows from the history, so a run can resume."""
+    """Return a function from the epochs so far to the next one's learning rate.
+
+    It has no state, so a run can resume. The cosine schedule goes by steps instead, and has None.
+    """
 
     def rate(history: Sequence[Epoch]) -> float:
-        trained, drops = [epoch.metrics for epoch in history if epoch.number], 0
+        trained = [epoch.metrics for epoch in history if epoch.number]
+        drops = 0
         if settings.schedule == "step":
             drops = len(trained) >= _EPOCHS_BEFORE_STEP
         elif settings.schedule == "plateau":
-            drops = _plateaus([metrics.get("val_loss", metrics["loss"]) for metrics in trained])
+            drops = _count_plateaus(
+                [metrics.get("val_loss", metrics["loss"]) for metrics in trained]
+            )
         return settings.learning_rate * 0.1**drops
 
     return None if settings.schedule == "cosine" else rate
 
 
-def _plateaus(losses: Sequence[float]) -> int:
-    lowest, waited, count = math.inf, 0, 0
+def _count_plateaus(losses: Sequence[float]) -> int:
+    lowest = math.inf
+    waited = 0
+    count = 0
     for loss in losses:
-        lowest, waited = (loss, 0) if loss < lowest else (lowest, waited + 1)
+        waited = 0 if loss < lowest else waited + 1
+        lowest = min(lowest, loss)
         if waited == _PATIENCE:
-            count, waited = count + 1, 0
+            count += 1
+            waited = 0
     return min(count, _MOST_PLATEAUS)

@@ -20,7 +20,7 @@ _SECONDS_BETWEEN_SAMPLES = 0.5
 
 @contextmanager
 def driver_gpus() -> Iterator[list[Any]]:
-    """NVML's handle for each GPU. Without a driver there are none."""
+    """Yield NVML's handle for each GPU. Without a driver there are none."""
     try:
         pynvml.nvmlInit()
     except pynvml.NVMLError:
@@ -38,9 +38,12 @@ def driver_gpus() -> Iterator[list[Any]]:
 
 @contextmanager
 def monitor_usage(*, gpus: int) -> Iterator[Callable[[], Usage]]:
-    """Yields a function that gives the means so far."""
-    process, stop, samples = psutil.Process(), threading.Event(), []
-    start, start_cpu = time.perf_counter(), time.process_time()
+    """Sample the CPU, memory and `gpus` GPUs, and yield a function that gives the means so far."""
+    process = psutil.Process()
+    stop = threading.Event()
+    samples = []
+    start = time.perf_counter()
+    start_cpu = time.process_time()
 
     def keep_sampling(handles: Sequence[Any]) -> None:
         while not stop.wait(_SECONDS_BETWEEN_SAMPLES):
@@ -48,14 +51,12 @@ def monitor_usage(*, gpus: int) -> Iterator[Callable[[], Usage]]:
 
     def usage() -> Usage:
         busy = (time.process_time() - start_cpu) / (time.perf_counter() - start)
-        ram, load, memory, watts = map(
-            _mean, zip(*samples or [_sample(process, used)], strict=True)
-        )
+        columns = zip(*samples or [_sample(process, used)], strict=True)
+        ram, gpu_load, gpu_memory, watts = map(_mean, columns)
         assert ram
-        share = ram / psutil.virtual_memory().total
-        return Usage(
-            min(100 * busy / core_count(), 100), 100 * share, int(ram), load, memory, watts
-        )
+        cpu_percent = min(100 * busy / core_count(), 100)
+        ram_percent = 100 * ram / psutil.virtual_memory().total
+        return Usage(cpu_percent, ram_percent, int(ram), gpu_load, gpu_memory, watts)
 
     with driver_gpus() as handles:
         used = visible_gpus(handles)[:gpus] if gpus and is_gpu_order_known(handles) else []
@@ -69,6 +70,8 @@ def monitor_usage(*, gpus: int) -> Iterator[Callable[[], Usage]]:
 
 
 def _sample(process: psutil.Process, handles: Sequence[Any]) -> tuple[float | None, ...]:
+    """Read the process's memory in bytes, the GPUs' load and memory in percent, and their watts."""
+
     def each(read: Callable[[Any], float]) -> list[float]:
         try:
             return [read(handle) for handle in handles]
@@ -86,8 +89,9 @@ def _sample(process: psutil.Process, handles: Sequence[Any]) -> tuple[float | No
 
 
 def visible_gpus(handles: Sequence[Any]) -> list[Any]:
-    """NVML ignores CUDA_VISIBLE_DEVICES, and other people's GPUs are not this run's."""
-    if (names := os.getenv("CUDA_VISIBLE_DEVICES")) is None:
+    """Return the GPUs that CUDA_VISIBLE_DEVICES allows, which NVML itself ignores."""
+    names = os.getenv("CUDA_VISIBLE_DEVICES")
+    if names is None:
         return list(handles)
     return [
         handle
@@ -114,6 +118,7 @@ def gpu_name(handle: Any) -> str:
 
 
 def core_count() -> int:
+    """Return the number of CPU cores that this process may use."""
     return len(os.sched_getaffinity(0)) if psutil.LINUX else os.cpu_count() or 1
 
 

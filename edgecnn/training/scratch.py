@@ -1,4 +1,4 @@
-"""A graph as a model in which every weight learns, and back."""
+"""Build a graph as a model that trains from scratch, and read its weights back."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from edgecnn.models.architectures.resnets import SHAKEN
 
 
 class _FusedBatchNorm(keras.layers.BatchNormalization):
-    """TensorFlow's one kernel for a training step. Keras's own takes a dozen passes over memory."""
+    """BatchNorm that trains in one TensorFlow kernel. Keras's takes a dozen passes over memory."""
 
     def call(self, inputs: Any, training: bool | None = None) -> Any:
         if not training:
@@ -25,8 +25,11 @@ class _FusedBatchNorm(keras.layers.BatchNormalization):
         return outputs
 
 
-class _Shake(keras.layers.Layer):
-    """A sum of two branches, weighed at random for each photo, and anew for the gradient."""
+class _ShakeShake(keras.layers.Layer):
+    """Shake-Shake (Gastaldi 2017): adds two branches with random weights for each photo.
+
+    The backward pass draws other weights than the forward pass.
+    """
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
@@ -35,17 +38,21 @@ class _Shake(keras.layers.Layer):
     def call(self, first: Any, second: Any, training: bool | None = None) -> Any:
         if not training:
             return first + second
-        shape, gap = (2, ops.shape(first)[0], 1, 1, 1), first - second
+        shape = (2, ops.shape(first)[0], 1, 1, 1)
+        gap = first - second
         tilts = keras.random.uniform(shape, -1, 1, first.dtype, self._seeds)
-        return first + second + tilts[0] * gap + ops.stop_gradient((tilts[1] - tilts[0]) * gap)
+        backward = tilts[0]
+        forward = tilts[1]
+        return first + second + backward * gap + ops.stop_gradient((forward - backward) * gap)
 
 
 def scratch_model(graph: Graph, dtype_policy: str) -> keras.Model:
-    return graph.build(dtype_policy, _for_training)
+    """Build the model to train, with Shake-Shake and fused BatchNorm where they apply."""
+    return graph.build(dtype_policy, _training_layer)
 
 
 def learned_graph(graph: Graph, model: keras.Model) -> Graph:
-    """A copy of `graph`, with the weights that `model` has learned."""
+    """Return a copy of `graph` with the weights that `model` has learned."""
     learned = graph.copy()
     for node in learned.nodes:
         if node.weights:
@@ -53,9 +60,9 @@ def learned_graph(graph: Graph, model: keras.Model) -> Graph:
     return learned
 
 
-def _for_training(node: Node, dtype: str) -> keras.Layer | None:
+def _training_layer(node: Node, dtype: str) -> keras.Layer | None:
     if node.name.endswith(SHAKEN):
-        return _Shake(name=node.name, dtype=dtype)
+        return _ShakeShake(name=node.name, dtype=dtype)
     is_spatial_norm = node.kind == "BatchNormalization" and len(node.spatial) == 2
     if not (is_spatial_norm and keras.backend.backend() == "tensorflow"):
         return None

@@ -27,12 +27,14 @@ from edgecnn.training.loop import FitConfig, fit
 from edgecnn.training.optimizers import epoch_schedule, make_optimizer
 from edgecnn.training.scratch import learned_graph, scratch_model
 
-# Of the spread that embeddings all over the sphere would have.
+# An encoder whose `spread` is under this has collapsed.
 COLLAPSED = 0.1
 
-_EMBEDDING, _BOTTLENECK = 512, 128
+_EMBEDDING = 512
+_BOTTLENECK = 128
 _PHOTOS_FOR_SPREAD = 512
-_MOST_NEIGHBOURS, _MOST_QUERIES = 5000, 2000
+_MAX_KNN_PHOTOS = 5000
+_MAX_KNN_QUERIES = 2000
 _NEIGHBOURS = 20
 # Until then BatchNorm's statistics lag, which also squeezes the embeddings together.
 _SETTLING_STEPS = 50
@@ -46,17 +48,13 @@ def pretrain_encoder(
     dtype_policy: str = "float32",
     checkpoint: Path | None = None,
 ) -> tuple[Graph, History]:
-    """`labelled` has training and validation photos, which only measure it."""
+    """Train an encoder on unlabelled photos, and return a copy with the last epoch's weights.
+
+    `labelled` has training and validation photos, which serve only to measure its kNN accuracy.
+    """
     with data_parallel(settings.batch_size, batch_norm=True):
         model = scratch_model(_without_dropout(encoder), dtype_policy)
-        embedding = _mlp(model.output, "projector", _EMBEDDING)
-        embedding = _norm("projector.last", center=False, scale=False)(embedding)
-        both = ops.stack([_mlp(embedding, "predictor", _BOTTLENECK), embedding], axis=1)
-        embedder, one_view = keras.Model(model.input, embedding), keras.Model(model.input, both)
-        views = keras.Input((settings.views, *encoder.input_shape))
-        outputs = one_view(ops.reshape(views, (-1, *encoder.input_shape)))
-        learner = keras.Model(views, ops.reshape(outputs, (-1, settings.views, 2, _EMBEDDING)))
-
+        embedder, learner = _add_projector_and_predictor(model, settings.views)
         batches = _ViewBatches(photos, settings)
         optimizer = make_optimizer(learner, settings, settings.epochs * len(batches))
         learner.compile(optimizer, siamese_loss)
@@ -72,12 +70,33 @@ def pretrain_encoder(
             if epoch.number * len(batches) >= _SETTLING_STEPS or epoch.number == settings.epochs:
                 _check_spread(epoch)
 
-        rates = epoch_schedule(settings)
-        lesson = FitConfig(
-            "simsiam", settings.epochs, batches, validate, None, rate=rates, check=check
+        config = FitConfig(
+            "simsiam",
+            settings.epochs,
+            batches,
+            validate,
+            selection_score=None,
+            learning_rate=epoch_schedule(settings),
+            check=check,
         )
-        history = fit(learner, lesson, checkpoint)
+        history = fit(learner, config, checkpoint)
         return learned_graph(encoder, model), history
+
+
+def _add_projector_and_predictor(
+    encoder: keras.Model, view_count: int
+) -> tuple[keras.Model, keras.Model]:
+    """Return a model that embeds one view, and one from several to what `siamese_loss` takes."""
+    embedding = _mlp(encoder.output, "projector", _EMBEDDING)
+    embedding = _norm("projector.last", center=False, scale=False)(embedding)
+    prediction = _mlp(embedding, "predictor", _BOTTLENECK)
+    both = ops.stack([prediction, embedding], axis=1)
+    embedder = keras.Model(encoder.input, embedding)
+    one_view = keras.Model(encoder.input, both)
+    image_shape = encoder.input.shape[1:]
+    views = keras.Input((view_count, *image_shape))
+    outputs = one_view(ops.reshape(views, (-1, *image_shape)))
+    return embedder, keras.Model(views, ops.reshape(outputs, (-1, view_count, 2, _EMBEDDING)))
 
 
 def _check_spread(epoch: Epoch) -> None:
@@ -91,35 +110,39 @@ def _check_spread(epoch: Epoch) -> None:
 
 
 def siamese_loss(_: Any, outputs: Any) -> Any:
-    """`outputs` is (photos, views, 2, size): each view's prediction, and its embedding."""
-    predictions, embeddings = outputs[:, :, 0], ops.stop_gradient(outputs[:, :, 1])
+    """Return the negative cosine between each view's prediction and the other views' embeddings.
+
+    `outputs` is (photos, views, 2, size), with each view's prediction and then its embedding.
+    """
+    predictions = outputs[:, :, 0]
+    embeddings = ops.stop_gradient(outputs[:, :, 1])
     of_the_others = ops.sum(embeddings, axis=1, keepdims=True) - embeddings
     return ops.mean(keras.losses.cosine_similarity(of_the_others, predictions), axis=1)
 
 
 def spread(embeddings: Array) -> float:
-    """1 for directions all over the sphere, and 0 for a single one."""
+    """Measure how varied (photos, size) embeddings are: 1 if they cover the sphere, 0 if equal."""
     return float(
         normalize(np.nan_to_num(embeddings)).std(axis=0).mean() * embeddings.shape[1] ** 0.5
     )
 
 
-def knn_accuracy(encoder: keras.Model, training: Samples, val: Samples) -> float:
-    known, asked = (
-        training.balanced_sample(_MOST_NEIGHBOURS, 0),
-        val.balanced_sample(_MOST_QUERIES, 0),
-    )
+def knn_accuracy(encoder: keras.Model, train: Samples, val: Samples) -> float:
+    """Return the accuracy of a k-nearest-neighbour classifier on the encoder's features."""
+    known = train.balanced_sample(_MAX_KNN_PHOTOS, 0)
+    queries = val.balanced_sample(_MAX_KNN_QUERIES, 0)
     count = max(1, min(_NEIGHBOURS, len(known) // len(known.classes)))
     neighbours = KNeighborsClassifier(count, weights="distance", metric="cosine")
     neighbours.fit(predict(encoder, known), known.targets)
-    return float(neighbours.score(predict(encoder, asked), asked.targets))
+    return float(neighbours.score(predict(encoder, queries), queries.targets))
 
 
 class _ViewBatches(LabelledBatches):
     """Several views of each photo, and no labels."""
 
     def epoch(self, number: int) -> Iterator[Batch]:
-        rng, size = np.random.default_rng([self.settings.seed, number]), self.settings.batch_size
+        rng = np.random.default_rng([self.settings.seed, number])
+        size = self.settings.batch_size
         order = rng.permutation(len(self.samples))
         for step in range(len(self)):
             pixels = self.samples.pixels(order[step * size : (step + 1) * size])
@@ -139,7 +162,7 @@ def _norm(name: str, **options: bool) -> keras.Layer:
 
 
 def _without_dropout(encoder: Graph) -> Graph:
-    """Its noise would be one more difference between views, and the wrong kind."""
+    """Remove dropout, whose noise would be one more difference between views."""
     graph = encoder.copy()
     for node in graph.of_kind("Dropout"):
         graph.remove(node)

@@ -11,11 +11,13 @@ from edgecnn.runs.records import Epoch
 from edgecnn.training.callbacks import Callback, using_callback
 
 # The first steps only compile.
-_TRACE_FROM, _TRACE_TO = 2, 7
+_TRACE_FROM = 2
+_TRACE_TO = 7
 
 
 @contextmanager
 def log_to_tensorboard(folder: Path | None) -> Iterator[None]:
+    """Log all training within this block to `folder`, unless that is None."""
     if folder is None:
         yield
         return
@@ -30,7 +32,10 @@ def log_to_tensorboard(folder: Path | None) -> Iterator[None]:
 
 class _Logger(Callback):
     def __init__(self, folder: Path, writer: Any, tracing: ExitStack) -> None:
-        self._folder, self._writer, self._tracing, self._steps = folder, writer, tracing, 0
+        self._folder = folder
+        self._writer = writer
+        self._tracing = tracing
+        self._steps = 0
 
     def after_step(self) -> None:
         self._steps += 1

@@ -1,4 +1,4 @@
-"""Figures for choosing between checkpoints of a classifier."""
+"""A classifier's validation metrics, and the score that chooses between its epochs."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -7,15 +7,23 @@ from scipy.special import log_softmax, softmax
 from edgecnn.data.samples import Indices
 from edgecnn.runs.records import Metrics
 from edgecnn.tasks.classification.confidence import apply_temperature, fit_temperature
-from edgecnn.training.batches import sample_weights
+
+
+def sample_weights(targets: Indices, *, balance: bool) -> NDArray[np.float32]:
+    """Return a weight for each photo, with a mean of 1. `balance` weighs all classes the same."""
+    weights = 1 / np.bincount(targets)[targets] if balance else np.ones(len(targets))
+    return np.asarray(weights / weights.mean(), np.float32)
 
 
 def validation_metrics(logits: NDArray[np.float32], targets: Indices) -> Metrics:
-    """All but the plain accuracy weigh every class the same."""
+    """Compute the loss, accuracy and Brier score of (photos, classes) logits.
+
+    All but the plain accuracy weigh every class the same.
+    """
     weights = sample_weights(targets, balance=True)
     losses = -log_softmax(logits, axis=1)[np.arange(len(targets)), targets]
     right = logits.argmax(axis=1) == targets
-    # Calibrated first, as an export is, so that mere confidence counts for nothing.
+    # Temperature-scaled first, as an export is, so that mere confidence counts for nothing.
     scores = softmax(logits, axis=1)
     errors = apply_temperature(scores, fit_temperature(scores, targets))
     errors[np.arange(len(targets)), targets] -= 1
@@ -28,6 +36,6 @@ def validation_metrics(logits: NDArray[np.float32], targets: Indices) -> Metrics
 
 
 def selection_score(metrics: Metrics) -> tuple[float]:
-    """A few hundred photos rank models more steadily by Brier score than by accuracy."""
+    """Rank an epoch by its Brier score, which on a few hundred photos is steadier than accuracy."""
     # A checkpoint of 0.1 has epochs without one. They lose to any that comes after them.
     return (-metrics.get("val_brier", 2 + metrics["val_loss"]),)

@@ -7,8 +7,8 @@ from edgecnn.data.readers.folders import read_class_folders
 from edgecnn.runtime.errors import InputError
 from edgecnn.settings import Augmentation, TrainSettings
 from edgecnn.training.augment import augment
-from edgecnn.training.batches import sample_weights
 from edgecnn.training.defaults import choose_model, choose_schedule
+from edgecnn.training.validation import sample_weights
 from tests.support import CORNERS, corner_picture, write_noise
 
 

@@ -47,7 +47,7 @@ def graph():
     return read_graph(keras.Model(pixels, keras.layers.Dense(1)(features)))
 
 
-def trained(graph, policy, steps, epochs=1, checkpoint=None, carry_on=None, **options):
+def trained(graph, policy, steps, epochs=1, checkpoint=None, should_continue=None, **options):
     """Return the change to the convolution's kernel, and the optimizer."""
     settings = TrainSettings(**{"optimizer": "sgd", "learning_rate": 0.1} | options).resolve(
         PLACEHOLDERS
@@ -58,7 +58,12 @@ def trained(graph, policy, steps, epochs=1, checkpoint=None, carry_on=None, **op
         start = model.get_weights()[0]
         optimizer = make_optimizer(model, settings, total_steps=10)
         model.compile(optimizer, lambda gradients, outputs: ops.sum(gradients * outputs, axis=-1))
-        fit(model, FitConfig("scratch", epochs, Steps(steps), dict, None), checkpoint, carry_on)
+        fit(
+            model,
+            FitConfig("scratch", epochs, Steps(steps), dict, None),
+            checkpoint,
+            should_continue,
+        )
     return model.get_weights()[0] - start, optimizer
 
 
@@ -88,7 +93,7 @@ def test_gradients_that_always_overflow_stop_the_run(graph):
 def test_a_resumed_run_keeps_its_scale_and_its_moments(graph):
     options = {"steps": [OVERFLOWING, ORDINARY], "epochs": 2, "optimizer": "adamw"}
     wanted, unbroken = trained(graph, FLOAT16, **options)
-    trained(graph, FLOAT16, checkpoint=Path("a.npz"), carry_on=lambda _: False, **options)
+    trained(graph, FLOAT16, checkpoint=Path("a.npz"), should_continue=lambda _: False, **options)
     change, resumed = trained(graph, FLOAT16, checkpoint=Path("a.npz"), **options)
     assert resumed.scale == unbroken.scale
     np.testing.assert_array_equal(change, wanted)
@@ -98,7 +103,7 @@ def test_a_resumed_run_keeps_its_scale_and_its_moments(graph):
 def test_a_checkpoint_resumes_with_or_without_a_scale(before, after, graph):
     options = {"steps": [ORDINARY], "epochs": 2, "schedule": "step"}
     wanted, _ = trained(graph, "float32", **options)
-    trained(graph, before, checkpoint=Path("a.npz"), carry_on=lambda _: False, **options)
+    trained(graph, before, checkpoint=Path("a.npz"), should_continue=lambda _: False, **options)
     change, _ = trained(graph, after, checkpoint=Path("a.npz"), **options)
     np.testing.assert_allclose(change, wanted, rtol=0.02)
 

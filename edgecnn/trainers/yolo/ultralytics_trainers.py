@@ -13,8 +13,7 @@ from ultralytics.models.yolo.detect import DetectionTrainer
 from edgecnn.runtime.card import CLASSIFICATION, DETECTION
 from edgecnn.trainers.yolo.datasets import BoxPhotos, ClassPhotos
 from edgecnn.trainers.yolo.launch import YoloJob
-from edgecnn.training.batches import sample_weights
-from edgecnn.training.validation import selection_score, validation_metrics
+from edgecnn.training.validation import sample_weights, selection_score, validation_metrics
 
 _FROZEN_SHARE = 0.2  # of the epochs, in transfer learning
 _OPTIMIZERS = {"adamw": "AdamW", "sgd": "SGD", "muon": "MuSGD"}

@@ -1,7 +1,8 @@
-"""Learn from a teacher of any architecture and resolution, as well as from the labels.
+"""Knowledge distillation from a teacher of any architecture and resolution (`--teacher`).
 
-The student copies the teacher's probabilities and, through a linear map, its features. A few
-classes say little about a photo, and a teacher's features say much of what it knows.
+Besides the labels, the student learns the teacher's probabilities (Hinton et al. 2015) and,
+through a linear projection, its features (as in FitNets, Romero et al. 2015). A few classes say
+little about a photo, and a teacher's features say much of what it knows.
 """
 
 from collections.abc import Sequence
@@ -19,120 +20,135 @@ from edgecnn.data.samples import Indices, Samples
 from edgecnn.graph.graph import Array, Graph, Node
 from edgecnn.models.build import LOGITS
 from edgecnn.progress import working
-from edgecnn.settings import ResolvedTraining
+from edgecnn.settings import Augmentation, ResolvedTraining
 from edgecnn.training.batches import LabelledBatches, Targets
 from edgecnn.training.finetune import FineTuneLayer, KernelConstraints
 from edgecnn.training.inference import predict
-from edgecnn.training.learners import class_loss
+from edgecnn.training.objectives import cross_entropy
 
-_HINTS = "hints"
-_MOST_HINTS = 256
-_PHOTOS_FOR_HINTS = 2000
-# Of the features' error, against 1 for the classes.
-_HINT_WEIGHT = 4.0
-_TEACHERS_SHARE = 0.5
+_PROJECTION = "feature_projection"
+_MAX_FEATURES = 256
+_PHOTOS_FOR_PCA = 2000
+_PHOTOS_FOR_PROJECTION = 4000
 _RIDGE = 0.3
-# The teacher costs more than the student, so a short course shows it this many views of a photo.
-_VIEWS = 4
-_SHORT_COURSE = 30
+# The weight of the features' error, against 1 for the classes.
+_FEATURE_WEIGHT = 4.0
+# The teacher's share of the class targets. The labels have the rest.
+_TEACHER_SHARE = 0.5
+# The teacher costs more than the student, so a short schedule repeats a few views of each photo.
+_REPEATED_VIEWS = 4
+_SHORT_SCHEDULE_EPOCHS = 30
 
 
 @dataclass(frozen=True)
 class Teacher:
-    """Remembers its answers, so that students who see the same views share the cost."""
+    """A trained classifier whose outputs are cached, for students that see the same views."""
 
     graph: Graph  # pixels to logits
     classes: Sequence[str]  # in the order of those logits
     train: Samples  # the students' training photos, preprocessed as the teacher needs
-    _answers: dict[Any, Array] = field(default_factory=dict)
+    # By augmentation, seed and view number.
+    _cache: dict[tuple[Augmentation, int, int], Array] = field(default_factory=dict)
 
-    def answers(self, settings: ResolvedTraining, epoch: int) -> Array:
-        """For each photo as that epoch shows it: the probabilities, and then the hints."""
-        key = settings.augment, settings.seed, epoch
-        if key not in self._answers:
-            if epoch > _VIEWS:  # it will not come again
-                for old in [old for old in self._answers if old[-1] > _VIEWS]:
-                    del self._answers[old]
-            views = LabelledBatches(self.train, settings).views(epoch)
-            with working("Asking the teacher", len(self.train)) as advance:
-                self._answers[key] = predict(self._model, self.train, advance, views)
-        return self._answers[key]
+    def targets(self, settings: ResolvedTraining, view_number: int) -> Array:
+        """Return (photos, classes + features): probabilities and feature targets for one view."""
+        key = settings.augment, settings.seed, view_number
+        if key not in self._cache:
+            if view_number > _REPEATED_VIEWS:  # such views never come again, so one is enough
+                for stale in [cached for cached in self._cache if cached[-1] > _REPEATED_VIEWS]:
+                    del self._cache[stale]
+            views = LabelledBatches(self.train, settings).views(view_number)
+            with working("Running the teacher", len(self.train)) as advance:
+                self._cache[key] = predict(self._model, self.train, advance, views)
+        return self._cache[key]
 
     @property
-    def hint_count(self) -> int:
+    def feature_count(self) -> int:
         return int(self._model.output.shape[-1]) - len(self.train.classes)
 
     @cached_property
     def _model(self) -> keras.Model:
+        """Maps pixels to probabilities in the students' class order, followed by features."""
         model = self.graph.build()
-        features = keras.layers.Flatten(name="tutor-features")(model.layers[-1].input)
-        sample = self.train.balanced_sample(_PHOTOS_FOR_HINTS, 0)
+        features = keras.layers.Flatten(name="teacher-features")(model.layers[-1].input)
+        sample = self.train.balanced_sample(_PHOTOS_FOR_PCA, 0)
         values = predict(keras.Model(model.input, features), sample)
-        # Their main directions, scaled so that a student who knows nothing has an error of 1.
-        pca = PCA(min(_MOST_HINTS, *values.shape), random_state=0).fit(values)
+        # The principal components, scaled so that a student that knows nothing has an error of 1.
+        pca = PCA(min(_MAX_FEATURES, *values.shape), random_state=0).fit(values)
         kernel = pca.components_.T / np.sqrt(pca.explained_variance_.mean() + 1e-12)
-        hints = keras.layers.Dense(kernel.shape[1], name="tutor-hints")
+        components = keras.layers.Dense(kernel.shape[1], name="teacher-components")
         order = np.array([self.classes.index(name) for name in self.train.classes])
-        outputs = ops.concatenate(
-            [ops.softmax(ops.take(model.output, order, axis=1)), hints(features)], axis=1
-        )
-        hints.set_weights([kernel, -pca.mean_ @ kernel])
+        probabilities = ops.softmax(ops.take(model.output, order, axis=1))
+        outputs = ops.concatenate([probabilities, components(features)], axis=1)
+        components.set_weights([kernel, -pca.mean_ @ kernel])
         return keras.Model(model.input, outputs)
 
 
 @dataclass(frozen=True)
 class DistillationBatches(LabelledBatches):
-    tutor: Teacher
+    """Batches whose targets mix the labels with the teacher's outputs for the same views."""
+
+    teacher: Teacher
 
     def view_number(self, epoch: int) -> int:
-        return (epoch - 1) % _VIEWS + 1 if self.settings.epochs <= _SHORT_COURSE else epoch
+        if self.settings.epochs > _SHORT_SCHEDULE_EPOCHS:
+            return epoch
+        return (epoch - 1) % _REPEATED_VIEWS + 1
 
     def targets(self, epoch: int) -> Targets:
         labels = super().targets(epoch)
-        answers = self.tutor.answers(self.settings, self.view_number(epoch))
+        teacher_targets = self.teacher.targets(self.settings, self.view_number(epoch))
 
-        def mixed(chosen: Indices) -> Array:
-            wanted = answers[chosen]
-            classes = wanted[:, : len(self.samples.classes)]
-            classes += (1 - _TEACHERS_SHARE) * (labels(chosen) - classes)
-            return wanted
+        def mixed(indices: Indices) -> Array:
+            targets = teacher_targets[indices]
+            probabilities = targets[:, : len(self.samples.classes)]  # a view, changed in place
+            probabilities += (1 - _TEACHER_SHARE) * (labels(indices) - probabilities)
+            return targets
 
         return mixed
 
 
 class Student:
-    """A student with one more output, which training fits to the hints and then throws away."""
+    """A classifier with a projection onto the teacher's features, which only training uses.
 
-    def __init__(self, student: keras.Model, tutor: Teacher, settings: ResolvedTraining) -> None:
-        self._tutor, self._settings, self._classes = tutor, settings, student.output.shape[-1]
-        features = student.get_layer(LOGITS).input
-        self._backbone = keras.Model(student.input, features)
+    Its outputs and its targets are (photos, classes + features).
+    """
+
+    def __init__(self, model: keras.Model, teacher: Teacher, settings: ResolvedTraining) -> None:
+        self._teacher = teacher
+        self._settings = settings
+        self._class_count = model.output.shape[-1]
+        features = model.get_layer(LOGITS).input
+        self._backbone = keras.Model(model.input, features)
+        width = teacher.feature_count
         if settings.transfers:
-            kernel = np.zeros((features.shape[-1], tutor.hint_count), np.float32)
-            self._map = FineTuneLayer(
-                Node(_HINTS, "Dense", {}, [], {"kernel": kernel}), KernelConstraints(), "float32"
-            )
+            kernel = np.zeros((features.shape[-1], width), np.float32)
+            node = Node(_PROJECTION, "Dense", config={}, inputs=[], weights={"kernel": kernel})
+            self._projection = FineTuneLayer(node, KernelConstraints(), "float32")
         else:
-            self._map = keras.layers.Dense(tutor.hint_count, name=_HINTS, dtype="float32")
-        outputs = ops.concatenate([student.output, self._map(features)], axis=1)
-        self.model = keras.Model(student.input, outputs)
+            self._projection = keras.layers.Dense(width, name=_PROJECTION, dtype="float32")
+        outputs = ops.concatenate([model.output, self._projection(features)], axis=1)
+        self.model = keras.Model(model.input, outputs)
 
-    def fit_map(self, train: Samples) -> None:
-        """For a pretrained student. A random map's errors would undo what it knows."""
-        some = replace(train, photos=train.photos[: 2 * _PHOTOS_FOR_HINTS])
+    def fit_projection(self, train: Samples) -> None:
+        """Fit a pretrained student's projection by ridge regression.
+
+        The errors of a random one would undo what the student knows.
+        """
+        subset = replace(train, photos=train.photos[:_PHOTOS_FOR_PROJECTION])
         views = LabelledBatches(train, self._settings).views(1)
-        features = predict(self._backbone, some, views=views)
-        hints = self._tutor.answers(self._settings, 1)[: len(some), self._classes :]
-        ridge = Ridge(_RIDGE * features.shape[1] * features.var() + 1e-9).fit(features, hints)
-        self._map.start_kernel.assign(ridge.coef_.reshape(hints.shape[1], -1).T)
-        self._map.start_bias.assign(ridge.intercept_)
+        features = predict(self._backbone, subset, views=views)
+        targets = self._teacher.targets(self._settings, 1)[: len(subset), self._class_count :]
+        ridge = Ridge(_RIDGE * features.shape[1] * features.var() + 1e-9).fit(features, targets)
+        self._projection.start_kernel.assign(ridge.coef_.reshape(targets.shape[1], -1).T)
+        self._projection.start_bias.assign(ridge.intercept_)
 
-    def loss(self, wanted: Any, given: Any) -> Any:
-        classes = self._classes
-        on_classes = class_loss(wanted[:, :classes], given[:, :classes], self._settings)
-        on_hints = ops.mean(ops.square(given[:, classes:] - wanted[:, classes:]), axis=1)
-        return on_classes + _HINT_WEIGHT * on_hints
+    def loss(self, targets: Any, outputs: Any) -> Any:
+        count = self._class_count
+        class_loss = cross_entropy(targets[:, :count], outputs[:, :count], self._settings)
+        feature_loss = ops.mean(ops.square(outputs[:, count:] - targets[:, count:]), axis=1)
+        return class_loss + _FEATURE_WEIGHT * feature_loss
 
-    def accuracy(self, wanted: Any, given: Any) -> Any:
-        classes = self._classes
-        return keras.metrics.categorical_accuracy(wanted[:, :classes], given[:, :classes])
+    def accuracy(self, targets: Any, outputs: Any) -> Any:
+        count = self._class_count
+        return keras.metrics.categorical_accuracy(targets[:, :count], outputs[:, :count])

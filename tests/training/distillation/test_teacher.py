@@ -52,7 +52,7 @@ def test_a_student_is_never_tested_on_what_its_teacher_saw(exported, photos):
     assert hashes(unseen_by_run(student, read_classes(photos))) == hashes(taught.in_split("test"))
 
 
-def test_a_student_takes_its_teachers_sides_whatever_its_own_fractions(exported, photos):
+def test_a_student_takes_its_teachers_halves_whatever_its_own_fractions(exported, photos):
     settings = TrainSettings(**STUDENT, teacher=exported.path, test_fraction=0.4, split_from="none")
     assert Run(train(photos, settings).run).manifest().photos == exported.manifest().photos
 
@@ -82,19 +82,20 @@ def test_the_teacher_answers_for_the_very_view_that_the_student_sees(exported):
     settings = TrainSettings(augment=Augmentation(flip=True, shift=0, zoom_out=0)).resolve(
         PLACEHOLDERS
     )
-    tutor, everything = load_teacher(exported, larger), np.arange(len(larger))
-    sides = []
+    teacher = load_teacher(exported, larger)
+    everything = np.arange(len(larger))
+    halves = []
     for epoch in (1, 2):
         shown = (
             LabelledBatches(larger, settings)
             .views(epoch)
-            .show(everything, larger.pixels(everything))
+            .apply(everything, larger.pixels(everything))
         )
         on_the_right = shown[:, :, 24:].max(axis=(1, 2, 3)) > 200
-        answers = tutor.answers(settings, epoch)[:, :4].argmax(axis=1)
+        answers = teacher.targets(settings, epoch)[:, :4].argmax(axis=1)
         assert np.mean([CORNERS[larger.classes[n]][1] for n in answers] == on_the_right) > 0.95
-        sides.append(on_the_right)
-    assert (sides[0] != sides[1]).all(), "each photo is mirrored every other epoch"
+        halves.append(on_the_right)
+    assert (halves[0] != halves[1]).all(), "each photo is mirrored every other epoch"
 
 
 def test_fused_batch_norm_learns_what_kerass_own_does():
@@ -109,7 +110,7 @@ def test_fused_batch_norm_learns_what_kerass_own_does():
         model.compile(keras.optimizers.SGD(0.1), "mse")
         model.train_on_batch(pixels, wanted)
         learned.append(learned_graph(graph, model))
-    for before, fused, plain in zip(graph.nodes, *(own.nodes for own in learned), strict=True):
+    for before, fused, plain in zip(graph.nodes, *(copy.nodes for copy in learned), strict=True):
         for name, weight in fused.weights.items():
             assert not np.array_equal(weight, before.weights[name])
             np.testing.assert_allclose(weight, plain.weights[name], atol=1e-3, rtol=1e-3)
@@ -123,8 +124,8 @@ def test_other_backends_train_with_a_teacher_and_muon(backend, exported, photos)
         "kind = dict(width=0.5, depth=0.6, epochs=6, optimizer='muon', teacher=Path(sys.argv[2]))\n"
         "train(sys.argv[1], TrainSettings(**kind), out=Path('run'))\n"
         # Swin V2's mask is a NumPy array, which PyTorch adds only through keras.ops.
-        "from edgecnn.graph.position_layers import WindowBias\n"
-        "WindowBias(side=4, window=2, shift=1, heads=1).values()"
+        "from edgecnn.graph.position_layers import ContinuousPositionBias\n"
+        "ContinuousPositionBias(side=4, window=2, shift=1, heads=1).values()"
     )
     env = os.environ | {"KERAS_BACKEND": backend, "PYTHONPATH": str(outside("EDGECNN_BACKENDS"))}
     subprocess.run([sys.executable, "-c", code, photos, exported.path], env=env, check=True)
@@ -147,7 +148,9 @@ def test_the_share_of_a_fine_tuning_that_scores_best_is_kept(best_share, kept):
     def validate():
         return {"val_error": abs(float(change[0]) - best_share)}
 
-    lesson = FitConfig("fine-tune", 1, [], validate, merit=lambda metrics: (-metrics["val_error"],))
-    history = apply_wise_ft(model, lesson, History((Epoch(1, "fine-tune", validate(), 0),), 1))
+    config = FitConfig(
+        "fine-tune", 1, [], validate, selection_score=lambda metrics: (-metrics["val_error"],)
+    )
+    history = apply_wise_ft(model, config, History((Epoch(1, "fine-tune", validate(), 0),), 1))
     assert history.kept_share == kept == pytest.approx(float(change[0]))
     assert history.epochs[0].metrics == validate()
