@@ -19,6 +19,8 @@ from edgecnn.training.hardware import Hardware
 
 @dataclass(frozen=True)
 class CandidateRuns:
+    """Makes the runs of a search's finalists and its teacher, all on the search's split."""
+
     parent: Run
     splits: Splits
     hardware: Hardware
@@ -26,45 +28,48 @@ class CandidateRuns:
     def run_of(self, shape: Architecture) -> Run:
         return Run(self.parent.search_folder / shape.folder_name)
 
-    def shaped(self, settings: ResolvedTraining) -> Graph:
+    def initial_graph(self, settings: ResolvedTraining) -> Graph:
+        """Build the untrained network that the settings describe, pruning it if they say so."""
         cache = PixelCache(self._preprocessing(settings))
         cache.add([*self.splits.train.photos, *self.splits.val.photos])
         splits = self.splits.with_cache(cache)
         return initial_graph(settings, splits.train, splits.val)
 
-    def start_from(self, shape: Architecture, graph: Graph) -> None:
-        """Instead of what its settings describe: a network that took time to make."""
+    def save_start(self, shape: Architecture, graph: Graph) -> None:
+        """Save a pruned or trained network for this finalist to start from."""
         with replacing(self.run_of(shape).start_file) as scratch:
             with_input_size(graph, shape.size).build().save(scratch)
 
     def trained_graph(self, shape: Architecture) -> Graph:
+        """Load a finished finalist's network, which ends at its logits."""
         graph = read_graph(load_keras(self.run_of(shape).keras_file))
         graph.remove(graph.output_node)  # its softmax
         return graph
 
-    def student(self, run: Run, settings: ResolvedTraining, tutor: Teacher | None) -> KerasTrainer:
-        record = replace(
-            self.parent.record(), settings=settings, preprocessing=self._preprocessing(settings)
-        )
-        started = run.start_file.exists()
-        graph = read_graph(load_keras(run.start_file)) if started else self.shaped(settings)
+    def trainer(
+        self, run: Run, settings: ResolvedTraining, teacher: Teacher | None
+    ) -> KerasTrainer:
+        """Begin the run if it is new, and return its trainer."""
+        preprocessing = self._preprocessing(settings)
+        record = replace(self.parent.record(), settings=settings, preprocessing=preprocessing)
+        if run.start_file.exists():
+            graph = read_graph(load_keras(run.start_file))
+        else:
+            graph = self.initial_graph(settings)
         if not run.exists():
             run.begin(record, self.parent.manifest())
-        return KerasTrainer(run, record, self._splits(settings), graph, self.hardware, tutor)
+        cache = PixelCache(preprocessing)
+        cache.add(self.splits.photos)
+        splits = self.splits.with_cache(cache)
+        return KerasTrainer(run, record, splits, graph, self.hardware, teacher)
 
     def is_finished(self, run: Run) -> bool:
-        if not (run.exists() and (record := run.record()).finished):
+        """Say whether the run has finished. If so, point it at the photos, which may have moved."""
+        if not (run.exists() and run.record().finished):
             return False
-        write_record(run.record_file, replace(record, data=self.parent.record().data))
+        write_record(run.record_file, replace(run.record(), data=self.parent.record().data))
         return True
 
     def _preprocessing(self, settings: ResolvedTraining) -> Preprocessing:
-        """The bit depth was measured once, for the whole search."""
-        return replace(
-            settings.preprocessing, bit_depth=self.splits.train.cache.preprocessing.bit_depth
-        )
-
-    def _splits(self, settings: ResolvedTraining) -> Splits:
-        cache = PixelCache(self._preprocessing(settings))
-        cache.add(self.splits.photos)
-        return self.splits.with_cache(cache)
+        bit_depth = self.splits.train.cache.preprocessing.bit_depth  # measured once for them all
+        return replace(settings.preprocessing, bit_depth=bit_depth)

@@ -1,4 +1,8 @@
-"""The training stages of a budget search: ranking, the teacher, and successive halving."""
+"""The training stages of a search: linear probes, the teacher, and successive halving.
+
+A finalist is a candidate that has been given epochs to train for. In successive halving, all the
+finalists train for a few epochs, and only the better half goes on to the next round.
+"""
 
 import logging
 import math
@@ -12,13 +16,19 @@ from edgecnn.data.samples import Splits
 from edgecnn.graph.graph import Graph
 from edgecnn.runs.folder import Run
 from edgecnn.runs.records import History
-from edgecnn.runs.searches import Architecture, Candidate, Search, ValScore
+from edgecnn.runs.searches import Architecture, Candidate, Search
 from edgecnn.runtime.errors import InputError, MachineError
 from edgecnn.search.candidate_runs import CandidateRuns
 from edgecnn.search.latency_proxy import LatencyProxy
-from edgecnn.search.ranking import finalists, ranked, settings_for, standing, worth_ranking
-from edgecnn.search.space import SearchSpace
-from edgecnn.search.time_budget import ROUNDS, TimeBudget, affordable, finishing_seconds
+from edgecnn.search.ranking import (
+    pick_finalists,
+    score_with_linear_probe,
+    settings_for,
+    shortlist,
+    val_score,
+)
+from edgecnn.search.space import SearchSpace, network_of
+from edgecnn.search.time_budget import ROUNDS, TimeBudget, finishing_seconds, plan_epochs
 from edgecnn.settings import PLACEHOLDERS, ResolvedTraining
 from edgecnn.storage import write_record
 from edgecnn.text import percent
@@ -29,18 +39,22 @@ from edgecnn.training.hardware import find_hardware
 
 logger = logging.getLogger(__name__)
 
-# Shares of the search's time, by which a stage must have ended.
-_RANKED_BY, _TAUGHT_BY = 0.25, 0.5
+# The fractions of the search's time by which these stages must have ended.
+_RANKING_DEADLINE = 0.25
+_TEACHER_DEADLINE = 0.5
 # A teacher's training and answers, in units of the time that the best candidate's features take.
 _TEACHER_COST = 20
 _PRUNING_ATTEMPTS = 3
-# Of its epochs, for a trained network to get used to a slightly smaller picture.
-_SETTLING_SHARE = 0.4
-_OUTSCORED = "outscored"
+# The fraction of its epochs that a trained network needs to adapt to a slightly smaller input.
+_ADAPTATION_EPOCHS = 0.4
+_OUTSCORED = "outscored"  # stored in search.json
 
 
 class SuccessiveHalving:
-    """Each step is written to search.json, and is skipped if it is there already."""
+    """Trains a search's candidates, and keeps search.json up to date.
+
+    Each step is saved as it ends, and is skipped if it is there already, so a search can resume.
+    """
 
     def __init__(
         self,
@@ -50,191 +64,236 @@ class SuccessiveHalving:
         splits: Splits,
         clock: TimeBudget,
     ) -> None:
-        self.search, self._run, self._space, self._clock = search, run, space, clock
+        self.search = search
+        self.runs = CandidateRuns(run, splits, find_hardware())
+        self._run = run
+        self._space = space
         self._given = space.given
-        self._training = splits.train
-        self._val = splits.val
-        self.entrants = CandidateRuns(run, splits, find_hardware())
-        self._students: dict[Architecture, KerasTrainer] = {}
+        self._splits = splits
+        self._clock = clock
+        self._trainers: dict[Architecture, KerasTrainer] = {}
 
-    def note(self, *candidates: Candidate, **changes: Any) -> None:
-        known = {c.shape: c for c in (*self.search.candidates, *candidates)}
-        changes |= {"candidates": tuple(known.values()), "seconds": self._clock.spent}
+    def save(self, *candidates: Candidate, **changes: Any) -> None:
+        """Write search.json with these candidates added or replaced, and the time spent so far."""
+        by_shape = {c.shape: c for c in (*self.search.candidates, *candidates)}
+        changes |= {"candidates": tuple(by_shape.values()), "seconds": self._clock.spent}
         self.search = replace(self.search, **changes)
         write_record(self._run.search_file, self.search)
-        self._students = {s: own for s, own in self._students.items() if not known[s].dropped}
+        # A trainer holds its network and its features in memory.
+        self._trainers = {
+            shape: trainer
+            for shape, trainer in self._trainers.items()
+            if not by_shape[shape].dropped
+        }
 
     def choose_finalists(self) -> None:
+        """Rank the candidates, train the teacher, and plan the epochs of the best few."""
         if any(candidate.planned_epochs is not None for candidate in self.search.candidates):
             return
-        fitting = _largest_sizes(self.search.candidates)
-        for candidate in worth_ranking(fitting):
-            has_one = bool(self.search.ranked)
-            if not (candidate.head or (has_one and self._clock.past(_RANKED_BY))):
-                with self._dropping_on_failure(candidate, others=has_one):
-                    self.note(
-                        candidate := ranked(candidate, self._given, self._training, self._val)
-                    )
-                    _tell(candidate)
-        chosen = finalists(self.search.candidates, fitting)
-        self._train_teacher(chosen[0])
-        wanted = [self._schedule(c.shape).epochs for c in chosen]
-        epochs = affordable(chosen, wanted, len(self._training), self._clock.left)
-        _warn_if_hurried(chosen[0].shape, epochs[0], wanted[0])
-        self.note(*(replace(c, planned_epochs=n) for c, n in zip(chosen, epochs, strict=False)))
+        fitting = _at_largest_size(self.search.candidates)
+        for candidate in shortlist(fitting):
+            is_late = self.search.ranked and self._clock.past(_RANKING_DEADLINE)
+            if not (candidate.head or is_late):
+                self._rank(candidate)
+        finalists = pick_finalists(self.search.candidates, fitting)
+        self._train_teacher(finalists[0])
+        self.save(*self._with_planned_epochs(finalists))
 
-    def halve(self) -> None:
-        for candidate in self._alive():
-            if candidate.shape.pretrained and candidate.shape.width < 1:
-                self._prune(candidate)
-        for share, places in ROUNDS:
-            if len(alive := self._alive()) <= places:
+    def run_rounds(self) -> None:
+        """Train the finalists round by round, until one is left."""
+        for finalist in self._remaining():
+            self._prune_if_needed(finalist)
+        for fraction, places in ROUNDS:
+            finalists = self._remaining()
+            if len(finalists) <= places:
                 continue
-            for candidate in alive:
-                epochs = math.ceil(share * (candidate.planned_epochs or 0))
-                in_time = candidate is alive[0] or self._has_time(candidate)
-                if (candidate.epochs is None or candidate.epochs < epochs) and in_time:
-                    with self._dropping_on_failure(candidate, others=len(self._alive()) > 1):
-                        self._train(candidate, epochs)
-            self.note(*(replace(c, dropped=_OUTSCORED) for c in _by_merit(self._alive())[places:]))
+            for finalist in finalists:
+                epochs = math.ceil(fraction * (finalist.planned_epochs or 0))
+                needs_training = finalist.epochs is None or finalist.epochs < epochs
+                if needs_training and (finalist is finalists[0] or self._has_time(finalist)):
+                    with self._drop_on_failure(finalist, has_rivals=len(self._remaining()) > 1):
+                        self._train(finalist, epochs)
+            losers = _best_first(self._remaining())[places:]
+            self.save(*(replace(loser, dropped=_OUTSCORED) for loser in losers))
 
     def next_best(self) -> Candidate | None:
-        """The one still in the running, or else the best that only lost to it."""
-        beaten = [c for c in self.search.candidates if c.dropped == _OUTSCORED]
-        return next(iter(_by_merit(self._alive() or beaten)), None)
+        """Return the finalist that is left, or else the best of those that were only outscored."""
+        return next(iter(_best_first(self._remaining() or self._outscored())), None)
 
-    def trained_out(self, candidate: Candidate) -> Candidate:
-        planned, run = candidate.planned_epochs or 0, self.entrants.run_of(candidate.shape)
-        if not self.entrants.is_finished(run):
-            graph, history = self._train(replace(candidate, dropped=None), planned)
-            self._student(candidate).finish(graph, history)
-        [trained] = [c for c in self.search.candidates if c.shape == candidate.shape]
+    def finish_training(self, finalist: Candidate) -> Candidate:
+        """Train a finalist for the rest of its epochs, and finish its run."""
+        planned = finalist.planned_epochs or 0
+        if not self.runs.is_finished(self.runs.run_of(finalist.shape)):
+            graph, history = self._train(replace(finalist, dropped=None), planned)
+            self._trainer(finalist).finish(graph, history)
+        [trained] = [c for c in self.search.candidates if c.shape == finalist.shape]
         _warn_if_hurried(trained.shape, trained.epochs or 0, planned)
         return trained
 
-    def enter_smaller(self, candidate: Candidate, slowdown: float) -> None:
-        """The trained network on a smaller picture, after its real file proved too slow."""
-        graph = self.entrants.trained_graph(candidate.shape)
-        shape = replace(candidate.shape, size=candidate.shape.size - 1)
-        if graph.of_kind("GlobalAveragePooling2D"):  # or its weights are for one size alone
-            epochs = math.ceil(_SETTLING_SHARE * (candidate.planned_epochs or 0))
-            fitted = self._space.fit_size(shape, LatencyProxy(graph), slowdown)
-            self._enter(replace(candidate, planned_epochs=epochs), graph, fitted)
+    def add_smaller_input(self, finalist: Candidate, measured: Candidate) -> None:
+        """Add a finalist for one whose real file is too slow: its network, at a smaller size."""
+        if not (finalist.p95_ms and measured.p95_ms):
+            return
+        graph = self.runs.trained_graph(finalist.shape)
+        if not graph.of_kind("GlobalAveragePooling2D"):  # its weights are for one size alone
+            return
+        shape = replace(finalist.shape, size=finalist.shape.size - 1)
+        slowdown = measured.p95_ms / finalist.p95_ms
+        if smaller := self._space.fit_size(shape, LatencyProxy(graph), slowdown):
+            epochs = math.ceil(_ADAPTATION_EPOCHS * (finalist.planned_epochs or 0))
+            self._add_finalist(smaller, graph, parent=replace(finalist, planned_epochs=epochs))
 
-    def _alive(self) -> list[Candidate]:
+    def _remaining(self) -> list[Candidate]:
         return [c for c in self.search.candidates if c.planned_epochs is not None and not c.dropped]
 
-    def _has_time(self, candidate: Candidate) -> bool:
-        return self._clock.left > finishing_seconds(candidate, len(self._training))
+    def _outscored(self) -> list[Candidate]:
+        return [c for c in self.search.candidates if c.dropped == _OUTSCORED]
+
+    def _has_time(self, finalist: Candidate) -> bool:
+        return self._clock.left > finishing_seconds(finalist, len(self._splits.train))
 
     @contextmanager
-    def _dropping_on_failure(self, candidate: Candidate, *, others: bool) -> Iterator[None]:
-        """Weights that do not download, or a loss that diverges, cost only that candidate."""
+    def _drop_on_failure(self, candidate: Candidate, *, has_rivals: bool) -> Iterator[None]:
+        """Let weights that do not download, or a loss that diverges, cost only that candidate."""
         try:
             yield
         except (InputError, MachineError) as error:
-            if not others:
+            if not has_rivals:
                 raise
             logger.warning(f"Going on without {candidate.shape}. {error}")
-            self.note(replace(candidate, dropped="failed"))
+            self.save(replace(candidate, dropped="failed"))
 
-    def _prune(self, candidate: Candidate) -> None:
-        """Which channels go depends on the photos, so the real network is timed and weighed."""
-        shape, most_bytes = candidate.shape, self.search.budget.max_bytes
-        if self.entrants.run_of(shape).start_file.exists():
+    def _rank(self, candidate: Candidate) -> None:
+        with self._drop_on_failure(candidate, has_rivals=bool(self.search.ranked)):
+            scored = score_with_linear_probe(candidate, self._given, self._splits)
+            self.save(scored)
+            assert scored.head
+            logger.info(
+                f"Linear probe: {scored.shape!s:<48} "
+                f"val accuracy {percent(scored.head.accuracy)}  Brier {scored.head.brier:.3f}"
+            )
+
+    def _with_planned_epochs(self, finalists: Sequence[Candidate]) -> list[Candidate]:
+        """Return as many of the finalists as there is time for, each with its epochs."""
+        wanted = [self._settings(finalist.shape).epochs for finalist in finalists]
+        planned = plan_epochs(finalists, wanted, len(self._splits.train), self._clock.left)
+        _warn_if_hurried(finalists[0].shape, planned[0], wanted[0])
+        return [
+            replace(finalist, planned_epochs=epochs)
+            for finalist, epochs in zip(finalists, planned, strict=False)
+        ]
+
+    def _prune_if_needed(self, finalist: Candidate) -> None:
+        """Prune a pretrained finalist to its width, and check the result against the budget.
+
+        Which channels go depends on the photos, so the first estimates may have been too low.
+        """
+        shape = finalist.shape
+        if not shape.pretrained or shape.width == 1 or self.runs.run_of(shape).start_file.exists():
             return
+        max_bytes = self._space.budget.max_bytes
         for _ in range(_PRUNING_ATTEMPTS):
             logger.info(f"Pruning {shape}.")
-            graph = self.entrants.shaped(settings_for(shape, self._given).resolve(PLACEHOLDERS))
-            fitted, real = (
-                self._space.fit_size(shape, LatencyProxy(graph)),
-                self._space.tried[shape],
-            )
-            if not most_bytes or real.bytes <= most_bytes or "width" in self._given.given():
+            graph = self.runs.initial_graph(settings_for(shape, self._given).resolve(PLACEHOLDERS))
+            fitted = self._space.fit_size(shape, LatencyProxy(graph))
+            pruned_bytes = self._space.tried[shape].bytes
+            if not max_bytes or pruned_bytes <= max_bytes or "width" in self._given.given():
                 break
-            width = round(0.95 * shape.width * math.sqrt(most_bytes / real.bytes), 2)
+            # The number of weights goes as the square of the width.
+            width = round(0.95 * shape.width * math.sqrt(max_bytes / pruned_bytes), 2)
             shape = replace(shape, width=max(width, 0.01))
-        self._enter(candidate, graph, fitted)
-        if (not fitted or fitted.shape != candidate.shape) and self._alive() != [candidate]:
-            real = self._space.tried[candidate.shape]
-            self.note(replace(real, head=candidate.head, dropped="over the budget once pruned"))
-
-    def _enter(self, parent: Candidate, graph: Graph, fitted: Candidate | None) -> None:
         if fitted:
-            self.entrants.start_from(fitted.shape, graph)
-            head = parent.head if fitted.shape == parent.shape else None
-            seconds, epochs = parent.seconds_per_photo, parent.planned_epochs
-            self.note(replace(fitted, head=head, seconds_per_photo=seconds, planned_epochs=epochs))
+            self._add_finalist(fitted, graph, parent=finalist)
+        fits_as_planned = fitted and fitted.shape == finalist.shape
+        if not fits_as_planned and self._remaining() != [finalist]:
+            pruned = self._space.tried[finalist.shape]
+            self.save(replace(pruned, head=finalist.head, dropped="over the budget once pruned"))
 
-    def _train(self, candidate: Candidate, epochs: int) -> tuple[Graph, History]:
-        def carry_on(number: int) -> bool:
-            self.note()  # the time, in case of a kill
-            return number <= epochs and self._has_time(candidate)
+    def _add_finalist(self, candidate: Candidate, graph: Graph, parent: Candidate) -> None:
+        """Make the candidate a finalist that starts from `graph`, with its parent's epochs."""
+        self.runs.save_start(candidate.shape, graph)
+        finalist = replace(
+            candidate,
+            head=parent.head if candidate.shape == parent.shape else None,
+            seconds_per_photo=parent.seconds_per_photo,
+            planned_epochs=parent.planned_epochs,
+        )
+        self.save(finalist)
 
-        logger.info(f"Training {candidate.shape}, to epoch {epochs} of {candidate.planned_epochs}.")
-        self.note(candidate)
-        graph, history = self._student(candidate).train(carry_on)
-        self.note(replace(candidate, epochs=history.epochs[-1].number, tuned=_best(history)))
+    def _train(self, finalist: Candidate, last_epoch: int) -> tuple[Graph, History]:
+        def should_start(epoch: int) -> bool:
+            self.save()  # the time spent, in case of a kill
+            return epoch <= last_epoch and self._has_time(finalist)
+
+        logger.info(
+            f"Training {finalist.shape}, to epoch {last_epoch} of {finalist.planned_epochs}."
+        )
+        self.save(finalist)
+        graph, history = self._trainer(finalist).train(should_start)
+        score = val_score(history.kept.metrics)
+        self.save(replace(finalist, epochs=history.epochs[-1].number, tuned=score))
         return graph, history
 
     def _train_teacher(self, best: Candidate) -> None:
-        def carry_on(_: int) -> bool:
-            self.note()
-            return not self._clock.past(_TAUGHT_BY)
+        """Train a teacher if there is time, and record it if it beats the best linear probe."""
 
-        given, run, photos = self._given, self._run.teacher, len(self._training)
+        def should_start(_epoch: int) -> bool:
+            self.save()
+            return not self._clock.past(_TEACHER_DEADLINE)
+
+        given = self._given
         if given.teacher or given.weights or given.epochs == 0 or not best.head:
             return
-        cost = _TEACHER_COST * photos * (best.seconds_per_photo or 0)
-        if not run.exists() and self._clock.spent + cost > _TAUGHT_BY * self._clock.allowed:
+        run = self._run.teacher
+        train = self._splits.train
+        seconds = _TEACHER_COST * len(train) * (best.seconds_per_photo or 0)
+        is_late = self._clock.spent + seconds > _TEACHER_DEADLINE * self._clock.allowed
+        if is_late and not run.exists():
             return
-        shape = Architecture(
-            pretrained=True, **choose_teacher(self._training.cache.preprocessing.width)
-        )
-        if not self.entrants.is_finished(run):
+        shape = Architecture(pretrained=True, **choose_teacher(train.cache.preprocessing.width))
+        if not self.runs.is_finished(run):
             logger.info(f"Training a teacher: {shape}.")
-            student = self.entrants.student(
-                run, choose_schedule(settings_for(shape, given), photos), None
-            )
-            student.finish(*student.train(carry_on))
-        if (taught := _best(run.history())).brier < best.head.brier:
-            self.note(teacher=shape, teacher_standing=taught)
-
-    @cached_property
-    def _tutor(self) -> Teacher | None:
-        return load_teacher(self._teacher, self._training) if self._teacher else None
+            settings = choose_schedule(settings_for(shape, given), len(train))
+            trainer = self.runs.trainer(run, settings, teacher=None)
+            trainer.finish(*trainer.train(should_start))
+        score = val_score(run.history().kept.metrics)
+        if score.brier < best.head.brier:
+            self.save(teacher=shape, teacher_standing=score)
 
     @property
-    def _teacher(self) -> Run | None:
+    def _teacher_run(self) -> Run | None:
         if self._given.teacher:
             return Run(self._given.teacher)
         return self._run.teacher if self.search.teacher else None
 
-    def _schedule(self, shape: Architecture) -> ResolvedTraining:
-        teacher = {"teacher": self._teacher.path} if self._teacher else {}
-        return choose_schedule(settings_for(shape, self._given).over(teacher), len(self._training))
+    @cached_property
+    def _teacher(self) -> Teacher | None:
+        return load_teacher(self._teacher_run, self._splits.train) if self._teacher_run else None
 
-    def _student(self, candidate: Candidate) -> KerasTrainer:
-        if (shape := candidate.shape) not in self._students:
-            settings = self._schedule(shape).model_copy(update={"epochs": candidate.planned_epochs})
-            run = self.entrants.run_of(shape)
-            self._students[shape] = self.entrants.student(run, settings, self._tutor)
-        return self._students[shape]
+    def _settings(self, shape: Architecture) -> ResolvedTraining:
+        settings = settings_for(shape, self._given)
+        if self._teacher_run:
+            settings = settings.over({"teacher": self._teacher_run.path})
+        return choose_schedule(settings, len(self._splits.train))
 
-
-def _largest_sizes(candidates: Sequence[Candidate]) -> list[Candidate]:
-    by_size = sorted(
-        (c for c in candidates if c.fits and not c.dropped), key=lambda c: c.shape.size
-    )
-    return list({replace(c.shape, size=0): c for c in by_size}.values())
-
-
-def _by_merit(candidates: Sequence[Candidate]) -> list[Candidate]:
-    return sorted(candidates, key=lambda c: c.tuned.brier if c.tuned else math.inf)
+    def _trainer(self, finalist: Candidate) -> KerasTrainer:
+        shape = finalist.shape
+        if shape not in self._trainers:
+            settings = self._settings(shape).model_copy(update={"epochs": finalist.planned_epochs})
+            run = self.runs.run_of(shape)
+            self._trainers[shape] = self.runs.trainer(run, settings, self._teacher)
+        return self._trainers[shape]
 
 
-def _best(history: History) -> ValScore:
-    return standing(history.kept.metrics)
+def _at_largest_size(candidates: Sequence[Candidate]) -> list[Candidate]:
+    """Return each network that fits once, at the largest input size that does."""
+    fitting = [c for c in candidates if c.fits and not c.dropped]
+    fitting.sort(key=lambda c: c.shape.size)
+    return list({network_of(c.shape): c for c in fitting}.values())
+
+
+def _best_first(finalists: Sequence[Candidate]) -> list[Candidate]:
+    return sorted(finalists, key=lambda c: c.tuned.brier if c.tuned else math.inf)
 
 
 def _warn_if_hurried(shape: Architecture, epochs: int, wanted: int) -> None:
@@ -243,9 +302,3 @@ def _warn_if_hurried(shape: Architecture, epochs: int, wanted: int) -> None:
             f"The time allows {epochs} of the {wanted} epochs that {shape} should have. "
             "A longer --time would make it more accurate."
         )
-
-
-def _tell(candidate: Candidate) -> None:
-    assert candidate.head
-    figures = f"val accuracy {percent(candidate.head.accuracy)}  Brier {candidate.head.brier:.3f}"
-    logger.info(f"Head only: {candidate.shape!s:<48} {figures}")

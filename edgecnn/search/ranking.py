@@ -1,4 +1,4 @@
-"""Rank the candidates that fit with a linear head each, and choose the few that are fine-tuned."""
+"""Rank the candidates that fit with a linear probe each, and pick the few to fine-tune."""
 
 import math
 import time
@@ -6,71 +6,82 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from edgecnn.data.pixel_cache import DownscaledCache
-from edgecnn.data.samples import Samples
+from edgecnn.data.samples import Splits
 from edgecnn.runs.records import Metrics
 from edgecnn.runs.searches import Architecture, Candidate, ValScore
 from edgecnn.settings import PLACEHOLDERS, TrainSettings
 from edgecnn.training.initial_model import build_base_graph
 from edgecnn.training.linear_probe import LinearProbe
 
-FINALISTS = 4
-
-_MOST_RANKED = 10
-# Of the best Brier score. A network that is cut short and further behind will not catch up.
-_CLOSE = 2
-_PHOTOS, _PHOTOS_PER_CLASS = 800, 10
+_FINALISTS = 4
+_SHORTLIST = 10
+# A shallower network whose Brier score is over this many times the best will not catch up.
+_MAX_BRIER_RATIO = 2
+_PROBE_PHOTOS = 800
+_MIN_PHOTOS_PER_CLASS = 10
 
 
 def settings_for(shape: Architecture, given: TrainSettings) -> TrainSettings:
+    """Return the user's settings with this architecture filled in."""
     return given.model_validate(given.given() | vars(shape))
 
 
-def standing(metrics: Metrics) -> ValScore:
+def val_score(metrics: Metrics) -> ValScore:
+    """Take the figures that a search compares from an epoch's metrics."""
     return ValScore(metrics["val_accuracy"], metrics["val_brier"])
 
 
-def worth_ranking(fitting: Sequence[Candidate]) -> list[Candidate]:
-    """Those that keep the most of their picture and of their network, best first."""
+def capacity(shape: Architecture) -> float:
+    """Guess how well an architecture does, from how much input size, depth and width it keeps."""
+    return shape.size * shape.depth**2 * math.sqrt(shape.width)
 
-    def promise(shape: Architecture) -> float:
-        return shape.size * shape.depth**2 * math.sqrt(shape.width)
 
+def shortlist(fitting: Sequence[Candidate]) -> list[Candidate]:
+    """Return the pretrained candidates that are worth a linear probe, the most promising first."""
     pretrained = [candidate for candidate in fitting if candidate.shape.pretrained]
-    return sorted(pretrained, key=lambda c: -promise(c.shape))[:_MOST_RANKED]
+    return sorted(pretrained, key=lambda c: -capacity(c.shape))[:_SHORTLIST]
 
 
-def ranked(candidate: Candidate, given: TrainSettings, train: Samples, val: Samples) -> Candidate:
-    """A narrower network gets the score of the one that it would be pruned from."""
-    settings = settings_for(candidate.shape, given).resolve(PLACEHOLDERS)
-    cache = DownscaledCache(train.cache, settings.size)
-    count = max(_PHOTOS, _PHOTOS_PER_CLASS * len(train.classes))
-    some = [replace(side.balanced_sample(count, 0), cache=cache) for side in (train, val)]
-    graph, start = build_base_graph(settings, len(train.classes), train.task), time.perf_counter()
-    metrics = LinearProbe(graph, some[0], some[1], settings).fit_head()[2].metrics
-    seconds = (time.perf_counter() - start) / sum(map(len, some))
-    return replace(candidate, head=standing(metrics), seconds_per_photo=seconds)
+def score_with_linear_probe(
+    candidate: Candidate, given: TrainSettings, splits: Splits
+) -> Candidate:
+    """Return the candidate with its linear probe's score, and the time that its features took.
 
-
-def finalists(candidates: Sequence[Candidate], fitting: Sequence[Candidate]) -> list[Candidate]:
-    """The best of each kind, and then the best of the rest.
-
-    A head is unfair to a network that is cut short, flatters one that is yet to be pruned, and
-    says nothing of one without weights. Only fine-tuning can compare those.
+    A width-scaled network gets the score of the one that it would be pruned from.
     """
-    by_rank = sorted((c for c in candidates if c.head), key=lambda c: c.head.brier if c.head else 0)
+    settings = settings_for(candidate.shape, given).resolve(PLACEHOLDERS)
+    class_count = len(splits.train.classes)
+    photo_count = max(_PROBE_PHOTOS, _MIN_PHOTOS_PER_CLASS * class_count)
+    cache = DownscaledCache(splits.train.cache, settings.size)
+    train = replace(splits.train.balanced_sample(photo_count, 0), cache=cache)
+    val = replace(splits.val.balanced_sample(photo_count, 0), cache=cache)
+    graph = build_base_graph(settings, class_count, train.task)
+
+    start = time.perf_counter()
+    _, _, epoch = LinearProbe(graph, train, val, settings).fit_head()
+    seconds_per_photo = (time.perf_counter() - start) / (len(train) + len(val))
+    return replace(candidate, head=val_score(epoch.metrics), seconds_per_photo=seconds_per_photo)
+
+
+def pick_finalists(
+    candidates: Sequence[Candidate], fitting: Sequence[Candidate]
+) -> list[Candidate]:
+    """Pick the best full-width, pruned, from-scratch and shallower candidates, then the next best.
+
+    A linear probe is unfair to a depth-truncated network, flatters one that is yet to be pruned,
+    and says nothing of one without weights. Only fine-tuning can compare those.
+    """
+    brier = {candidate: candidate.head.brier for candidate in candidates if candidate.head}
+    ranked = sorted(brier, key=brier.__getitem__)
+    full_width = [c for c in ranked if c.shape.width == 1]
+    pruned = [c for c in ranked if c.shape.width < 1]
     scratch = [c for c in fitting if not c.shape.pretrained]
     scratch.sort(key=lambda c: -c.shape.size * c.bytes)
-
-    def is_close(c: Candidate) -> bool:
-        best = by_rank[0].head
-        return bool(c.head and best and c.head.brier < _CLOSE * best.brier)
-
-    whole = [c for c in by_rank if c.shape.width == 1]
-    kinds = (
-        whole,
-        [c for c in by_rank if c.shape.width < 1],
-        scratch,
-        [c for c in whole if c.shape.depth < whole[0].shape.depth and is_close(c)],
-    )
-    firsts = [kind[0] for kind in kinds if kind]
-    return list(dict.fromkeys([*firsts, *by_rank, *scratch]))[:FINALISTS]
+    shallower = [
+        c
+        for c in full_width
+        if c.shape.depth < full_width[0].shape.depth
+        and brier[c] < _MAX_BRIER_RATIO * brier[ranked[0]]
+    ]
+    best_of_each = [kind[0] for kind in (full_width, pruned, scratch, shallower) if kind]
+    return list(dict.fromkeys([*best_of_each, *ranked, *scratch]))[:_FINALISTS]

@@ -1,4 +1,7 @@
-"""Which shapes of which models fit a budget. Latency hardly depends on weights, so none is used."""
+"""Find the architectures that fit a budget: a backbone, its depth, its width and its input size.
+
+Latency and file size hardly depend on the weights, so latency proxies are measured in their place.
+"""
 
 import bisect
 import math
@@ -33,164 +36,198 @@ _PRETRAINED = (
 _SCRATCH = ("tinyconv", "resnet8")
 _DEPTHS = (1.0, 0.98, 0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3)
 _WIDTHS = (1.0, 0.7, 0.5, 0.35, 0.25)
-# Each cut that is tried keeps this much less than the last.
+# After a depth whose file is small enough, the next that is tried is at least this much less.
 _DEPTH_STEP = 0.195
-_CUTS = 3
-# A backbone that gets under this share of the best one's resolution is not worth more timing.
-_HOPELESS = 0.55
-# For the provenance, and for the ops that a repair may add.
-_SPARE_BYTES, _SPARE_TIME = 1500, 0.02
+# For each backbone, stop after this many depths and this many widths that fit.
+_MAX_DEPTHS = 3
+_MAX_WIDTHS = 2
+# A backbone that gets under this fraction of the best one's input size is not worth more timing.
+_MIN_RELATIVE_SIZE = 0.55
+_MAX_SCRATCH_SIZE = 96
+_PROVENANCE_BYTES = 1500
+_LATENCY_MARGIN = 0.02
 
 
 def reference_file() -> bytes:
+    """Return the int8 file that every latency proxy is timed against."""
     return LatencyProxy(with_head(build_backbone(MODELS["resnet8"], 32), 10)).flatbuffer(64)
+
+
+def network_of(shape: Architecture) -> Architecture:
+    """Return a key that is the same for one network at any input size."""
+    return replace(shape, size=0)
 
 
 @dataclass
 class SearchSpace:
+    """The architectures that a search may choose from. `tried` gathers those that it examines."""
+
     budget: Budget
     given: TrainSettings  # whatever is set here is not searched
     card: ModelCard
-    side: float  # of a typical photo
-    p95_ms: Callable[[bytes], float]
+    photo_size: float  # the longer edge of a typical photo, in pixels
+    p95_ms: Callable[[bytes], float]  # times a .tflite file on the device
     photo_count: int = 0  # at most so many are recorded in the file
     tried: dict[Architecture, Candidate] = field(default_factory=dict)
-    _backbones: dict[str, Graph] = field(default_factory=dict)
+    _full_networks: dict[str, Graph] = field(default_factory=dict)
 
-    def fitting(self, hurried: Callable[[], bool]) -> list[Candidate]:
-        """For each backbone, depth and width that is worth trying, the largest size that fits."""
-        wants_weights = self.given.pretrained is not False
-        found = self._explore(self._specs(pretrained=True) if wants_weights else [], True, hurried)
-        may_be_scratch = self.given.epochs != 0 and not (
-            self.given.pretrained or self.given.weights
-        )
-        if may_be_scratch and (not found or self.side <= TINY_PHOTO_SIZE):
-            found += self._explore(self._specs(pretrained=False), False, hurried)
-        return found
+    def find_fitting(self, hurried: Callable[[], bool]) -> list[Candidate]:
+        """Return, for each backbone, depth and width worth trying, the largest size that fits.
+
+        Once something fits and `hurried` returns True, no further backbone is tried.
+        """
+        given = self.given
+        fitting = []
+        if given.pretrained is not False:
+            fitting += self._explore(hurried, pretrained=True)
+        may_be_scratch = given.epochs != 0 and not (given.pretrained or given.weights)
+        if may_be_scratch and (not fitting or self.photo_size <= TINY_PHOTO_SIZE):
+            fitting += self._explore(hurried, pretrained=False)
+        return fitting
 
     def fit_size(
-        self, shape: Architecture, stand_in: LatencyProxy, slowdown: float = 1
+        self, shape: Architecture, proxy: LatencyProxy, slowdown: float = 1
     ) -> Candidate | None:
-        """The largest size up to `shape`'s that fits. Real files take `slowdown` times as long."""
+        """Find the largest input size that fits, up to `shape`'s.
+
+        The real file is taken to need `slowdown` times as long as the proxy.
+        """
         sizes = [size for size in self._sizes(shape) if size <= shape.size]
-        return self._bisect(shape, stand_in, sizes, shape.size, slowdown)
+        return self._bisect(shape, proxy, sizes, shape.size, slowdown)
 
     def largest_size(self, fitting: Sequence[Candidate]) -> int:
-        """That a candidate or a teacher will need."""
-        sizes = [self._most_for_pretrained if c.shape.pretrained else c.shape.size for c in fitting]
-        return max(sizes)
-
-    @property
-    def _most_for_pretrained(self) -> int:
-        """Such a network gains from enlarging a tiny picture, up to a point."""
-        return SIZES[bisect.bisect(SIZES, max(32, 4 * self.side)) - 1]
-
-    def stand_in(self, shape: Architecture) -> LatencyProxy:
-        if shape.model not in self._backbones:
-            spec = find_model(shape.model)
-            backbone = build_backbone(spec, max(32, spec.min_size), **self.given.architecture)
-            self._backbones[shape.model] = with_head(backbone, len(self.card.labels))
-        return LatencyProxy(
-            scale_width(truncate_depth(self._backbones[shape.model], shape.depth), shape.width)
+        """Return the largest input size that these candidates or their teacher will need."""
+        return max(
+            self._max_pretrained_size if c.shape.pretrained else c.shape.size for c in fitting
         )
 
-    def _specs(self, *, pretrained: bool) -> list[ModelSpec]:
+    def proxy_for(self, shape: Architecture) -> LatencyProxy:
+        """Build the latency proxy of an architecture. It serves for any input size."""
+        if shape.model not in self._full_networks:
+            spec = find_model(shape.model)
+            backbone = build_backbone(spec, max(32, spec.min_size), **self.given.architecture)
+            self._full_networks[shape.model] = with_head(backbone, len(self.card.labels))
+        graph = truncate_depth(self._full_networks[shape.model], shape.depth)
+        return LatencyProxy(scale_width(graph, shape.width))
+
+    @property
+    def _max_pretrained_size(self) -> int:
+        """A pretrained network gains from enlarging a tiny photo, up to about four times."""
+        return SIZES[bisect.bisect(SIZES, max(32, 4 * self.photo_size)) - 1]
+
+    def _backbones(self, *, pretrained: bool) -> list[ModelSpec]:
         if self.given.model is not None:
             spec = find_model(self.given.model)
             return [spec] if spec.checkpoint or self.given.weights or not pretrained else []
         specs = [MODELS[name] for name in (_PRETRAINED if pretrained else _SCRATCH)]
         return [spec for spec in specs if spec.min_size <= (self.given.size or NOMINAL_SIZE)]
 
-    def _explore(
-        self, specs: Sequence[ModelSpec], pretrained: bool, hurried: Callable[[], bool]
-    ) -> list[Candidate]:
-        found: list[Candidate] = []
-        for spec in specs:
-            if found and hurried():
+    def _explore(self, hurried: Callable[[], bool], *, pretrained: bool) -> list[Candidate]:
+        fitting: list[Candidate] = []
+        for spec in self._backbones(pretrained=pretrained):
+            if fitting and hurried():
                 break
-            best = max((candidate.shape.size for candidate in found), default=0)
-            found += self._variants(
-                Architecture(spec.name, pretrained, spec.size), _HOPELESS * best
-            )
-        return found
+            best_size = max((candidate.shape.size for candidate in fitting), default=0)
+            backbone = Architecture(spec.name, pretrained, spec.size)
+            fitting += self._variants(backbone, _MIN_RELATIVE_SIZE * best_size)
+        return fitting
 
-    def _variants(self, shape: Architecture, least_size: float) -> Iterator[Candidate]:
-        """Less depth or width is worth trying only for a larger picture, or to fit at all."""
-        fixed, sizes = self.given.given(), self._sizes(shape)
-        widths_that_fit, guess = 0, shape.size
-        for width in [self.given.width] if "width" in fixed else _WIDTHS:
-            reached = 0
-            for cut, variant, stand_in in self._cuts(replace(shape, width=width)):
-                best = self._bisect(variant, stand_in, sizes, guess)
+    def _variants(self, backbone: Architecture, min_size: float) -> Iterator[Candidate]:
+        """Yield the depths and widths of one backbone that fit, each at its largest size.
+
+        Less depth or width is worth trying only for a larger input, or to fit at all.
+        """
+        sizes = self._sizes(backbone)
+        widths = [self.given.width] if "width" in self.given.given() else _WIDTHS
+        guess = backbone.size
+        widths_that_fit = 0
+        for width in widths:
+            reached = 0  # the largest size that fits at this width
+            depths = self._depths_within_max_bytes(replace(backbone, width=width))
+            for depths_tried, (shape, proxy) in enumerate(depths, start=1):
+                best = self._bisect(shape, proxy, sizes, guess)
                 if best and best.shape.size > reached:
-                    reached = guess = best.shape.size
+                    reached = best.shape.size
+                    guess = reached
                     yield best
-                    if reached < least_size or (reached == sizes[-1] and variant.depth == 1):
+                    if reached < min_size or (reached == sizes[-1] and shape.depth == 1):
                         return
-                if reached == sizes[-1] or (reached and (cut + 1 >= _CUTS or width < 1)):
+                has_tried_enough = depths_tried >= _MAX_DEPTHS or width < 1
+                if reached == sizes[-1] or (reached and has_tried_enough):
                     break
             widths_that_fit += bool(reached)
-            if widths_that_fit == 2:
+            if widths_that_fit == _MAX_WIDTHS:
                 return
 
-    def _cuts(self, shape: Architecture) -> Iterator[tuple[int, Architecture, LatencyProxy]]:
-        """From the deepest whose file is small enough."""
-        depths = _DEPTHS if shape.pretrained else (1.0,)
-        number, limit = 0, 1.0
-        for depth in [self.given.depth] if "depth" in self.given.given() else depths:
-            if depth <= limit:
-                variant = replace(shape, depth=depth, size=self._sizes(shape)[0])
-                stand_in = self.stand_in(variant)
-                if self._examine(variant, stand_in, timed=False).fits:
-                    yield number, variant, stand_in
-                    number, limit = number + 1, depth - _DEPTH_STEP
+    def _depths_within_max_bytes(
+        self, shape: Architecture
+    ) -> Iterator[tuple[Architecture, LatencyProxy]]:
+        """Yield ever shallower variants, from the deepest whose file is small enough."""
+        depths: Sequence[float] = _DEPTHS if shape.pretrained else (1.0,)
+        if "depth" in self.given.given():
+            depths = [self.given.depth]
+        max_depth = 1.0
+        for depth in depths:
+            if depth > max_depth:
+                continue
+            variant = replace(shape, depth=depth, size=self._sizes(shape)[0])
+            proxy = self.proxy_for(variant)
+            if self._examine(variant, proxy, timed=False).fits:
+                yield variant, proxy
+                max_depth = depth - _DEPTH_STEP
 
     def _sizes(self, shape: Architecture) -> list[int]:
         if self.given.size is not None:
             return [self.given.size]
-        # From scratch, enlarging adds nothing, and a large picture takes hours to learn from.
-        most = self._most_for_pretrained if shape.pretrained else min(self.side + 7, 96)
+        # From scratch, enlarging adds nothing, and a large input takes hours to learn from.
+        max_scratch_size = min(self.photo_size + 7, _MAX_SCRATCH_SIZE)
+        max_size = self._max_pretrained_size if shape.pretrained else max_scratch_size
         sizes = [size for size in SIZES if size >= find_model(shape.model).min_size]
-        return [size for size in sizes if size <= most] or sizes[:1]
+        return [size for size in sizes if size <= max_size] or sizes[:1]
 
     def _bisect(
         self,
         shape: Architecture,
-        stand_in: LatencyProxy,
+        proxy: LatencyProxy,
         sizes: list[int],
         guess: float,
         slowdown: float = 1,
     ) -> Candidate | None:
-        """Time goes roughly as the area, so each timing says where to cut next."""
-        best, low, high = None, 0, len(sizes) - 1
+        """Find the largest size that fits. Latency goes as the area, which guides each guess."""
+        best = None
+        low = 0
+        high = len(sizes) - 1
         while low <= high:
-            place = min(max(bisect.bisect(sizes, guess) - 1, low), high)
-            candidate = self._examine(replace(shape, size=sizes[place]), stand_in, slowdown)
+            index = min(max(bisect.bisect(sizes, guess) - 1, low), high)
+            candidate = self._examine(replace(shape, size=sizes[index]), proxy, slowdown)
             if candidate.fits:
-                best, low = candidate, place + 1
+                best = candidate
+                low = index + 1
             else:
-                high = place - 1
+                high = index - 1
             guess = math.inf
             if candidate.p95_ms and self.budget.latency_ms is not None:
-                guess = sizes[place] * math.sqrt(self.budget.latency_ms / candidate.p95_ms)
+                guess = sizes[index] * math.sqrt(self.budget.latency_ms / candidate.p95_ms)
         return best
 
     def _examine(
         self,
         shape: Architecture,
-        stand_in: LatencyProxy,
+        proxy: LatencyProxy,
         slowdown: float = 1,
         *,
         timed: bool = True,
     ) -> Candidate:
-        flatbuffer, budget = stand_in.flatbuffer(shape.size), self.budget
-        size = len(attach_card(flatbuffer, self.card)) + _SPARE_BYTES
-        size += stored_bytes(self.photo_count, size)
-        fits, p95 = budget.max_bytes is None or size <= budget.max_bytes, None
-        if fits and timed and budget.latency_ms is not None:
-            p95 = self.p95_ms(flatbuffer) * stand_in.slowdown_by_repair * slowdown
-            fits = p95 * (1 + _SPARE_TIME) <= budget.latency_ms
-        candidate = Candidate(shape, size, p95, fits)
+        """Estimate an architecture's file size and, if that fits, its latency."""
+        flatbuffer = proxy.flatbuffer(shape.size)
+        file_bytes = len(attach_card(flatbuffer, self.card)) + _PROVENANCE_BYTES
+        file_bytes += stored_bytes(self.photo_count, file_bytes)
+        fits = self.budget.max_bytes is None or file_bytes <= self.budget.max_bytes
+        p95 = None
+        if fits and timed and self.budget.latency_ms is not None:
+            p95 = self.p95_ms(flatbuffer) * proxy.repair_slowdown * slowdown
+            fits = p95 * (1 + _LATENCY_MARGIN) <= self.budget.latency_ms
+        candidate = Candidate(shape, file_bytes, p95, fits)
         if timed or not fits:
             self.tried[shape] = candidate
         return candidate

@@ -7,19 +7,29 @@ from dataclasses import dataclass, field
 
 from edgecnn.runs.searches import Candidate
 
-# Successive halving: after this share of its epochs, this many finalists go on.
+# Successive halving: after this fraction of their epochs, this many finalists go on.
 ROUNDS = ((1 / 8, 2), (3 / 8, 1))
+# The fraction of its epochs that a finalist trains for, by its final place.
+_EPOCHS_BY_PLACE = (1, ROUNDS[1][0], ROUNDS[0][0], ROUNDS[0][0])
+# A finalist is given up if the others would otherwise get under this fraction of their epochs.
+_MIN_EPOCH_FRACTION = 0.5
 
-# In units of the time that one photo's features take.
-_TRAINING_COST, _FINISHING_COST = 1.6, 3
-_START_SECONDS, _EXPORT_SECONDS, _PRUNING_SECONDS = 12, 60, 45
+# Per photo, in units of the time that its features take.
+_TRAINING_COST = 1.6
+_FINISHING_COST = 3
+
+_START_SECONDS = 12
+_EXPORT_SECONDS = 60
+_PRUNING_SECONDS = 45
 _SCRATCH_SECONDS_PER_PIXEL = 7e-7
 
 
 @dataclass(frozen=True)
 class TimeBudget:
-    allowed: float  # seconds
-    earlier: float = 0  # spent before this process
+    """A search's clock, in seconds. It starts when it is made."""
+
+    allowed: float
+    earlier: float = 0  # spent before the search was resumed
     _start: float = field(default_factory=time.monotonic)
 
     @property
@@ -30,45 +40,54 @@ class TimeBudget:
     def left(self) -> float:
         return self.allowed - self.spent
 
-    def past(self, share: float) -> bool:
-        return self.spent > share * self.allowed
+    def past(self, fraction: float) -> bool:
+        """Say whether more than this fraction of the time has been spent."""
+        return self.spent > fraction * self.allowed
 
 
 def finishing_seconds(candidate: Candidate, photos: int) -> float:
-    """To score, export and benchmark it."""
-    return _EXPORT_SECONDS + _FINISHING_COST * photos * _per_photo(candidate)
+    """Estimate the time to score, export and benchmark a trained candidate."""
+    return _EXPORT_SECONDS + _FINISHING_COST * photos * _seconds_per_photo(candidate)
 
 
-def affordable(
+def plan_epochs(
     finalists: Sequence[Candidate], wanted: Sequence[int], photos: int, seconds: float
 ) -> list[int]:
-    """Epochs for as many of the finalists as there is time for. The first always has a place.
+    """Return epochs for as many of the finalists as there is time for. The first always has some.
 
     A choice between models is worth less than training one of them well.
     """
     seconds -= finishing_seconds(finalists[0], photos)
-    for count in range(len(finalists), 0, -1):
-        fixed = sum(
-            2 * _START_SECONDS + _PRUNING_SECONDS * (c.shape.pretrained and c.shape.width < 1)
-            for c in finalists[:count]
-        )
-        courses = sorted(
-            (
-                epochs * photos * _TRAINING_COST * _per_photo(c)
-                for c, epochs in zip(finalists[:count], wanted, strict=False)
-            ),
-            reverse=True,
-        )
-        shares = (1, *(share for share, _ in ROUNDS[::-1]), ROUNDS[0][0])
-        learning = sum(course * share for course, share in zip(courses, shares, strict=False))
-        scale = min(1, (seconds - fixed) / (learning or 1))
-        if scale >= 0.5 or count == 1:
+    plans = list(zip(finalists, wanted, strict=True))
+    while True:
+        setup_seconds = sum(_setup_seconds(finalist) for finalist, _ in plans)
+        fraction = min(1, (seconds - setup_seconds) / (_training_seconds(plans, photos) or 1))
+        if fraction >= _MIN_EPOCH_FRACTION or len(plans) == 1:
             break
+        plans.pop()
+    # With no epochs, a pretrained network still has its linear probe.
     return [
-        max(math.floor(scale * epochs), 0 if c.shape.pretrained else 1)
-        for c, epochs in zip(finalists[:count], wanted, strict=False)
+        max(math.floor(fraction * epochs), 0 if finalist.shape.pretrained else 1)
+        for finalist, epochs in plans
     ]
 
 
-def _per_photo(candidate: Candidate) -> float:
+def _setup_seconds(finalist: Candidate) -> float:
+    needs_pruning = finalist.shape.pretrained and finalist.shape.width < 1
+    return 2 * _START_SECONDS + (_PRUNING_SECONDS if needs_pruning else 0)
+
+
+def _training_seconds(plans: Sequence[tuple[Candidate, int]], photos: int) -> float:
+    """Estimate the time for all the rounds, supposing that the slowest finalist wins."""
+    durations = [
+        epochs * photos * _TRAINING_COST * _seconds_per_photo(finalist)
+        for finalist, epochs in plans
+    ]
+    durations.sort(reverse=True)
+    return sum(
+        seconds * fraction for seconds, fraction in zip(durations, _EPOCHS_BY_PLACE, strict=False)
+    )
+
+
+def _seconds_per_photo(candidate: Candidate) -> float:
     return candidate.seconds_per_photo or _SCRATCH_SECONDS_PER_PIXEL * candidate.shape.size**2

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import cast
 
 from pydantic import computed_field
 
+from edgecnn.benchmark.limits import Limits
 from edgecnn.data.readers.sources import locate
 from edgecnn.devices.saved import LOCAL
 from edgecnn.extras import require_training
@@ -19,10 +20,12 @@ from edgecnn.runs.placing import run_to_resume
 from edgecnn.runs.searches import Budget, Search
 from edgecnn.runtime.card import CLASSIFICATION
 from edgecnn.runtime.errors import EdgeCnnError, GateError, InputError
+from edgecnn.search.pipeline import Target, resume_search, start_search
+from edgecnn.search.verification import Outcome, Verifier
 from edgecnn.settings import ExportSettings, TrainSettings
 from edgecnn.tasks import TASKS, task_of
 from edgecnn.tasks.assessment import Assessment
-from edgecnn.text import shell_path
+from edgecnn.text import printable, shell_path
 from edgecnn.trainers.families import with_default_model
 from edgecnn.trainers.lifecycle import NewRun
 from edgecnn.trainers.parents import with_model_of_weights
@@ -30,8 +33,6 @@ from edgecnn.trainers.yolo.launch import require_ultralytics
 from edgecnn.workflows.bench import BenchResult, bench
 from edgecnn.workflows.devices import require_device
 from edgecnn.workflows.export import ExportResult, check_export, export, require_packages
-from edgecnn.workflows.proving import Outcome
-from edgecnn.workflows.search import Target, resume_search, start_search
 from edgecnn.workflows.train import TrainResult, train_result, train_run
 
 
@@ -104,12 +105,16 @@ def run(
     _check_can_export(model, export_settings)
     require_device(device)
 
+    def bench_within(path: Path, limits: Limits) -> BenchResult:
+        return bench([path], device=device, threads=threads, limit=limit, limits=limits)
+
+    verifier = Verifier(export, bench_within)
     if stopped and search and not stopped.record().finished:
-        return _search_result(resume_search(stopped, data, train_settings, budget, limit))
+        return _search_result(resume_search(stopped, data, train_settings, budget, verifier))
     if has_target and not stopped:
         new = NewRun.of(data, out, force, TASKS[CLASSIFICATION])  # its candidates are classifiers
         target = Target(budget, device, threads)
-        return _search_result(start_search(new, train_settings, export_settings, target, limit))
+        return _search_result(start_search(new, train_settings, export_settings, target, verifier))
     trained = train_run(data, train_settings, out=out, resume=resume, force=force)
     return _export_and_bench(trained, export_settings, device, threads, limit)
 
@@ -156,12 +161,17 @@ def _check_search_is_resumable(run: Run, search: Search, device: str, threads: i
         )
 
 
-def _search_result(outcome: Outcome) -> RunResult:
-    result = RunResult(
-        train_result(outcome.run), outcome.export, outcome.bench, outcome.run.search()
-    )
-    if outcome.miss:
-        raise GateError(f"{outcome.miss} It is in {outcome.run.path}.", result)
+def _search_result(outcome: Outcome[ExportResult, BenchResult]) -> RunResult:
+    # The winner was exported and measured in a finalist's folder, and has since moved.
+    run = outcome.run
+    exported = replace(outcome.export, run=run.path, report=run.report_file)
+    benchmark = outcome.bench
+    if benchmark:
+        results = [replace(r, file=printable(str(run.path / r.name))) for r in benchmark.results]
+        benchmark = replace(benchmark, results=tuple(results), reports=(run.report_file,))
+    result = RunResult(train_result(run), exported, benchmark, run.search())
+    if outcome.failure:
+        raise GateError(f"{outcome.failure} It is in {run.path}.", result)
     return result
 
 

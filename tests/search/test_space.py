@@ -12,9 +12,9 @@ from edgecnn.models.build import build_backbone, with_head
 from edgecnn.models.registry import MODELS
 from edgecnn.runs.searches import Architecture, Budget, Candidate, ValScore
 from edgecnn.runtime.card import ModelCard, Preprocessing
-from edgecnn.search.ranking import finalists
+from edgecnn.search.ranking import pick_finalists
 from edgecnn.search.space import SIZES, SearchSpace
-from edgecnn.search.time_budget import affordable
+from edgecnn.search.time_budget import plan_epochs
 from edgecnn.settings import TrainSettings
 from edgecnn.tflite.flatbuffer import unpack
 
@@ -27,46 +27,50 @@ def values_ms(content):
     return sum(np.prod(graph.tensors[op.outputs[0]].shape) for op in graph.operators) / 1e6
 
 
-def space(budget, side=300, **fixed):
-    return SearchSpace(budget, TrainSettings(**fixed), CARD, side, values_ms)
+def space(budget, photo_size=300, **fixed):
+    return SearchSpace(budget, TrainSettings(**fixed), CARD, photo_size, values_ms)
 
 
 def test_each_variant_gets_its_largest_size_from_a_few_timings():
     searched = space(Budget(latency_ms=0.6), model="mobilenetv4-small")
-    found = searched.fitting(hurried=lambda: False)
-    assert {(c.shape.depth < 1, c.shape.width < 1) for c in found} >= {(0, 0), (1, 0), (0, 1)}
-    for shape in (candidate.shape for candidate in found):
-        stand_in, larger = searched.stand_in(shape), SIZES[SIZES.index(shape.size) + 1]
-        assert values_ms(stand_in.flatbuffer(shape.size)) <= 0.6
-        assert values_ms(stand_in.flatbuffer(larger)) > 0.6 / 1.03
+    fitting = searched.find_fitting(hurried=lambda: False)
+    assert {(c.shape.depth < 1, c.shape.width < 1) for c in fitting} >= {(0, 0), (1, 0), (0, 1)}
+    for shape in (candidate.shape for candidate in fitting):
+        proxy, larger = searched.proxy_for(shape), SIZES[SIZES.index(shape.size) + 1]
+        assert values_ms(proxy.flatbuffer(shape.size)) <= 0.6
+        assert values_ms(proxy.flatbuffer(larger)) > 0.6 / 1.03
     assert max(Counter(replace(shape, size=0) for shape in searched.tried).values()) <= 4
 
 
 def test_room_is_left_for_the_record_of_training_photos():
-    searched = space(Budget(max_bytes=10**6), side=32, model="tinyconv", pretrained=False)
+    searched = space(Budget(max_bytes=10**6), photo_size=32, model="tinyconv", pretrained=False)
     few, many = (
-        replace(searched, photo_count=count).fitting(hurried=lambda: False)[0].bytes
+        replace(searched, photo_count=count).find_fitting(hurried=lambda: False)[0].bytes
         for count in (0, 10**6)
     )
     assert many == pytest.approx(1.05 * few, abs=100)
 
 
-def test_a_size_alone_is_met_by_cutting_and_needs_no_timing():
+def test_a_size_alone_is_met_by_truncating_depth_and_needs_no_timing():
     searched = replace(space(Budget(max_bytes=500_000), model="mobilenetv2"), p95_ms=None)
-    found = searched.fitting(hurried=lambda: False)
-    assert all(c.bytes <= 500_000 and c.shape.depth < 1 and c.shape.size == 256 for c in found)
-    assert max(c.bytes for c in found) > 350_000
+    fitting = searched.find_fitting(hurried=lambda: False)
+    assert all(c.bytes <= 500_000 and c.shape.depth < 1 and c.shape.size == 256 for c in fitting)
+    assert max(c.bytes for c in fitting) > 350_000
 
 
 def test_a_generous_budget_leaves_one_candidate_and_what_the_user_fixed_stays():
-    [only] = space(Budget(latency_ms=1e3), model="mobilenetv2", size=100).fitting(lambda: False)
+    [only] = space(Budget(latency_ms=1e3), model="mobilenetv2", size=100).find_fitting(
+        lambda: False
+    )
     assert only.shape == Architecture("mobilenetv2", pretrained=True, size=100)
-    tiny = space(Budget(latency_ms=1e3), side=28, pretrained=False).fitting(lambda: False)
+    tiny = space(Budget(latency_ms=1e3), photo_size=28, pretrained=False).find_fitting(
+        lambda: False
+    )
     assert {(c.shape.pretrained, c.shape.size) for c in tiny} == {(False, 32)}
 
 
 @pytest.mark.parametrize("name", ["mobilenetv3-small", "resnet8"])
-def test_a_network_cut_short_computes_what_its_first_layers_did(name):
+def test_a_depth_truncated_network_computes_what_its_first_layers_did(name):
     whole = with_head(build_backbone(MODELS[name], 32), 3)
     for depth in (0.01, 0.5, 0.7):
         short = truncate_depth(whole, depth)
@@ -87,17 +91,17 @@ def candidate(brier, **shape):
     return Candidate(shape, 1000, 1, fits=True, head=head, seconds_per_photo=0.003)
 
 
-def test_kinds_that_a_head_cannot_judge_reach_the_finals():
+def test_kinds_that_a_linear_probe_cannot_judge_become_finalists():
     whole = [candidate(0.1 + n / 100, size=100 + n) for n in range(5)]
     others = [candidate(0.19, depth=0.6), candidate(0.4, width=0.7), candidate(0)]
-    assert set(finalists(whole + others, whole + others)) == {whole[0], *others}
-    assert finalists(whole[::-1], whole) == whole[:4]
+    assert set(pick_finalists(whole + others, whole + others)) == {whole[0], *others}
+    assert pick_finalists(whole[::-1], whole) == whole[:4]
 
 
 @given(st.floats(0, 3000), st.floats(0, 3000))
 def test_more_time_never_buys_fewer_finalists(seconds, more):
-    entrants, wanted = [candidate(0.1, size=size) for size in range(4)], [16] * 4
-    short, long = (affordable(entrants, wanted, 2000, s) for s in (seconds, seconds + more))
+    finalists, wanted = [candidate(0.1, size=size) for size in range(4)], [16] * 4
+    short, long = (plan_epochs(finalists, wanted, 2000, s) for s in (seconds, seconds + more))
     assert 1 <= len(short) <= len(long)
     assert all(0 <= epochs <= 16 for epochs in short)
-    assert affordable(entrants, wanted, 2000, 1e5) == wanted
+    assert plan_epochs(finalists, wanted, 2000, 1e5) == wanted
