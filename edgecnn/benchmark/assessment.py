@@ -1,17 +1,14 @@
-"""Assess a file on the photos that `bench` or `compare` has just scored it on."""
+"""Assess a model file on the photos that `bench` or `compare` has just scored it on."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 from edgecnn.benchmark.baselines import is_whole_test_split
-from edgecnn.benchmark.eval_sets import EvalSet
-from edgecnn.benchmark.measure import Measured
-from edgecnn.progress import working
+from edgecnn.benchmark.eval_sets import EvalSet, outputs_on_host
+from edgecnn.benchmark.measure import MeasuredFile
 from edgecnn.runs.assessment import abstention_of, origin_of
-from edgecnn.runs.model_files import ModelFile
 from edgecnn.runtime.card import CLASSIFICATION
-from edgecnn.runtime.interpreter import ImageModel
-from edgecnn.tasks import TASKS, Outputs, stack_probabilities
+from edgecnn.tasks import stack_probabilities
 from edgecnn.tasks.assessment import GRADES, Assessment, Origin, assess
 from edgecnn.tasks.classification.confidence import Abstention
 from edgecnn.tasks.scores import Scores
@@ -19,76 +16,64 @@ from edgecnn.text import printable
 
 
 def assess_files(
-    measured: Sequence[tuple[str, Measured]], *, on_given_data: bool
+    measurements: Sequence[tuple[str, MeasuredFile]], *, on_given_data: bool
 ) -> dict[str, Assessment]:
     """Assess each file that was named, or that a run ships, by its worst result on any device.
 
-    `measured` pairs each measurement with the name of its device.
+    `measurements` holds pairs of a device's name and what was measured on it.
     """
-    by_file: dict[str, dict[Scores, tuple[str, Measured]]] = {}
-    for device, one in measured:
-        if one.measurement.scores and not one.subject.reference:
-            results = by_file.setdefault(printable(str(one.subject.path)), {})
-            results.setdefault(one.measurement.scores, (device, one))
-    assessments = {}
-    for file, results in by_file.items():
-        candidates = [
+    # Devices that agree on a file's scores need only one assessment between them.
+    by_file: dict[str, dict[Scores, tuple[str, MeasuredFile]]] = {}
+    for device, measured in measurements:
+        if measured.measurement.scores and not measured.model_file.reference:
+            by_scores = by_file.setdefault(printable(str(measured.model_file.path)), {})
+            by_scores.setdefault(measured.measurement.scores, (device, measured))
+    worst = {}
+    for file, by_scores in by_file.items():
+        devices_disagree = len(by_scores) > 1
+        assessments = [
             assess_measured(
-                one, on_given_data=on_given_data, device=device if len(results) > 1 else None
+                measured, on_given_data=on_given_data, device=device if devices_disagree else None
             )
-            for device, one in results.values()
+            for device, measured in by_scores.values()
         ]
-        assessments[file] = max(candidates, key=lambda one: GRADES.index(one.grade))
-    return assessments
+        worst[file] = max(assessments, key=lambda assessment: GRADES.index(assessment.grade))
+    return worst
 
 
 def assess_measured(
-    measured: Measured, *, on_given_data: bool, device: str | None = None
+    measured: MeasuredFile, *, on_given_data: bool, device: str | None = None
 ) -> Assessment:
-    """`on_given_data` says that the user chose the photos, with --data."""
-    subject = measured.subject
-    exam = measured.exam
+    """Assess one scored measurement. `on_given_data` says that the user chose the photos."""
+    file = measured.model_file
+    eval_set = measured.eval_set
     scores = measured.measurement.scores
-    assert exam
+    assert eval_set
     assert scores
-    if subject.run:
-        origin = origin_of(subject.run)
-    else:
-        origin = Origin(labels_given_by_user=not subject.model.card)
-    if on_given_data or not subject.run:
-        declared_unseen = all(photo.split == "test" for photo in exam.samples.photos)
-        is_unseen = subject.knows_its_photos or declared_unseen
+    origin = origin_of(file.run) if file.run else Origin(labels_given_by_user=not file.model.card)
+    if on_given_data or not file.run:
+        declared_unseen = all(photo.split == "test" for photo in eval_set.samples.photos)
+        is_unseen = file.knows_its_photos or declared_unseen
         origin = replace(origin, may_have_seen_photos=not is_unseen, photos_given_by_user=True)
     name = f"the {measured.measurement.precision} file"
     if device:
         name += f" on the {measured.measurement.processor} of {device}"
-    return assess(scores, name, origin, _abstention(measured, exam))
+    return assess(scores, name, origin, _abstention(measured, eval_set))
 
 
-def outputs_on_host(subject: ModelFile, exam: EvalSet) -> list[Outputs]:
-    """Run a file on this machine, and return its condensed outputs for each photo."""
-    model = ImageModel(subject.model, exam.card.pixel_range)
-    condense = TASKS[exam.card.task].condense
-    outputs: list[Outputs] = []
-    with working(f"Running {subject.path.name}", len(exam.samples)) as advance:
-        for batch in exam.samples.batches():
-            outputs += [condense(model.run(pixels), exam.card) for pixels in batch]
-            advance(len(batch))
-    return outputs
-
-
-def _abstention(measured: Measured, exam: EvalSet) -> Abstention | None:
-    """A device sends back classes without scores, so the host finds out which were sure."""
-    if exam.card.task != CLASSIFICATION or not exam.card.unsure.threshold:
+def _abstention(measured: MeasuredFile, eval_set: EvalSet) -> Abstention | None:
+    """Find how often the file abstains. A device returns no scores, so the host runs it again."""
+    card = eval_set.card
+    if card.task != CLASSIFICATION or not card.unsure.threshold:
         return None
     if measured.measurement.processor != "CPU":  # the host cannot run a TensorRT engine
         return None
-    run = measured.subject.run
+    run = measured.model_file.run
     export = run.shipped_export() if run else None
     stored = abstention_of(export)
     is_shipped = export and export.files[-1].sha256 == measured.measurement.sha256
-    if stored and run and is_shipped and is_whole_test_split(run, exam.samples):
+    if stored and run and is_shipped and is_whole_test_split(run, eval_set.samples):
         return stored
-    probabilities = stack_probabilities(outputs_on_host(measured.subject, exam))
+    probabilities = stack_probabilities(outputs_on_host(measured.model_file, eval_set))
     target = export.unsure.target_precision if export and export.unsure else None
-    return Abstention.of(probabilities, exam.samples, exam.card.unsure, target)
+    return Abstention.of(probabilities, eval_set.samples, card.unsure, target)

@@ -1,4 +1,4 @@
-"""A run's full-precision figures on a benchmark's photos, and the record that the run keeps."""
+"""Score a run's full-precision model on a benchmark's photos, and record the benchmark with it."""
 
 import hashlib
 from collections.abc import Mapping
@@ -6,7 +6,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from edgecnn.benchmark.measure import Measured
+from edgecnn.benchmark.measure import MeasuredFile
 from edgecnn.benchmark.results import HostBaseline
 from edgecnn.data.samples import Samples
 from edgecnn.progress import working
@@ -21,25 +21,28 @@ from edgecnn.tasks.scores import Scores
 
 
 def host_baseline(scores_by_run: Mapping[Run, Scores]) -> HostBaseline:
-    for run, scores in scores_by_run.items():
-        trained = run.baseline()
-        return replace(
-            HostBaseline.of(scores), latency_ms=trained.latency_ms, hardware=trained.hardware
-        )
-    return HostBaseline()
+    """Return the first run's scores, with the latency that was measured when it was trained."""
+    if not scores_by_run:
+        return HostBaseline()
+    run, scores = next(iter(scores_by_run.items()))
+    trained = run.baseline()
+    return replace(
+        HostBaseline.of(scores), latency_ms=trained.latency_ms, hardware=trained.hardware
+    )
 
 
-def benchmark_of(
-    measured: Measured, run: Run, baseline: Scores, device: str, machine: Machine
+def benchmark_record(
+    measured: MeasuredFile, run: Run, baseline: Scores, device: str, machine: Machine
 ) -> Benchmark:
-    assert measured.exam
-    hashes = sorted(photo.sha256 for photo in measured.exam.samples.photos)
+    """Make the record of one measurement that the run stores."""
+    assert measured.eval_set
+    hashes = sorted(photo.sha256 for photo in measured.eval_set.samples.photos)
     return Benchmark(
         created=datetime.now(UTC),
         device=device,
         machine=machine,
         photos=hashlib.sha256("".join(hashes).encode()).hexdigest(),
-        whole_test_split=is_whole_test_split(run, measured.exam.samples),
+        whole_test_split=is_whole_test_split(run, measured.eval_set.samples),
         baseline=baseline,
         measurement=replace(measured.measurement, file=Path(measured.measurement.file).name),
         samples_ms=tuple(round(sample, 4) for sample in measured.samples_ms),
@@ -47,7 +50,7 @@ def benchmark_of(
 
 
 def is_whole_test_split(run: Run, samples: Samples) -> bool:
-    """Whether these are the photos, and the labels, that the run's own scores are on."""
+    """Tell whether these are exactly the run's test photos, with the same labels."""
     hashes = sorted(photo.sha256 for photo in samples.photos)
     if hashes != sorted(entry.sha256 for entry in run.manifest().in_split("test")):
         return False
@@ -55,14 +58,19 @@ def is_whole_test_split(run: Run, samples: Samples) -> bool:
 
 
 def baseline_scores(run: Run, samples: Samples) -> Scores:
-    """From the answers stored at training; for other photos, from the float file on this host."""
+    """Score the run's full-precision model on `samples`.
+
+    Training stored its answers for the test photos. For others, the float file runs on this host.
+    """
     record = run.record()
-    task, answers = TASKS[record.task], dict(run.baseline().answers)
-    new = replace(samples, photos=[p for p in samples.photos if p.sha256 not in answers])
-    if new:
+    task = TASKS[record.task]
+    answers = dict(run.baseline().answers)
+    unanswered = replace(samples, photos=[p for p in samples.photos if p.sha256 not in answers])
+    if unanswered:
         model = ImageModel(TfliteModel(run.path / FLOAT_FILE), RAW_PIXELS)
-        with working("Scoring the baseline", len(new)) as advance:
-            for index, photo in enumerate(new.photos):
-                answers[photo.sha256] = task.decode(model.run(new.pixels([index])[0]), record.card)
+        with working("Scoring the baseline", len(unanswered)) as advance:
+            for index, photo in enumerate(unanswered.photos):
+                [pixels] = unanswered.pixels([index])
+                answers[photo.sha256] = task.decode(model.run(pixels), record.card)
                 advance(1)
     return task.score([answers[photo.sha256] for photo in samples.photos], samples)

@@ -1,12 +1,15 @@
-"""Find the classes that a new model has lost, with more evidence than its held-out accuracy."""
+"""Find the classes that a new model has lost, where its held-out accuracy does not show it.
+
+A rare class may have too few held-out photos to prove a loss, so its training photos count too.
+A class is also lost if the model now abstains on it, even though its best guess is right.
+"""
 
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple
 
-from edgecnn.benchmark.assessment import outputs_on_host
-from edgecnn.benchmark.eval_sets import EvalSet, make_eval_sets
+from edgecnn.benchmark.eval_sets import EvalSet, make_eval_sets, outputs_on_host
 from edgecnn.data.readers.sources import locate
 from edgecnn.runs.model_files import ModelFile
 from edgecnn.runtime.errors import InputError
@@ -32,82 +35,87 @@ class ClassLosses:
     regressions: tuple[str, ...]  # those that the held-out accuracy does not show
     doubts: tuple[str, ...]
 
-    @classmethod
-    def between(
-        cls,
-        pair: Sequence[ModelFile],
-        exams: Sequence[EvalSet],
-        held_out: Tallies,
-        max_drop: float,
-        case: str,
-    ) -> Self:
-        """`held_out` counts the old and the new model's right answers in `exams`."""
-        training_exams = _training_exams(pair, exams)
-        training, sure_on_training = _tallies_on_host(pair, training_exams)
-        has_threshold = TASKS[exams[1].card.task].can_abstain and exams[1].card.unsure.threshold
-        sure_on_held_out = _tallies_on_host(pair, exams)[1] if has_threshold else {}
 
-        # A new model may have memorised its training photos, so they convict but never clear.
-        reported = dead_classes(held_out, {}, max_drop)
-        dead = dead_classes(held_out, training, max_drop)
-        unsure = unsure_classes(sure_on_held_out, sure_on_training, max_drop)
-        regressions = {label: describe_unsure(label, tally) for label, tally in unsure.items()}
-        for label, tally in dead.items():
-            regressions[label] = f"counting training photos, {describe_loss(label, tally, case)}"
-
-        doubts = []
-        collapsed = collapsed_classes(held_out, {}, max_drop)
-        if unproven := sorted(collapsed.keys() - reported.keys() - regressions.keys()):
-            doubts.append(
-                f"The new model loses most or all {case}s of {listed(unproven)}, but so few cannot "
-                "tell that from chance. Compare them on more photos."
-            )
-        unreported = (text for label, text in regressions.items() if label not in reported)
-        return cls(tuple(unreported), tuple(doubts))
+class _HostTallies(NamedTuple):
+    right: Tallies
+    right_and_sure: Tallies
 
 
-def _training_exams(pair: Sequence[ModelFile], exams: Sequence[EvalSet]) -> list[EvalSet]:
-    """Choose a run's own photos of the classes that have few held-out ones, if they can be found.
+def find_class_losses(
+    pair: Sequence[ModelFile],
+    eval_sets: Sequence[EvalSet],
+    held_out: Tallies,
+    max_drop: float,
+    case: str,
+) -> ClassLosses:
+    """Describe the classes that the second file of `pair` has lost, or may have lost.
+
+    `held_out` counts both files' right answers in `eval_sets`. `case` is the word for what is
+    counted: a photo, or an object.
+    """
+    training = _tally_on_host(pair, _training_eval_sets(pair, eval_sets))
+    new_card = eval_sets[-1].card
+    has_threshold = TASKS[new_card.task].can_abstain and new_card.unsure.threshold
+    sure_on_held_out = _tally_on_host(pair, eval_sets).right_and_sure if has_threshold else {}
+
+    # A model may have memorised its training photos, so they can prove a loss but not disprove it.
+    already_reported = dead_classes(held_out, {}, max_drop)
+    dead = dead_classes(held_out, training.right, max_drop)
+    unsure = unsure_classes(sure_on_held_out, training.right_and_sure, max_drop)
+    regressions = {label: describe_unsure(label, tally) for label, tally in unsure.items()}
+    for label, tally in dead.items():
+        regressions[label] = f"counting training photos, {describe_loss(label, tally, case)}"
+
+    doubts = []
+    collapsed = collapsed_classes(held_out, {}, max_drop)
+    if unproven := sorted(collapsed.keys() - already_reported.keys() - regressions.keys()):
+        doubts.append(
+            f"The new model loses most or all {case}s of {listed(unproven)}, but there are too few "
+            "to rule out chance. Compare them on more photos."
+        )
+    unreported = [text for label, text in regressions.items() if label not in already_reported]
+    return ClassLosses(tuple(unreported), tuple(doubts))
+
+
+def _training_eval_sets(pair: Sequence[ModelFile], eval_sets: Sequence[EvalSet]) -> list[EvalSet]:
+    """Choose training photos of the classes that have few held-out ones, if they can be found.
 
     Such photos say nothing of accuracy, but a model that gets even those wrong has lost the class.
     """
-    cards = [exam.card for exam in exams]
-    held_out = exams[0].samples.photos
-    shared = [label for label in cards[0].labels if label in cards[1].labels]
+    old_card, new_card = (eval_set.card for eval_set in eval_sets)
+    held_out = eval_sets[0].samples.photos
+    shared = [label for label in old_card.labels if label in new_card.labels]
     if not scarce_classes(shared, held_out):
         return []
-    for run in (subject.run for subject in reversed(pair) if subject.run):
+    for run in (file.run for file in reversed(pair) if file.run):
         with suppress(InputError):  # its photos may be gone
-            dataset = TASKS[cards[0].task].read_labels(locate(run.record().data))
+            dataset = TASKS[old_card.task].read_labels(locate(run.record().data))
             seen = {entry.sha256 for entry in run.manifest().seen}
             photos = [photo for photo in dataset.photos if photo.sha256 in seen]
             dataset = replace(dataset, photos=tuple(training_evidence(shared, held_out, photos)))
-            return [exam for exam in make_eval_sets(cards, dataset, None) if exam]
+            return list(filter(None, make_eval_sets([old_card, new_card], dataset, None)))
     return []
 
 
-def _tallies_on_host(
-    pair: Sequence[ModelFile], exams: Sequence[EvalSet]
-) -> tuple[Tallies, Tallies]:
-    """Count each shared class's right answers, and then those that are sure as well."""
-    if not exams:
-        return {}, {}
-    task = TASKS[exams[0].card.task]
+def _tally_on_host(pair: Sequence[ModelFile], eval_sets: Sequence[EvalSet]) -> _HostTallies:
+    """Run both files on this machine, and count their answers in each class that they share."""
+    if not eval_sets:
+        return _HostTallies({}, {})
+    task = TASKS[eval_sets[0].card.task]
     answers = []
     answered = []
-    for subject, exam in zip(pair, exams, strict=True):
-        outputs = outputs_on_host(subject, exam)
+    for file, eval_set in zip(pair, eval_sets, strict=True):
+        outputs = outputs_on_host(file, eval_set)
         decoded = list(map(task.decode_condensed, outputs))
-        answers.append(Answers(exam.card.labels, exam.samples, decoded))
+        answers.append(Answers(eval_set.card.labels, eval_set.samples, decoded))
         if task.can_abstain:
-            answered.append(
-                is_answered(stack_probabilities(outputs), exam.samples, exam.card.unsure)
-            )
+            probabilities = stack_probabilities(outputs)
+            answered.append(is_answered(probabilities, eval_set.samples, eval_set.card.unsure))
     old, new = answers
     right = task.tally(old, new)
     sure = tally_sure_answers(old, new, *answered) if answered else {}
     shared = {*old.labels} & {*new.labels}
-    return (
-        {label: tally for label, tally in right.items() if label in shared},
-        {label: tally for label, tally in sure.items() if label in shared},
+    return _HostTallies(
+        right={label: tally for label, tally in right.items() if label in shared},
+        right_and_sure={label: tally for label, tally in sure.items() if label in shared},
     )

@@ -1,4 +1,4 @@
-"""Two models on the same photos: the record, and the table that the terminal and the page show."""
+"""The result of comparing two models on the same photos, and the tables that show it."""
 
 from dataclasses import dataclass
 
@@ -12,6 +12,8 @@ from edgecnn.text import file_size, milliseconds, percent, points, times
 
 @dataclass(frozen=True)
 class NewlyWrong:
+    """A photo, or an object in one, that the old model got right and the new one gets wrong."""
+
     path: str
     label: str
     answer: str | None  # None: an object that is no longer found
@@ -23,6 +25,8 @@ class NewlyWrong:
 
 @dataclass(frozen=True)
 class ModelComparison:
+    """How a new model differs from an old one, on photos that neither was trained on."""
+
     device: Machine
     old: Result
     new: Result
@@ -40,10 +44,12 @@ class ModelComparison:
         return self.assessment.is_good and not (self.regressions or self.doubts)
 
 
-def change_table(versus: ModelComparison) -> list[list[str]]:
-    lines = [
+def change_table(comparison: ModelComparison) -> list[list[str]]:
+    """Lay out the change in accuracy: overall, and then for each class, the worst first."""
+    measure = comparison.classes[0].measure
+    rows = [
         [
-            versus.classes[0].measure.replace("recall", ""),
+            "" if measure == "recall" else measure,
             "Photos",
             "Old",
             "New",
@@ -52,25 +58,37 @@ def change_table(versus: ModelComparison) -> list[list[str]]:
             "",
         ]
     ]
-    for row in (versus.overall, *sorted(versus.classes, key=lambda row: row.change)):
-        figures = percent(row.old), percent(row.new), points(row.change)
-        interval = " to ".join(map(points, row.interval))
-        name = "Overall" if row.label is None else row.label
-        lines.append([name, f"{row.images:,}", *figures, interval, "worse" * row.regressed])
-    lines += [[name, "", "", percent(r), "", "", "new"] for name, r in versus.added_classes.items()]
-    return lines
+    by_change = sorted(comparison.classes, key=lambda change: change.change)
+    for change in (comparison.overall, *by_change):
+        rows.append(
+            [
+                "Overall" if change.label is None else change.label,
+                f"{change.images:,}",
+                percent(change.old),
+                percent(change.new),
+                points(change.change),
+                " to ".join(map(points, change.interval)),
+                "worse" if change.regressed else "",
+            ]
+        )
+    for label, score in comparison.added_classes.items():
+        rows.append([label, "", "", percent(score), "", "", "new"])
+    return rows
 
 
-def cost_table(versus: ModelComparison) -> list[list[str]]:
-    old, new = versus.old, versus.new
-    lines = [
-        ["", "Old", "New", "New over old"],
+def cost_table(comparison: ModelComparison) -> list[list[str]]:
+    """Lay out the size and the latency of the two files, and a detector's mAP50-95."""
+    old = comparison.old
+    new = comparison.new
+    rows = [
+        ["", "Old", "New", "New / old"],
         ["File size", file_size(old.bytes), file_size(new.bytes), times(new.bytes / old.bytes)],
     ]
     for metric in metrics_of(new).secondary:
-        lines.append([metric.name, percent(metric.of(old)), percent(metric.of(new)), ""])
-    for name in ("p50", "p95"):
-        before, after = getattr(old.latency_ms, name), getattr(new.latency_ms, name)
-        title = f"Latency {name}, ms"
-        lines.append([title, milliseconds(before), milliseconds(after), times(after / before)])
-    return lines
+        rows.append([metric.name, percent(metric.of(old)), percent(metric.of(new)), ""])
+    for percentile in ("p50", "p95"):
+        old_ms = getattr(old.latency_ms, percentile)
+        new_ms = getattr(new.latency_ms, percentile)
+        title = f"Latency {percentile}, ms"
+        rows.append([title, milliseconds(old_ms), milliseconds(new_ms), times(new_ms / old_ms)])
+    return rows

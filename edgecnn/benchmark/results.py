@@ -1,4 +1,4 @@
-"""Measured files side by side. The terminal and the pages show the same tables."""
+"""The results of a benchmark, and the table that both the terminal and the pages show."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
@@ -14,17 +14,18 @@ from edgecnn.tasks.named_metrics import Metric, Terms, metrics_of
 from edgecnn.tasks.scores import Scores
 from edgecnn.text import counted, file_size, milliseconds, percent, points, span, times
 
-EMULATION_CAVEAT = (
-    "This device is emulated. Its accuracy is real; its times and memory say nothing about a board."
-)
-
 _UNKNOWN = "unknown"
-# Past these, the medians of fresh processes, or the tail of the samples, are not to be trusted.
-_MOST_SPREAD, _LONGEST_TAIL = 1.1, 2.0
+# A timing is unstable past either ratio: of the slowest process's median to the fastest's, or of
+# the p95 to the p50.
+_MAX_MEDIAN_RATIO = 1.1
+_MAX_TAIL_RATIO = 2.0
+_MAX_FILES_IN_COLUMNS = 3
 
 
 @dataclass(frozen=True)
 class Result:
+    """The figures of one file on one device, at one thread count."""
+
     device: str
     emulated: bool
     file: str
@@ -95,7 +96,7 @@ class HostBaseline:
         if scores is None:
             return cls()
         return cls(
-            scores.accuracy, scores.accuracy_interval, None, None, scores.map50, scores.map50_95
+            scores.accuracy, scores.accuracy_interval, map50=scores.map50, map50_95=scores.map50_95
         )
 
 
@@ -105,19 +106,22 @@ def make_results(
     device: str,
     machine: Machine,
 ) -> list[Result]:
-    """Of one device."""
-    floats = [m for m in measurements if (m.precision, m.processor) == ("float32", "CPU")]
-    reference = baseline_accuracy
-    if reference is None and floats and floats[0].scores:
-        reference = floats[0].scores.accuracy
-    copied = {field.name for field in fields(Result)} & {f.name for f in fields(Measurement)}
+    """Turn one device's measurements into results, each compared with the float model."""
+    float_runs = [m for m in measurements if (m.precision, m.processor) == ("float32", "CPU")]
+    if baseline_accuracy is None and float_runs and float_runs[0].scores:
+        baseline_accuracy = float_runs[0].scores.accuracy
+    shared_fields = {field.name for field in fields(Result)}
+    shared_fields &= {field.name for field in fields(Measurement)}
 
-    def result(m: Measurement) -> Result:
-        scores, latency, medians = m.scores, m.latency_ms, m.process_medians_ms or (1,)
-        rival = next((f for f in floats if f.threads == m.threads), None)
-        sweep = [other for other in measurements if other.file == m.file]
+    def make_result(measurement: Measurement) -> Result:
+        scores = measurement.scores
+        accuracy_change = None
+        if scores and baseline_accuracy is not None:
+            accuracy_change = scores.accuracy - baseline_accuracy
+        float_run = next((m for m in float_runs if m.threads == measurement.threads), None)
+        same_file = [m for m in measurements if m.file == measurement.file]
         return Result(
-            **{name: getattr(m, name) for name in copied},
+            **{name: getattr(measurement, name) for name in shared_fields},
             device=device,
             emulated=machine.emulated,
             accuracy=scores.accuracy if scores else None,
@@ -125,23 +129,33 @@ def make_results(
             top5_accuracy=scores.top5_accuracy if scores else None,
             map50=scores.map50 if scores else None,
             map50_95=scores.map50_95 if scores else None,
-            accuracy_change=scores.accuracy - reference
-            if scores and reference is not None
-            else None,
+            accuracy_change=accuracy_change,
             images=scores.images if scores else None,
-            unstable=max(medians) > _MOST_SPREAD * min(medians)
-            or latency.p95 > _LONGEST_TAIL * latency.p50,
-            speedup=rival.latency_ms.p50 / latency.p50 if rival else None,
-            best_threads=min(sweep, key=lambda other: other.latency_ms.p95).threads,
+            unstable=_is_unstable(measurement),
+            speedup=float_run.latency_ms.p50 / measurement.latency_ms.p50 if float_run else None,
+            best_threads=min(same_file, key=lambda m: m.latency_ms.p95).threads,
         )
 
-    return list(map(result, measurements))
+    return [make_result(measurement) for measurement in measurements]
+
+
+def _is_unstable(measurement: Measurement) -> bool:
+    medians = measurement.process_medians_ms or (1,)
+    latency = measurement.latency_ms
+    processes_disagree = max(medians) > _MAX_MEDIAN_RATIO * min(medians)
+    return processes_disagree or latency.p95 > _MAX_TAIL_RATIO * latency.p50
 
 
 def results_table(results: Sequence[Result], host: HostBaseline) -> list[list[str]]:
-    """A header, then rows. A few files get a column each, and many a row each."""
-    if len(results) > 3 or len({(r.device, r.threads, r.processor) for r in results}) > 1:
-        return _by_rows(results, host)
+    """Lay results out as a header and rows. A few files get a column each, and many a row each."""
+    setups = {(result.device, result.threads, result.processor) for result in results}
+    if len(results) > _MAX_FILES_IN_COLUMNS or len(setups) > 1:
+        return _row_for_each_result(results, host)
+    return _column_for_each_result(results, host)
+
+
+def _column_for_each_result(results: Sequence[Result], host: HostBaseline) -> list[list[str]]:
+    # A row's title, its cell for the baseline, and how to make its cell for a result.
     rows: list[tuple[str, str, Callable[[Result], str]]] = [
         ("Precision", "float32", lambda r: r.precision),
         (results[0].terms.heading, percent(host.accuracy), lambda r: percent(r.accuracy)),
@@ -150,21 +164,23 @@ def results_table(results: Sequence[Result], host: HostBaseline) -> list[list[st
         ("Latency p50, ms", "", lambda r: milliseconds(r.latency_ms.p50)),
         ("Latency p95, ms", "", lambda r: milliseconds(r.latency_ms.p95)),
         ("Latency p99, ms", "", lambda r: milliseconds(r.latency_ms.p99)),
-        ("Whole frame p50, ms", "", _frame),
+        ("Whole frame p50, ms", "", _frame_p50),
         ("Speed-up", "", lambda r: times(r.speedup)),
         ("Load time, ms", "", lambda r: milliseconds(r.load_ms)),
         ("Peak memory", "", lambda r: file_size(r.peak_rss_bytes)),
         ("File size", "", lambda r: file_size(r.bytes)),
         ("Delegate", "", lambda r: r.delegate),
-        ("Throttling", "", throttling),
-        ("Highest temperature", "", lambda r: _sensed(r.conditions.celsius, "{:.0f} °C")),
+        ("Throttling", "", _throttling),
+        ("Highest temperature", "", lambda r: _sensor_value(r.conditions.celsius, "{:.0f} °C")),
     ]
     rows[4:4] = [
         (metric.name, percent(metric.of(host)), partial(_metric_cell, metric))
         for metric in metrics_of(results[0]).secondary
     ]
     if any(r.conditions.megahertz for r in results):
-        rows.append(("Lowest clock", "", lambda r: _sensed(r.conditions.megahertz, "{:.0f} MHz")))
+        rows.append(
+            ("Lowest clock", "", lambda r: _sensor_value(r.conditions.megahertz, "{:.0f} MHz"))
+        )
     if any(r.conditions.energy_mj for r in results):
         rows.append(("Energy, mJ", "", lambda r: milliseconds(r.conditions.energy_mj)))
     lines = [["", "Host baseline", *display_names(results)]]
@@ -172,7 +188,7 @@ def results_table(results: Sequence[Result], host: HostBaseline) -> list[list[st
     return lines if host.accuracy is not None else [[line[0], *line[2:]] for line in lines]
 
 
-def _by_rows(results: Sequence[Result], host: HostBaseline) -> list[list[str]]:
+def _row_for_each_result(results: Sequence[Result], host: HostBaseline) -> list[list[str]]:
     heading = results[0].terms.heading
     secondary = metrics_of(results[0]).secondary
     columns: dict[str, Callable[[Result], str]] = {
@@ -182,18 +198,18 @@ def _by_rows(results: Sequence[Result], host: HostBaseline) -> list[list[str]]:
         **{metric.name: partial(_metric_cell, metric) for metric in secondary},
         "p50, ms": lambda r: milliseconds(r.latency_ms.p50),
         "p95, ms": lambda r: milliseconds(r.latency_ms.p95),
-        "Frame, ms": _frame,
+        "Frame, ms": _frame_p50,
         "Memory": lambda r: file_size(r.peak_rss_bytes),
-        "mJ": lambda r: milliseconds(r.conditions.energy_mj),
-        "Throttling": throttling,
+        "Energy, mJ": lambda r: milliseconds(r.conditions.energy_mj),
+        "Throttling": _throttling,
     }
     if len({r.device for r in results}) == 1:
         del columns["Device"]
     if not any(r.conditions.energy_mj for r in results):
-        del columns["mJ"]
-    known = {heading: percent(host.accuracy)}
-    known |= {metric.name: percent(metric.of(host)) for metric in secondary}
-    baseline = [known.get(title, "") for title in columns]
+        del columns["Energy, mJ"]
+    baseline_cells = {heading: percent(host.accuracy)}
+    baseline_cells |= {metric.name: percent(metric.of(host)) for metric in secondary}
+    baseline = [baseline_cells.get(title, "") for title in columns]
     rows = [
         [name, *(cell(result) for cell in columns.values())]
         for name, result in zip(display_names(results), results, strict=True)
@@ -206,17 +222,19 @@ def _by_rows(results: Sequence[Result], host: HostBaseline) -> list[list[str]]:
 
 
 def display_names(results: Sequence[Result]) -> list[str]:
+    """Name each result by its file's name, or by its path if two files share a name."""
     unique = len({r.name for r in results}) == len({r.file for r in results})
     return [r.name if unique else r.file for r in results]
 
 
-def throttling(result: Result) -> str:
+def _throttling(result: Result) -> str:
     if result.conditions.throttled is None:
         return _UNKNOWN
     return ", ".join(result.conditions.flags).upper() or "none"
 
 
 def describe_setup(machine: Machine, results: Sequence[Result]) -> str:
+    """Describe the machine, the runtime, the threads and the photos in one line."""
     images = max(result.images or 0 for result in results)
     scored = counted(images, "test photo") if images else "timed only"
     runtimes = " and ".join(dict.fromkeys(f"{r.runtime} on the {r.processor}" for r in results))
@@ -229,9 +247,9 @@ def _metric_cell(metric: Metric, result: Result) -> str:
     return percent(metric.of(result))
 
 
-def _frame(result: Result) -> str:
+def _frame_p50(result: Result) -> str:
     return milliseconds(result.frame_ms.p50 if result.frame_ms else None)
 
 
-def _sensed(value: float | None, pattern: str) -> str:
+def _sensor_value(value: float | None, pattern: str) -> str:
     return _UNKNOWN if value is None else pattern.format(value)

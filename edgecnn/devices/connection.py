@@ -60,7 +60,7 @@ class Connection:
 
         def beat() -> None:
             while not done.wait(HEARTBEAT_SECONDS):
-                self.nod()
+                self.send_heartbeat()
 
         heart = threading.Thread(target=beat, daemon=True)
         heart.start()
@@ -70,7 +70,7 @@ class Connection:
             done.set()
             heart.join(1)
 
-    def nod(self) -> None:
+    def send_heartbeat(self) -> None:
         """Tell the running job that this end is still here, and has caught up."""
         with suppress(OSError, ValueError):
             self._requests.write(b"\n")

@@ -37,7 +37,9 @@ class Check:
     fix: str | None = None
 
 
-def checks(device: Device, machine: Machine, software: Software, seen: Inspection) -> list[Check]:
+def run_checks(
+    device: Device, machine: Machine, software: Software, seen: Inspection
+) -> list[Check]:
     problems = software_problems(device, machine, software)
     packages = {"numpy": "NumPy", "pillow": "Pillow", "interpreter": "Interpreter"}
     found = [

@@ -52,7 +52,7 @@ def find_software(connection: Connection) -> Software:
 
 
 def require_software(
-    connection: Connection, *, pillow: bool = False, alone: bool = True
+    connection: Connection, *, pillow: bool = False, warn_if_busy: bool = True
 ) -> Software:
     software = find_software(connection)
     for name, (problem, fix) in software_problems(
@@ -60,7 +60,7 @@ def require_software(
     ).items():
         if pillow or name != "pillow":
             raise MachineError(f"{connection.device.name}: {problem} {fix}")
-    if alone and software.busy:
+    if warn_if_busy and software.busy:
         logger.warning(
             f"{UNIT} is running on {connection.device.name}. It holds the camera, and skews any "
             f"timing. To stop it there: `systemctl --user stop {UNIT}`."
@@ -112,7 +112,7 @@ def missing_requirements(machine: Machine, software: Software) -> list[str]:
     return wanted if software.pillow.works else [*wanted, "pillow"]
 
 
-def beyond_setup(name: str, machine: Machine) -> str | None:
+def manual_fix(name: str, machine: Machine) -> str | None:
     """The fix for a package that has no wheel for this board."""
     if name == "interpreter" and interpreter_for(machine) is None:
         return (
@@ -135,7 +135,7 @@ def pip_command(requirements: list[str], software: Software) -> str:
 
 
 def _fix(name: str, device: Device, machine: Machine, software: Software) -> str:
-    if fix := beyond_setup(name, machine) or beyond_setup("interpreter", machine):
+    if fix := manual_fix(name, machine) or manual_fix("interpreter", machine):
         return fix
     by_hand = pip_command(missing_requirements(machine, software), software)
     if device.host is None:

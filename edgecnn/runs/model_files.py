@@ -54,6 +54,11 @@ def find_model_files(targets: Sequence[Path]) -> list[ModelFile]:
     return model_files
 
 
+def find_model_file(target: str | Path) -> ModelFile:
+    """Load a .tflite file, or the one that a run ships."""
+    return find_model_files([Path(target)])[-1]
+
+
 def common_task(model_files: Sequence[ModelFile]) -> Task:
     """Return the task that all the files share, or raise if they differ."""
     paths = {file.model.task: file.path for file in model_files}

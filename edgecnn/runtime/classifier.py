@@ -16,7 +16,7 @@ from edgecnn.runtime.predictor import Prediction, Predictor
 class Classifier(Predictor):
     task = CLASSIFICATION
 
-    def shares(self, pixels: Pixels) -> NDArray[np.float32]:
+    def output_distribution(self, pixels: Pixels) -> NDArray[np.float32]:
         return self.model.run(pixels)[0]
 
     def _answer(self, outputs: list[NDArray[np.float32]], pixels: Pixels, size: Size) -> Prediction:

@@ -19,7 +19,7 @@ class Detector(Predictor):
 
     task = DETECTION
 
-    def shares(self, pixels: Pixels) -> NDArray[np.float32]:
+    def output_distribution(self, pixels: Pixels) -> NDArray[np.float32]:
         """Half says which classes it sees, and half which patches of the picture they cover."""
         rows = decode_boxes(self.model.run(pixels), self.card, 0)
         weights, side = rows[:, 1] ** 2, max(pixels.shape)  # faint boxes come and go with rounding

@@ -20,6 +20,18 @@ GREY_WEIGHTS = np.array([[0.299], [0.587], [0.114]])
 WEIGHTED_OPS = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
 
 
+class ModelLoadError(InputError):
+    """The interpreter `runtime` refused a model file, for this `reason`."""
+
+    def __init__(self, name: str, runtime: str, reason: str) -> None:
+        super().__init__(
+            f"{runtime} cannot load {name}: {reason}. The file is truncated or was made for "
+            "another runtime; copy or export it again."
+        )
+        self.runtime = runtime
+        self.reason = reason
+
+
 def find_interpreter() -> tuple[Any, str]:
     """The interpreter's class, and its package's name and version."""
     for package in ("ai_edge_litert", "tflite_runtime"):
@@ -41,6 +53,8 @@ def find_interpreter() -> tuple[Any, str]:
 
 class TfliteModel:
     def __init__(self, path: str | os.PathLike[str], threads: int = 1) -> None:
+        if threads < 1:
+            raise InputError(f"A model needs at least 1 thread, not {threads}.")
         self.name = os.fspath(path)
         interpreter_class, self.runtime = find_interpreter()
         with reading(path):
@@ -64,10 +78,7 @@ class TfliteModel:
             raise_if_machine_failed(error, path)
             # The interpreter runs all its complaints together. The first is enough.
             cause = re.split(r"\n|\.\s*(?=[A-Z]|$)", str(error).strip())[0]
-            raise InputError(
-                f"{self.runtime} cannot load {self.name}: {cause}. The file is truncated or "
-                "was made for another runtime; copy or export it again."
-            ) from error
+            raise ModelLoadError(self.name, self.runtime, cause) from error
         self.metadata = Metadata() if self.card else read_metadata(content)
         self.inputs: list[dict[str, Any]] = self._interpreter.get_input_details()
         self.outputs: list[dict[str, Any]] = self._interpreter.get_output_details()

@@ -75,7 +75,7 @@ class Predictor:
         self.inference_ms = self.model.invoke_ms
         return prediction
 
-    def shares(self, pixels: Pixels) -> NDArray[np.float32]:
+    def output_distribution(self, pixels: Pixels) -> NDArray[np.float32]:
         """Its whole answer for a preprocessed picture, as shares that add up to at most 1."""
         raise NotImplementedError
 

@@ -1,17 +1,17 @@
-"""edgecnn compare"""
+"""edgecnn compare: check whether a new model is worse than the one that it would replace."""
 
 import logging
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from edgecnn.benchmark import results
 from edgecnn.benchmark.assessment import assess_measured
-from edgecnn.benchmark.class_losses import ClassLosses
+from edgecnn.benchmark.class_losses import find_class_losses
 from edgecnn.benchmark.eval_sets import make_eval_sets
 from edgecnn.benchmark.labels import card_for_scoring
 from edgecnn.benchmark.measure import MeasurePlan, Measurer
 from edgecnn.benchmark.model_comparison import ModelComparison, NewlyWrong
+from edgecnn.benchmark.results import make_results
 from edgecnn.data.photos import Dataset
 from edgecnn.data.readers.label_files import read_labels_file
 from edgecnn.data.readers.sources import locate
@@ -22,7 +22,7 @@ from edgecnn.locking import holding_locks
 from edgecnn.reports.model_comparison import write_comparison
 from edgecnn.reports.pages import page_path
 from edgecnn.results import short_repr
-from edgecnn.runs.model_files import ModelFile, common_task, find_model_files
+from edgecnn.runs.model_files import ModelFile, common_task, find_model_file
 from edgecnn.runtime.errors import GateError, InputError
 from edgecnn.tasks.assessment import CHECK_LABELS, Assessment
 from edgecnn.tasks.compare import Answers
@@ -48,68 +48,82 @@ class CompareResult(ModelComparison):
 
 @holding_locks()
 def compare(
-    old: Path,
-    new: Path,
+    old: str | Path,
+    new: str | Path,
     *,
     data: str | Path | None = None,
     max_drop: float = 0,
     device: str = LOCAL,
     threads: int = 1,
     limit: int | None = None,
-    labels: Path | None = None,
+    labels: str | Path | None = None,
     pixel_range: tuple[float, float] | None = None,
-    out: Path | None = None,
+    out: str | Path | None = None,
 ) -> CompareResult:
-    """Raise `GateError` if `new` is worse by more than chance, or if a class has died."""
-    where = find_device(device)
-    pair = [find_model_files([target])[-1] for target in (old, new)]
-    task, dataset = common_task(pair), _photos(pair, data)
-    page = page_path(out, "compare", locate(data or _data_of(pair[1])))
-    names = read_labels_file(labels) if labels else None
-    cards = [s.model.card or card_for_scoring(s, dataset, names, pixel_range, pair) for s in pair]
-    old_classes, new_classes = ({*card.labels} for card in cards)
-    dataset = _of_known_classes(dataset, old_classes, new_classes)
-    exams = [exam for exam in make_eval_sets(cards, dataset, limit) if exam]
-    with connect(where) as connection:
-        measured = Measurer(connection).measure(pair, exams, MeasurePlan([threads]))
+    """Score two runs or .tflite files on photos that neither was trained on, and write a page.
 
-    before, after = (
-        Answers(exam.card.labels, exam.samples, own.answers)
-        for exam, own in zip(exams, measured, strict=True)
+    Raise `GateError` if `new` is worse by more than chance and by more than `max_drop` points, or
+    if it has lost a class.
+    """
+    board = find_device(device)
+    old_file = find_model_file(old)
+    new_file = find_model_file(new)
+    pair = [old_file, new_file]
+    task = common_task(pair)
+    dataset = _photos_unseen_by_both(old_file, new_file, data)
+    page = page_path(Path(out) if out else None, "compare", locate(data or _data_of(new_file)))
+    names = read_labels_file(Path(labels)) if labels else None
+    cards = [
+        file.model.card or card_for_scoring(file, dataset, names, pixel_range, pair)
+        for file in pair
+    ]
+    old_classes, new_classes = ({*card.labels} for card in cards)
+    dataset = _keep_known_classes(dataset, old_classes, new_classes)
+    eval_sets = list(filter(None, make_eval_sets(cards, dataset, limit)))
+    with connect(board) as connection:
+        measured_files = Measurer(connection).measure(pair, eval_sets, MeasurePlan([threads]))
+
+    old_answers, new_answers = (
+        Answers(eval_set.card.labels, eval_set.samples, measured.answers)
+        for eval_set, measured in zip(eval_sets, measured_files, strict=True)
     )
-    found = task.compare(before, after, max_drop)
-    overall, classes = found.overall, found.classes
-    losses = sorted(found.losses, key=lambda loss: (loss.label, loss.photo.path))
-    old_result, new_result = results.make_results(
-        [own.measurement for own in measured], None, where.name, connection.machine
-    )
-    regressions = [str(row) for row in (overall, *classes) if row.regressed]
-    class_losses = ClassLosses.between(pair, exams, found.tallies, max_drop, new_result.terms.case)
-    regressions += class_losses.regressions
-    if (lost := sorted(old_classes - new_classes)) and max_drop < GATE_OFF:
-        regressions.insert(0, f"it no longer has {listed(lost)}")
+    changes = task.compare(old_answers, new_answers, max_drop)
+    losses = sorted(changes.losses, key=lambda loss: (loss.label, loss.photo.path))
+    measurements = [measured.measurement for measured in measured_files]
+    old_result, new_result = make_results(measurements, None, board.name, connection.machine)
     old_assessment, new_assessment = (
-        assess_measured(one, on_given_data=data is not None) for one in measured
+        assess_measured(measured, on_given_data=data is not None) for measured in measured_files
     )
+
+    regressions = []
+    removed_classes = sorted(old_classes - new_classes)
+    if removed_classes and max_drop < GATE_OFF:
+        regressions.append(f"it no longer has {listed(removed_classes)}")
+    regressions += [str(row) for row in (changes.overall, *changes.classes) if row.regressed]
+    class_losses = find_class_losses(
+        pair, eval_sets, changes.tallies, max_drop, new_result.terms.case
+    )
+    regressions += class_losses.regressions
+
     result = CompareResult(
         device=connection.machine,
         old=old_result,
         new=new_result,
-        overall=overall,
-        classes=tuple(classes),
-        added_classes=found.added,
+        overall=changes.overall,
+        classes=tuple(changes.classes),
+        added_classes=changes.added,
         newly_wrong=tuple(
-            NewlyWrong(printable(str(x.photo.path)), x.label, x.answer) for x in losses
+            NewlyWrong(printable(str(loss.photo.path)), loss.label, loss.answer) for loss in losses
         ),
-        overlap_checked=all(subject.knows_its_photos for subject in pair),
+        overlap_checked=old_file.knows_its_photos and new_file.knows_its_photos,
         regressions=tuple(regressions),
         doubts=(*class_losses.doubts, *_doubts_of_old_model(old_assessment)),
         assessment=new_assessment,
         page=page,
     )
     write_comparison(page, result, losses)
-    if result.regressions:
-        raise GateError(f"{new} is worse than {old}: {'; '.join(result.regressions[:3])}.", result)
+    if regressions:
+        raise GateError(f"{new} is worse than {old}: {'; '.join(regressions[:3])}.", result)
     return result
 
 
@@ -122,34 +136,32 @@ def _doubts_of_old_model(assessment: Assessment) -> list[str]:
     return doubts
 
 
-def _data_of(subject: ModelFile) -> str:
-    assert subject.run
-    return subject.run.record().data
+def _data_of(file: ModelFile) -> str:
+    assert file.run
+    return file.run.record().data
 
 
-def _photos(pair: list[ModelFile], data: str | Path | None) -> Dataset:
-    lone = [str(subject.path) for subject in pair if not subject.run]
-    if lone and data is None:
-        raise InputError(
-            f"{lone[0]} is outside its run, so its test photos are not known. "
-            "Give --data photos that neither model was trained on."
-        )
+def _photos_unseen_by_both(old: ModelFile, new: ModelFile, data: str | Path | None) -> Dataset:
+    """Return the held-out photos in `data`, or else those of both runs' test splits."""
     if data is not None:
-        dataset = held_out_photos(pair, data)
+        dataset = held_out_photos([old, new], data)
         assert dataset
         return dataset
-    old, new = (subject.run for subject in pair)
-    assert old
-    assert new
-    dataset = photos_held_out_by(new)
+    if not (old.run and new.run):
+        raise InputError(
+            f"{new.path if old.run else old.path} is outside its run, so its test photos are not "
+            "known. Give --data photos that neither model was trained on."
+        )
+    dataset = photos_held_out_by(new.run)
     # Where both have a photo, the newer label is the one to believe.
-    photos = {photo.sha256: photo for photo in dataset.photos}
+    by_hash = {photo.sha256: photo for photo in dataset.photos}
     with suppress(InputError):  # the old run's photos may be long gone
-        photos = {photo.sha256: photo for photo in photos_held_out_by(old).photos} | photos
-    return unseen_by_all(pair, replace(dataset, photos=tuple(photos[h] for h in sorted(photos))))
+        by_hash = {photo.sha256: photo for photo in photos_held_out_by(old.run).photos} | by_hash
+    photos = tuple(by_hash[sha256] for sha256 in sorted(by_hash))
+    return unseen_by_all([old, new], replace(dataset, photos=photos))
 
 
-def _of_known_classes(dataset: Dataset, old: set[str], new: set[str]) -> Dataset:
+def _keep_known_classes(dataset: Dataset, old: set[str], new: set[str]) -> Dataset:
     present = dataset.classes_present()
     if not present & old & new:
         raise InputError(

@@ -1,4 +1,4 @@
-"""edgecnn deploy"""
+"""edgecnn deploy: put a model on a board, test it there, and switch to it or back from it."""
 
 import hashlib
 import json
@@ -17,7 +17,7 @@ from edgecnn.devices.software import require_software
 from edgecnn.locking import holding_locks
 from edgecnn.progress import working
 from edgecnn.results import short_repr
-from edgecnn.runs.model_files import ModelFile, find_model_files
+from edgecnn.runs.model_files import ModelFile, find_model_file
 from edgecnn.runs.photos import find_photos
 from edgecnn.runtime.agent.selftest import MODEL_FILE, PICTURES_FILE, RELEASE_FILE
 from edgecnn.runtime.agent.service import UNIT
@@ -30,11 +30,13 @@ from edgecnn.runtime.opening import open_model
 from edgecnn.runtime.third_party import resolve_card
 from edgecnn.text import printable
 
-_PICTURES = 12
+_SELF_TEST_PICTURES = 12
 
 
 @dataclass(frozen=True)
 class SelfTest:
+    """How closely the board's outputs matched this machine's."""
+
     pictures: int
     difference: float  # of probability, on the average picture
     runtime: str
@@ -43,6 +45,8 @@ class SelfTest:
 
 @dataclass(frozen=True)
 class Service:
+    """The state of the systemd unit that runs the model on the camera."""
+
     unit: str
     running: bool
     failed: bool  # it was started, and gave no frame
@@ -68,50 +72,74 @@ class DeployResult:
 
 @holding_locks()
 def deploy(
-    model: Path,
-    device: str,
+    model: str | Path | None = None,
+    device: str | None = None,
     *,
+    rollback: bool = False,
     threads: int | None = None,
     service: bool = False,
     source: str = AUTO,
     smooth: float | None = None,
-    labels: Path | None = None,
+    labels: str | Path | None = None,
     pixel_range: tuple[float, float] | None = None,
 ) -> DeployResult:
-    """Copy a model and the runtime to a board, test them there, and only then switch to them."""
-    where, subject = find_device(device), find_model_files([model])[-1]
-    service_options = _service_options(service, source, smooth)
-    card = resolve_card(subject.model, read_labels_file(labels) if labels else None, pixel_range)
-    content = subject.path.read_bytes()
-    content = content if subject.model.card else attach_card(content, card)
-    pictures = _pictures(subject, card)
-    predictor = open_model(subject.path, labels=card.labels, pixel_range=card.pixel_range)
-    release = {
-        "name": printable((subject.run.path if subject.run else subject.path).resolve().name),
-        "sha256": hashlib.sha256(content).hexdigest(),
-        "threads": threads or subject.best_threads(where.name),
-        "expected": [predictor.shares(pixels).tolist() for pixels in pictures],
-    }
-    files = {
-        MODEL_FILE: content,
-        PICTURES_FILE: pictures.tobytes(),
-        RELEASE_FILE: json.dumps(release).encode(),
-    }
-    with connect(where) as connection, working(f"Deploying to {where.name}"):
-        require_software(connection, pillow=True, alone=False)
-        for name, own in files.items():
-            connection.put_bytes(name, own)
+    """Copy a model and the runtime to a board, test them there, and only then switch to them.
+
+    `service` installs a systemd unit that runs the model on `source`. `rollback` deploys nothing,
+    and returns to the model before the current one.
+    """
+    if device is None:
+        raise InputError("Name the board to deploy to with --device.")
+    if rollback:
+        if service or threads or source != AUTO or smooth is not None:
+            raise InputError("--rollback changes only the model. Leave out the other options.")
+        return _roll_back(device)
+    if model is None:
+        raise InputError("Name the MODEL to deploy, a .tflite file or a run; or --rollback.")
+    board = find_device(device)
+    file = find_model_file(model)
+    service_options = _service_options(service, str(source), smooth)
+    card = resolve_card(file.model, read_labels_file(Path(labels)) if labels else None, pixel_range)
+    release_files = _release_files(file, card, threads or file.best_threads(board.name))
+    with connect(board) as connection, working(f"Deploying to {board.name}"):
+        require_software(connection, pillow=True, warn_if_busy=False)
+        for name, content in release_files.items():
+            connection.put_bytes(name, content)
         reply = connection.run("deploy", service_options=service_options)
-    return _result(where.name, reply)
+    return _parse_reply(board.name, reply)
 
 
 def rollback(device: str) -> DeployResult:
     """Return to the model before the current one, if that still passes its self-test."""
+    return deploy(device=device, rollback=True)
+
+
+def _roll_back(device: str) -> DeployResult:
     with connect(find_device(device)) as connection, working(f"Rolling back {device}"):
-        return _result(device, connection.run("rollback"))
+        return _parse_reply(device, connection.run("rollback"))
 
 
-def _result(device: str, reply: dict[str, Any]) -> DeployResult:
+def _release_files(file: ModelFile, card: ModelCard, threads: int) -> dict[str, bytes]:
+    """Return the model with its card, the self-test's pictures, and what to expect of them."""
+    content = file.path.read_bytes()
+    if not file.model.card:
+        content = attach_card(content, card)
+    pictures = _self_test_pictures(file, card)
+    predictor = open_model(file.path, labels=card.labels, pixel_range=card.pixel_range)
+    release = {
+        "name": printable((file.run.path if file.run else file.path).resolve().name),
+        "sha256": hashlib.sha256(content).hexdigest(),
+        "threads": threads,
+        "expected": [predictor.output_distribution(pixels).tolist() for pixels in pictures],
+    }
+    return {
+        MODEL_FILE: content,
+        PICTURES_FILE: pictures.tobytes(),
+        RELEASE_FILE: json.dumps(release).encode(),
+    }
+
+
+def _parse_reply(device: str, reply: dict[str, Any]) -> DeployResult:
     result = TypeAdapter(DeployResult).validate_python({"device": device, **reply})
     # With no systemd session to ask, the unit is installed all the same, and the result says so.
     if result.service and result.service.failed:
@@ -138,14 +166,19 @@ def _service_options(service: bool, source: str, smooth: float | None) -> dict[s
     return {"source": source, "smooth": seconds}
 
 
-def _pictures(subject: ModelFile, card: ModelCard) -> Pixels:
-    """Validation photos where there are any. On noise, kernels disagree far more than in use."""
-    if subject.run:
+def _self_test_pictures(file: ModelFile, card: ModelCard) -> Pixels:
+    """Return (N, H, W, 3) validation photos, or smooth colour patches if there are none.
+
+    Noise would not do: on noise, kernels disagree far more than they do in use.
+    """
+    if file.run:
         try:
-            [val] = find_photos(subject.run, None, "val")
+            [val] = find_photos(file.run, None, "val")
         except InputError:
             pass
         else:
-            return next(replace(val, photos=val.photos[:_PICTURES]).batches(_PICTURES))
-    patches = np.random.default_rng(0).integers(0, 256, (_PICTURES, 4, 4, 3), np.uint8)
+            return next(
+                replace(val, photos=val.photos[:_SELF_TEST_PICTURES]).batches(_SELF_TEST_PICTURES)
+            )
+    patches = np.random.default_rng(0).integers(0, 256, (_SELF_TEST_PICTURES, 4, 4, 3), np.uint8)
     return np.stack([preprocess(Image.fromarray(patch), card.preprocessing) for patch in patches])

@@ -1,4 +1,4 @@
-"""edgecnn device"""
+"""edgecnn device: save boards under names, check them, and install what they lack."""
 
 import tempfile
 from dataclasses import dataclass, replace
@@ -7,11 +7,11 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from edgecnn.devices.connection import connect
-from edgecnn.devices.health import Check, Inspection, checks
+from edgecnn.devices.health import Check, Inspection, run_checks
 from edgecnn.devices.saved import Device, find_device, forget_device, save_device, saved_devices
 from edgecnn.devices.software import (
-    beyond_setup,
     find_software,
+    manual_fix,
     missing_requirements,
     require_software,
     software_problems,
@@ -54,48 +54,66 @@ class DeviceSetup:
 
 
 def add_device(
-    name: str, host: str, *, ssh_config: Path | None = None, python: str = "python3"
+    name: str, host: str, *, ssh_config: str | Path | None = None, python: str = "python3"
 ) -> Device:
     """Save a board under a name, replacing one of that name. This does not connect to it."""
-    device = Device(name, host, ssh_config.expanduser().absolute() if ssh_config else None, python)
+    config = Path(ssh_config).expanduser().absolute() if ssh_config else None
+    device = Device(name, host, config, python)
     save_device(device)
     return device
 
 
 def remove_device(name: str) -> DeviceList:
+    """Forget a saved board, and return those that remain."""
     forget_device(name)
     return list_devices()
 
 
 def list_devices() -> DeviceList:
+    """Return the saved boards."""
     return DeviceList(tuple(saved_devices().values()))
 
 
 def check_device(name: str) -> DeviceCheck:
-    """Raise `MachineError`, with the fix and this result, unless the device can run a model."""
+    """Report what a device has, and the fix for each problem.
+
+    Raise `MachineError`, with the first fix and this result, if it cannot run a model.
+    """
     with connect(find_device(name)) as connection, working(f"Checking {name}"):
-        device, machine, software = connection.device, connection.machine, find_software(connection)
-        seen = TypeAdapter(Inspection).validate_python(connection.run("inspect"))
+        software = find_software(connection)
+        inspection = TypeAdapter(Inspection).validate_python(connection.run("inspect"))
+    device = connection.device
+    machine = connection.machine
     problems = software_problems(device, machine, software)
     problems.pop("pillow", None)  # a benchmark does without it
-    found = tuple(checks(device, machine, software, seen))
-    versions = software.numpy.version, software.interpreter.version
-    result = DeviceCheck(name, machine, *versions, not problems, found)
-    for problem, fix in problems.values():
+    result = DeviceCheck(
+        name=name,
+        device=machine,
+        numpy=software.numpy.version,
+        runtime=software.interpreter.version,
+        ready=not problems,
+        checks=tuple(run_checks(device, machine, software, inspection)),
+    )
+    if problems:
+        problem, fix = next(iter(problems.values()))
         raise MachineError(f"{name}: {problem} {fix}", result)
     return result
 
 
 def require_device(name: str) -> None:
+    """Raise `MachineError` unless the device can run a model. It is quicker than a full check."""
     with connect(find_device(name)) as connection:
         require_software(connection)
 
 
-def setup_device(name: str, *, wheels: Path | None = None) -> DeviceSetup:
-    """Install what a saved board lacks into edgecnn's own venv there, and use that from now on.
+def setup_device(name: str, *, wheels: str | Path | None = None) -> DeviceSetup:
+    """Install what a saved board lacks into a venv of edgecnn's there, and use that from now on.
 
     The wheels are fetched here, or taken from the folder `wheels`, and sent over SSH.
     """
+    wheel_folder = Path(wheels) if wheels else None
+    if wheel_folder and not wheel_folder.is_dir():
+        raise InputError(f"{wheel_folder} is not a folder. As --wheels, give a folder of wheels.")
     device = find_device(name)
     if name not in saved_devices():
         raise InputError(
@@ -109,19 +127,20 @@ def setup_device(name: str, *, wheels: Path | None = None) -> DeviceSetup:
             device = replace(device, python=connection.run("make_environment"))
 
     with connect(device) as connection, tempfile.TemporaryDirectory() as scratch:
-        machine, software = connection.machine, find_software(connection)
+        machine = connection.machine
+        software = find_software(connection)
         for package, (problem, _) in software_problems(device, machine, software).items():
-            if fix := beyond_setup(package, machine):
+            if fix := manual_fix(package, machine):
                 raise MachineError(f"{name}: {problem} {fix}")
         if requirements := missing_requirements(machine, software):
-            download_wheels(requirements, machine, software.libc, Path(scratch), wheels)
+            download_wheels(requirements, machine, software.libc, Path(scratch), wheel_folder)
         paths = sorted(Path(scratch).glob("*.whl"))
         if paths:
             with working(f"Installing on {name}"):
                 for path in paths:
                     connection.put_bytes(f"wheels/{path.name}", path.read_bytes())
                 connection.run("install_wheels", folder="wheels")
-        require_software(connection, pillow=True, alone=False)
+        require_software(connection, pillow=True, warn_if_busy=False)
     save_device(device)
     installed = tuple(path.name for path in paths if not path.name.startswith("pip-"))
     return DeviceSetup(name, device.python, installed)

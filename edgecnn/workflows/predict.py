@@ -1,8 +1,9 @@
-"""edgecnn predict"""
+"""edgecnn predict: classify photos, or find the objects in them, on this machine."""
 
 import logging
+import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,6 +27,8 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class FilePrediction:
+    """A `Prediction`, with the photo that it is for and the annotated copy, if one was saved."""
+
     path: str
     label: str
     score: float
@@ -52,28 +55,35 @@ class PredictResult:
 
 
 def predict(
-    model: Path,
-    images: Sequence[Path],
+    model: str | Path,
+    images: str | Path | Iterable[str | Path],
     *,
     threads: int = 1,
-    labels: Path | None = None,
+    labels: str | Path | None = None,
     pixel_range: tuple[float, float] | None = None,
     min_score: float | None = None,
-    save: Path | None = None,
+    save: str | Path | None = None,
 ) -> PredictResult:
-    """Run a .tflite, or a run's int8 file, on files and on all below folders.
+    """Run a .tflite, or the file that a run ships, on one or several image files or folders.
 
     `save` is a folder for copies of the photos, with the answers drawn on them.
     """
+    model = Path(model)
     if model.is_dir():
         model = exported_files(finished_run(model))[-1]
-    names = read_labels_file(labels) if labels else None
+    names = read_labels_file(Path(labels)) if labels else None
     predictor = open_model(
         model, threads=threads, labels=names, pixel_range=pixel_range, min_score=min_score
     )
-    paths = list(_files(images))
-    copies = annotated_paths(paths, images, save) if save else {}
-    predictions, skipped = [], []
+    if isinstance(images, str | os.PathLike):
+        images = [images]
+    given = [Path(image) for image in images]
+    if not given:
+        raise InputError("No image was named. Give image files, or folders of them.")
+    paths = list(_list_files(given))
+    copies = annotated_paths(paths, given, Path(save)) if save else {}
+    predictions = []
+    skipped = []
     with working("Predicting", len(paths)) as advance:
         for path in paths:
             name = printable(str(path))
@@ -89,11 +99,11 @@ def predict(
                 skipped.append(SkippedFile(name, printable(error.reason)))
             advance(1)
     if not predictions:
-        raise InputError(f"There is no readable photo in {listed([str(p) for p in images])}.")
+        raise InputError(f"There is no readable photo in {listed([str(p) for p in given])}.")
     return PredictResult(tuple(predictions), tuple(skipped))
 
 
-def _files(images: Sequence[Path]) -> Iterator[Path]:
+def _list_files(images: Sequence[Path]) -> Iterator[Path]:
     for path in images:
         if not path.exists():
             raise InputError(f"{path} does not exist. Give image files, or folders of them.")

@@ -56,7 +56,9 @@ def test_a_sweep_names_the_best_count_and_the_camera_takes_it(run, photos):
         assert result["frame_ms"]["samples"] >= 10
         assert result["conditions"]["throttled"] is None
     assert sum("Convolution" in op["kind"] for op in best["ops"]) == 9
-    assert f"is best with {best['threads']} thread" in run.report_file.read_text()
+    assert (
+        f"has its lowest p95 latency with {best['threads']} thread" in run.report_file.read_text()
+    )
 
     [stored, *_] = run.benchmarks(best["sha256"])
     fastest = replace(stored.measurement, threads=3, latency_ms=Latency(1e-9, 1e-9, None, 1))

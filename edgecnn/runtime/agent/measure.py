@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from edgecnn.runtime.agent.jobs import send_event
 from edgecnn.runtime.agent.sensors import seconds_to_sense
-from edgecnn.runtime.errors import InputError
-from edgecnn.runtime.interpreter import ImageModel, TfliteModel, find_interpreter
+from edgecnn.runtime.errors import MachineError
+from edgecnn.runtime.interpreter import ImageModel, ModelLoadError, TfliteModel, find_interpreter
 from edgecnn.runtime.machine import peak_rss_bytes
 from edgecnn.runtime.postprocessing import DECODERS
 from edgecnn.runtime.timing import interleaved_medians_ms, summarise_latency, time_calls
@@ -22,6 +22,7 @@ from edgecnn.runtime.timing import interleaved_medians_ms, summarise_latency, ti
 FRAME_SIZE, FRAME_FILE = (640, 480), "frame.rgb"
 
 _SUSTAIN_POINTS = 120
+_UPGRADE = "Upgrade the device's interpreter."
 
 
 def measure(
@@ -30,6 +31,7 @@ def measure(
     share: float,
     scoring: dict[str, Any] | None,
     frames: dict[str, Any] | None,
+    display_name: str | None = None,
 ) -> dict[str, Any]:
     """One process's `share` of the timing.
 
@@ -37,15 +39,22 @@ def measure(
     With `frames`, which are the options of `open_model`, whole frames are timed too.
     """
     find_interpreter()  # its import is no part of the model's load time
+    # The caller has loaded this file itself, so a failure here is the device's.
+    name = display_name or model
     start = time.perf_counter()
-    loaded = TfliteModel(model, threads)
+    try:
+        loaded = TfliteModel(model, threads)
+    except ModelLoadError as error:
+        raise MachineError(
+            f"{error.runtime} cannot load {name}: {error.reason}. {_UPGRADE}"
+        ) from error
     load_ms = 1000 * (time.perf_counter() - start)
 
     _fill_inputs(loaded)
     try:
         samples_ms = time_calls(loaded.invoke, share=share)
     except RuntimeError as error:
-        raise InputError(f"{loaded.name} loads but does not run: {error}") from error
+        raise MachineError(f"{name} loads but does not run: {error}. {_UPGRADE}") from error
     began = time.time() - sum(samples_ms) / 1000
     # A tiny model is done before the sensors have been read once.
     until = began + seconds_to_sense()
@@ -82,7 +91,7 @@ def sustain(model: str, threads: int, seconds: float) -> dict[str, Any]:
     loaded = TfliteModel(model, threads)
     _fill_inputs(loaded)
     loaded.invoke()
-    stretches, end = [], time.monotonic() + seconds
+    periods, end = [], time.monotonic() + seconds
     while time.monotonic() < end:
         began = time.time()
         samples_ms: list[float] = []
@@ -91,9 +100,9 @@ def sustain(model: str, threads: int, seconds: float) -> dict[str, Any]:
             start = time.perf_counter()
             loaded.invoke()
             samples_ms.append(1000 * (time.perf_counter() - start))
-        stretches.append({"timed": (began, time.time()), **asdict(summarise_latency(samples_ms))})
+        periods.append({"timed": (began, time.time()), **asdict(summarise_latency(samples_ms))})
         send_event(time.time() - began)
-    return {"stretches": stretches}
+    return {"periods": periods}
 
 
 def read_photos(path: Path, shape: list[int]) -> Iterator[NDArray[np.uint8]]:

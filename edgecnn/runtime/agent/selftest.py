@@ -35,7 +35,7 @@ def self_test(folder: Path) -> dict[str, Any]:
     rule, model = predictor.card.preprocessing, predictor.model
     pictures = list(read_photos(folder / PICTURES_FILE, [rule.height, rule.width, 3]))
     predictor.predict(pictures[0])  # the whole path, with Pillow's part in it
-    found = np.array([predictor.shares(pixels) for pixels in pictures])
+    found = np.array([predictor.output_distribution(pixels) for pixels in pictures])
     difference = float(np.abs(found - release["expected"]).sum(axis=1).mean() / 2)
     if not difference <= TOLERANCE:
         raise MachineError(

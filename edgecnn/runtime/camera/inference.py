@@ -137,7 +137,7 @@ def report_frames(
             if unsure_photos and sighting["unsure"] and is_new:
                 pictures["photo"] = _jpeg(frame.image, rule, 4096, quality=95)
                 last_unsure = frame
-            send_event({"sighting": sighting, **pictures})
+            send_event({"frame_result": sighting, **pictures})
 
 
 def _jpeg(image: Pixels | Path, rule: Preprocessing, most_side: int, quality: int) -> str:
