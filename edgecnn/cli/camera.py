@@ -9,7 +9,6 @@ from typer import Option
 from edgecnn.cli import options
 from edgecnn.cli.terminal import terminal
 from edgecnn.runtime.camera.smoothing import DEFAULT_SMOOTH
-from edgecnn.runtime.errors import InputError
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -62,11 +61,8 @@ def camera(
 ) -> None:
     """Run a model on a camera, a stream, a video or a folder of images, live."""
     with terminal(as_json=as_json, verbose=verbose) as screen:
-        from edgecnn.live.web import LOOPBACK
         from edgecnn.workflows import camera as workflow
 
-        if not web and (listen or port is not None):
-            raise InputError("--port and --listen are for the page. Add --web.")
         with _live_line(screen.status) as show:
             result = workflow.camera(
                 model,
@@ -79,8 +75,10 @@ def camera(
                 frames=frames,
                 log=log,
                 save_unsure=save_unsure,
-                save_limit=workflow.SAVE_LIMIT if save_limit is None else save_limit,
-                web=workflow.Web(listen or LOOPBACK, port) if web else None,
+                save_limit=save_limit,
+                web=web,
+                listen=listen,
+                port=port,
                 labels=labels,
                 pixel_range=options.parse_pixel_range(pixel_range),
                 on_frame=show,

@@ -6,7 +6,6 @@ from typer import Argument, Option
 from edgecnn.cli import options
 from edgecnn.cli.camera import Smooth
 from edgecnn.cli.terminal import terminal
-from edgecnn.runtime.errors import InputError
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -37,23 +36,17 @@ def deploy(
     with terminal(as_json=as_json, verbose=verbose) as screen:
         from edgecnn.workflows import deploy as workflow
 
-        if rollback:
-            if service or threads or source != "auto" or smooth is not None:
-                raise InputError("--rollback changes only the model. Leave out the other options.")
-            result = workflow.rollback(device)
-        elif model is None:
-            raise InputError("Name the MODEL to deploy, a .tflite file or a run; or --rollback.")
-        else:
-            result = workflow.deploy(
-                model,
-                device,
-                threads=threads,
-                service=service,
-                source=source,
-                smooth=smooth,
-                labels=labels,
-                pixel_range=options.parse_pixel_range(pixel_range),
-            )
+        result = workflow.deploy(
+            model,
+            device,
+            rollback=rollback,
+            threads=threads,
+            service=service,
+            source=source,
+            smooth=smooth,
+            labels=labels,
+            pixel_range=options.parse_pixel_range(pixel_range),
+        )
         screen.show(result, _render)
 
 
