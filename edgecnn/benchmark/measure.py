@@ -95,7 +95,7 @@ class Measurer:
                 score = round_number == ROUNDS and threads == plan.threads[-1]
                 rounds.append(self._run_round(name, files[name], eval_set_of[name], threads, score))
 
-        measured = []
+        measured: list[MeasuredFile] = []
         for name, file in files.items():
             eval_set = eval_set_of[name]
             answers = replies[name, plan.threads[-1]][-1]["answers"]

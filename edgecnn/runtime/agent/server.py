@@ -29,7 +29,7 @@ from edgecnn.runtime.machine import describe_machine
 REPLY_MARK = "@edgecnn "
 HEARTBEAT_SECONDS = 5
 # A pulled cable closes nothing, and TCP takes a quarter of an hour to notice.
-PATIENCE_SECONDS = 60
+SILENCE_TIMEOUT_SECONDS = 60
 
 
 def serve(zipapp: Path, requests: BinaryIO) -> None:
@@ -164,6 +164,6 @@ class _Job:
 
     def _watch(self) -> None:
         while not self._done.wait(1):
-            if time.monotonic() - self._last_heard > PATIENCE_SECONDS:
+            if time.monotonic() - self._last_heard > SILENCE_TIMEOUT_SECONDS:
                 os.kill(os.getpid(), signal.SIGTERM)
                 return

@@ -2,6 +2,7 @@
 
 import shlex
 from pathlib import Path
+from statistics import fmean
 
 import pytest
 
@@ -76,8 +77,8 @@ def test_the_power_mode_is_found_among_warnings():
 def test_only_throttling_during_the_run_counts(states, throttled, flags):
     texts = ["" if bits is None else f"throttled={bits:#x}" for bits in states]
     taken = [Reading(0, None, None, None, None, *readings.pi_flags(text)) for text in texts]
-    found = summarise_conditions(taken, [], 1)
-    assert (found.throttled, found.flags) == (throttled, flags)
+    conditions = summarise_conditions(taken, [], 1)
+    assert (conditions.throttled, conditions.flags) == (throttled, flags)
 
 
 def test_energy_comes_from_the_power_while_the_model_ran():
@@ -126,4 +127,5 @@ def test_a_board_that_trips_mid_run_is_marked_everywhere(run, fake_board):
 
     [result] = bench([run.path / INT8_FILE], device="orin", limit=1).results
     assert result.conditions.watts == 5
-    assert result.conditions.energy_mj == pytest.approx(5 * result.latency_ms.p50, rel=0.9)
+    mean_ms = fmean(run.benchmarks(result.sha256)[-1].samples_ms)
+    assert result.conditions.energy_mj == pytest.approx(5 * mean_ms, rel=0.001)

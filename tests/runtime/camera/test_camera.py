@@ -233,8 +233,9 @@ def test_nothing_is_left_running_on_the_board(how, exported, fake_board, picamer
 def test_the_agent_gives_up_on_a_caller_that_has_gone_silent(exported, picamera2, tmp_path):
     (tmp_path / "runtime.pyz").write_bytes(build_zipapp())
     code = (
-        "import pathlib, sys; from edgecnn.runtime import agent; agent.PATIENCE_SECONDS = 1\n"
-        "agent.serve(pathlib.Path('runtime.pyz').absolute(), sys.stdin.buffer)"
+        "import pathlib, sys; from edgecnn.runtime.agent import server\n"
+        "server.SILENCE_TIMEOUT_SECONDS = 1\n"
+        "server.serve(pathlib.Path('runtime.pyz').absolute(), sys.stdin.buffer)"
     )
     job = {"job": "camera", "model": str(exported.path / INT8_FILE), "source": "picamera"}
     job |= {"options": {}, "previews": False, "unsure_photos": False, "detector": None}
