@@ -1,4 +1,4 @@
-"""Merge layers that only scale, shift or pad into the weights beside them. Outputs stay."""
+"""Fold layers that only scale, shift or pad into their neighbours, without changing outputs."""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -8,7 +8,7 @@ from edgecnn.graph.kernels import add_bias, constant_response, scale_inputs, sca
 
 
 def fold_batch_norm(graph: Graph) -> None:
-    """One that follows no convolution or dense layer is left as a plain rescaling."""
+    """Fold each BatchNorm into the layer before it, or else turn it into a plain rescaling."""
     for node in list(graph.nodes):
         if node.kind == "BatchNormalization" and node.config["axis"] in (-1, len(node.spatial) + 1):
             deviation = np.sqrt(node.weights["moving_variance"] + node.config["epsilon"])
@@ -20,13 +20,16 @@ def fold_batch_norm(graph: Graph) -> None:
 
 
 def fold_rescaling(graph: Graph) -> None:
-    """Into the layer before it, or else the layer after it, unless that pads what it reads."""
+    """Fold each rescaling into the layer before it, or else into the layer after it.
+
+    An offset cannot move into a layer that pads its input, since the padding would get it too.
+    """
     for node in graph.of_kind("Rescaling"):
         _fold_backward(graph, node)
     for node in graph.of_kind("Rescaling"):
         layer = graph.sole_consumer(node.name)
         scale, offset = rescaling_of(node)
-        if layer and layer.kind in LINEAR_KINDS and not (offset.any() and _pads(layer)):
+        if layer and layer.kind in LINEAR_KINDS and not (offset.any() and _pads_its_input(layer)):
             add_bias(layer, constant_response(layer, offset))
             scale_inputs(layer, scale)
             graph.remove(node)
@@ -48,18 +51,22 @@ def fold_padding(graph: Graph) -> None:
 
 
 def same_padding(conv: Node) -> tuple[tuple[int, int], ...]:
-    """What `padding="same"` adds before and after each axis, at stride 1."""
-    return tuple(((side - 1) // 2, side // 2) for side in conv.config["kernel_size"])
+    """Return what `padding="same"` adds before and after each axis, at stride 1."""
+    return tuple(((size - 1) // 2, size // 2) for size in conv.config["kernel_size"])
 
 
 def rescaling_of(node: Node) -> tuple[Array, Array]:
-    """The scale and the offset: one value each, or one for each channel."""
+    """Return a rescaling's scale and offset, each of shape (1,) or (channels,)."""
     scale, offset = (np.ravel(node.config[key]).astype(np.float32) for key in ("scale", "offset"))
     return scale, offset
 
 
 def make_rescaling(node: Node, scale: ArrayLike, offset: ArrayLike) -> None:
-    node.kind, node.weights, node.call, node.config = "Rescaling", {}, None, {}
+    """Turn a node into `x * scale + offset`, in place."""
+    node.kind = "Rescaling"
+    node.config = {}
+    node.weights = {}
+    node.call = None
     for key, values in (("scale", np.ravel(scale)), ("offset", np.ravel(offset))):
         node.config[key] = float(values[0]) if len(set(values)) == 1 else values.tolist()
 
@@ -77,5 +84,5 @@ def _fold_backward(graph: Graph, node: Node) -> None:
         graph.remove(node)
 
 
-def _pads(layer: Node) -> bool:
+def _pads_its_input(layer: Node) -> bool:
     return layer.config.get("padding") == "same" and max(layer.config["kernel_size"]) > 1

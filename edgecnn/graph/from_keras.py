@@ -18,7 +18,7 @@ _PLAIN_CALL_OPTIONS = {"training", "mask"}
 
 
 def load_keras(path: Path) -> keras.Model:
-    """In safe mode, so that the file cannot run code."""
+    """Load a .keras file in safe mode, so that it cannot run code."""
     if not zipfile.is_zipfile(path):
         raise InputError(
             f"{path} is missing, truncated or not a .keras file. "
@@ -47,12 +47,11 @@ def read_graph(model: keras.Model, input_shape: tuple[int, ...] | None = None) -
     [image] = model.inputs
     reader = _Reader(model.name, input_shape or tuple(image.shape[1:]))
     tensors = reader.read(model, [reader.graph.input_name])
+    names = tensors
     returned = _functional(model).output
-    is_named = isinstance(returned, dict) and len(returned) == len(tensors)
-    # Keras lists a dict's outputs in the order in which it flattens the dict.
-    names = (
-        keras.tree.flatten(type(returned)((key, key) for key in returned)) if is_named else tensors
-    )
+    if isinstance(returned, dict) and len(returned) == len(tensors):
+        # Keras lists a dict's outputs in the order in which it flattens that kind of dict.
+        names = keras.tree.flatten(type(returned)((key, key) for key in returned))
     reader.graph.outputs = dict(zip(names, tensors, strict=True))
     return reader.graph
 
@@ -69,11 +68,14 @@ def _functional(model: keras.Model) -> Any:
 
 
 class _Reader:
+    """Appends a model's layers to one graph, recursing into the models inside it."""
+
     def __init__(self, name: str, input_shape: tuple[int, ...]) -> None:
-        self.graph = Graph(_safe(name), "image", input_shape, nodes=[], outputs={})
+        self.graph = Graph(_safe_name(name), "image", input_shape, nodes=[], outputs={})
         self._taken = {self.graph.input_name}
 
     def read(self, model: keras.Model, inputs: list[str]) -> list[str]:
+        """Add a model that reads these tensors, and return the tensors that it puts out."""
         functional = _functional(model)
         names = dict(zip(map(id, functional.inputs), inputs, strict=True))
         for depth in sorted(functional._nodes_by_depth, reverse=True):
@@ -84,55 +86,65 @@ class _Reader:
                 if isinstance(call.operation, keras.Model):
                     outputs = self.read(call.operation, sources)
                 else:
-                    outputs = [self._add(call, sources, n) for n in range(len(call.outputs))]
+                    outputs = [self._add_node(call, sources, n) for n in range(len(call.outputs))]
                 names.update(zip(map(id, call.outputs), outputs, strict=True))
         return [names[id(tensor)] for tensor in functional.outputs]
 
-    def _add(self, call: Any, sources: list[str], output: int) -> str:
-        operation, kind = call.operation, type(call.operation).__name__
-        name = self._unique(_safe(operation.name))
+    def _add_node(self, call: Any, sources: list[str], output: int) -> str:
+        name = self._unique_name(_safe_name(call.operation.name))
         *spatial, channels = call.outputs[output].shape[1:] or (0,)
+        kind = type(call.operation).__name__
         node = Node(name, kind, {}, sources, spatial=tuple(spatial), channels=channels)
-        weights = getattr(operation, "weights", [])
-        if _is_plain(call):
-            # Keras's own kind of list cannot be sent to the converter's process.
-            config = operation.get_config().items()
-            node.config = {key: list(x) if isinstance(x, list) else x for key, x in config}
-            for key in ("name", "dtype"):
-                node.config.pop(key, None)
-            node.weights = {weight.name: weight.numpy() for weight in weights}
+        if _is_plain_layer(call):
+            _read_layer(node, call.operation)
         else:
-            positions = itertools.count()
-            args, kwargs = keras.tree.map_structure(
-                lambda value: (
-                    Slot(next(positions)) if keras.backend.is_keras_tensor(value) else value
-                ),
-                (call.arguments.args, call.arguments.kwargs),
-            )
-            serialised = keras.saving.serialize_keras_object(operation)
-            serialised["config"]["name"] = name
-            serialised.pop("build_config", None)
-            node.call = Call(serialised, args, kwargs, output)
-            node.weights = {str(n): weight.numpy() for n, weight in enumerate(weights)}
-            if not isinstance(operation, keras.Layer):
-                node.kind = f"ops.{kind}"
-            if node.kind == "ops.Matmul":
-                node.config["macs"] = (
-                    math.prod(spatial) * channels * call.arguments.args[0].shape[-1]
-                )
+            _read_call(node, call, output)
         self.graph.nodes.append(node)
         return name
 
-    def _unique(self, name: str) -> str:
-        numbered = (f"{name}{DERIVED}{number}" for number in itertools.count(2))
-        name = next(n for n in itertools.chain([name], numbered) if n not in self._taken)
-        self._taken.add(name)
-        return name
+    def _unique_name(self, name: str) -> str:
+        unique = name
+        numbers = itertools.count(2)
+        while unique in self._taken:
+            unique = f"{name}{DERIVED}{next(numbers)}"
+        self._taken.add(unique)
+        return unique
 
 
-def _is_plain(call: Any) -> bool:
-    """A stock layer without inner layers, called on its inputs and nothing else."""
-    layer, arguments, kind = call.operation, call.arguments, type(call.operation).__name__
+def _read_layer(node: Node, layer: keras.Layer) -> None:
+    for key, value in layer.get_config().items():
+        if key not in ("name", "dtype"):
+            # Keras's tracked lists cannot be sent to the converter's process.
+            node.config[key] = list(value) if isinstance(value, list) else value
+    node.weights = {weight.name: weight.numpy() for weight in layer.weights}
+
+
+def _read_call(node: Node, call: Any, output: int) -> None:
+    """Record an operation whole, with the arguments that it was called with."""
+    operation = call.operation
+    positions = itertools.count()
+    args, kwargs = keras.tree.map_structure(
+        lambda value: Slot(next(positions)) if keras.backend.is_keras_tensor(value) else value,
+        (call.arguments.args, call.arguments.kwargs),
+    )
+    serialised = keras.saving.serialize_keras_object(operation)
+    serialised["config"]["name"] = node.name
+    serialised.pop("build_config", None)
+    node.call = Call(serialised, args, kwargs, output)
+    weights = getattr(operation, "weights", [])
+    node.weights = {str(position): weight.numpy() for position, weight in enumerate(weights)}
+    if not isinstance(operation, keras.Layer):
+        node.kind = f"ops.{node.kind}"
+    if node.kind == "ops.Matmul":
+        inner_size = call.arguments.args[0].shape[-1]
+        node.config["macs"] = math.prod(node.spatial) * node.channels * inner_size
+
+
+def _is_plain_layer(call: Any) -> bool:
+    """Return whether this is a stock layer without inner layers, called on its inputs alone."""
+    layer = call.operation
+    arguments = call.arguments
+    kind = type(layer).__name__
     return (
         getattr(keras.layers, kind, TABLE_LAYERS.get(kind)) is type(layer)
         and len(call.outputs) == len(arguments.args) == 1
@@ -143,6 +155,6 @@ def _is_plain(call: Any) -> bool:
     )
 
 
-def _safe(name: str) -> str:
-    """TensorFlow takes few characters in an op's name, though Keras takes nearly any."""
+def _safe_name(name: str) -> str:
+    """Replace the characters that Keras allows in a name and TensorFlow does not."""
     return re.sub(r"^[^A-Za-z0-9]|[^\w.-]", "x", name, flags=re.ASCII)

@@ -21,27 +21,29 @@ LINEAR_KINDS = (*CONVOLUTIONS, "Dense")
 
 @dataclass(frozen=True)
 class Slot:
-    """Stands for one of a node's inputs among a call's arguments."""
+    """A placeholder for one of a node's inputs, among a call's arguments."""
 
     position: int
 
 
 @dataclass(frozen=True)
 class Call:
-    """How to repeat an operation that is more than a plain layer of its inputs."""
+    """What it takes to repeat an op, or a layer that takes more than its input tensors."""
 
     operation: dict[str, Any]  # serialised
     args: Any
     kwargs: dict[str, Any]
-    output: int
+    output: int  # which of the operation's results the node stands for
 
 
 @dataclass(eq=False)
 class Node:
+    """One layer or op, with its configuration and its weights. It makes one tensor."""
+
     name: str
     kind: str  # the layer's class name
     config: dict[str, Any]
-    inputs: list[str]
+    inputs: list[str]  # the names of the tensors that it reads
     weights: dict[str, Array] = field(default_factory=dict)
     spatial: tuple[int, ...] = ()  # the output's axes between batch and channels
     call: Call | None = None
@@ -49,11 +51,12 @@ class Node:
 
     @property
     def activation(self) -> str | None:
+        """The function's name, if the node is an activation layer."""
         return self.config["activation"] if self.kind == "Activation" else None
 
     @property
     def macs(self) -> int:
-        """Multiply-accumulates for one image."""
+        """The multiply-accumulates for one image."""
         if self.kind not in LINEAR_KINDS:
             return int(self.config.get("macs", 0))
         return self.weights["kernel"].size * math.prod(self.spatial)
@@ -109,7 +112,8 @@ class Graph:
         for node in self.nodes:
             dtype = "float32" if self.is_output(node.name) else dtype_policy
             inputs = [tensors[name] for name in node.inputs]
-            if substitute := replace(node, dtype):
+            substitute = replace(node, dtype)
+            if substitute:
                 tensors[node.name] = substitute(*inputs)
             else:
                 tensors[node.name] = as_function(node, dtype)(inputs)
@@ -130,14 +134,16 @@ class Graph:
         return next(node for node in self.nodes if node.name == name)
 
     def of_kind(self, *kinds: str) -> list[Node]:
+        """Return the nodes of these kinds, in order."""
         return [node for node in self.nodes if node.kind in kinds]
 
     def producer(self, node: Node) -> Node | None:
-        """The node that makes this one's first input, if this one alone reads it."""
+        """Return the node that makes this one's first input, if nothing else depends on it."""
         name = node.inputs[0]
         return self[name] if name != self.input_name and self.sole_consumer(name) is node else None
 
     def consumers(self, name: str) -> list[Node]:
+        """Return the nodes that read a tensor."""
         return [node for node in self.nodes if name in node.inputs]
 
     def sole_consumer(self, name: str) -> Node | None:
@@ -176,7 +182,7 @@ class Graph:
 
 
 def as_function(node: Node, dtype: str = "float32") -> Callable[[list[Any]], Any]:
-    """A node as a function of its inputs, which may be symbolic or real tensors."""
+    """Turn a node into a function of its inputs, which may be symbolic or real tensors."""
     if node.call:
         operation = keras.saving.deserialize_keras_object(copy.deepcopy(node.call.operation))
     else:

@@ -2,6 +2,7 @@
 
 INPUT = "image"
 PROBABILITIES = "probabilities"
-BOXES, SCORES = "boxes", "scores"
+BOXES = "boxes"
+SCORES = "scores"
 # A layer that an edit adds is named after the user's layer: "stem--gate".
 DERIVED = "--"

@@ -15,11 +15,12 @@ if keras.backend.backend() == "torch":
 
 
 class FakeQuant(keras.layers.Layer):
-    """Rounds to 256 levels in float. The converter takes its range for the int8 tensor's."""
+    """Fake quantization: rounds to 256 levels in float. The converter adopts its range."""
 
     def __init__(self, low: float, high: float, **options: Any) -> None:
         super().__init__(**options)
-        self.low, self.high = low, high
+        self.low = low
+        self.high = high
 
     def call(self, x: Any) -> Any:
         return keras.quantizers.fake_quant_with_min_max_vars(x, self.low, self.high)
@@ -33,7 +34,8 @@ class Standardise(keras.layers.Layer):
 
     def __init__(self, epsilon: float, centre: bool = True, **options: Any) -> None:
         super().__init__(**options)
-        self.epsilon, self.centre = epsilon, centre
+        self.epsilon = epsilon
+        self.centre = centre
 
     def call(self, x: Any) -> Any:
         centred = x - ops.mean(x, axis=-1, keepdims=True) if self.centre else x

@@ -1,4 +1,4 @@
-"""The same network, cut short or for another size of picture."""
+"""Scale a network's depth or its input resolution."""
 
 from dataclasses import replace
 
@@ -11,18 +11,21 @@ from edgecnn.runtime.errors import InputError
 
 
 def truncate_depth(graph: Graph, depth: float) -> Graph:
-    """At most this share of the convolutions, then pooling and a new, untrained last layer."""
+    """Keep at most this share of a classifier's convolutions, then pool into an untrained head."""
     if depth == 1:
         return graph
     convolutions = graph.of_kind(*CONVOLUTIONS)
     allowed = convolutions[: max(1, int(depth * len(convolutions)))]
     # A block's wide inside tells a linear head far more than its narrow output does.
-    ends = [(c, end) for c in allowed if c.kind == "Conv2D" and (end := _activation_of(graph, c))]
-    if not ends:
+    candidates = [conv for conv in allowed if conv.kind == "Conv2D" and _feature_map(graph, conv)]
+    if not candidates:
         raise InputError(f"A depth of {depth:g} leaves nothing of {graph.name}. Raise it.")
-    last, end = ends[-1]
+    last = candidates[-1]
+    end = _feature_map(graph, last)
+    assert end
     old_head = graph.output_node
-    shape, bound = (output_count(last), output_count(old_head)), output_count(last) ** -0.5
+    shape = (output_count(last), output_count(old_head))
+    bound = output_count(last) ** -0.5
     kernel = np.random.default_rng(0).uniform(-bound, bound, shape).astype(np.float32)
     pool = Node("features", "GlobalAveragePooling2D", {"keepdims": False}, [end.name])
     head = replace(old_head, inputs=[pool.name], weights=old_head.weights | {"kernel": kernel})
@@ -31,12 +34,15 @@ def truncate_depth(graph: Graph, depth: float) -> Graph:
 
 
 def with_input_size(graph: Graph, size: int) -> Graph:
-    """For a network that ends in global pooling."""
+    """Return the graph for square inputs of another size. It must end in global pooling."""
     return read_graph(replace(graph, input_shape=(size, size, 3)).build())
 
 
-def _activation_of(graph: Graph, conv: Node) -> Node | None:
-    """That gives its feature map, after any BatchNorm and shortcut. Squeeze-and-excite has none."""
+def _feature_map(graph: Graph, conv: Node) -> Node | None:
+    """Return the activation that follows a convolution, after any BatchNorm and shortcut.
+
+    A convolution on pooled values, as in squeeze-and-excite, makes no feature map.
+    """
     node = graph.sole_consumer(conv.name)
     while node and node.kind in ("BatchNormalization", "Add"):
         node = graph.sole_consumer(node.name)

@@ -1,4 +1,7 @@
-"""Say a model in few kinds of layer, so that each later step has few to know. Outputs stay."""
+"""Rewrite a graph in a few canonical kinds of layer, without changing its outputs.
+
+Pruning and quantization then have only those kinds to handle.
+"""
 
 import math
 from typing import Any
@@ -36,15 +39,17 @@ _ARITHMETIC_OPS = ("ops.Add", "ops.Subtract", "ops.Multiply", "ops.TrueDivide", 
 def simplify(graph: Graph) -> None:
     """Drop what only training needs, and fold every scale, shift and pad that can be folded."""
     for node in list(graph.nodes):
-        _translate(graph, node)
+        _canonicalise(graph, node)
     for node in list(graph.nodes):
-        _join_hard_activations(graph, node)
+        _join_hard_sigmoid(graph, node)
+        _join_hard_swish(graph, node)
     fold_batch_norm(graph)
     fold_rescaling(graph)
     fold_padding(graph)
 
 
-def _translate(graph: Graph, node: Node) -> None:
+def _canonicalise(graph: Graph, node: Node) -> None:
+    """Rewrite one node in its canonical form, with any activation as a node of its own."""
     config = node.config
     is_random = node.kind.startswith("Random") and node.kind != "RandomCrop"
     if node.kind in _TRAINING_ONLY or is_random or node.activation == "linear":
@@ -52,7 +57,7 @@ def _translate(graph: Graph, node: Node) -> None:
     elif node.kind == "SeparableConv2D":
         _split_separable(graph, node)
     elif node.kind in _ARITHMETIC_OPS:
-        _translate_arithmetic(node)
+        _canonicalise_arithmetic(node)
     elif node.kind in _ACTIVATION_OPS and config.get("axis", -1) == -1:
         _make_activation(node, _ACTIVATION_OPS[node.kind])
     elif node.kind == "ReLU" and not config["negative_slope"] and not config["threshold"]:
@@ -67,11 +72,13 @@ def _translate(graph: Graph, node: Node) -> None:
     elif node.kind == "Reshape":
         pool = graph.producer(node)
         if pool and pool.kind == "GlobalAveragePooling2D" and node.spatial == (1, 1):
-            pool.config["keepdims"], pool.spatial = True, (1, 1)
+            pool.config["keepdims"] = True
+            pool.spatial = (1, 1)
             graph.remove(node)
 
     if node.kind in LINEAR_KINDS and node.config["activation"] != "linear":
-        name, activation = f"{node.name}{DERIVED}act", node.config["activation"]
+        name = f"{node.name}{DERIVED}act"
+        activation = node.config["activation"]
         node.config["activation"] = "linear"
         node = graph.insert_after(node.name, name, "Activation", activation=activation)
     if isinstance(node.activation, str):
@@ -79,10 +86,13 @@ def _translate(graph: Graph, node: Node) -> None:
 
 
 def _make_activation(node: Node, activation: str) -> None:
-    node.kind, node.config, node.call = "Activation", {"activation": activation}, None
+    node.kind = "Activation"
+    node.config = {"activation": activation}
+    node.call = None
 
 
 def _split_separable(graph: Graph, node: Node) -> None:
+    """Split a separable convolution into a depthwise and a pointwise one."""
     geometry = ("kernel_size", "strides", "padding", "dilation_rate", "depth_multiplier")
     config: dict[str, Any] = {key: node.config[key] for key in geometry}
     depthwise = graph.insert_before(
@@ -96,8 +106,8 @@ def _split_separable(graph: Graph, node: Node) -> None:
     node.config |= {"padding": "valid", "groups": 1}
 
 
-def _translate_arithmetic(node: Node) -> None:
-    """`x + y` and `x / 255`, as people write them between layers."""
+def _canonicalise_arithmetic(node: Node) -> None:
+    """Turn ops such as `x + y` and `x / 255` into the layers that do the same."""
     assert node.call
     operation = node.kind.removeprefix("ops.")
     if len(node.call.args) != 2:
@@ -105,7 +115,8 @@ def _translate_arithmetic(node: Node) -> None:
     first, second = node.call.args
     if len(node.inputs) == 2:
         if operation in ("Add", "Multiply"):
-            node.kind, node.call = operation, None
+            node.kind = operation
+            node.call = None
         return
     if operation in ("Add", "Multiply") and isinstance(second, Slot):
         first, second = second, first
@@ -120,26 +131,33 @@ def _translate_arithmetic(node: Node) -> None:
             make_rescaling(node, value if operation == "Multiply" else 1 / value, 0)
 
 
-def _join_hard_activations(graph: Graph, node: Node) -> None:
-    """`keras.applications` spells out hard sigmoid and hard swish, a layer for each step."""
-    if _rescales(node, 1 / 6, 0) and (clip := graph.producer(node)) and clip.activation == "relu6":
-        shift = graph.producer(clip)
-        if shift and _rescales(shift, 1, 3):
-            graph.remove(shift)
-            graph.remove(clip)
-            _make_activation(node, "hard_sigmoid")
-    elif node.kind == "Multiply" and len(node.inputs) == 2:
-        for x, gate in (node.inputs, node.inputs[::-1]):
-            sole = gate != graph.input_name and graph.sole_consumer(gate)
-            if sole and graph[gate].activation == "hard_sigmoid" and graph[gate].inputs == [x]:
-                graph.nodes.remove(graph[gate])
-                node.inputs = [x]
-                _make_activation(node, "hard_silu")
-                return
+def _join_hard_sigmoid(graph: Graph, node: Node) -> None:
+    """Replace `relu6(x + 3) / 6`, which `keras.applications` spells out in three layers."""
+    clip = graph.producer(node) if _rescales(node, 1 / 6, 0) else None
+    shift = graph.producer(clip) if clip and clip.activation == "relu6" else None
+    if clip and shift and _rescales(shift, 1, 3):
+        graph.remove(shift)
+        graph.remove(clip)
+        _make_activation(node, "hard_sigmoid")
+
+
+def _join_hard_swish(graph: Graph, node: Node) -> None:
+    """Replace `x * hard_sigmoid(x)`."""
+    if node.kind != "Multiply" or len(node.inputs) != 2:
+        return
+    for x, gate_name in (node.inputs, node.inputs[::-1]):
+        if gate_name == graph.input_name or not graph.sole_consumer(gate_name):
+            continue
+        gate = graph[gate_name]
+        if gate.activation == "hard_sigmoid" and gate.inputs == [x]:
+            graph.nodes.remove(gate)
+            node.inputs = [x]
+            _make_activation(node, "hard_silu")
+            return
 
 
 def _rescales(node: Node, scale: float, offset: float) -> bool:
     if node.kind != "Rescaling":
         return False
-    found_scale, found_offset = rescaling_of(node)
-    return bool(np.allclose(found_scale, scale) and np.allclose(found_offset, offset))
+    actual_scale, actual_offset = rescaling_of(node)
+    return bool(np.allclose(actual_scale, scale) and np.allclose(actual_offset, offset))

@@ -9,7 +9,9 @@ from edgecnn.runtime.errors import InputError
 from edgecnn.text import did_you_mean
 
 # EfficientNet's compound scaling raises each to one power, and each step doubles the arithmetic.
-DEPTH_BASE, WIDTH_BASE, SIZE_BASE = 1.2, 1.1, 1.15
+DEPTH_BASE = 1.2
+WIDTH_BASE = 1.1
+SIZE_BASE = 1.15
 
 
 @dataclass(frozen=True)
@@ -24,9 +26,11 @@ class Checkpoint:
 
 @dataclass(frozen=True)
 class ModelSpec:
+    """What is known of a Keras model without building it."""
+
     name: str
     builder: str  # "module:function" in `edgecnn.models.architectures`
-    size: int
+    size: int  # the default input size, in pixels
     min_size: int
     # With a ten-class head at `size`. A test counts both on the built model.
     parameters: int
@@ -34,8 +38,8 @@ class ModelSpec:
     checkpoint: Checkpoint | None = None
     options: tuple[str, ...] = ()  # the settings that its builder takes
     learning_rate: float = 5e-3  # from scratch
-    any_size: bool = True  # its weights do not depend on the size of the picture
-    size_step: int = 1
+    any_size: bool = True  # its weights do not depend on the input size
+    size_step: int = 1  # the input size must be a multiple of this
     attention: bool = False
     task: str = CLASSIFICATION
     aux_head_layers: tuple[str, ...] = ()  # layers that an auxiliary classifier reads in training
@@ -193,6 +197,7 @@ MODELS = {
 
 
 def find_model(name: str) -> ModelSpec:
+    """Return the Keras model of this name, or refuse a name that is unknown or is YOLO's."""
     if name in YOLO_MODELS:
         raise InputError(
             f"{name} is trained by Ultralytics, and takes no part in sweeps, searches or "

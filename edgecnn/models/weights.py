@@ -26,7 +26,7 @@ _TORCH_AXES = {"Conv2D": (2, 3, 1, 0), "DepthwiseConv2D": (2, 3, 0, 1), "Dense":
 
 
 def download_weights(checkpoint: Checkpoint) -> Path:
-    """The checkpoint's file, from the Hugging Face cache or else from the Hub."""
+    """Return the checkpoint's verified file, from the Hugging Face cache or else from the Hub."""
     remedy = (
         f"Pass that repository's {_FILE_NAME} as --weights FILE, "
         "or train from scratch with --no-pretrained."

@@ -50,6 +50,5 @@ def _aux_head(x: Tensor, name: str, class_count: int, activation: str) -> Tensor
     x = layers.AveragePooling2D(min(5, x.shape[1]), 3, name=f"{name}.pool")(x)
     x = conv(x, f"{name}.conv", 128, 1, activation)
     x = layers.Flatten(name=f"{name}.flatten")(x)
-    x = dense(x, f"{name}.dense", 1024, activation)
-    x = layers.Dropout(_DROPOUT, name=f"{name}.drop")(x)
+    x = layers.Dropout(_DROPOUT, name=f"{name}.drop")(dense(x, f"{name}.dense", 1024, activation))
     return layers.Dense(class_count, name=f"{name}.logits")(x)

@@ -6,7 +6,7 @@ import keras
 from keras import ops
 
 from edgecnn.graph.graph import Graph, Node
-from edgecnn.models.architectures.resnets import SHAKEN
+from edgecnn.models.architectures.resnets import SHAKE_SHAKE_SUFFIX
 
 
 class _FusedBatchNorm(keras.layers.BatchNormalization):
@@ -61,7 +61,7 @@ def learned_graph(graph: Graph, model: keras.Model) -> Graph:
 
 
 def _training_layer(node: Node, dtype: str) -> keras.Layer | None:
-    if node.name.endswith(SHAKEN):
+    if node.name.endswith(SHAKE_SHAKE_SUFFIX):
         return _ShakeShake(name=node.name, dtype=dtype)
     is_spatial_norm = node.kind == "BatchNormalization" and len(node.spatial) == 2
     if not (is_spatial_norm and keras.backend.backend() == "tensorflow"):

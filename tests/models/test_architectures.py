@@ -57,14 +57,14 @@ def test_googlenet_trains_with_aux_heads_and_keeps_none(photos):
     assert run.history().epochs[0].metrics["loss"] > 1.5 * np.log(4)
     model = keras.saving.load_model(run.keras_file)
     assert model.output_shape == (None, 4)
-    assert not [layer for layer in model.layers if ".side" in layer.name]
+    assert not [layer for layer in model.layers if ".aux" in layer.name]
     assert model.get_layer("inception5b.3x3.act").activation is keras.activations.elu
 
 
 def test_each_step_of_compound_scaling_about_doubles_the_arithmetic(photos):
-    found, macs = read_classes(photos), []
+    dataset, macs = read_classes(photos), []
     for scaling in (-2, 1):
-        chosen = choose_model(TrainSettings(model="efficientnet", scaling=scaling), found)
+        chosen = choose_model(TrainSettings(model="efficientnet", scaling=scaling), dataset)
         macs.append(build_base_graph(chosen, 3).macs)
     assert chosen.size == 258
     assert 1.7 < (macs[1] / macs[0]) ** (1 / 3) < 2.2
@@ -102,7 +102,7 @@ def test_a_token_is_seen_in_its_window_alone_and_never_across_the_edge(shift, to
 
 
 def test_a_relative_bias_depends_on_the_offset_alone():
-    layer = RelativePositionBias(side=3, heads=1)
+    layer = RelativePositionBias(size=3, heads=1)
     layer.table.assign([np.arange(25)])
     bias, places = layer.values().numpy()[0], list(np.ndindex(3, 3))
     pairs = {

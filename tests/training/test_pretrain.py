@@ -124,8 +124,8 @@ def test_the_loss_is_the_papers_and_sends_no_gradient_to_the_targets(views):
         loss = siamese_loss(None, outputs)
     expected = np.zeros(3)
     for photo, view in np.ndindex(3, views):
-        own = outputs.numpy()[photo]
-        p, z = own[view, 0], np.delete(own[:, 1], view, axis=0).mean(axis=0)
+        of_photo = outputs.numpy()[photo]
+        p, z = of_photo[view, 0], np.delete(of_photo[:, 1], view, axis=0).mean(axis=0)
         expected[photo] -= p @ z / np.linalg.norm(p) / np.linalg.norm(z) / views
     np.testing.assert_allclose(loss, expected, atol=1e-6)
     assert not tape.gradient(loss, outputs).numpy()[:, :, 1].any()

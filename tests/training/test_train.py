@@ -168,8 +168,8 @@ def test_a_gpu_that_cannot_be_used_is_reported(monkeypatch, caplog):
     assert "pip install '.[gpu]'" in caplog.text
 
     monkeypatch.setattr(keras.distribution, "list_devices", lambda: ["gpu:0"])
-    found = hardware.find_hardware()
-    assert (found.name, found.dtype_policy("auto", graph)) == ("NVIDIA T4 (GPU)", "mixed_float16")
+    chosen = hardware.find_hardware()
+    assert (chosen.name, chosen.dtype_policy("auto", graph)) == ("NVIDIA T4 (GPU)", "mixed_float16")
 
 
 def test_a_cpu_uses_bfloat16_only_where_it_gains():

@@ -22,7 +22,7 @@ def conv_norm(
     stride: int = 1,
     activation: str | None = None,
 ) -> Tensor:
-    """Convolution, BatchNorm and activation. Without `filters`, the convolution is depthwise."""
+    """Apply a convolution, BatchNorm and any activation. Without `filters` it is depthwise."""
     padding = "same"
     if stride > 1 and kernel > 1:
         # Keras pads a strided convolution on one side, and PyTorch on both.
@@ -49,7 +49,7 @@ def conv(
     stride: int = 1,
     padding: str = "same",
 ) -> Tensor:
-    """With a bias and no BatchNorm, as the early networks have it."""
+    """Apply a convolution with a bias and no BatchNorm, and then an activation."""
     layer = layers.Conv2D(
         filters, kernel, stride, padding, kernel_initializer="he_uniform", name=name
     )
@@ -57,14 +57,17 @@ def conv(
 
 
 def dense(x: Tensor, name: str, units: int, activation: str) -> Tensor:
+    """Apply a dense layer and an activation."""
     return activate(layers.Dense(units, name=name)(x), activation, name)
 
 
 def activate(x: Tensor, activation: str, after: str) -> Tensor:
+    """Apply an activation, which is named after the layer that it follows."""
     return layers.Activation(activation, name=f"{after}.act")(x)
 
 
 def squeeze_excite(x: Tensor, name: str, *, squeezed: int, activation: str, gate: str) -> Tensor:
+    """Apply squeeze-and-excite (Hu et al. 2018), which gates each channel by the pooled map."""
     scale = layers.GlobalAveragePooling2D(keepdims=True, name=f"{name}.pool")(x)
     scale = layers.Conv2D(squeezed, 1, name=f"{name}.conv_reduce")(scale)
     scale = activate(scale, activation, f"{name}.conv_reduce")

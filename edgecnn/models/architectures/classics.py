@@ -8,6 +8,7 @@ from edgecnn.runtime.interpreter import GREY_WEIGHTS
 
 
 def lenet5(x: Tensor, activation: str = "relu") -> Tensor:
+    """Build LeNet-5 (LeCun et al. 1998), with max pooling."""
     # Grey inside the graph, so that the file takes RGB like every other model.
     grey = layers.Conv2D(1, 1, use_bias=False, trainable=False, name="grey")
     x = grey(x)
@@ -23,6 +24,7 @@ def lenet5(x: Tensor, activation: str = "relu") -> Tensor:
 
 
 def alexnet(x: Tensor, activation: str = "relu", dropout: float = 0.5) -> Tensor:
+    """Build AlexNet (Krizhevsky et al. 2012), in one tower and without response normalisation."""
     x = conv(x, "conv1", 96, 11, activation, stride=4, padding="valid")
     x = layers.MaxPooling2D(3, 2, name="pool1")(x)
     x = layers.MaxPooling2D(3, 2, name="pool2")(conv(x, "conv2", 256, 5, activation))
@@ -35,7 +37,7 @@ def alexnet(x: Tensor, activation: str = "relu", dropout: float = 0.5) -> Tensor
 
 
 def cifar_cnn(x: Tensor, activation: str = "relu", dropout: float = 0.5) -> Tensor:
-    """Feature maps get half of the dense layer's dropout."""
+    """Build two pairs of convolutions and a dense layer. Feature maps get half its dropout."""
     for number, filters in enumerate((32, 64), 1):
         x = conv(x, f"conv{number}a", filters, 3, activation)
         x = conv(x, f"conv{number}b", filters, 3, activation, padding="valid")
@@ -46,6 +48,7 @@ def cifar_cnn(x: Tensor, activation: str = "relu", dropout: float = 0.5) -> Tens
 
 
 def simple_cnn(x: Tensor, activation: str = "relu", dropout: float = 0.5) -> Tensor:
+    """Build three convolutions, each followed by pooling, and a dense layer."""
     for number, filters in enumerate((32, 64, 128), 1):
         x = conv(x, f"conv{number}", filters, 3, activation)
         x = layers.MaxPooling2D(2, name=f"pool{number}")(x)

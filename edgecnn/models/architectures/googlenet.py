@@ -19,25 +19,26 @@ _MODULES = {
 
 
 def googlenet(x: Tensor, activation: str = "relu", dropout: float = 0.4) -> Tensor:
-    x = _halved(conv(x, "conv1", 64, 7, activation, stride=2), "pool1")
+    """Build the backbone, from normalised pixels to a feature vector."""
+    x = _downsample(conv(x, "conv1", 64, 7, activation, stride=2), "pool1")
     x = conv(conv(x, "conv2", 64, 1, activation), "conv3", 192, 3, activation)
     for label, filters in _MODULES.items():
         if label.endswith("a"):
-            x = _halved(x, f"pool{label}")
+            x = _downsample(x, f"pool{label}")
         x = _inception(x, f"inception{label}", filters, activation)
     x = layers.GlobalAveragePooling2D(name="features")(x)
     return layers.Dropout(dropout, name="features.drop")(x)
 
 
-def _halved(x: Tensor, name: str) -> Tensor:
+def _downsample(x: Tensor, name: str) -> Tensor:
     return layers.MaxPooling2D(3, 2, "same", name=name)(x)
 
 
 def _inception(x: Tensor, name: str, filters: tuple[int, ...], activation: str) -> Tensor:
     branches = [conv(x, f"{name}.1x1", filters[0], 1, activation)]
-    for side, (wide, narrow) in ((3, filters[1:3]), (5, filters[3:5])):
-        reduced = conv(x, f"{name}.reduce{side}", narrow, 1, activation)
-        branches.append(conv(reduced, f"{name}.{side}x{side}", wide, side, activation))
+    for size, (wide, narrow) in ((3, filters[1:3]), (5, filters[3:5])):
+        reduced = conv(x, f"{name}.reduce{size}", narrow, 1, activation)
+        branches.append(conv(reduced, f"{name}.{size}x{size}", wide, size, activation))
     pooled = layers.MaxPooling2D(3, 1, "same", name=f"{name}.pool")(x)
     branches.append(conv(pooled, f"{name}.project", filters[5], 1, activation))
     return layers.Concatenate(name=name)(branches)

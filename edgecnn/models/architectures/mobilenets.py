@@ -1,4 +1,4 @@
-"""MobileNetV2, V3 and V4, and their kin: normalised pixels in, a feature vector out."""
+"""MobileNetV2, V3, V4, EfficientNet and TinyConv: normalised pixels in, a feature vector out."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -19,15 +19,18 @@ Row = TypeVar("Row")
 
 
 class _Block(NamedTuple):
+    """The shape of one inverted residual block."""
+
     kernel: int
     stride: int
     expanded: int | None  # None: no expansion, a depthwise-separable block
     filters: int
     activation: str
-    squeezed: int | None = None
+    squeezed: int | None = None  # the width of its squeeze-and-excite, if it has one
 
 
 def mobilenetv2(x: Tensor) -> Tensor:
+    """Build MobileNetV2 (Sandler et al. 2018)."""
     # Repeats, kernel, stride, filters.
     table = [
         (1, 3, 1, 16), (2, 3, 2, 24), (3, 3, 2, 32), (4, 3, 2, 64),
@@ -37,17 +40,19 @@ def mobilenetv2(x: Tensor) -> Tensor:
 
 
 def efficientnet(x: Tensor, scaling: float = 0) -> Tensor:
-    """B0, made deeper and wider by Tan and Le's compound coefficient."""
+    """Build EfficientNet-B0 (Tan and Le 2019), scaled by the compound coefficient `scaling`."""
     table = [
         (1, 3, 1, 16), (2, 3, 2, 24), (2, 5, 2, 40), (3, 3, 2, 80),
         (3, 5, 1, 112), (4, 5, 2, 192), (1, 3, 1, 320),
     ]  # fmt: skip
-    depth, width = DEPTH_BASE**scaling, WIDTH_BASE**scaling
+    depth = DEPTH_BASE**scaling
+    width = WIDTH_BASE**scaling
     table = [(math.ceil(depth * row[0]), *row[1:]) for row in table]
     return _sixfold_expansion_network(x, table, "silu", squeeze=True, width=width)
 
 
 def mobilenetv3_small(x: Tensor) -> Tensor:
+    """Build MobileNetV3-Small (Howard et al. 2019)."""
     swish = "hard_silu"
     stages = [
         [_Block(3, 2, None, 16, "relu", 8)],
@@ -57,7 +62,7 @@ def mobilenetv3_small(x: Tensor) -> Tensor:
         [_Block(5, 2, 288, 96, swish, 72), *2 * [_Block(5, 1, 576, 96, swish, 144)]],
     ]
     x = conv_norm(x, "conv_stem", "bn1", filters=16, kernel=3, stride=2, activation=swish)
-    for name, block in _named(stages):
+    for name, block in _with_names(stages):
         x = _inverted_residual(x, name, block, squeeze_activation="relu", gate="hard_sigmoid")
     x = conv_norm(x, "blocks.5.0.conv", "blocks.5.0.bn1", filters=576, activation=swish)
     x = layers.GlobalAveragePooling2D(keepdims=True, name="pool")(x)
@@ -66,6 +71,7 @@ def mobilenetv3_small(x: Tensor) -> Tensor:
 
 
 def mobilenetv4_small(x: Tensor) -> Tensor:
+    """Build MobileNetV4-Conv-Small (Qin et al. 2024)."""
     # Filters, kernel, stride.
     plain = [[(32, 3, 2), (32, 1, 1)], [(96, 3, 2), (64, 1, 1)]]
     # Depthwise kernel before the expansion, the one after it (0: none), stride, expanded, filters.
@@ -75,10 +81,10 @@ def mobilenetv4_small(x: Tensor) -> Tensor:
          *2 * [(0, 3, 1, 512, 128)]],
     ]  # fmt: skip
     x = conv_norm(x, "conv_stem", "bn1", filters=32, kernel=3, stride=2, activation="relu")
-    for name, (filters, kernel, stride) in _named(plain):
+    for name, (filters, kernel, stride) in _with_names(plain):
         names = f"{name}.conv", f"{name}.bn1"
         x = conv_norm(x, *names, filters=filters, kernel=kernel, stride=stride, activation="relu")
-    for name, row in _named(universal, first_stage=len(plain)):
+    for name, row in _with_names(universal, first_stage=len(plain)):
         x = _universal_inverted_bottleneck(x, name, *row)
     x = conv_norm(x, "blocks.4.0.conv", "blocks.4.0.bn1", filters=960, activation="relu")
     x = layers.GlobalAveragePooling2D(keepdims=True, name="pool")(x)
@@ -87,19 +93,19 @@ def mobilenetv4_small(x: Tensor) -> Tensor:
 
 
 def tinyconv(x: Tensor) -> Tensor:
-    """For 32 px in under 100 kB: full convolutions while they are cheap, then separable ones."""
+    """Build a network for 32 px in under 100 kB: full convolutions, then inverted residuals."""
     for number, (filters, stride) in enumerate([(16, 1), (32, 2), (32, 1), (32, 1), (48, 2)]):
         name = f"blocks.0.{number}"
         names = f"{name}.conv", f"{name}.bn1"
         y = conv_norm(x, *names, filters=filters, kernel=3, stride=stride, activation="relu")
         x = add_shortcut(x, y, name, stride)
-    for name, block in _named([2 * [_Block(3, 1, 128, 48, "relu")]], first_stage=1):
+    for name, block in _with_names([2 * [_Block(3, 1, 128, 48, "relu")]], first_stage=1):
         x = _inverted_residual(x, name, block, squeeze_activation="relu", gate="sigmoid")
     x = conv_norm(x, "conv_head", "bn2", filters=160, activation="relu")
     return layers.GlobalAveragePooling2D(name="features")(x)
 
 
-def _named(stages: Sequence[Sequence[Row]], first_stage: int = 0) -> Iterator[tuple[str, Row]]:
+def _with_names(stages: Sequence[Sequence[Row]], first_stage: int = 0) -> Iterator[tuple[str, Row]]:
     for stage, rows in enumerate(stages, first_stage):
         for index, row in enumerate(rows):
             yield f"blocks.{stage}.{index}", row
@@ -114,7 +120,7 @@ def _sixfold_expansion_network(
     width: float = 1,
 ) -> Tensor:
     def scaled(filters: int) -> int:
-        """To a multiple of 8, and never over a tenth too few."""
+        """Scale a width to a multiple of 8, never rounding down by more than a tenth."""
         return 8 * max(round(width * filters / 8), math.ceil(0.9 * width * filters / 8))
 
     x = conv_norm(
@@ -141,7 +147,8 @@ def _inverted_residual(
     block_input: Tensor, name: str, block: _Block, *, squeeze_activation: str, gate: str
 ) -> Tensor:
     norms = (f"{name}.bn{number}" for number in (1, 2, 3))
-    x, projection = block_input, f"{name}.conv_pw"
+    x = block_input
+    projection = f"{name}.conv_pw"
     if block.expanded:
         x = conv_norm(
             x, f"{name}.conv_pw", next(norms), filters=block.expanded, activation=block.activation

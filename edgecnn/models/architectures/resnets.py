@@ -4,23 +4,24 @@ from keras import layers
 
 from edgecnn.models.architectures.blocks import Tensor, activate, conv_norm, squeeze_excite
 
-# Ends the name of a sum of two branches, which training weighs at random (Gastaldi 2017).
-SHAKEN = ".shake"
+# Ends the name of a sum of two branches, to which `training.scratch` applies Shake-Shake.
+SHAKE_SHAKE_SUFFIX = ".shake"
 
 
 def resnet8(x: Tensor, shake_shake: bool = False) -> Tensor:
-    """The shape of MLPerf Tiny's image classifier: three blocks of 16, 32 and 64 channels."""
+    """Build MLPerf Tiny's ResNet-8: three blocks of 16, 32 and 64 channels."""
     x = conv_norm(x, "conv1", "bn1", filters=16, kernel=3, activation="relu")
-    return _stages(x, widths=(16, 32, 64), blocks_per_stage=1, shaken=shake_shake)
+    return _stages(x, widths=(16, 32, 64), blocks_per_stage=1, shake_shake=shake_shake)
 
 
 def se_resnet(x: Tensor, shake_shake: bool = False) -> Tensor:
-    """ResNet-20, with squeeze-and-excite (Hu et al. 2018) at the end of every branch."""
+    """Build ResNet-20, with squeeze-and-excite (Hu et al. 2018) at the end of every branch."""
     x = conv_norm(x, "conv1", "bn1", filters=16, kernel=3, activation="relu")
-    return _stages(x, (16, 32, 64), blocks_per_stage=3, shaken=shake_shake, squeezed=True)
+    return _stages(x, (16, 32, 64), blocks_per_stage=3, shake_shake=shake_shake, squeezed=True)
 
 
 def resnet18(x: Tensor) -> Tensor:
+    """Build ResNet-18 (He et al. 2016)."""
     x = conv_norm(x, "conv1", "bn1", filters=64, kernel=7, stride=2, activation="relu")
     # After a ReLU, padding with zeros equals PyTorch's padding with minus infinity.
     x = layers.ZeroPadding2D(1, name="maxpool.pad")(x)
@@ -33,16 +34,17 @@ def _stages(
     widths: tuple[int, ...],
     blocks_per_stage: int,
     *,
-    shaken: bool = False,
+    shake_shake: bool = False,
     squeezed: bool = False,
 ) -> Tensor:
     for stage, filters in enumerate(widths, 1):
         for index in range(blocks_per_stage):
-            name, stride = f"layer{stage}.{index}", 2 if stage > 1 and index == 0 else 1
+            name = f"layer{stage}.{index}"
+            stride = 2 if stage > 1 and index == 0 else 1
             branch = _branch(x, name, filters, stride, squeezed)
-            if shaken:
+            if shake_shake:
                 twin = _branch(x, f"{name}.twin", filters, stride, squeezed)
-                branch = layers.Add(name=name + SHAKEN)([branch, twin])
+                branch = layers.Add(name=name + SHAKE_SHAKE_SUFFIX)([branch, twin])
             if stride > 1:
                 names = f"{name}.downsample.0", f"{name}.downsample.1"
                 x = conv_norm(x, *names, filters=filters, stride=stride)

@@ -21,8 +21,9 @@ _WINDOW = 4
 
 
 def vit(x: Tensor) -> Tensor:
-    """Dosovitskiy et al. 2021, on 8×8 patches of whatever size that makes them."""
-    width, patch = 64, x.shape[1] // 8
+    """Build a Vision Transformer (Dosovitskiy et al. 2021) on a grid of 8×8 patches."""
+    width = 64
+    patch = x.shape[1] // 8
     x = layers.Conv2D(width, patch, patch, name="patches")(x)
     x = layers.Reshape((1, 64, width), name="tokens")(x)
     # A first token of zeros: its learned position is then the class token.
@@ -30,28 +31,30 @@ def vit(x: Tensor) -> Tensor:
     x = PositionEmbedding(tokens=65, width=width, name="positions")(x)
     for number in range(6):
         name = f"blocks.{number}"
-        x = _sum(x, _attention(_norm(x, f"{name}.norm1"), name, width, _products), name, 1)
-        x = _sum(x, _mlp(_norm(x, f"{name}.norm2"), name, expansion=2), name, 2)
+        x = _residual_add(
+            x, _attention(_norm(x, f"{name}.norm1"), name, width, _dot_products), name, 1
+        )
+        x = _residual_add(x, _mlp(_norm(x, f"{name}.norm2"), name, expansion=2), name, 2)
     x = layers.Cropping2D(((0, 0), (0, 64)), name="summary")(x)
     return layers.Flatten(name="features")(_norm(x, "norm"))
 
 
 def swinv2(x: Tensor) -> Tensor:
-    """Liu et al. 2022: three stages, from 16×16 patches, in windows of 4×4."""
+    """Build Swin V2 (Liu et al. 2022): three stages on a grid of 16×16 patches, in 4×4 windows."""
     for stage, (width, stride) in enumerate([(32, x.shape[1] // 16), (64, 2), (128, 2)]):
         # A linear layer over 2×2 neighbours, as patch merging is, is a strided convolution.
         x = layers.Conv2D(width, stride, stride, name=f"stages.{stage}.merge")(x)
         x = _norm(x, f"stages.{stage}.norm")
         for number, shift in enumerate((0, _WINDOW // 2 if x.shape[1] > _WINDOW else 0)):
             name = f"stages.{stage}.{number}"
-            x = _sum(x, _norm(_window_attention(x, name, shift), f"{name}.norm1"), name, 1)
-            x = _sum(x, _norm(_mlp(x, name, expansion=4), f"{name}.norm2"), name, 2)
+            x = _residual_add(x, _norm(_window_attention(x, name, shift), f"{name}.norm1"), name, 1)
+            x = _residual_add(x, _norm(_mlp(x, name, expansion=4), f"{name}.norm2"), name, 2)
     return layers.GlobalAveragePooling2D(name="features")(_norm(x, "norm"))
 
 
 def coatnet(x: Tensor) -> Tensor:
-    """Dai et al. 2021: two stages of MBConv, then two of relative attention (C-C-T-T)."""
-    size = x.shape[1]  # a small picture is halved fewer times
+    """Build CoAtNet (Dai et al. 2021): two stages of MBConv, then two of relative attention."""
+    size = x.shape[1]  # a small photo is halved fewer times
     for number, stride in enumerate((2 if size >= 64 else 1, 1), 1):
         names = f"stem.conv{number}", f"stem.bn{number}"
         x = conv_norm(x, *names, filters=16, kernel=3, stride=stride, activation="gelu")
@@ -71,47 +74,51 @@ def _mbconv(shortcut: Tensor, name: str, width: int, stride: int) -> Tensor:
         x, f"{name}.se", squeezed=x.shape[-1] // 4, activation="relu", gate="sigmoid"
     )
     x = conv_norm(x, f"{name}.project", f"{name}.bn3", filters=width)
-    return _sum(_fitted(shortcut, name, width, stride), x, name, 1)
+    return _residual_add(_project_shortcut(shortcut, name, width, stride), x, name, 1)
 
 
 def _relative_block(shortcut: Tensor, name: str, width: int, stride: int) -> Tensor:
-    x = _pooled(_norm(shortcut, f"{name}.norm1"), f"{name}.pool", stride)
-    side = x.shape[1]
+    x = _max_pool(_norm(shortcut, f"{name}.norm1"), f"{name}.pool", stride)
+    size = x.shape[1]
 
     def scores(query: Tensor, key: Tensor, name: str) -> Tensor:
-        bias = RelativePositionBias(side=side, heads=width // _HEAD_WIDTH, name=f"{name}.relative")
-        return bias(_products(query, key, name))
+        bias = RelativePositionBias(size=size, heads=width // _HEAD_WIDTH, name=f"{name}.relative")
+        return bias(_dot_products(query, key, name))
 
-    x = layers.Reshape((1, side**2, x.shape[-1]), name=f"{name}.tokens")(x)
-    x = layers.Reshape((side, side, width), name=f"{name}.map")(_attention(x, name, width, scores))
-    x = _sum(_fitted(shortcut, name, width, stride), x, name, 1)
-    return _sum(x, _mlp(_norm(x, f"{name}.norm2"), name, expansion=4), name, 2)
+    x = layers.Reshape((1, size**2, x.shape[-1]), name=f"{name}.tokens")(x)
+    x = layers.Reshape((size, size, width), name=f"{name}.map")(_attention(x, name, width, scores))
+    x = _residual_add(_project_shortcut(shortcut, name, width, stride), x, name, 1)
+    return _residual_add(x, _mlp(_norm(x, f"{name}.norm2"), name, expansion=4), name, 2)
 
 
 def _window_attention(x: Tensor, name: str, shift: int) -> Tensor:
-    _, side, _, width = x.shape
-    count, heads = side // _WINDOW, width // _HEAD_WIDTH
+    _, size, _, width = x.shape
+    count = size // _WINDOW  # windows along each axis
+    heads = width // _HEAD_WIDTH
 
     def cosines(query: Tensor, key: Tensor, name: str) -> Tensor:
         query = layers.UnitNormalization(name=f"{name}.query.unit")(query)
         key = layers.UnitNormalization(name=f"{name}.key.unit")(key)
         query = LogitScale(windows=count**2, heads=heads, name=f"{name}.sharpness")(query)
         bias = ContinuousPositionBias(
-            side=side, window=_WINDOW, shift=shift, heads=heads, name=f"{name}.cpb"
+            size=size, window=_WINDOW, shift=shift, heads=heads, name=f"{name}.cpb"
         )
-        return bias(_products(query, key, name))
+        return bias(_dot_products(query, key, name))
 
-    x, row = _rolled(x, f"{name}.shift", shift), _WINDOW * width
-    x = _swapped(x, f"{name}.windows", (count, _WINDOW, count, row), (count**2, _WINDOW**2, width))
+    row = _WINDOW * width
+    x = _roll(x, f"{name}.shift", shift)
+    x = _swap_axes(
+        x, f"{name}.windows", (count, _WINDOW, count, row), (count**2, _WINDOW**2, width)
+    )
     x = _attention(x, name, width, cosines)
-    x = _swapped(x, f"{name}.map", (count, count, _WINDOW, row), (side, side, width))
-    return _rolled(x, f"{name}.unshift", -shift % side)
+    x = _swap_axes(x, f"{name}.map", (count, count, _WINDOW, row), (size, size, width))
+    return _roll(x, f"{name}.unshift", -shift % size)
 
 
 def _attention(
     x: Tensor, name: str, width: int, scores: Callable[[Tensor, Tensor, str], Tensor]
 ) -> Tensor:
-    """(windows, tokens, channels) in and out."""
+    """Apply multi-head self-attention to (photos, windows, tokens, channels)."""
     _, windows, tokens, _ = x.shape
     heads = width // _HEAD_WIDTH
     parts = {
@@ -119,29 +126,34 @@ def _attention(
         for part in ("query", "key", "value")
     }
     parts["query"] = layers.Rescaling(_HEAD_WIDTH**-0.5, name=f"{name}.scale")(parts["query"])
-    axes, shape = (windows, tokens, heads, _HEAD_WIDTH), (windows * heads, tokens, _HEAD_WIDTH)
+    axes = (windows, tokens, heads, _HEAD_WIDTH)
+    shape = (windows * heads, tokens, _HEAD_WIDTH)
     query, key, value = (
-        _swapped(y, f"{name}.{part}.heads", axes, shape) for part, y in parts.items()
+        _swap_axes(y, f"{name}.{part}.heads", axes, shape) for part, y in parts.items()
     )
     x = ops.matmul(activate(scores(query, key, name), "softmax", f"{name}.scores"), value)
-    x = _swapped(x, f"{name}.join", (windows, heads, tokens, _HEAD_WIDTH), (windows, tokens, width))
+    x = _swap_axes(
+        x, f"{name}.join", (windows, heads, tokens, _HEAD_WIDTH), (windows, tokens, width)
+    )
     return layers.Conv2D(width, 1, name=f"{name}.project")(x)
 
 
-def _products(query: Tensor, key: Tensor, name: str) -> Tensor:
+def _dot_products(query: Tensor, key: Tensor, name: str) -> Tensor:
     return ops.matmul(query, layers.Permute((1, 3, 2), name=f"{name}.key.turn")(key))
 
 
-def _swapped(x: Tensor, name: str, axes: tuple[int, ...], shape: tuple[int, ...]) -> Tensor:
-    """Seen as four `axes`, with the middle two exchanged. TFLite 2.13 transposes no more."""
-    x = layers.Permute((1, 3, 2, 4), name=f"{name}.swap")(
-        layers.Reshape(axes, name=f"{name}.axes")(x)
-    )
+def _swap_axes(x: Tensor, name: str, axes: tuple[int, ...], shape: tuple[int, ...]) -> Tensor:
+    """Reshape to four `axes`, swap the middle two, and reshape to `shape`.
+
+    TFLite 2.13 cannot transpose more axes than that.
+    """
+    x = layers.Reshape(axes, name=f"{name}.axes")(x)
+    x = layers.Permute((1, 3, 2, 4), name=f"{name}.swap")(x)
     return layers.Reshape(shape, name=name)(x)
 
 
-def _rolled(x: Tensor, name: str, shift: int) -> Tensor:
-    """Up and to the left, cyclically. TFLite has no op for it."""
+def _roll(x: Tensor, name: str, shift: int) -> Tensor:
+    """Shift a map cyclically up and to the left. TFLite has no op for it."""
     for axis in (1, 2) if shift else ():
         cuts = [(shift, 0), (0, x.shape[axis] - shift)]
         parts = [
@@ -154,17 +166,16 @@ def _rolled(x: Tensor, name: str, shift: int) -> Tensor:
 
 def _mlp(x: Tensor, name: str, expansion: int) -> Tensor:
     hidden = layers.Conv2D(expansion * x.shape[-1], 1, name=f"{name}.mlp1")(x)
-    return layers.Conv2D(x.shape[-1], 1, name=f"{name}.mlp2")(
-        activate(hidden, "gelu", f"{name}.mlp1")
-    )
+    hidden = activate(hidden, "gelu", f"{name}.mlp1")
+    return layers.Conv2D(x.shape[-1], 1, name=f"{name}.mlp2")(hidden)
 
 
-def _fitted(shortcut: Tensor, name: str, width: int, stride: int) -> Tensor:
-    x = _pooled(shortcut, f"{name}.shortcut.pool", stride)
+def _project_shortcut(shortcut: Tensor, name: str, width: int, stride: int) -> Tensor:
+    x = _max_pool(shortcut, f"{name}.shortcut.pool", stride)
     return x if x.shape[-1] == width else layers.Conv2D(width, 1, name=f"{name}.shortcut")(x)
 
 
-def _pooled(x: Tensor, name: str, stride: int) -> Tensor:
+def _max_pool(x: Tensor, name: str, stride: int) -> Tensor:
     return layers.MaxPooling2D(stride, padding="same", name=name)(x) if stride > 1 else x
 
 
@@ -172,5 +183,5 @@ def _norm(x: Tensor, name: str) -> Tensor:
     return layers.LayerNormalization(epsilon=1e-5, name=name)(x)
 
 
-def _sum(shortcut: Tensor, x: Tensor, name: str, number: int) -> Tensor:
+def _residual_add(shortcut: Tensor, x: Tensor, name: str, number: int) -> Tensor:
     return layers.Add(name=f"{name}.add{number}")([shortcut, x])

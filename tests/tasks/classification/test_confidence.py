@@ -23,8 +23,8 @@ def honest(seed, count, spread=3):
 @pytest.mark.parametrize("distortion", [0.5, 1, 2])
 def test_the_temperature_undoes_too_much_or_too_little_confidence(distortion):
     probabilities, targets = honest(0, 5000)
-    found = fit_temperature(apply_temperature(probabilities, 1 / distortion), targets)
-    assert found == pytest.approx(distortion, rel=0.08)
+    temperature = fit_temperature(apply_temperature(probabilities, 1 / distortion), targets)
+    assert temperature == pytest.approx(distortion, rel=0.08)
 
 
 def test_thresholds_keep_their_precision_on_new_photos():

@@ -20,8 +20,8 @@ def reviewed(looks_like, labels, skill):
     logits = np.random.default_rng(0).normal(size=(len(labels), classes))
     logits[np.arange(len(labels)), looks_like] += skill
     scores, samples = softmax(3 * logits, axis=1).astype(np.float32), labelled(labels, classes)
-    sides = [(replace(samples, photos=samples.photos[n::3]), scores[n::3]) for n in range(3)]
-    review = review_classifier(*sides)
+    splits = [(replace(samples, photos=samples.photos[n::3]), scores[n::3]) for n in range(3)]
+    review = review_classifier(*splits)
     return review, np.array([int(suspect.sha256, 16) for suspect in review.suspects])
 
 
@@ -30,25 +30,25 @@ def reviewed(looks_like, labels, skill):
 def test_a_good_model_finds_planted_labels_and_few_others(classes, photos, share):
     truth, planted = np.arange(photos) % classes, round(share * photos)
     labels = np.where(np.arange(photos) < planted, (truth + 1) % classes, truth)
-    review, found = reviewed(truth, labels, skill=5)
-    assert (found < planted).sum() >= 0.75 * planted
-    assert (found >= planted).sum() <= 0.1 * len(found)
+    review, suspects = reviewed(truth, labels, skill=5)
+    assert (suspects < planted).sum() >= 0.75 * planted
+    assert (suspects >= planted).sum() <= 0.1 * len(suspects)
     assert review.unchecked_classes == ()
 
 
 @pytest.mark.parametrize("skill", [0, 1, 2, 3])
 def test_right_labels_are_not_suspected_however_many_mistakes_there_are(skill):
     truth = np.arange(3000) % 5
-    review, found = reviewed(truth, truth, skill)
+    review, suspects = reviewed(truth, truth, skill)
     assert len(review.mistakes) > 30
-    assert len(found) <= 1
+    assert len(suspects) <= 1
 
 
 def test_defects_that_the_model_cannot_see_are_not_called_good_parts():
     labels = np.repeat([0, 1], [900, 300])
     looks_like = np.repeat([0, 1], [1005, 195])
-    review, found = reviewed(looks_like, labels, skill=8)
-    assert (len(found), review.unchecked_classes) == (0, ("c1",))
+    review, suspects = reviewed(looks_like, labels, skill=8)
+    assert (len(suspects), review.unchecked_classes) == (0, ("c1",))
 
 
 def test_the_suspects_that_an_old_run_stored_are_held_to_its_recall(run):

@@ -17,23 +17,23 @@ from edgecnn.tasks.detection.compare import compare_detectors
 from edgecnn.tasks.detection.gate import judge_detector
 from edgecnn.tasks.detection.metrics import score_detector
 
-RULE = Preprocessing(100, 100)
+PREPROCESSING = Preprocessing(100, 100)
 CLASSES = ["common", "rare"]
 EDGES = [(10, 10, 30, 30), (40, 10, 60, 30), (70, 10, 90, 30), (10, 60, 30, 80)]
 
 
 def scenes(count, **changes):
     """Each photo has three common objects and a rare one."""
-    boxes = [Box(CLASSES[n // 3], tuple(np.divide(own, 100))) for n, own in enumerate(EDGES)]
+    boxes = [Box(CLASSES[n // 3], tuple(np.divide(edges, 100))) for n, edges in enumerate(EDGES)]
     boxes[0] = replace(boxes[0], **changes)
     photos = [
         Photo(f"{n}", Path(), BOXED, "val", None, tuple(boxes), (50, 50)) for n in range(count)
     ]
-    return Samples(photos, CLASSES, SimpleNamespace(preprocessing=RULE))
+    return Samples(photos, CLASSES, SimpleNamespace(preprocessing=PREPROCESSING))
 
 
 def perfect():
-    return np.array([[n // 3, 0.9 - n / 100, *own] for n, own in enumerate(EDGES)], np.float32)
+    return np.array([[n // 3, 0.9 - n / 100, *edges] for n, edges in enumerate(EDGES)], np.float32)
 
 
 def judged(after, max_drop=1):
@@ -99,10 +99,10 @@ def test_a_regression_in_one_class_is_named_whatever_the_order_of_the_classes():
     swapped = perfect()[:3] + np.array([1, 0, 0, 0, 0, 0])
     old = Answers(CLASSES, samples, [perfect()] * 10)
     new = Answers(CLASSES[::-1], replace(samples, classes=CLASSES[::-1]), [swapped] * 10)
-    found = compare_detectors(old, new, 0)
-    assert [row.regressed for row in found.classes] == [False, True]
-    assert str(found.classes[1]).startswith("the AP50 of 'rare' fell from 100.0% to 0.0%")
-    assert [(loss.label, loss.edges) for loss in found.losses] == 10 * [
+    changes = compare_detectors(old, new, 0)
+    assert [row.regressed for row in changes.classes] == [False, True]
+    assert str(changes.classes[1]).startswith("the AP50 of 'rare' fell from 100.0% to 0.0%")
+    assert [(loss.label, loss.edges) for loss in changes.losses] == 10 * [
         ("rare", (0.1, 0.6, 0.3, 0.8))
     ]
     assert not compare_detectors(new, old, 0).overall.regressed

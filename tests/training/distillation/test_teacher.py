@@ -125,7 +125,7 @@ def test_other_backends_train_with_a_teacher_and_muon(backend, exported, photos)
         "train(sys.argv[1], TrainSettings(**kind), out=Path('run'))\n"
         # Swin V2's mask is a NumPy array, which PyTorch adds only through keras.ops.
         "from edgecnn.graph.position_layers import ContinuousPositionBias\n"
-        "ContinuousPositionBias(side=4, window=2, shift=1, heads=1).values()"
+        "ContinuousPositionBias(size=4, window=2, shift=1, heads=1).values()"
     )
     env = os.environ | {"KERAS_BACKEND": backend, "PYTHONPATH": str(outside("EDGECNN_BACKENDS"))}
     subprocess.run([sys.executable, "-c", code, photos, exported.path], env=env, check=True)
