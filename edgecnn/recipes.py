@@ -1,4 +1,4 @@
-"""Read settings from a TOML recipe, under those of the command line."""
+"""Read settings from a TOML recipe. Options on the command line take precedence over it."""
 
 import logging
 import tomllib
@@ -26,10 +26,12 @@ _TABLES: dict[str, type[SettingsTable]] = {
     "export": ExportSettings,
     "sweep": SweepSettings,
 }
+# Other tools' names for our settings, which are too unlike ours for a spelling check to find.
+ALIASES = {"lr": "learning_rate", "imgsz": "size", "backbone": "model", "arch": "model"}
 
 
 class Recipe(TrainSettings):
-    """A recipe file: the training settings at its top, with what surrounds them."""
+    """A recipe file: training settings and paths at its top, and tables for export and sweep."""
 
     data: str | None = None
     out: LoosePath | None = None
@@ -39,10 +41,12 @@ class Recipe(TrainSettings):
 
     @property
     def train(self) -> TrainSettings:
-        given = self.given().items()
-        return TrainSettings(**{key: x for key, x in given if key in TrainSettings.model_fields})
+        """The training settings alone."""
+        given = self.model_dump(include=set(TrainSettings.model_fields), exclude_unset=True)
+        return TrainSettings(**given)
 
     def warn_if_a_sweep(self) -> None:
+        """Warn that a command which makes one run ignores the [sweep] table."""
         if self.sweep.given():
             logger.warning(
                 "This makes one run, without the recipe's [sweep]. `edgecnn sweep` uses it."
@@ -50,7 +54,10 @@ class Recipe(TrainSettings):
 
 
 def load_recipe(path: Path | None, **options: Any) -> Recipe:
-    """The recipe in `path`, if any, under the options that are not None."""
+    """Read the recipe in `path`, if any, and override it with the options that are not None.
+
+    Paths in the file are relative to its folder.
+    """
     from_file = validated(_read_toml(path), f"{path}: ").given() if path else {}
     if path:
         for key in {"weights", "teacher", "out"} & from_file.keys():
@@ -91,20 +98,22 @@ def _with_underscores(table: dict[str, Any], path: Path) -> dict[str, Any]:
 
 
 def validated(values: dict[str, Any], where: str) -> Recipe:
+    """Make a recipe of `values`, or explain the first bad one after the prefix `where`."""
     try:
         return Recipe.model_validate(values)
     except ValidationError as error:
         problem = error.errors()[0]
         key = ".".join(part for part in problem["loc"] if isinstance(part, str))
         if problem["type"] == "extra_forbidden":
-            raise InputError(f"{where}{key!r} is not a setting.{_nearest_key(key)}") from error
+            raise InputError(f"{where}{key!r} is not a setting.{_suggestion_for(key)}") from error
+        reason = problem["msg"].removeprefix("Value error, ")
         if isinstance(problem["input"], dict) and problem["type"] == "value_error":
-            raise InputError(f"{where}{problem['msg'].removeprefix('Value error, ')}.") from error
-        rule = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
-        raise InputError(f"{where}{key} cannot be {problem['input']!r}: {rule}.") from error
+            raise InputError(f"{where}{reason}.") from error
+        reason = reason.replace("Input should", "it should")
+        raise InputError(f"{where}{key} cannot be {problem['input']!r}: {reason}.") from error
 
 
-def _nearest_key(key: str) -> str:
+def _suggestion_for(key: str) -> str:
     keys = {name: name for name in Recipe.model_fields}
     for table_name, table in _TABLES.items():
         keys = {name: f"{table_name}.{name}" for name in table.model_fields} | keys
@@ -113,7 +122,3 @@ def _nearest_key(key: str) -> str:
     if nearest is None:
         return f" The settings are {', '.join(keys.values())}."
     return f" Did you mean {keys[nearest]!r}?"
-
-
-# What other tools call them; too unlike ours for spelling to find.
-ALIASES = {"lr": "learning_rate", "imgsz": "size", "backbone": "model", "arch": "model"}

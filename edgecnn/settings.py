@@ -1,4 +1,4 @@
-"""What a user can set for training and for export."""
+"""The settings of training, export and sweeps. Their field names are the keys of a recipe."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -18,7 +18,7 @@ from pydantic import (
 from edgecnn.runtime.card import Preprocessing
 
 Method = Literal["plain", "refine", "qat", "swap"]
-# The rungs of the repair ladder, cheapest first.
+# The stages of the int8 repair ladder, cheapest first.
 METHODS: dict[Method, str] = {
     "plain": "plain calibration",
     "refine": "better rounding, without training",
@@ -188,6 +188,8 @@ PLACEHOLDERS: Mapping[str, Any] = {
 
 
 class ExportSettings(SettingsTable):
+    """Which files `export` writes, how it compresses them, and how much accuracy they may lose."""
+
     int8: bool = True
     float16: bool = False
     onnx: bool = False
@@ -203,19 +205,19 @@ class ExportSettings(SettingsTable):
 
     @property
     def recipe_name(self) -> str:
-        """Such as "prune0.5-int8". Exports with different names are kept side by side."""
+        """A name such as "prune0.5-int8". Exports with different names are all kept."""
         amounts = {"prune": self.prune, "sparsity": self.sparsity, "clusters": self.clusters}
         words = [f"{name}{amount:g}" for name, amount in amounts.items() if amount]
-        words += [name for name in ("float16", "int8", "onnx", "mcu") if getattr(self, name)] or [
-            "float"
-        ]
+        formats = [name for name in ("float16", "int8", "onnx", "mcu") if getattr(self, name)]
+        words += formats or ["float"]
         if self.int8 and self.method != "auto":
             words.append(self.method)
         # So that a lax export never overwrites a strict one.
         if self.target_precision != _TARGET_PRECISION:
             words.append(f"precision{self.target_precision:g}")
-        others = {"drop": self.max_drop, "effort": self.effort}
-        return "-".join(words + [f"{name}{x:g}" for name, x in others.items() if x != 1])
+        limits = {"drop": self.max_drop, "effort": self.effort}
+        words += [f"{name}{value:g}" for name, value in limits.items() if value != 1]
+        return "-".join(words)
 
     @model_validator(mode="after")
     def _has_a_file_to_change(self) -> Self:
@@ -227,6 +229,8 @@ class ExportSettings(SettingsTable):
 
 
 class SweepSettings(SettingsTable):
+    """Which settings a hyperparameter sweep varies, and how it picks and ranks its trials."""
+
     method: Literal["grid", "tpe", "staged"] = "grid"
     rank_by: Literal["accuracy", "int8_accuracy", "m_e"] = "accuracy"
     trials: int = Field(default=20, ge=1, le=MOST_TRIALS)  # for "tpe"
@@ -236,6 +240,7 @@ class SweepSettings(SettingsTable):
 
 
 def merged(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    """Lay `over` on top of `under`, table by table. A None in `over` leaves the value below."""
     result = dict(under)
     for key, value in over.items():
         if isinstance(value, Mapping):

@@ -21,7 +21,7 @@ from edgecnn.runtime.timing import interleaved_medians_ms
 from edgecnn.settings import TrainSettings
 from edgecnn.tasks import TASKS
 from edgecnn.text import file_size, points, times
-from edgecnn.trainers.yolo.launch import guest_variables
+from edgecnn.trainers.yolo.launch import ultralytics_environment
 from edgecnn.workflows.bench import bench
 from edgecnn.workflows.export import export
 from edgecnn.workflows.train import train
@@ -81,7 +81,7 @@ def main() -> None:
     if not theirs.exists():
         shutil.copytree(arguments.data, theirs, copy_function=shutil.copyfile)
         shutil.copyfile(run.torch_file, theirs / "model.pt")
-    os.environ.update(guest_variables(theirs))
+    os.environ.update(ultralytics_environment(theirs))
     from ultralytics import YOLO
     from ultralytics.utils import NUM_THREADS
 

@@ -2,8 +2,10 @@
 
 from edgecnn.compress.pruning.width_scaling import scale_width
 from edgecnn.data.samples import Samples
+from edgecnn.graph.graph import Graph
 from edgecnn.runs.folder import Run
 from edgecnn.runs.records import RunRecord
+from edgecnn.settings import ResolvedTraining
 from edgecnn.trainers.keras_results import save_encoder
 from edgecnn.training.hardware import find_hardware
 from edgecnn.training.initial_model import build_base_graph
@@ -25,12 +27,10 @@ class EncoderTrainer:
         self.record = record
         self._pool = pool
         self._labelled = labelled
-        settings = record.settings
         hardware = find_hardware()
-        self._encoder = scale_width(build_base_graph(settings, 1), settings.width)
-        self._encoder.remove(self._encoder.output_node)  # the classification head
+        self._encoder = initial_encoder(record.settings)
         self.hardware_name = hardware.name
-        self.dtype_policy = hardware.dtype_policy(settings.precision, self._encoder)
+        self.dtype_policy = hardware.dtype_policy(record.settings.precision, self._encoder)
 
     def complete_run(self) -> None:
         settings = self.record.settings
@@ -41,3 +41,10 @@ class EncoderTrainer:
             )
         save_encoder(self, encoder, history)
         checkpoint.unlink()
+
+
+def initial_encoder(settings: ResolvedTraining) -> Graph:
+    """Build the network that the settings describe, without its classification head."""
+    graph = scale_width(build_base_graph(settings, 1), settings.width)
+    graph.remove(graph.output_node)
+    return graph

@@ -12,7 +12,7 @@ from edgecnn.runs.finding import finished_run
 from edgecnn.runs.folder import Run
 from edgecnn.runtime.errors import GateError, InputError
 from edgecnn.settings import Augmentation, TrainSettings
-from edgecnn.trainers import keras_trainer
+from edgecnn.trainers import encoder_trainer
 from edgecnn.training.augment import augment
 from edgecnn.training.callbacks import Callback, using_callback
 from edgecnn.training.defaults import choose_schedule
@@ -95,19 +95,19 @@ def test_with_labels_it_tracks_knn_spares_their_test_photos_and_resumes(photos):
     resumed = edgecnn_json("pretrain", "--resume")
     assert resumed["photos"] == 240
     assert resumed["history"]["epochs"][-1]["metrics"] == whole.history.epochs[-1].metrics
-    assert 0 <= whole.history.kept.metrics["knn_accuracy"] <= 1
+    assert whole.history.kept.metrics["knn_accuracy"] > 0.6, "chance is 0.25"
     assert whole.history.kept.metrics["loss"] < whole.history.epochs[0].metrics["loss"]
 
 
 def test_a_constant_encoder_trips_the_collapse_check_and_is_not_used(photos, monkeypatch):
-    real = keras_trainer.new_encoder
+    real = encoder_trainer.initial_encoder
 
     def constant(settings):
         graph = real(settings)
         graph["bn1"].weights["beta"][:] = -1e3  # its ReLU lets nothing through
         return graph
 
-    monkeypatch.setattr(keras_trainer, "new_encoder", constant)
+    monkeypatch.setattr(encoder_trainer, "initial_encoder", constant)
     with pytest.raises(GateError, match="collapsed in epoch 1"):
         pretrain(photos, TrainSettings(**SMALL | {"epochs": 1}), out=Path("run"))
     with pytest.raises(InputError, match="has not finished"):

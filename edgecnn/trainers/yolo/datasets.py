@@ -1,4 +1,4 @@
-"""edgecnn's split and preprocessed pixels, as Ultralytics' data sets. Nothing is written."""
+"""Offer edgecnn's cached pixels to Ultralytics as its data sets, without writing any file."""
 
 import os
 import pickle
@@ -14,37 +14,45 @@ from edgecnn.settings import Augmentation
 from edgecnn.training.augment import augment
 
 
-class _Reader:
-    """A loader's workers are forks, and must not share the cache's connection."""
+class _PixelReader:
+    """Reads the cache through one connection per process, since a loader's workers are forks."""
 
     def __init__(self, samples: Samples) -> None:
-        self._by_process, self._samples = {os.getpid(): samples.cache}, samples
+        self._samples = samples
+        self._cache_by_process = {os.getpid(): samples.cache}
 
     def __call__(self, index: int) -> Pixels:
-        if os.getpid() not in self._by_process:
-            self._by_process[os.getpid()] = pickle.loads(pickle.dumps(self._samples.cache))
-        return self._by_process[os.getpid()].read([self._samples.photos[index].sha256])
+        if os.getpid() not in self._cache_by_process:
+            self._cache_by_process[os.getpid()] = pickle.loads(pickle.dumps(self._samples.cache))
+        return self._cache_by_process[os.getpid()].read([self._samples.photos[index].sha256])
 
 
-class ClassPhotos(torch.utils.data.Dataset):
-    def __init__(self, samples: Samples, changes: Augmentation | None) -> None:
-        self._targets, self._read, self._changes = samples.targets, _Reader(samples), changes
+class ClassificationDataset(torch.utils.data.Dataset):
+    """Gives each photo as floats in [0, 1] of shape (3, size, size), with its class index."""
+
+    def __init__(self, samples: Samples, augmentation: Augmentation | None) -> None:
+        self._targets = samples.targets
+        self._read = _PixelReader(samples)
+        self._augmentation = augmentation
 
     def __len__(self) -> int:
         return len(self._targets)
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         pixels = self._read(index)
-        if self._changes:
+        if self._augmentation:
             seed = int(torch.randint(2**31, ()))
-            pixels = augment(pixels, self._changes, np.random.default_rng(seed))
+            pixels = augment(pixels, self._augmentation, np.random.default_rng(seed))
         image = torch.from_numpy(pixels[0] / np.float32(255)).permute(2, 0, 1)
         return {"img": image, "cls": int(self._targets[index])}
 
 
-class BoxPhotos(YOLODataset):
+class DetectionDataset(YOLODataset):
+    """Gives Ultralytics' own augmentation each photo as BGR bytes, with its boxes."""
+
     def __init__(self, samples: Samples, **options: Any) -> None:
-        self._samples, self._read = samples, _Reader(samples)
+        self._samples = samples
+        self._read = _PixelReader(samples)
         super().__init__(img_path="", **options)
         self.buffer = list(range(len(samples)))  # a mosaic draws its other photos from these
 
@@ -59,17 +67,16 @@ class BoxPhotos(YOLODataset):
         return bgr, bgr.shape[:2], bgr.shape[:2]
 
     def _label(self, index: int, name: str) -> dict[str, Any]:
-        rows, side = (
-            self._samples.boxes(index).astype(np.float32),
-            self._samples.cache.preprocessing.width,
-        )
+        size = self._samples.cache.preprocessing.width
+        rows = self._samples.boxes(index).astype(np.float32)  # class, ignored, and four edges
         rows = rows[rows[:, 1] == 0]
-        first, last = rows[:, 2:4] / side, rows[:, 4:] / side
+        top_left = rows[:, 2:4] / size
+        bottom_right = rows[:, 4:] / size
         return {
             "im_file": name,
-            "shape": (side, side),
+            "shape": (size, size),
             "cls": rows[:, :1],
-            "bboxes": np.hstack([(first + last) / 2, last - first]),
+            "bboxes": np.hstack([(top_left + bottom_right) / 2, bottom_right - top_left]),
             "segments": [],
             "keypoints": None,
             "normalized": True,

@@ -55,7 +55,7 @@ def require_ultralytics(model: str) -> None:
     require(model, "yolo", "ultralytics", "litert_torch", "ai_edge_quantizer")
 
 
-def guest_variables(scratch: Path) -> dict[str, str]:
+def ultralytics_environment(scratch: Path) -> dict[str, str]:
     """Return the environment that keeps Ultralytics offline, with its settings in `scratch`."""
     return {
         "YOLO_CONFIG_DIR": str(scratch),
@@ -71,6 +71,6 @@ def guest_variables(scratch: Path) -> dict[str, str]:
 def ultralytics_child() -> Iterator[Child]:
     """Start the child process. Whatever Ultralytics writes goes to a temporary folder."""
     with tempfile.TemporaryDirectory(prefix="edgecnn-") as scratch:
-        variables = guest_variables(Path(scratch))
+        variables = ultralytics_environment(Path(scratch))
         with Child("edgecnn.trainers.yolo.process", "Ultralytics", variables=variables) as child:
             yield child

@@ -8,9 +8,8 @@ from edgecnn.child import serve
 
 @cache
 def _session() -> Any:
-    from edgecnn.trainers.yolo.session import (
-        Session,  # late, since Ultralytics prints as it is imported
-    )
+    # Imported late, since Ultralytics prints as it is imported.
+    from edgecnn.trainers.yolo.session import Session
 
     return Session()
 

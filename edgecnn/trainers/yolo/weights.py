@@ -1,4 +1,4 @@
-"""Ultralytics' checkpoints: the one to start from, the one to resume from, and the one to keep."""
+"""Read and write Ultralytics' weights: those to start from, to resume from and to keep."""
 
 import io
 from copy import deepcopy
@@ -22,7 +22,7 @@ from edgecnn.storage import replacing, write_bytes
 
 
 def pretrained_weights(spec: YoloSpec) -> Path:
-    """From the cache, or else from Ultralytics' releases, into the working folder first."""
+    """Return the cached pretrained weights, downloading them from Ultralytics if need be."""
     assert spec.checkpoint
     return cached_weights(spec.checkpoint, partial(_download, spec.checkpoint))
 
@@ -41,7 +41,10 @@ def _download(name: str, target: Path) -> None:
 
 
 def check_weights(path: Path, copy: Path, spec: YoloSpec) -> None:
-    """Ultralytics would load whatever layers happen to fit, and start the rest from noise."""
+    """Refuse weights of another architecture. `copy` is loaded, and errors name `path`.
+
+    Ultralytics would load whatever layers happen to fit, and start the rest from noise.
+    """
     try:
         model = load_checkpoint(copy)[0]
     except Exception as error:
@@ -49,25 +52,26 @@ def check_weights(path: Path, copy: Path, spec: YoloSpec) -> None:
             f"{path} is not a checkpoint of Ultralytics ({type(error).__name__}). "
             "Give --weights a .pt file that it wrote."
         ) from error
-    if _shape(model.yaml) != _shape(yaml_model_load(spec.architecture)):
+    if _signature(model.yaml) != _signature(yaml_model_load(spec.architecture)):
         name = Path(model.yaml.get("yaml_file", "")).stem
         remedy = f"--model {name}" if name in YOLO_MODELS else "the --model that it was trained as"
         raise InputError(f"{path} is not a checkpoint of {spec.name}. Give {remedy}.")
 
 
-def _shape(architecture: dict[str, Any]) -> tuple[Any, ...]:
-    """Older checkpoints have their multipliers at the top, and newer ones in a table."""
+def _signature(architecture: dict[str, Any]) -> tuple[Any, ...]:
+    """Return what two architectures must share for their weights to fit each other."""
+    # Older checkpoints have their multipliers at the top level, and newer ones in a table.
     scales = architecture.get("scales") or {}
-    given = architecture.get("depth_multiple", 1), architecture.get("width_multiple", 1)
-    scale = scales.get(architecture.get("scale")) or next(iter(scales.values()), given)
+    top_level = architecture.get("depth_multiple", 1), architecture.get("width_multiple", 1)
+    scale = scales.get(architecture.get("scale")) or next(iter(scales.values()), top_level)
     # The last layer's arguments hold the number of classes, which may differ.
     *layers, last = architecture["backbone"] + architecture["head"]
     widths = [(kind, repeats, arguments[:1]) for _, repeats, kind, arguments in layers]
     return str(widths).replace("'", ""), last[2], tuple(scale[:2]), architecture.get("reg_max", 16)
 
 
-def for_ultralytics(model: Any, size: int) -> bytes:
-    """A checkpoint without the optimizer, and without this machine's paths."""
+def portable_checkpoint(model: Any, size: int) -> bytes:
+    """Return a .pt file that Ultralytics opens, without the optimizer or this machine's paths."""
     model = deepcopy(model).half()
     model.args = {"task": model.task, "imgsz": size}
     vars(model).pop("pt_path", None)
@@ -81,7 +85,10 @@ def for_ultralytics(model: Any, size: int) -> bytes:
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """In one file, since Ultralytics writes its own two in place."""
+    """The history with Ultralytics' last.pt and best.pt, in one file that is replaced atomically.
+
+    Ultralytics overwrites its two files in place, so an interruption could leave them damaged.
+    """
 
     history: History
     last: bytes
@@ -89,7 +96,7 @@ class Checkpoint:
 
     def save(self, path: Path) -> None:
         parts = {**vars(self), "history": TypeAdapter(History).dump_json(self.history)}
-        arrays: dict[str, Any] = {k: np.frombuffer(own, np.uint8) for k, own in parts.items()}
+        arrays: dict[str, Any] = {key: np.frombuffer(part, np.uint8) for key, part in parts.items()}
         with replacing(path) as scratch:
             np.savez(scratch, **arrays)
 

@@ -1,4 +1,4 @@
-"""A trained model as a board runs it: raw NHWC pixels in, and its last layers' outputs out."""
+"""Wrap a trained YOLO model as a board runs it, and convert it to a float .tflite."""
 
 import tempfile
 from copy import deepcopy
@@ -10,21 +10,26 @@ from ultralytics.nn.modules import Classify
 
 
 class Wrapper(torch.nn.Module):
-    """A classifier gives logits. A detector gives distances and scores, a row for each cell."""
+    """Runs a YOLO model on raw pixels, (photos, size, size, 3), without its box decoding.
+
+    A classifier returns logits, (photos, classes). A detector returns distances to the box edges,
+    (photos, cells, 4 * bins), and class scores, (photos, cells, classes).
+    """
 
     def __init__(self, model: Any) -> None:
         super().__init__()
         model = deepcopy(model).float().eval().fuse(verbose=False)
-        self.layers, self.head = model.model[:-1], model.model[-1]
+        self.layers = model.model[:-1]
+        self.head = model.model[-1]
         self.strides = tuple(int(stride) for stride in getattr(self.head, "stride", ()))
-        # YOLOv9e has two first convolutions.
-        readers = (
+        # The division by 255 is folded into the first convolution. YOLOv9e has two of them.
+        first_convolutions = (
             [model.model[0]]
             if hasattr(model.model[0], "conv")
             else [layer for layer in model.model if layer.f == 0 or layer.i == 1]
         )
         with torch.no_grad():
-            for layer in readers:
+            for layer in first_convolutions:
                 layer.conv.weight /= 255
         self.eval().requires_grad_(False)
 
@@ -32,24 +37,27 @@ class Wrapper(torch.nn.Module):
         outputs = [image.permute(0, 3, 1, 2)]
 
         def inputs_of(layer: Any) -> Any:
+            # `layer.f` numbers its source layers. Here the image comes before layer 0.
             if isinstance(layer.f, int):
                 return outputs[layer.f + (layer.f >= 0)]
             return [outputs[source + (source >= 0)] for source in layer.f]
 
         for layer in self.layers:
             outputs.append(layer(inputs_of(layer)))
-        head, features = self.head, inputs_of(self.head)
+        head = self.head
+        features = inputs_of(head)
         if isinstance(head, Classify):
             return (head.linear(head.conv(features).mean((2, 3))),)
-        return _rows(head.cv2, features), _rows(head.cv3, features).sigmoid()
+        return _rows_per_cell(head.cv2, features), _rows_per_cell(head.cv3, features).sigmoid()
 
 
-def _rows(branches: Any, features: list[Any]) -> Any:
+def _rows_per_cell(branches: Any, features: list[Any]) -> Any:
     maps = (branch(x).permute(0, 2, 3, 1) for branch, x in zip(branches, features, strict=True))
-    return torch.cat([own.flatten(1, 2) for own in maps], dim=1)
+    return torch.cat([feature_map.flatten(1, 2) for feature_map in maps], dim=1)
 
 
 def to_tflite(wrapper: Wrapper, size: int) -> bytes:
+    """Convert with LiteRT Torch, for one photo of `size` by `size` pixels."""
     import litert_torch  # it takes seconds
 
     with tempfile.TemporaryDirectory() as scratch:

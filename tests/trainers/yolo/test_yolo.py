@@ -29,7 +29,7 @@ from edgecnn.settings import PLACEHOLDERS, ExportSettings, TrainSettings
 from edgecnn.storage import to_json
 from edgecnn.tflite.flatbuffer import op_kinds, pack, unpack
 from edgecnn.trainers.yolo.defaults import choose_yolo
-from edgecnn.trainers.yolo.launch import YoloJob, guest_variables, ultralytics_child
+from edgecnn.trainers.yolo.launch import YoloJob, ultralytics_child, ultralytics_environment
 from edgecnn.workflows.bench import bench
 from edgecnn.workflows.camera import camera
 from edgecnn.workflows.compare import compare
@@ -88,7 +88,7 @@ def frozen(detector, extra, tmp_path_factory):
         find_photos(detector, None, *SPLITS),
     )
     settings = TrainSettings(weights=detector.torch_file, freeze=True, size=64, epochs=1)
-    course = YoloJob(
+    job = YoloJob(
         YOLO_MODELS["yolov8n"],
         choose_yolo(YOLO_MODELS["yolov8n"], settings).resolve(PLACEHOLDERS),
         replace(training, photos=training.photos[:64]),
@@ -98,8 +98,8 @@ def frozen(detector, extra, tmp_path_factory):
     )
     with ultralytics_child() as child:
         with pytest.raises(InputError, match=r"not a checkpoint of yolov8s\. Give --model yolov8n"):
-            child.ask("prepare", replace(course, spec=YOLO_MODELS["yolov8s"]), False)
-        child.ask("prepare", course, False)
+            child.ask("prepare", replace(job, spec=YOLO_MODELS["yolov8s"]), False)
+        child.ask("prepare", job, False)
         trained = child.ask("train")
     assert trained.history.kept.phase == "head"
     (folder / "frozen.pt").write_bytes(trained.weights)
@@ -119,7 +119,10 @@ def facts(detector, frozen, data, offline):
     first = shutil.copy(detector.torch_file, folder / "first.pt")
     command = [sys.executable, Path(__file__).with_name("in_ultralytics.py"), first, frozen, copy]
     subprocess.run(
-        [*command, stand_in], cwd=folder, env=offline[0] | guest_variables(folder), check=True
+        [*command, stand_in],
+        cwd=folder,
+        env=offline[0] | ultralytics_environment(folder),
+        check=True,
     )
     return json.loads((folder / "facts.json").read_text())
 
