@@ -1,10 +1,10 @@
-"""Which trials a sweep has, given those that have ended. Every worker derives the same plan."""
+"""Work out a sweep's trials from those that have ended. Every worker derives the same plan."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -12,26 +12,35 @@ from edgecnn.recipes import validated
 from edgecnn.runs.sweeps import Picks, Stage, Trial
 from edgecnn.runtime.errors import InputError
 from edgecnn.settings import MOST_TRIALS, SweepSettings, TrainSettings, merged
-from edgecnn.sweeps.scoring import ranked
-from edgecnn.sweeps.space import FIXED, STAGED_SPACE, STAGED_START, Range, SweepSpace
+from edgecnn.sweeps.scoring import rank_trials
+from edgecnn.sweeps.space import FIXED_SETTINGS, STAGED_SPACE, STAGED_START, Range, SweepSpace
 
 
 class Slot(NamedTuple):
+    """A trial's place in the plan. The winner's full run has a stage to itself, after the last."""
+
     stage: int
     number: int
 
 
 @dataclass(frozen=True)
 class SweepPlan:
-    given: dict[str, Any]
+    """The stages of a sweep and their trials. A grid or TPE sweep has one stage.
+
+    A staged sweep has one for each setting, and carries each stage's winner on to the next.
+    """
+
+    given: dict[str, Any]  # the training settings that all trials share
     settings: SweepSettings
     space: SweepSpace
 
     @classmethod
-    def of(cls, given: TrainSettings, settings: SweepSettings) -> "SweepPlan":
+    def of(cls, given: TrainSettings, settings: SweepSettings) -> Self:
+        """Make the plan of a recipe. Raise `InputError` if it cannot be swept."""
         table = settings.space
         if settings.method == "staged" and not table:
-            given, table = given.over(STAGED_START), STAGED_SPACE
+            given = given.over(STAGED_START)
+            table = STAGED_SPACE
         plan = cls(given.given(), settings, SweepSpace.read(table))
         plan._check()
         return plan
@@ -45,57 +54,61 @@ class SweepPlan:
         return counts if self.settings.method == "staged" else {"grid": math.prod(counts.values())}
 
     def stages(self, ended: Sequence[Trial]) -> list[Stage]:
-        return [
-            Stage(
-                name, size, tuple(ranked([t for t in ended if t.stage == n], self.settings.rank_by))
-            )
-            for n, (name, size) in enumerate(self.sizes.items())
-        ]
+        """Sort the trials that have ended into their stages, best first."""
+        stages = []
+        for index, (name, size) in enumerate(self.sizes.items()):
+            trials = [trial for trial in ended if trial.stage == index]
+            stages.append(Stage(name, size, tuple(rank_trials(trials, self.settings.rank_by))))
+        return stages
 
     def winner(self, ended: Sequence[Trial]) -> Trial | None:
+        """Return the best trial of the last stage, once that stage is over."""
         last = self.stages(ended)[-1]
         is_over = len(last.trials) >= last.planned
         return last.trials[0] if is_over and last.trials[0].state == "finished" else None
 
     def full_run(self, ended: Sequence[Trial]) -> Trial | None:
+        """Return the winner as trained without the trials' limits, once that has ended."""
         winner = self.winner(ended)
         if not (winner and self.settings.trial):
             return winner
-        return next((t for t in ended if (t.stage, t.number) == self._last_slot(winner)), None)
+        return next((t for t in ended if (t.stage, t.number) == self._full_run_slot(winner)), None)
 
     def open_slots(self, ended: Sequence[Trial]) -> list[Slot]:
-        """Of the stage that is under way. None are left once all of a stage have failed."""
-        for number, stage in enumerate(self.stages(ended)):
+        """Return the current stage's trials that have not ended. A failed stage leaves none."""
+        for index, stage in enumerate(self.stages(ended)):
             if waiting := sorted({*range(stage.planned)} - {t.number for t in stage.trials}):
-                return [Slot(number, own) for own in waiting]
+                return [Slot(index, number) for number in waiting]
             if stage.trials[0].state != "finished":
                 return []
         winner = self.winner(ended)
-        return [self._last_slot(winner)] if winner and not self.full_run(ended) else []
+        return [self._full_run_slot(winner)] if winner and not self.full_run(ended) else []
 
     def picks(self, slot: Slot, ended: Sequence[Trial]) -> Picks | None:
-        """None where the sampler is to choose."""
-        before = self.stages(ended)[slot.stage - 1].trials[0].picks if slot.stage else {}
+        """Return the values that a trial tries, or None where the TPE sampler is to choose."""
+        inherited = self.stages(ended)[slot.stage - 1].trials[0].picks if slot.stage else {}
         if self.is_full_run(slot):
-            return before
+            return inherited
         if self.settings.method == "tpe":
             return None
         labels = self._labels
         if self.settings.method == "staged":
             key = list(labels)[slot.stage]
-            return before | {key: labels[key][slot.number]}
-        places = np.unravel_index(slot.number, [len(own) for own in labels.values()])
-        return {key: labels[key][place] for key, place in zip(labels, places, strict=True)}
+            return inherited | {key: labels[key][slot.number]}
+        indices = np.unravel_index(slot.number, [len(choices) for choices in labels.values()])
+        return {key: labels[key][index] for key, index in zip(labels, indices, strict=True)}
 
     def is_full_run(self, slot: Slot) -> bool:
         return slot.stage == len(self.sizes)
 
     def train_settings(self, picks: Picks, *, full: bool) -> TrainSettings:
-        layers = self.given, {} if full else self.settings.trial, self.space.changes(picks)
+        """Return a trial's settings. `full` leaves out the limits that make trials cheap."""
+        limits = {} if full else self.settings.trial
+        layers = (self.given, limits, self.space.changes(picks))
         return validated(reduce(merged, layers), "In the sweep, ").train
 
-    def _last_slot(self, winner: Trial) -> Slot:
-        """It bears the winner's number, as more trials may bring another winner."""
+    def _full_run_slot(self, winner: Trial) -> Slot:
+        # It bears the winner's number, as more trials may bring another winner.
         return Slot(len(self.sizes), winner.number)
 
     @property
@@ -103,16 +116,18 @@ class SweepPlan:
         return {key: list(axis) for key, axis in self.space.axes.items() if isinstance(axis, dict)}
 
     def _check(self) -> None:
-        method, axes = self.settings.method, self.space.axes
+        method = self.settings.method
+        axes = self.space.axes
         if not axes:
             raise InputError(
                 "The recipe has nothing to sweep. Add a [sweep.space] table, with lines such as "
                 'batch_size = [16, 32]; or method = "staged" under [sweep].'
             )
-        for key in (
-            key for key, axis in axes.items() if isinstance(axis, Range) and method != "tpe"
-        ):
-            raise InputError(f'{key} is a range, which needs method = "tpe". Or list its values.')
+        for key, axis in axes.items():
+            if isinstance(axis, Range) and method != "tpe":
+                raise InputError(
+                    f'{key} is a range, which needs method = "tpe". Or list its values.'
+                )
         if method != "tpe" and "trials" in self.settings.given():
             raise InputError(
                 f'A {method} sweep tries every value. Drop trials, or use method = "tpe".'
@@ -122,8 +137,9 @@ class SweepPlan:
                 f"That makes {count:,} trials, and the limit is {MOST_TRIALS:,}. "
                 'List fewer values, or use method = "tpe".'
             )
+        may_vary = TrainSettings.model_fields.keys() - {*FIXED_SETTINGS}
         for picks in self.space.examples():
             self.train_settings(picks, full=False)
             varied = self.space.changes(picks).keys() | self.settings.trial.keys()
-            for key in varied - (TrainSettings.model_fields.keys() - {*FIXED}):
+            for key in varied - may_vary:
                 raise InputError(f"{key} must be the same throughout a sweep. Set it at the top.")

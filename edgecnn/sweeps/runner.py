@@ -1,13 +1,10 @@
 """Run one trial of a sweep, as an ordinary run in a process of its own."""
 
-import hashlib
-import json
 import logging
 import signal
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import filelock
 
@@ -15,11 +12,12 @@ from edgecnn.child import Child, ChildDiedError
 from edgecnn.progress import working
 from edgecnn.runs.folder import Run
 from edgecnn.runs.placing import discard
-from edgecnn.runs.records import Epoch, History
+from edgecnn.runs.records import Epoch, Export, History
 from edgecnn.runs.sweep_split import CHANGED_PHOTOS
 from edgecnn.runs.sweeps import Picks, SweepFolder, Trial
 from edgecnn.runtime.errors import InputError, MachineError
 from edgecnn.settings import ExportSettings, TrainSettings
+from edgecnn.sweeps.identity import digest, portable_settings
 from edgecnn.sweeps.plan import Slot, SweepPlan
 from edgecnn.sweeps.scoring import mean_usage
 from edgecnn.text import described, percent
@@ -28,39 +26,67 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Order:
+class Commands:
+    """The train and export commands, which a sweep is given because they lie in a higher layer.
+
+    They are pickled by name for each trial's process, so they must be top-level functions.
+    """
+
+    train: Callable[..., object]
+    export: Callable[..., Export]
+
+
+@dataclass(frozen=True)
+class TrialRequest:
+    """What a trial's process is to do."""
+
+    commands: Commands
     data: str | Path
     settings: TrainSettings
-    export: ExportSettings | None
+    export_settings: ExportSettings | None  # if trials are ranked by their int8 accuracy
     out: Path
 
 
 @dataclass(frozen=True)
-class Ending:
+class TrialEnd:
+    """The last reply of a trial's process."""
+
     int8_accuracy: float | None = None
     failure: str | None = None
-    stops_the_sweep: bool = False
+    stops_the_sweep: bool = False  # because the failure would befall every trial
 
 
 @dataclass(frozen=True)
 class TrialRunner:
+    """Trains a sweep's trials, one for each call."""
+
+    commands: Commands
     folder: SweepFolder
     plan: SweepPlan
     data: str | Path
-    export: ExportSettings
-    photos: str  # a digest of them all, and of their sides
-    val: frozenset[str]  # hashes
+    export_settings: ExportSettings
+    split_digest: str
+    val_hashes: frozenset[str]
     check_photos: Callable[[], None]  # raises if they are gone, or have changed
 
-    def __call__(self, slot: Slot, picks: Picks, go_on: Callable[[Epoch], bool]) -> Trial:
+    def __call__(self, slot: Slot, picks: Picks, should_continue: Callable[[Epoch], bool]) -> Trial:
         settings = self.plan.train_settings(picks, full=self.plan.is_full_run(slot))
         # Named by its settings, so that a killed trial resumes and a repeated one is free.
-        name = digest([essentials(settings), self.photos])
+        name = digest([portable_settings(settings), self.split_digest])
+        run = Run(self.folder.trials_folder / name)
+        needs_export = self.plan.settings.rank_by == "int8_accuracy"
+        export_settings = self.export_settings if needs_export else None
+        request = TrialRequest(self.commands, self.data, settings, export_settings, run.path)
+
         logger.info(f"{self._title(slot)}: {described(picks)}.")
         with filelock.FileLock(self.folder.workers_folder / f"{name}.lock"):
-            return self._trial(
-                slot, picks, settings, f"{self.folder.trials_folder.name}/{name}", go_on
-            )
+            epochs, end = _run_in_child(request, should_continue)
+            self._check_sweep_can_continue(run, end)
+            if end and not end.failure:
+                return self._finished_trial(slot, picks, run, end)
+            if not (run.exists() and run.record().finished):
+                discard(run)
+            return self._unfinished_trial(slot, picks, epochs, end)
 
     def _title(self, slot: Slot) -> str:
         if self.plan.is_full_run(slot):
@@ -68,68 +94,69 @@ class TrialRunner:
         sizes = list(self.plan.sizes.values())
         return f"Trial {sum(sizes[: slot.stage]) + slot.number + 1} of {sum(sizes)}"
 
-    def _trial(
-        self,
-        slot: Slot,
-        picks: Picks,
-        settings: TrainSettings,
-        name: str,
-        go_on: Callable[[Epoch], bool],
-    ) -> Trial:
-        run, title, epochs = Run(self.folder.path / name), self._title(slot), list[Epoch]()
-        export = self.export if self.plan.settings.rank_by == "int8_accuracy" else None
-        ending = _followed(Order(self.data, settings, export, run.path), go_on, epochs)
-        if ending and ending.stops_the_sweep:
-            raise MachineError(f"{ending.failure} Repeat the command to go on with the sweep.")
-        if run.exists() and {entry.sha256 for entry in run.manifest().in_split("val")} != self.val:
-            discard(run)
-            raise InputError(CHANGED_PHOTOS)
-        if ending and ending.failure:
+    def _check_sweep_can_continue(self, run: Run, end: TrialEnd | None) -> None:
+        if end and end.stops_the_sweep:
+            raise MachineError(f"{end.failure} Repeat the command to go on with the sweep.")
+        if run.exists():
+            val_hashes = {entry.sha256 for entry in run.manifest().in_split("val")}
+            if val_hashes != self.val_hashes:
+                discard(run)
+                raise InputError(CHANGED_PHOTOS)
+        if end and end.failure:
             self.check_photos()  # or a drive that came loose would fail every trial that is left
-        trial = Trial(*slot, picks, "finished", folder=name)
-        if ending and not ending.failure:
-            history = run.history()
-            trial = replace(trial, history=history, int8_accuracy=ending.int8_accuracy)
-            logger.info(f"{title} scored {percent(trial.accuracy)} on validation photos.")
-            return replace(trial, usage=mean_usage(history))
-        if not (run.exists() and run.record().finished):
-            discard(run)
+
+    def _finished_trial(self, slot: Slot, picks: Picks, run: Run, end: TrialEnd) -> Trial:
+        history = run.history()
+        trial = Trial(
+            *slot,
+            picks,
+            "finished",
+            history,
+            folder=run.path.relative_to(self.folder.path).as_posix(),
+            int8_accuracy=end.int8_accuracy,
+            usage=mean_usage(history),
+        )
+        logger.info(f"{self._title(slot)} scored {percent(trial.accuracy)} on validation photos.")
+        return trial
+
+    def _unfinished_trial(
+        self, slot: Slot, picks: Picks, epochs: list[Epoch], end: TrialEnd | None
+    ) -> Trial:
         best = max(epochs, key=lambda epoch: epoch.metrics["val_accuracy"], default=None)
-        so_far = History(tuple(epochs), best.number) if best else None
-        trial = replace(trial, history=so_far, folder=None)
-        if ending:
-            logger.warning(f"{title} failed. {ending.failure}")
-            return replace(trial, state="failed", why=ending.failure)
-        logger.info(f"{title} was stopped after epoch {epochs[-1].number}, behind most others.")
-        return replace(trial, state="stopped")
+        history = History(tuple(epochs), best.number) if best else None
+        if end:
+            logger.warning(f"{self._title(slot)} failed. {end.failure}")
+            return Trial(*slot, picks, "failed", history, why=end.failure)
+        logger.info(
+            f"{self._title(slot)} was stopped after epoch {epochs[-1].number}, "
+            "because it was behind most other trials."
+        )
+        return Trial(*slot, picks, "stopped", history)
 
 
-def essentials(settings: TrainSettings) -> dict[str, Any]:
-    """Without what may differ between workers, or between a start and a resumption."""
-    incidental = {"weights", "teacher", "split_from", "tensorboard"}
-    return settings.model_dump(mode="json", exclude_unset=True, exclude=incidental)
-
-
-def digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:10]
-
-
-def _followed(order: Order, go_on: Callable[[Epoch], bool], epochs: list[Epoch]) -> Ending | None:
-    """None if it was stopped early."""
-    child = Child("edgecnn.workflows.trial_process", "Its process")
-    with child, working("Training", order.settings.given().get("epochs")) as advance:
+def _run_in_child(
+    request: TrialRequest, should_continue: Callable[[Epoch], bool]
+) -> tuple[list[Epoch], TrialEnd | None]:
+    """Return the epochs that the process reported, and its end, or None if it was stopped early."""
+    epochs: list[Epoch] = []
+    child = Child("edgecnn.sweeps.trial_process", "Its process")
+    with child, working("Training", request.settings.epochs) as advance:
         try:
-            news = child.ask(order)
-            while isinstance(news, Epoch):
-                epochs.append(news)
-                advance(bool(news.number))
-                if not go_on(news):
-                    return None
-                news = child.ask(None)
+            reply = child.ask(request)
+            while isinstance(reply, Epoch):
+                epochs.append(reply)
+                advance(bool(reply.number))  # epoch 0 is the linear probe
+                if not should_continue(reply):
+                    return epochs, None
+                reply = child.ask(None)
         except ChildDiedError as error:
-            if error.status == -signal.SIGKILL:
-                return Ending(failure="Its process was killed, probably for want of memory.")
-            was_asked = -error.status in (signal.SIGINT, signal.SIGTERM)
-            return Ending(failure=f"Its process {error.fate}.", stops_the_sweep=was_asked)
-    assert isinstance(news, Ending)
-    return news
+            return epochs, _end_after_death(error)
+    assert isinstance(reply, TrialEnd)
+    return epochs, reply
+
+
+def _end_after_death(error: ChildDiedError) -> TrialEnd:
+    if error.status == -signal.SIGKILL:
+        return TrialEnd(failure="Its process was killed, probably because it ran out of memory.")
+    was_interrupted = -error.status in (signal.SIGINT, signal.SIGTERM)
+    return TrialEnd(failure=f"Its process {error.fate}.", stops_the_sweep=was_interrupted)

@@ -18,7 +18,7 @@ from edgecnn.runs.folder import FLOAT_FILE, INT8_FILE, Run
 from edgecnn.runs.placing import discard, place_run, run_to_resume, settle
 from edgecnn.runtime.errors import InputError, MachineError
 from edgecnn.settings import ExportSettings, TrainSettings
-from edgecnn.sweeps.storages import open_storage, storage_url
+from edgecnn.sweeps.database import open_storage, storage_url
 from edgecnn.workflows.audit import audit
 from edgecnn.workflows.export import export
 from edgecnn.workflows.predict import predict

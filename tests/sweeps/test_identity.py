@@ -15,8 +15,9 @@ from edgecnn.runs.sweep_split import labels_and_splits, load_split, split_from_m
 from edgecnn.runs.sweeps import SweepFolder
 from edgecnn.runtime.errors import InputError
 from edgecnn.settings import ExportSettings, SweepSettings, TrainSettings
+from edgecnn.sweeps.identity import recipe_digest
 from edgecnn.trainers.prepare import choose_splits, scan_dataset
-from edgecnn.workflows.sweep import recipe_digest, sweep
+from edgecnn.workflows.sweep import sweep
 from tests.support import write_noise
 
 SPACE = {"batch_size": [16, 32]}
@@ -54,7 +55,7 @@ def test_only_what_changes_the_trials_changes_the_identity():
     assert identity(rules={"rank_by": "m_e"}) != identity()
 
 
-def division_of(root, settings=None, runs_folder=Path("runs")):
+def split_of(root, settings=None, runs_folder=Path("runs")):
     settings = settings or TrainSettings()
     return choose_splits(*scan_dataset(read_classes(Path(root)), settings), settings, runs_folder)
 
@@ -63,19 +64,19 @@ def division_of(root, settings=None, runs_folder=Path("runs")):
 def split_result():
     """Stored in FOLDER. One photo is left out as a repeat."""
     write_noise(Path("photos"), {"a": 20, "b": 20})
-    first = division_of("photos").dataset.in_split("train")[0].path
+    first = split_of("photos").dataset.in_split("train")[0].path
     shutil.copy(first, first.with_name("repeat.bmp"))
-    split_result = division_of("photos")
+    split_result = split_of("photos")
     assert [*split_result.left_out.values()] == ["repeat"]
     store_split(FOLDER, split_result, None, own_test_split=False)
     return split_result
 
 
-def test_a_trial_takes_the_stored_sides_and_not_those_of_a_new_split(split_result):
-    other = division_of("photos", TrainSettings(test_fraction=0.4))
+def test_a_trial_takes_the_stored_split_and_not_those_of_a_new_split(split_result):
+    other = split_of("photos", TrainSettings(test_fraction=0.4))
     assert other.dataset.photos != split_result.dataset.photos
     store_split(FOLDER, other, None, own_test_split=False)
-    trial = division_of("photos", TrainSettings(split_from="sweep"), FOLDER.trials_folder)
+    trial = split_of("photos", TrainSettings(split_from="sweep"), FOLDER.trials_folder)
     assert (trial.dataset.photos, trial.left_out) == (other.dataset.photos, other.left_out)
 
 
@@ -91,7 +92,7 @@ def test_the_whole_split_is_recovered_from_a_trial_with_a_teacher_and_fewer_phot
     assert split_from_manifest(manifest, read_classes(Path("photos"))) == split_result
 
 
-def test_renamed_photos_keep_their_sides(split_result):
+def test_renamed_photos_keep_their_splits(split_result):
     for path in [*Path("photos").glob("*/*")]:
         path.rename(path.with_stem(f"new {path.stem}"))
     now = load_split(FOLDER, read_classes(Path("photos")))
@@ -109,9 +110,9 @@ def test_changed_photos_do_not_fit_the_stored_split(split_result, change):
         photo.rename("photos/b/moved.bmp")
     else:
         for path in [*Path("photos").glob("*/*")]:
-            side = "test" if path.stem.endswith("1") else "train"
-            Path("photos", side, path.parent.name).mkdir(parents=True, exist_ok=True)
-            path.rename(Path("photos", side, path.parent.name, path.name))
+            split = "test" if path.stem.endswith("1") else "train"
+            Path("photos", split, path.parent.name).mkdir(parents=True, exist_ok=True)
+            path.rename(Path("photos", split, path.parent.name, path.name))
         for label in "ab":
             Path("photos", label).rmdir()
     with pytest.raises(InputError, match="have changed during the sweep"):

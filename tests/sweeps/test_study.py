@@ -13,9 +13,9 @@ from edgecnn.recipes import load_recipe
 from edgecnn.runs.records import Epoch, History, Usage
 from edgecnn.runs.sweeps import Trial
 from edgecnn.runtime.errors import InputError, MachineError
+from edgecnn.sweeps.database import explaining_errors, open_storage, storage_url
 from edgecnn.sweeps.plan import SweepPlan
-from edgecnn.sweeps.scoring import ranked
-from edgecnn.sweeps.storages import open_storage, reaching, storage_url
+from edgecnn.sweeps.scoring import rank_trials
 from edgecnn.sweeps.study import SharedStudy
 
 
@@ -29,14 +29,14 @@ def epoch(number, accuracy, loss=1.0, seconds=1):
     return Epoch(number, "scratch", {"val_accuracy": accuracy, "val_loss": loss}, seconds)
 
 
-def worked(plan, score, log=None):
-    def run_trial(slot, picks, go_on):
+def run_plan(plan, score, log=None):
+    def run_trial(slot, picks, should_continue):
         settings, epochs = plan.train_settings(picks, full=plan.is_full_run(slot)), []
         if log is not None:
             log.append((slot, settings))
         for number in range(1, 5):
             epochs.append(epoch(number, score(settings) * number / 4))
-            if not go_on(epochs[-1]):
+            if not should_continue(epochs[-1]):
                 return Trial(*slot, picks, "stopped", History(tuple(epochs), number))
         return Trial(*slot, picks, "finished", History(tuple(epochs), 4))
 
@@ -53,7 +53,7 @@ def test_the_staged_search_carries_each_winner_on_and_ends_with_a_full_run():
         liked = s.batch_size == 16, s.activation == "elu", s.schedule == "plateau", s.momentum > 0
         return sum(liked) / 4
 
-    ended = worked(plan, score, log := [])
+    ended = run_plan(plan, score, log := [])
     tried = [(s.batch_size, s.activation, s.optimizer, s.schedule) for _, s in log]
     assert tried[:3] == [(size, "relu", "adamw", "constant") for size in (8, 16, 32)]
     assert tried[3:6] == [(16, name, "adamw", "constant") for name in ("relu", "leaky_relu", "elu")]
@@ -71,8 +71,8 @@ def test_tpe_stops_poor_trials_finds_the_peak_and_can_be_extended():
     def score(settings):
         return math.exp(-abs(math.log10(settings.learning_rate) + 2))
 
-    first = worked(plan_of(text.format(12) + space), score)
-    ended = worked(plan := plan_of(text.format(24) + space), score)
+    first = run_plan(plan_of(text.format(12) + space), score)
+    ended = run_plan(plan := plan_of(text.format(24) + space), score)
     assert (ended[:12], len(ended)) == (first, 24)
     assert Counter(trial.state for trial in ended)["stopped"] >= 5
     assert 3e-3 < plan.winner(ended).picks["learning_rate"] < 3e-2
@@ -81,7 +81,7 @@ def test_tpe_stops_poor_trials_finds_the_peak_and_can_be_extended():
 def test_workers_that_start_together_try_each_point_once():
     plan, log = plan_of("[sweep.space]\nseed = [1, 2, 3, 4]\nbatch_size = [2, 4, 8]"), []
     workers = [
-        threading.Thread(target=worked, args=(plan, lambda _: time.sleep(0.02) or 0.5, log))
+        threading.Thread(target=run_plan, args=(plan, lambda _: time.sleep(0.02) or 0.5, log))
         for _ in range(3)
     ]
     for worker in workers:
@@ -100,11 +100,11 @@ def test_m_e_is_the_papers_formula_without_what_some_trial_lacks():
     usage = Usage(15, 50, 1, gpu_percent=20, gpu_memory_percent=3)
     slow, quick = trial(0, 0.7, 1.0, 100, usage), trial(1, 0.6, 1.1, 50, usage)
     failed = Trial(0, 2, {}, "failed")
-    by_score = ranked([failed, slow, quick], "m_e")
-    assert [own.number for own in by_score] == [1, 0, 2]
-    assert [own.m_e for own in by_score[:2]] == pytest.approx([5.5 + 0.88, 5.9 + 0.88])
-    mixed = ranked([slow, replace(quick, usage=Usage(15, 50, 1))], "accuracy")
-    assert [own.m_e for own in mixed] == pytest.approx([5.9 + 0.65, 5.5 + 0.65])
+    by_score = rank_trials([failed, slow, quick], "m_e")
+    assert [t.number for t in by_score] == [1, 0, 2]
+    assert [t.m_e for t in by_score[:2]] == pytest.approx([5.5 + 0.88, 5.9 + 0.88])
+    mixed = rank_trials([slow, replace(quick, usage=Usage(15, 50, 1))], "accuracy")
+    assert [t.m_e for t in mixed] == pytest.approx([5.9 + 0.65, 5.5 + 0.65])
 
 
 @pytest.mark.parametrize(
@@ -138,6 +138,9 @@ def test_no_error_shows_a_password(tmp_path):
             storage_url(text, Path())
         assert "ter2" not in str(refusal.value)
     url = storage_url(f"postgresql://me:hunter2@/db?host={tmp_path}", Path())
-    with pytest.raises(MachineError, match="Cannot use the sweep's") as failure, reaching(url):
+    with (
+        pytest.raises(MachineError, match="Cannot use the sweep's") as failure,
+        explaining_errors(url),
+    ):
         open_storage(url, 1)
     assert "hunter2" not in str(failure.value)

@@ -22,6 +22,7 @@ _FIRST_OPTUNA_TABLE = "studies"
 
 
 def storage_url(given: str | None, default_file: Path) -> sqlalchemy.URL:
+    """Parse --storage. Without it, the database is SQLite in `default_file`."""
     if given is None:
         return sqlalchemy.URL.create("sqlite", database=str(default_file.resolve()))
     try:
@@ -41,8 +42,9 @@ def storage_url(given: str | None, default_file: Path) -> sqlalchemy.URL:
 
 
 def open_storage(url: sqlalchemy.URL, heartbeat: int) -> optuna.storages.RDBStorage:
-    waiting = {"timeout": 60} if url.get_backend_name() == "sqlite" else {"connect_timeout": 15}
-    options = {"connect_args": waiting, "pool_pre_ping": True}
+    """Connect, and create Optuna's tables if they are missing. `heartbeat` is in seconds."""
+    timeout = {"timeout": 60} if url.get_backend_name() == "sqlite" else {"connect_timeout": 15}
+    options = {"connect_args": timeout, "pool_pre_ping": True}
     engine = sqlalchemy.create_engine(url, **options)
     # Connects first, so that what is tried again below is never a wrong address.
     tables = sqlalchemy.inspect(engine).get_table_names()
@@ -69,7 +71,8 @@ def open_storage(url: sqlalchemy.URL, heartbeat: int) -> optuna.storages.RDBStor
 
 
 @contextmanager
-def reaching(url: sqlalchemy.URL) -> Iterator[None]:
+def explaining_errors(url: sqlalchemy.URL) -> Iterator[None]:
+    """Turn a database failure into a `MachineError` whose message shows no password."""
     try:
         yield
     except (DBAPIError, optuna.exceptions.StorageInternalError) as error:
