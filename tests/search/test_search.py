@@ -77,7 +77,7 @@ def test_a_killed_search_resumes_with_its_teacher_and_ships_a_file_within_its_bu
     assert search.ranked[0].p95_ms == shipped["latency_ms"]["p95"]
     assert run.record().settings.width == search.winner.width
     assert Classifier(run.path / INT8_FILE).predict(next(photos.glob("2/*"))).label == "2"
-    assert not list(run.search_folder.iterdir())
+    assert list(run.search_folder.iterdir()) == [run.teacher.path], "no finalist is left"
     page = in_chromium(run.report_file)
     assert str(search.winner) in page
     assert "Every candidate's accuracy" in page
