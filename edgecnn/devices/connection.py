@@ -22,25 +22,30 @@ from edgecnn.runtime.machine import Machine
 
 logger = logging.getLogger(__name__)
 
-_CHUNK = 1 << 20
+_CHUNK_BYTES = 1 << 20
 _SSH_FAILED = 255
 _COMMAND_NOT_FOUND = 127
 _SECONDS_TO_CLEAN_UP = 10
 
 
 class Connection:
+    """Sends files and jobs to a device's agent. `runtime.agent.server` has the protocol."""
+
     def __init__(self, device: Device, process: "subprocess.Popen[bytes]", log: IO[bytes]) -> None:
         assert process.stdin
         assert process.stdout
         self.device = device
-        self._process, self._log = process, log
-        self._requests, self._replies = process.stdin, process.stdout
+        self._process = process
+        self._log = log
+        self._requests = process.stdin
+        self._replies = process.stdout
         self._started = False
         self._send([bootstrap_input()])
         self.machine = Machine(**self._receive())
         self._started = True
 
     def put(self, name: str, size: int, chunks: Iterable[bytes]) -> None:
+        """Send `size` bytes as a file in the agent's temporary folder."""
         self._request(put=name, bytes=size)
         self._send(chunks)
         self._receive()
@@ -51,10 +56,15 @@ class Connection:
     def put_file(self, name: str, path: Path) -> None:
         with path.open("rb") as stream:
             size = os.fstat(stream.fileno()).st_size  # a recording may still be growing
-            sizes = (min(_CHUNK, size - start) for start in range(0, size, _CHUNK))
+            sizes = (min(_CHUNK_BYTES, size - start) for start in range(0, size, _CHUNK_BYTES))
             self.put(name, size, (stream.read(count).ljust(count, b"\0") for count in sizes))
 
     def run(self, job: str, on_event: Callable[[Any], None] | None = None, **arguments: Any) -> Any:
+        """Run one of the jobs in `runtime.agent.jobs`, and return its result.
+
+        `on_event` gets what the job sends meanwhile. With `monitor=True`, the result also holds the
+        sensors' readings.
+        """
         self._request(job=job, **arguments)
         done = threading.Event()
 
@@ -62,13 +72,13 @@ class Connection:
             while not done.wait(HEARTBEAT_SECONDS):
                 self.send_heartbeat()
 
-        heart = threading.Thread(target=beat, daemon=True)
-        heart.start()
+        heartbeat = threading.Thread(target=beat, daemon=True)
+        heartbeat.start()
         try:
             return self._receive(on_event)
         finally:
             done.set()
-            heart.join(1)
+            heartbeat.join(1)
 
     def send_heartbeat(self) -> None:
         """Tell the running job that this end is still here, and has caught up."""
@@ -112,7 +122,8 @@ class Connection:
         log = self._log.read().decode(errors="replace").strip()
         logger.debug(log)
         cause = log.rpartition("\n")[2].strip().rstrip(".") or f"exit status {status}"
-        name, host = self.device.name, self.device.host
+        name = self.device.name
+        host = self.device.host
         if self._started:
             return MachineError(
                 f"Lost the connection to {name} ({cause}). "
@@ -132,6 +143,7 @@ class Connection:
 
 @contextmanager
 def connect(device: Device) -> Iterator[Connection]:
+    """Start the agent on a device, and stop it when the block ends."""
     with tempfile.TemporaryFile() as log:
         try:
             process = subprocess.Popen(

@@ -15,6 +15,8 @@ _GOVERNOR = "/sys/devices/system/cpu/cpu*/cpufreq/scaling_governor"
 
 @dataclass(frozen=True)
 class Inspection:
+    """The reply to the agent's `inspect` job."""
+
     picamera2: Package
     opencv: Package
     gstreamer: bool
@@ -31,6 +33,8 @@ class Inspection:
 
 @dataclass(frozen=True)
 class Check:
+    """One line of `device check`: what was looked at, what was found, and any problem."""
+
     subject: str
     found: str
     problem: str | None = None
@@ -38,39 +42,42 @@ class Check:
 
 
 def run_checks(
-    device: Device, machine: Machine, software: Software, seen: Inspection
+    device: Device, machine: Machine, software: Software, inspection: Inspection
 ) -> list[Check]:
+    """Check a device's system, packages, kernels, camera, clock and power."""
     problems = software_problems(device, machine, software)
     packages = {"numpy": "NumPy", "pillow": "Pillow", "interpreter": "Interpreter"}
-    found = [
+    checks = [
         Check("Board", f"{machine.model}, {machine.cores} cores"),
-        _userland(machine),
+        _check_userland(machine),
         Check("Python", machine.python),
         *(
             Check(title, getattr(software, name).version or "none", *problems.get(name, ()))
             for name, title in packages.items()
         ),
-        _kernels(machine, software),
-        _camera(machine, software, seen),
-        _governor(seen.governor),
-        _power(machine, seen),
+        _check_kernels(machine, software),
+        _check_camera(machine, software, inspection),
+        _check_governor(inspection.governor),
+        _check_power(machine, inspection),
     ]
     if machine.board == "jetson":
         missing = "trtexec is missing, so the GPU cannot be benchmarked."
-        advice = () if seen.tensorrt else (missing, "Run `sudo apt install nvidia-jetpack` there.")
-        found.append(Check("TensorRT", seen.tensorrt or "none", *advice))
-    return found
+        advice = (
+            () if inspection.tensorrt else (missing, "Run `sudo apt install nvidia-jetpack` there.")
+        )
+        checks.append(Check("TensorRT", inspection.tensorrt or "none", *advice))
+    return checks
 
 
-def _userland(machine: Machine) -> Check:
-    found = f"{machine.bits}-bit, on a kernel for {machine.machine}"
+def _check_userland(machine: Machine) -> Check:
+    status = f"{machine.bits}-bit, on a kernel for {machine.machine}"
     if machine.bits == 64:
-        return Check("Userland", found)
+        return Check("Userland", status)
     problem = "A 32-bit system has only the older tflite-runtime, and slower kernels."
-    return Check("Userland", found, problem, "Install 64-bit Pi OS, on a Pi 3 or newer.")
+    return Check("Userland", status, problem, "Install 64-bit Pi OS, on a Pi 3 or newer.")
 
 
-def _kernels(machine: Machine, software: Software) -> Check:
+def _check_kernels(machine: Machine, software: Software) -> Check:
     if software.delegate != "none":
         return Check("int8 kernels", software.delegate or UNKNOWN)
     fix = f"Run `{pip_command([LITERT], software)}` in the venv there."
@@ -79,10 +86,10 @@ def _kernels(machine: Machine, software: Software) -> Check:
     return Check("int8 kernels", "built-in", "Without XNNPACK, int8 is several times slower.", fix)
 
 
-def _camera(machine: Machine, software: Software, seen: Inspection) -> Check:
-    cameras = [*seen.pi_cameras, *seen.csi_cameras, *seen.usb_cameras]
-    found = ", ".join(cameras) or "none found"
-    for name, package in (("picamera2", seen.picamera2), ("OpenCV", seen.opencv)):
+def _check_camera(machine: Machine, software: Software, inspection: Inspection) -> Check:
+    cameras = [*inspection.pi_cameras, *inspection.csi_cameras, *inspection.usb_cameras]
+    status = ", ".join(cameras) or "none found"
+    for name, package in (("picamera2", inspection.picamera2), ("OpenCV", inspection.opencv)):
         if package.error:
             fix = f"Run `sudo apt install --reinstall python3-{name.lower()}` on the board."
             if "numpy" in package.error.lower():
@@ -90,22 +97,24 @@ def _camera(machine: Machine, software: Software, seen: Inspection) -> Check:
                     f"It was built for another NumPy than {software.numpy.version}. Run `pip "
                     "uninstall numpy` in the venv, so that the system's is used."
                 )
-            return Check("Camera", found, f"{name} does not load ({package.error}).", fix)
+            return Check("Camera", status, f"{name} does not load ({package.error}).", fix)
     install_opencv = "Run `sudo apt install python3-opencv` on the board."
-    if not all(seen.usb_cameras.values()):
-        return Check("Camera", found, "This user may not open it.", _JOIN_VIDEO)
-    if seen.usb_cameras and not (seen.opencv.works or seen.pi_cameras):
-        return Check("Camera", found, "A USB camera needs OpenCV.", install_opencv)
-    if seen.csi_cameras and not seen.gstreamer:
+    if not all(inspection.usb_cameras.values()):
+        return Check(
+            "Camera", status, "This user has no permission to open the camera.", _JOIN_VIDEO
+        )
+    if inspection.usb_cameras and not (inspection.opencv.works or inspection.pi_cameras):
+        return Check("Camera", status, "A USB camera needs OpenCV.", install_opencv)
+    if inspection.csi_cameras and not inspection.gstreamer:
         problem = "A CSI camera needs OpenCV with GStreamer, which pip's lacks."
-        return Check("Camera", found, problem, f"Uninstall pip's opencv-python. {install_opencv}")
-    if machine.board == "pi" and not cameras and not seen.picamera2.version:
+        return Check("Camera", status, problem, f"Uninstall pip's opencv-python. {install_opencv}")
+    if machine.board == "pi" and not cameras and not inspection.picamera2.version:
         fix = "Run `sudo apt install python3-picamera2`, and use a venv that sees system packages."
-        return Check("Camera", found, "A Pi camera cannot be seen without picamera2.", fix)
-    return Check("Camera", found)
+        return Check("Camera", status, "A Pi camera cannot be seen without picamera2.", fix)
+    return Check("Camera", status)
 
 
-def _governor(governor: str | None) -> Check:
+def _check_governor(governor: str | None) -> Check:
     if governor in (None, "performance"):
         return Check("Governor", governor or UNKNOWN)
     problem = "The clock changes with the load, which makes timings less steady."
@@ -113,12 +122,12 @@ def _governor(governor: str | None) -> Check:
     return Check("Governor", governor or UNKNOWN, problem, fix)
 
 
-def _power(machine: Machine, seen: Inspection) -> Check:
-    reading = seen.reading
+def _check_power(machine: Machine, inspection: Inspection) -> Check:
+    reading = inspection.reading
     now = reading.flags or ()
     earlier = [name for name, count in (reading.past or {}).items() if count and name not in now]
     facts = [
-        *([f"mode {seen.power_mode}"] if seen.power_mode else []),
+        *([f"mode {inspection.power_mode}"] if inspection.power_mode else []),
         *([f"{reading.celsius:.0f} °C"] if reading.celsius is not None else []),
         *([f"{reading.watts:.1f} W"] if reading.watts is not None else []),
         *now,
@@ -126,22 +135,29 @@ def _power(machine: Machine, seen: Inspection) -> Check:
     ]
     if not (now or earlier):
         facts.append("throttling unknown" if reading.flags is None else "not throttled")
-    found, flags = ", ".join(facts), {*now, *earlier}
+    status = ", ".join(facts)
+    flags = {*now, *earlier}
     if UNDER_VOLTAGE in flags:
         fix = "Use the official supply with a short cable, and unplug what else draws on it."
-        return Check("Power", found, "The supply is too weak, which slows the clock.", fix)
+        return Check("Power", status, "The supply is too weak, which slows the clock.", fix)
     if flags == {POWER_LIMIT}:
-        problem = "The module has reached its own limit on current, which slows the clock."
-        return Check("Power", found, problem, "For steady timings, choose a lower nvpmodel mode.")
+        problem = "The module has reached its current limit, which slows the clock."
+        return Check("Power", status, problem, "For steady timings, choose a lower nvpmodel mode.")
     if flags:
-        return Check("Power", found, "It gets too hot, which slows the clock.", "Fit a fan.")
-    if seen.vcgencmd and "throttled=" not in seen.vcgencmd:
-        complaint = seen.vcgencmd.partition("\n")[0]
-        return Check("Power", found, f"vcgencmd fails ({complaint}).", _JOIN_VIDEO)
-    if machine.board == "pi" and not seen.vcgencmd:
+        return Check(
+            "Power", status, "The board gets too hot, which slows the clock.", "Fit a fan."
+        )
+    if inspection.vcgencmd and "throttled=" not in inspection.vcgencmd:
+        complaint = inspection.vcgencmd.partition("\n")[0]
+        return Check("Power", status, f"vcgencmd fails ({complaint}).", _JOIN_VIDEO)
+    if machine.board == "pi" and not inspection.vcgencmd:
         fix = "Run `sudo apt install raspi-utils`, or libraspberrypi-bin on Ubuntu."
-        return Check("Power", found, "Without vcgencmd, under-voltage goes unnoticed.", fix)
-    if seen.power_mode and seen.has_maxn and not seen.power_mode.startswith("MAXN"):
+        return Check("Power", status, "Without vcgencmd, under-voltage goes unnoticed.", fix)
+    if (
+        inspection.power_mode
+        and inspection.has_maxn
+        and not inspection.power_mode.startswith("MAXN")
+    ):
         fix = "For full speed, find MAXN's ID in /etc/nvpmodel.conf: `sudo nvpmodel -m ID`."
-        return Check("Power", found, "This mode limits the clocks.", fix)
-    return Check("Power", found)
+        return Check("Power", status, "This mode limits the clocks.", fix)
+    return Check("Power", status)

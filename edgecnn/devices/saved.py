@@ -1,4 +1,4 @@
-"""Where a benchmark runs: this machine, or a board reached by the system's OpenSSH client."""
+"""Save and look up devices: this machine, or a board that the system's ssh reaches."""
 
 import re
 import shlex
@@ -35,13 +35,15 @@ _SSH_OPTIONS = (
 
 @dataclass(frozen=True)
 class Device:
+    """Where to run a model, and with which Python."""
+
     name: str
     host: str | None = None  # None: this machine
     ssh_config: Path | None = None
     python: str = "python3"
 
     def python_command(self, code: str) -> list[str]:
-        """The command that runs a line of Python on the device."""
+        """Return the command that runs a line of Python on the device."""
         if self.host is None:
             return [sys.executable, "-c", code]
         config = ["-F", str(self.ssh_config)] if self.ssh_config else []
@@ -62,6 +64,7 @@ def devices_file() -> Path:
 
 
 def saved_devices() -> dict[str, Device]:
+    """Return the saved boards, by name."""
     if not devices_file().exists():
         return {}
     saved = read_record(devices_file(), _SavedDevices, newest_format=DEVICES_FORMAT)
@@ -69,6 +72,7 @@ def saved_devices() -> dict[str, Device]:
 
 
 def save_device(device: Device) -> None:
+    """Check a board's name and host, and save it in place of any of that name."""
     if not _NAME.fullmatch(device.name) or device.name == LOCAL:
         raise InputError(
             f"{device.name!r} cannot name a device. Use letters, digits, dots and dashes, "
@@ -91,7 +95,10 @@ def forget_device(name: str) -> None:
 
 
 def find_device(name: str) -> Device:
-    """Never guesses a host, and never stands this machine in for a board."""
+    """Look up "local", a saved name, USER@HOST, or the kind of board that this machine is.
+
+    It never guesses a host, and never lets this machine stand in for a board.
+    """
     if name == LOCAL:
         return Device(LOCAL)
     devices = saved_devices()

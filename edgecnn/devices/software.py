@@ -1,4 +1,4 @@
-"""What a device has installed, and which wheels would complete it."""
+"""Find what a device has installed, and which packages would complete it."""
 
 import logging
 import shlex
@@ -34,6 +34,8 @@ class Package:
 
 @dataclass(frozen=True)
 class Software:
+    """The reply to the agent's `probe` job."""
+
     numpy: Package
     pillow: Package
     interpreter: Package
@@ -47,6 +49,7 @@ class Software:
 
 
 def find_software(connection: Connection) -> Software:
+    """Try the packages on a device, by running a tiny int8 model there."""
     connection.put_bytes("sample.tflite", SAMPLE_MODEL.read_bytes())
     return TypeAdapter(Software).validate_python(connection.run("probe", model="sample.tflite"))
 
@@ -54,10 +57,13 @@ def find_software(connection: Connection) -> Software:
 def require_software(
     connection: Connection, *, pillow: bool = False, warn_if_busy: bool = True
 ) -> Software:
+    """Raise `MachineError`, with the fix, unless the device can run a model.
+
+    `pillow` requires Pillow too. `warn_if_busy` warns if the deployed camera service is running.
+    """
     software = find_software(connection)
-    for name, (problem, fix) in software_problems(
-        connection.device, connection.machine, software
-    ).items():
+    problems = software_problems(connection.device, connection.machine, software)
+    for name, (problem, fix) in problems.items():
         if pillow or name != "pillow":
             raise MachineError(f"{connection.device.name}: {problem} {fix}")
     if warn_if_busy and software.busy:
@@ -71,7 +77,7 @@ def require_software(
 def software_problems(
     device: Device, machine: Machine, software: Software
 ) -> dict[str, tuple[str, str]]:
-    """For each of numpy, interpreter and pillow that does not work: the problem, and the fix."""
+    """Return the problem and the fix for each of numpy, interpreter and pillow that fails."""
     problems = {}
     for name, title in (
         ("numpy", "NumPy"),
@@ -89,6 +95,7 @@ def software_problems(
 
 
 def interpreter_for(machine: Machine) -> str | None:
+    """Return the interpreter package that has a wheel for this machine, if any has."""
     python = python_version(machine)
     if machine.bits == 64 and python >= (3, 10):
         return LITERT
@@ -100,20 +107,24 @@ def python_version(machine: Machine) -> tuple[int, ...]:
 
 
 def missing_requirements(machine: Machine, software: Software) -> list[str]:
-    """For pip. A working NumPy is left alone, since picamera2 and OpenCV are built against it."""
-    interpreter, wanted = interpreter_for(machine), []
+    """Return the pip requirements that would complete a device.
+
+    A working NumPy is left alone, since picamera2 and OpenCV are built against it.
+    """
+    wanted = []
     if not software.interpreter.works:
+        interpreter = interpreter_for(machine)
         assert interpreter
         wanted.append(interpreter)
-    too_new = wanted == [_TFLITE] and not (software.numpy.version or "1.").startswith("1.")
-    if not software.numpy.works or too_new:
+    numpy_is_too_new = wanted == [_TFLITE] and not (software.numpy.version or "1.").startswith("1.")
+    if not software.numpy.works or numpy_is_too_new:
         # Debian's packages for Python 3.11 and before are built against NumPy 1.
         wanted.append("numpy<2" if python_version(machine) <= (3, 11) else "numpy")
     return wanted if software.pillow.works else [*wanted, "pillow"]
 
 
 def manual_fix(name: str, machine: Machine) -> str | None:
-    """The fix for a package that has no wheel for this board."""
+    """Return the fix for a package that `device setup` cannot install on this board."""
     if name == "interpreter" and interpreter_for(machine) is None:
         return (
             f"There is none for 32-bit Python {machine.python}. Install 64-bit Pi OS; or 32-bit "

@@ -12,6 +12,7 @@ from edgecnn.runtime.machine import Machine
 
 
 def platform_tags(machine: Machine, libc: str) -> list[str]:
+    """Return the wheel tags that a board with this glibc accepts, the newest first."""
     # 32-bit Pi OS boots a 64-bit kernel, which calls itself aarch64.
     arch = "armv7l" if machine.bits == 32 and machine.machine.startswith("a") else machine.machine
     newest = int(libc.split(".")[1]) if libc.startswith("2.") else 17
@@ -21,7 +22,7 @@ def platform_tags(machine: Machine, libc: str) -> list[str]:
 def download_wheels(
     requirements: Sequence[str], machine: Machine, libc: str, into: Path, store: Path | None
 ) -> None:
-    """With pip's own settings for indexes and proxies, or from `store` alone."""
+    """Download pip and the requirements `into` a folder, from pip's index or from `store`."""
     python = ".".join(map(str, python_version(machine)))
     command = [sys.executable, "-P", "-m", "pip", "download", "--quiet", "--dest", str(into)]
     # The interpreters' other dependencies are for their converters and tools.

@@ -1,4 +1,4 @@
-"""The runtime as one file, so that a board needs no edgecnn install."""
+"""Pack the runtime as one zipapp, so that a board needs no edgecnn install."""
 
 import io
 import zipfile
@@ -39,19 +39,18 @@ BOOTSTRAP = (
 
 
 def build_zipapp() -> bytes:
+    """Return the bytes of edgecnn.pyz."""
     package = Path(edgecnn.__file__).parent
     stream = io.BytesIO()
     with zipfile.ZipFile(stream, "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("__main__.py", "from edgecnn.runtime.main import main\nmain()\n")
-        # The real __init__.py offers the commands, which a board does not have.
-        archive.writestr("edgecnn/__init__.py", f"__version__ = {edgecnn.__version__!r}\n")
-        for module in sorted((package / "runtime").rglob("*.py")):
+        for module in (package / "__init__.py", *sorted((package / "runtime").rglob("*.py"))):
             archive.writestr(module.relative_to(package.parent).as_posix(), module.read_bytes())
     return stream.getvalue()
 
 
 def bootstrap_input() -> bytes:
-    """What `python -c BOOTSTRAP` reads to become the agent."""
+    """Return what `python -c BOOTSTRAP` must read on stdin to become the agent."""
     zipapp = build_zipapp()
     launcher = _LAUNCHER.format(size=len(zipapp)).encode()
     return b"%d\n" % len(launcher) + launcher + zipapp

@@ -9,7 +9,8 @@ function element(tag, text = "") {
 }
 
 function bar([label, score]) {
-  const row = element("div"), meter = element("i");
+  const row = element("div");
+  const meter = element("i");
   meter.style.setProperty("--score", `${100 * score}%`);
   row.append(element("span", label), element("b", `${Math.round(100 * score)}%`), meter);
   return row;

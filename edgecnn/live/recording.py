@@ -1,4 +1,4 @@
-"""What is kept of a camera's frames."""
+"""Keep a camera's results in a log, and its unsure frames as photos."""
 
 import json
 import logging
@@ -17,12 +17,15 @@ from edgecnn.text import file_size
 
 logger = logging.getLogger(__name__)
 
-FrameResult: TypeAlias = dict[str, Any]  # a line of the log
+FrameResult: TypeAlias = dict[str, Any]  # a line of the log, from `run_on_frames`
 
 
 @contextmanager
 def open_log(path: Path) -> Iterator[Callable[[FrameResult], None]]:
-    """An earlier log is added to. Any other file is left alone."""
+    """Yield a function that appends a frame's result to a JSON Lines log.
+
+    An earlier log is added to, and any other file is refused.
+    """
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         if path.is_file() and not is_own_log(path):
@@ -31,9 +34,9 @@ def open_log(path: Path) -> Iterator[Callable[[FrameResult], None]]:
         if _ends_within_a_line(path):
             stream.write(b"\n")
 
-    def write(sighting: FrameResult) -> None:
+    def write(frame: FrameResult) -> None:
         with writing(path):
-            stream.write(json.dumps(sighting, ensure_ascii=False).encode() + b"\n")
+            stream.write(json.dumps(frame, ensure_ascii=False).encode() + b"\n")
 
     with stream:
         yield write
@@ -48,26 +51,29 @@ def _ends_within_a_line(path: Path) -> bool:
 
 
 class UnsurePhotos:
-    """When the folder is full, saving stops. Nothing in it is ever removed."""
+    """Saves the frames that the model abstained on, until the folder is full. It removes none."""
 
-    def __init__(self, folder: Path, most_bytes: int) -> None:
-        self._folder, self._most_bytes = folder, most_bytes
+    def __init__(self, folder: Path, max_bytes: int) -> None:
+        self._folder = folder
+        self._max_bytes = max_bytes
         with writing(folder):
             folder.mkdir(parents=True, exist_ok=True)
             self._bytes = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
-        self._full, self.saved = False, 0
+        self._full = False
+        self.saved = 0
 
-    def save(self, jpeg: bytes, sighting: FrameResult) -> None:
+    def save(self, jpeg: bytes, frame: FrameResult) -> None:
         if self._full:
             return
-        if self._bytes + len(jpeg) > self._most_bytes:
+        if self._bytes + len(jpeg) > self._max_bytes:
             self._full = True
             logger.warning(
-                f"{self._folder} has reached {file_size(self._most_bytes)}, so no more photos are "
+                f"{self._folder} has reached {file_size(self._max_bytes)}, so no more photos are "
                 "saved. Move some away, or raise --save-limit."
             )
             return
-        guess = re.sub(r"\W+", "-", sighting["label"]).strip("-")[:40]
-        name = f"{datetime.now():%Y%m%d-%H%M%S-%f}-{sighting['frame']}-{guess}.jpg"
+        guess = re.sub(r"\W+", "-", frame["label"]).strip("-")[:40]
+        name = f"{datetime.now():%Y%m%d-%H%M%S-%f}-{frame['frame']}-{guess}.jpg"
         write_bytes(unused_path(self._folder / name), jpeg)
-        self._bytes, self.saved = self._bytes + len(jpeg), self.saved + 1
+        self._bytes += len(jpeg)
+        self.saved += 1

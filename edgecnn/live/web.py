@@ -29,6 +29,8 @@ _POLICY = (
 
 
 class LivePage(ThreadingHTTPServer):
+    """The page's HTTP server. On any address but loopback, each request needs its token."""
+
     def __init__(self, address: str, port: int) -> None:
         try:
             listening = ipaddress.ip_address(address)
@@ -47,12 +49,13 @@ class LivePage(ThreadingHTTPServer):
         self._state: dict[str, Any] = {"frame": -1}
 
     def show(self, state: dict[str, Any]) -> None:
+        """Publish a frame to every viewer."""
         with self._changed:
             self._state = state
             self._changed.notify_all()
 
     def state_after(self, frame: str) -> dict[str, Any]:
-        """Waits for a newer frame, so that a slow viewer skips frames and never falls behind."""
+        """Wait for a newer frame, so that a slow viewer skips frames and never falls behind."""
         with self._changed:
             self._changed.wait_for(lambda: str(self._state["frame"]) != frame, timeout=2)
             return self._state
@@ -63,7 +66,7 @@ class LivePage(ThreadingHTTPServer):
 
 @contextmanager
 def serve_live_page(address: str, port: int | None) -> Iterator[LivePage]:
-    """Without a `port`, the default one, or any if that is taken."""
+    """Serve the page while the block runs. With no `port`, use the default or any free one."""
     try:
         try:
             page = LivePage(address, DEFAULT_PORT if port is None else port)
@@ -113,7 +116,7 @@ class _Handler(BaseHTTPRequestHandler):
     def _allowed(self, token: str) -> bool:
         if self.server.token:
             return hmac.compare_digest(token.encode(), self.server.token.encode())
-        # Another site can point its own name at 127.0.0.1, and would then be let in.
+        # Another site can point its name at 127.0.0.1, and would then be let in.
         host = re.sub(r":\d+$", "", self.headers.get("Host", "")).strip("[]")
         return host in ("localhost", self.server.server_address[0])
 

@@ -1,7 +1,9 @@
-"""All that runs on a board. Needs NumPy, Pillow and a TFLite interpreter, on Python 3.8 and up.
+"""Everything that runs on a board. It imports nothing else of edgecnn.
 
-from edgecnn.runtime import Classifier
-prediction = Classifier("model-int8.tflite").predict("photo.jpg")
+    from edgecnn.runtime import Classifier
+    prediction = Classifier("model-int8.tflite").predict("photo.jpg")
+
+It needs only NumPy, Pillow and a TFLite interpreter, on Python 3.8 or newer.
 """
 
 from __future__ import annotations

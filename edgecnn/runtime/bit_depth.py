@@ -19,8 +19,8 @@ from PIL import Image
 FULL_DEPTH = 16
 DEPTHS = (8, 10, 12, 14, FULL_DEPTH)
 
-# Glints and hot pixels may pass a camera's usual white. Past this share, it is another camera.
-_MOST_CLIPPED = 0.25
+# Glints and hot pixels may pass a camera's usual white. Past this fraction, it is another camera.
+_MAX_CLIPPED_FRACTION = 0.25
 _BITS_PER_SAMPLE_TAG = 258
 _OTHER_BYTE_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
 _PNG_SIGNATURE_BYTES = 8
@@ -41,8 +41,8 @@ class HighBitPixels:
         return self.stated_depth or depth_that_holds(int(self.colours.max()))
 
     def as_8_bit(self, bit_depth: int | None) -> Image.Image:
-        """Scale so that the largest value of `bit_depth` bits is white. None takes its own."""
-        if bit_depth is None or np.mean(self.colours >= 1 << bit_depth) > _MOST_CLIPPED:
+        """Scale so that the largest value of `bit_depth` bits is white. None means `depth`."""
+        if bit_depth is None or np.mean(self.colours >= 1 << bit_depth) > _MAX_CLIPPED_FRACTION:
             bit_depth = self.depth
         image = Image.fromarray(_top_byte(self.colours, bit_depth))
         if self.alpha is not None:
@@ -53,16 +53,20 @@ class HighBitPixels:
 
 
 def depth_that_holds(value: int) -> int:
+    """Return the smallest usual bit depth that can hold this value."""
     return next(depth for depth in DEPTHS if value < 1 << depth)
 
 
 def is_high_bit_depth(image: Image.Image) -> bool:
-    """Whether it has more than 8 bits a channel. Loading a colour image discards the others."""
+    """Tell whether an image has more than 8 bits in each channel.
+
+    Ask before it is loaded, because loading a colour image discards the low bits.
+    """
     return image.mode.startswith("I") or _colour_layout(image) is not None
 
 
 def read_high_bit_depth(image: Image.Image) -> HighBitPixels:
-    """Load an image that `is_high_bit_depth`, with all of its bits."""
+    """Load all the bits of an image for which `is_high_bit_depth` is true."""
     significant_bits = _significant_bits(image)
     is_packed = getattr(image, "tag_v2", {}).get(_BITS_PER_SAMPLE_TAG) == (12,)
     if layout := _colour_layout(image):
@@ -75,9 +79,8 @@ def read_high_bit_depth(image: Image.Image) -> HighBitPixels:
     if "transparency" in image.info:
         is_clear = np.atleast_3d(colours == image.info["transparency"]).all(axis=2)
         alpha = np.where(is_clear, 0, 65535).astype(np.uint16) if is_clear.any() else None
-    return HighBitPixels(
-        colours, alpha, 12 if is_packed else _stated_depth(colours, significant_bits)
-    )
+    stated_depth = 12 if is_packed else _stated_depth(colours, significant_bits)
+    return HighBitPixels(colours, alpha, stated_depth)
 
 
 def _top_byte(values: NDArray[Any], depth: int) -> NDArray[np.uint8]:
@@ -85,7 +88,7 @@ def _top_byte(values: NDArray[Any], depth: int) -> NDArray[np.uint8]:
 
 
 def _colour_layout(image: Image.Image) -> str | None:
-    """Pillow's name for how an unloaded 16-bit colour file stores its pixels, such as RGB;16B."""
+    """Return Pillow's raw mode for an unloaded 16-bit colour file, such as RGB;16B."""
     tiles = getattr(image, "tile", None)
     if image.format not in ("PNG", "TIFF") or not tiles:
         return None
@@ -95,15 +98,15 @@ def _colour_layout(image: Image.Image) -> str | None:
 
 
 def _colour_values(image: Any, layout: str) -> NDArray[Any]:
-    """Pillow keeps only the high bytes. Told the opposite byte order, it keeps the low ones."""
+    """Read all 16 bits. Pillow keeps the high bytes, or in the other byte order the low ones."""
     image.fp.seek(0)
-    twin: Any = Image.open(io.BytesIO(image.fp.read()), formats=[image.format])
-    twin.seek(image.tell())
+    swapped: Any = Image.open(io.BytesIO(image.fp.read()), formats=[image.format])
+    swapped.seek(image.tell())
     # Grey with alpha has no opposite layout, but its four bytes can be read as four channels.
     is_grey = layout.startswith("LA")
     opposite = "RGBA" if is_grey else layout[:-1] + _OTHER_BYTE_ORDER[layout[-1]]
-    twin.tile = [_with_layout(tile, opposite) for tile in twin.tile]
-    low_bytes = np.asarray(twin)[..., [1, 1, 1, 3]] if is_grey else np.asarray(twin)
+    swapped.tile = [_with_layout(tile, opposite) for tile in swapped.tile]
+    low_bytes = np.asarray(swapped)[..., [1, 1, 1, 3]] if is_grey else np.asarray(swapped)
     return np.asarray(np.asarray(image).astype(np.uint16) << 8 | low_bytes)
 
 
@@ -114,7 +117,7 @@ def _with_layout(tile: Any, layout: str) -> Any:
 
 
 def _significant_bits(image: Any) -> int | None:
-    """What a PNG's sBIT chunk says that the camera gave."""
+    """Return the camera's bit depth, if a PNG's sBIT chunk gives it."""
     if image.format != "PNG" or not image.fp:
         return None
     bits = _png_chunk(image.fp, b"sBIT")[: 3 if image.mode == "RGB" else 1]
@@ -122,7 +125,7 @@ def _significant_bits(image: Any) -> int | None:
 
 
 def _png_chunk(stream: IO[bytes], name: bytes) -> bytes:
-    """The start of a chunk that comes before the pixels. It is empty if there is none."""
+    """Return the start of a chunk that comes before the pixels, or b'' if there is none."""
     stream.seek(_PNG_SIGNATURE_BYTES)
     while True:
         length, kind = struct.unpack(">I4s", stream.read(8))

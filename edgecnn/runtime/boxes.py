@@ -1,4 +1,7 @@
-"""From a detector's outputs to boxes: left, top, right and bottom, in pixels of its input."""
+"""Decode a YOLO detector's outputs into boxes, and compare boxes by their IoU.
+
+A box is left, top, right and bottom, in pixels of the model's input.
+"""
 
 from __future__ import annotations
 
@@ -13,20 +16,21 @@ from edgecnn.runtime.nms import nms
 
 Floats = NDArray[np.float32]
 
-# What counts as found, unless the user says otherwise.
+# The score from which an object counts as found, unless the user says otherwise.
 MIN_SCORE = 0.25
 
-# These three are Ultralytics' for validation, so that the two mAPs can be compared.
-_LEAST_SCORE = 0.001
-
-_MOST_CANDIDATES = 5000
+_MIN_SCORE_FOR_MAP = 0.001  # Ultralytics' value, so that the two mAPs can be compared
+_MAX_BOXES_BEFORE_NMS = 5000
 
 
 def decode_boxes(outputs: Sequence[Floats], card: ModelCard, min_score: float) -> Floats:
-    """A row of class, score and box for each object, best first."""
+    """Return (N, 6) rows of class, score and box that survive NMS, with the best score first.
+
+    `outputs` holds the (cells, 4 * bins) box distances and the (cells, classes) scores.
+    """
     distances, scores = outputs
-    candidates = np.flatnonzero(scores >= max(min_score, _LEAST_SCORE))
-    order = np.argsort(-scores.ravel()[candidates], kind="stable")[:_MOST_CANDIDATES]
+    candidates = np.flatnonzero(scores >= max(min_score, _MIN_SCORE_FOR_MAP))
+    order = np.argsort(-scores.ravel()[candidates], kind="stable")[:_MAX_BOXES_BEFORE_NMS]
     cells, classes = np.divmod(candidates[order], scores.shape[1])
     boxes = _boxes_at(cells, distances, card)
     kept = nms(boxes, classes)
@@ -34,19 +38,21 @@ def decode_boxes(outputs: Sequence[Floats], card: ModelCard, min_score: float) -
 
 
 def boxes_for_map(outputs: Sequence[Floats], card: ModelCard) -> list[list[float]]:
-    """Down to the faintest, as mAP needs them."""
-    rows = decode_boxes(outputs, card, 0).tolist()
-    return [[int(kind), round(score, 5), *(round(x, 2) for x in box)] for kind, score, *box in rows]
+    """Return the rows of `decode_boxes` down to the faintest, as mAP needs, rounded for JSON."""
+    return [
+        [int(class_index), round(score, 5), *(round(edge, 2) for edge in box)]
+        for class_index, score, *box in decode_boxes(outputs, card, 0).tolist()
+    ]
 
 
 def box_iou(first: Floats, second: Floats) -> Floats:
-    """Intersection over union. The last axis holds the box, and the others broadcast."""
-    sides = np.minimum(first[..., 2:], second[..., 2:]) - np.maximum(
-        first[..., :2], second[..., :2]
-    )
-    np.maximum(sides, 0, out=sides)
-    shared = sides[..., 0] * sides[..., 1]
-    return np.asarray(shared / np.maximum(_area(first) + _area(second) - shared, 1e-9))
+    """Return the intersection over union (IoU) of (..., 4) boxes. The other axes broadcast."""
+    overlap_wh = np.minimum(first[..., 2:], second[..., 2:])
+    overlap_wh = overlap_wh - np.maximum(first[..., :2], second[..., :2])
+    np.maximum(overlap_wh, 0, out=overlap_wh)
+    intersection = overlap_wh[..., 0] * overlap_wh[..., 1]
+    union = _area(first) + _area(second) - intersection
+    return np.asarray(intersection / np.maximum(union, 1e-9))
 
 
 def _area(boxes: Floats) -> Floats:
@@ -54,20 +60,25 @@ def _area(boxes: Floats) -> Floats:
 
 
 def _boxes_at(cells: NDArray[np.intp], distances: Floats, card: ModelCard) -> Floats:
-    """Each cell gives four distances from its centre, in cells; or logits over whole numbers."""
+    """Return the (N, 4) boxes that these grid cells predict.
+
+    Each cell gives the distances from its centre to the four edges, in strides. With several bins,
+    each distance is the mean of a softmax over whole numbers, as in distribution focal loss (DFL).
+    """
     bins = distances.shape[1] // 4
-    reach = distances[cells].reshape(len(cells), 4, bins)
+    to_edges = distances[cells].reshape(len(cells), 4, bins)
     if bins > 1:
-        weights = np.exp(reach - reach.max(axis=2, keepdims=True))
-        reach = (weights @ np.arange(bins, dtype=np.float32)) / weights.sum(axis=2)
-    grid = _grid(card.preprocessing.width, card.preprocessing.height, card.strides)[cells]
-    centres, reach = grid[:, :2], reach.reshape(len(cells), 4) * grid[:, 2:]
-    return np.hstack([centres - reach[:, :2], centres + reach[:, 2:]])
+        weights = np.exp(to_edges - to_edges.max(axis=2, keepdims=True))
+        to_edges = (weights @ np.arange(bins, dtype=np.float32)) / weights.sum(axis=2)
+    anchors = _anchors(card.preprocessing.width, card.preprocessing.height, card.strides)[cells]
+    centres = anchors[:, :2]
+    to_edges = to_edges.reshape(len(cells), 4) * anchors[:, 2:]
+    return np.hstack([centres - to_edges[:, :2], centres + to_edges[:, 2:]])
 
 
 @lru_cache(maxsize=4)
-def _grid(width: int, height: int, strides: tuple[int, ...]) -> Floats:
-    """The centre and the stride of each cell: row by row, one stride after another."""
+def _anchors(width: int, height: int, strides: tuple[int, ...]) -> Floats:
+    """Return (cells, 3) rows of x, y and stride: row by row, and one stride after another."""
     cells = [
         ((x + 0.5) * stride, (y + 0.5) * stride, stride)
         for stride in strides

@@ -13,7 +13,8 @@ from edgecnn.runtime.errors import InputError
 CARD_FORMAT = 4
 CARD_NAME = "edgecnn.json"
 LABELS_NAME = "labels.txt"  # for the programs that read TFLite's standard metadata
-CLASSIFICATION, DETECTION = "classification", "detection"
+CLASSIFICATION = "classification"
+DETECTION = "detection"
 
 PixelRange = Tuple[float, float]  # the input values that stand for black and for white
 RAW_PIXELS: PixelRange = (0, 255)
@@ -32,15 +33,15 @@ class Preprocessing:
     roi: tuple[float, float, float, float] | None = None
     # Models from edgecnn 0.1 were trained without these two.
     colour_managed: bool = False  # a file's ICC profile is applied
-    block_means: bool = False  # a picture of twice the size or more is shrunk the quick way
-    # How many of a 16-bit file's bits its camera uses. With None, each file's own values decide.
+    block_means: bool = False  # a picture of twice the size or more is shrunk by averaging blocks
+    # How many of a 16-bit file's bits its camera uses. With None, each file's values decide.
     # Models from before edgecnn 0.5 were trained with all 16.
     bit_depth: int | None = 16
 
 
 @dataclass(frozen=True)
 class AbstainRule:
-    """When an answer is unsure."""
+    """When a model abstains, which marks its answer as unsure."""
 
     threshold: float = 0.0  # below this score
     blank: bool = False  # for a picture of one grey, as from a covered or dead camera
@@ -48,6 +49,8 @@ class AbstainRule:
 
 @dataclass(frozen=True)
 class ModelCard:
+    """All that is needed to use a model file: its classes, its input and its threshold."""
+
     labels: tuple[str, ...]
     preprocessing: Preprocessing
     pixel_range: InputRange = RAW_PIXELS
@@ -58,6 +61,7 @@ class ModelCard:
 
 
 def card_text(card: ModelCard) -> str:
+    """Return the card as JSON."""
     document = {"format": _oldest_format(card), **asdict(card)}
     # Older runtimes ignore a key that they do not know, unless it is in the preprocessing.
     document["bit_depth"] = document["preprocessing"].pop("bit_depth")
@@ -65,13 +69,14 @@ def card_text(card: ModelCard) -> str:
 
 
 def _oldest_format(card: ModelCard) -> int:
-    """So that a board that is a release behind runs what it can, and refuses the rest."""
+    """Return the oldest format that holds this card, so that an older runtime can run it."""
     if card.preprocessing.bit_depth not in (None, 16) or isinstance(card.pixel_range[0], tuple):
         return CARD_FORMAT
     return 3 if card.strides else 2
 
 
 def attach_card(flatbuffer: bytes, card: ModelCard) -> bytes:
+    """Return a .tflite file's bytes with the card and a list of labels appended, as a zip."""
     lines = "".join(f"{' '.join(label.splitlines())}\n" for label in card.labels)
     stream = io.BytesIO(flatbuffer)
     with zipfile.ZipFile(stream, "a") as archive:
@@ -83,7 +88,7 @@ def attach_card(flatbuffer: bytes, card: ModelCard) -> bytes:
 
 
 def read_card(content: bytes, name: str) -> ModelCard | None:
-    """The card in a model file's bytes, or None for a file that edgecnn did not write."""
+    """Read the card in a model file's bytes. Return None if edgecnn did not write the file."""
     if CARD_NAME.encode() not in content:
         return None
     try:
@@ -91,11 +96,13 @@ def read_card(content: bytes, name: str) -> ModelCard | None:
             document = json.loads(archive.read(CARD_NAME))
         if document["format"] > CARD_FORMAT:
             raise InputError(f"{name} was written by a newer edgecnn. Upgrade edgecnn to use it.")
-        rule = {**document["preprocessing"], "bit_depth": document.get("bit_depth", 16)}
+        preprocessing = {**document["preprocessing"], "bit_depth": document.get("bit_depth", 16)}
+        if preprocessing["roi"]:
+            preprocessing["roi"] = tuple(preprocessing["roi"])
         black, white = document["pixel_range"]
         return ModelCard(
             labels=tuple(document["labels"]),
-            preprocessing=Preprocessing(**{**rule, "roi": rule["roi"] and tuple(rule["roi"])}),
+            preprocessing=Preprocessing(**preprocessing),
             pixel_range=(tuple(black), tuple(white)) if isinstance(black, list) else (black, white),
             task=document["task"],
             provenance=document["provenance"],

@@ -14,16 +14,21 @@ from edgecnn.runtime.predictor import Prediction, Predictor
 
 
 class Classifier(Predictor):
+    """Gives the class of a whole picture. `Predictor` describes the arguments."""
+
     task = CLASSIFICATION
 
     def output_distribution(self, pixels: Pixels) -> NDArray[np.float32]:
         return self.model.run(pixels)[0]
 
-    def _answer(self, outputs: list[NDArray[np.float32]], pixels: Pixels, size: Size) -> Prediction:
+    def _postprocess(
+        self, outputs: list[NDArray[np.float32]], pixels: Pixels, size: Size
+    ) -> Prediction:
         scores = outputs[0].ravel()
         if scores.min() < 0 or scores.max() > 1:  # other people's files may put out logits
             scores = np.exp(scores - scores.max())
             scores /= scores.sum()
         top = tuple((self.labels[index], float(scores[index])) for index in top_classes(outputs))
-        caution = replace(self.card.unsure, threshold=self.min_score)
-        return Prediction(*top[0], top, is_unsure(top[0][1], pixels, caution))
+        abstain_rule = replace(self.card.unsure, threshold=self.min_score)
+        label, score = top[0]
+        return Prediction(label, score, top, is_unsure(score, pixels, abstain_rule))

@@ -21,17 +21,19 @@ _OUT_OF_MEMORY = re.compile(
 
 
 def without_password(text: str) -> str:
-    """Text in which no URL has a password, whether before its host or in its query."""
+    """Mask the password in any URL in the text, whether before its host or in its query."""
     text = re.sub(r"(://?[^/:\s]*):.*@", r"\1:***@", text)
     return re.sub(r"(?i)((?:pas|pw|token|key|auth|secret)\w*=)[^&\s]+", r"\1***", text)
 
 
 class EdgeCnnError(Exception):
+    """The base of edgecnn's errors. The command line exits with its `exit_code`."""
+
     exit_code = 3
 
     def __init__(self, message: str, result: object = None) -> None:
         super().__init__(message)
-        self.result = result  # what was found out before the failure, if anything
+        self.result = result  # what was measured before the failure, if anything
 
 
 class GateError(EdgeCnnError):
@@ -53,12 +55,12 @@ class MachineError(EdgeCnnError):
 
 
 def is_out_of_memory(error: Exception) -> bool:
-    """In Python, TensorFlow, PyTorch, JAX or a C library, none of which need be imported."""
-    named = type(error).__name__ in ("ResourceExhaustedError", "OutOfMemoryError")
-    refused = isinstance(error, OSError) and error.errno == errno.ENOMEM
+    """Tell whether Python, TensorFlow, PyTorch, JAX or a C library ran out of memory."""
+    by_type = type(error).__name__ in ("ResourceExhaustedError", "OutOfMemoryError")
+    by_errno = isinstance(error, OSError) and error.errno == errno.ENOMEM
     # An OSError with a number quotes a file's name, which could say anything.
-    said = not getattr(error, "errno", None) and mentions_lack_of_memory(str(error))
-    return named or refused or said or isinstance(error, MemoryError)
+    by_message = not getattr(error, "errno", None) and mentions_lack_of_memory(str(error))
+    return by_type or by_errno or by_message or isinstance(error, MemoryError)
 
 
 def mentions_lack_of_memory(message: str) -> bool:

@@ -16,8 +16,9 @@ from edgecnn.runtime.card import CLASSIFICATION, InputRange, ModelCard, read_car
 from edgecnn.runtime.errors import InputError, MachineError, raise_if_machine_failed, reading
 from edgecnn.runtime.metadata import Metadata, read_metadata
 
-GREY_WEIGHTS = np.array([[0.299], [0.587], [0.114]])
-WEIGHTED_OPS = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
+GREY_WEIGHTS = np.array([[0.299], [0.587], [0.114]])  # ITU-R BT.601 luma
+_CONVOLUTIONS = ("CONV_2D", "DEPTHWISE_CONV_2D")
+WEIGHTED_OPS = (*_CONVOLUTIONS, "FULLY_CONNECTED")
 
 
 class ModelLoadError(InputError):
@@ -33,7 +34,7 @@ class ModelLoadError(InputError):
 
 
 def find_interpreter() -> tuple[Any, str]:
-    """The interpreter's class, and its package's name and version."""
+    """Return the interpreter's class, and its package and version, in one string."""
     for package in ("ai_edge_litert", "tflite_runtime"):
         try:
             interpreter = importlib.import_module(f"{package}.interpreter").Interpreter
@@ -52,6 +53,8 @@ def find_interpreter() -> tuple[Any, str]:
 
 
 class TfliteModel:
+    """A .tflite file loaded in an interpreter, with its card or its standard metadata."""
+
     def __init__(self, path: str | os.PathLike[str], threads: int = 1) -> None:
         if threads < 1:
             raise InputError(f"A model needs at least 1 thread, not {threads}.")
@@ -82,7 +85,7 @@ class TfliteModel:
         self.metadata = Metadata() if self.card else read_metadata(content)
         self.inputs: list[dict[str, Any]] = self._interpreter.get_input_details()
         self.outputs: list[dict[str, Any]] = self._interpreter.get_output_details()
-        if self.card and self.outputs[1:]:  # converters do not keep their order, but their names
+        if self.card and len(self.outputs) > 1:  # converters keep their names, but not their order
             named = self._interpreter.get_signature_runner().get_output_details()
             self.outputs = [named[name] for name in sorted(named)]
         # Bound once, so that a timing loop measures the interpreter and nothing else.
@@ -90,12 +93,12 @@ class TfliteModel:
 
     @property
     def task(self) -> str:
-        """Other people's files are taken for classifiers."""
+        """The task in its card. A file without one is taken for a classifier."""
         return self.card.task if self.card else CLASSIFICATION
 
     @property
     def delegate(self) -> str:
-        """The kernels that really run. The log can announce a delegate that takes no op."""
+        """How much of the model XNNPACK really runs. Its log line does not tell."""
         ops = self._interpreter._get_ops_details()
         delegates = [op for op in ops if op["op_name"] == "DELEGATE"]
         # A delegate's inputs include the weights of every op that it took.
@@ -103,16 +106,16 @@ class TfliteModel:
         widened = (op for op in ops if op["op_name"] == "DEQUANTIZE" and op["inputs"][0] in taken)
         taken |= {op["outputs"][0] for op in widened}  # as float16 weights are
         # Older versions leave a dense layer with a scale for each output, which costs little.
-        convolutions = [op for op in ops if op["op_name"] in WEIGHTED_OPS[:2]]
+        convolutions = [op for op in ops if op["op_name"] in _CONVOLUTIONS]
         layers = convolutions or [op for op in ops if op["op_name"] in WEIGHTED_OPS]
-        weighted = [op["inputs"][1] in taken for op in layers]
-        if not delegates or (weighted and not any(weighted)):
+        is_delegated = [op["inputs"][1] in taken for op in layers]
+        if not delegates or (is_delegated and not any(is_delegated)):
             return "none"
-        return "XNNPACK" if all(weighted) else "XNNPACK in part"
+        return "XNNPACK" if all(is_delegated) else "XNNPACK in part"
 
     @property
     def precision(self) -> str:
-        """What the convolutions and dense layers compute in."""
+        """The type that the convolutions and dense layers compute in."""
         dtypes = {
             tensor["index"]: np.dtype(tensor["dtype"]).name
             for tensor in self._interpreter.get_tensor_details()
@@ -121,7 +124,8 @@ class TfliteModel:
         for op in self._interpreter._get_ops_details():
             if op["op_name"] in WEIGHTED_OPS:
                 activations, weights = (dtypes[index] for index in op["inputs"][:2])
-                kinds.add("dynamic" if activations == "float32" != weights else activations)
+                is_dynamic_range = activations == "float32" and weights != "float32"
+                kinds.add("dynamic" if is_dynamic_range else activations)
         if kinds == {"float32"} and "float16" in dtypes.values():
             return "float16"
         return "+".join(sorted(kinds)) or str(np.dtype(self.inputs[0]["dtype"]).name)
@@ -130,7 +134,7 @@ class TfliteModel:
         self._interpreter.set_tensor(self.inputs[position]["index"], values)
 
     def read_outputs(self) -> list[NDArray[np.float32]]:
-        """Real values, without the batch axis."""
+        """Return the dequantized outputs, without their batch axis."""
         outputs = []
         for details in self.outputs:
             values = self._interpreter.get_tensor(details["index"]).astype(np.float32, copy=False)
@@ -142,31 +146,34 @@ class TfliteModel:
 
 
 class ImageModel:
-    """A model with one image input, fed RGB uint8 pixels whatever its own type and range."""
+    """Feeds RGB uint8 pixels to a model with one image input, whatever its type and range."""
 
     def __init__(self, model: TfliteModel, pixel_range: InputRange) -> None:
         self.model = model
         self.invoke_ms = 0.0  # of the latest run
         details = model.inputs[0]
+        # The input value for each of the 256 pixel values.
         values = np.linspace(pixel_range[0], pixel_range[1], 256)
         if np.issubdtype(details["dtype"], np.integer):
             scale, zero_point = details["quantization"]
             limits = np.iinfo(details["dtype"])
             values = np.clip(np.round(values / (scale or 1) + zero_point), limits.min, limits.max)
         self._dtype = details["dtype"]
-        self._table = None if np.array_equal(values, range(256)) else values.astype(self._dtype)
-        self._grey = details["shape"][-1] == 1
+        self._lookup_table = (
+            None if np.array_equal(values, range(256)) else values.astype(self._dtype)
+        )
+        self._is_grey = details["shape"][-1] == 1
 
     def run(self, pixels: NDArray[np.uint8]) -> list[NDArray[np.float32]]:
-        """Outputs for one preprocessed (height, width, 3) picture."""
-        if self._grey:
+        """Return the outputs for one preprocessed (height, width, 3) picture."""
+        if self._is_grey:
             pixels = np.round(pixels @ GREY_WEIGHTS).astype(np.uint8)
-        if self._table is None:
+        if self._lookup_table is None:
             values = pixels
-        elif self._table.ndim == 1:
-            values = self._table[pixels]
+        elif self._lookup_table.ndim == 1:
+            values = self._lookup_table[pixels]
         else:  # a column for each channel
-            values = self._table[pixels, np.arange(3)]
+            values = self._lookup_table[pixels, np.arange(3)]
         self.model.set_input(values[np.newaxis].astype(self._dtype, copy=False))
         start = time.perf_counter()
         self.model.invoke()

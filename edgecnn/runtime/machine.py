@@ -1,4 +1,4 @@
-"""Name the machine that this process runs on. Uses the standard library alone."""
+"""Describe the machine that this process runs on, with the standard library alone."""
 
 from __future__ import annotations
 
@@ -29,6 +29,7 @@ class Machine:
 
 
 def describe_machine(root: Path = Path("/")) -> Machine:
+    """Identify this machine. Tests give another `root` for /proc and /etc."""
     cpuinfo = read_text(root / "proc/cpuinfo")
     model = (
         read_text(root / "proc/device-tree/model").strip("\0\n ")
@@ -54,6 +55,7 @@ def describe_machine(root: Path = Path("/")) -> Machine:
 
 
 def peak_rss_bytes() -> int | None:
+    """Return this process's peak resident memory, or None where that is not known."""
     if sys.platform == "darwin":
         import resource
 
@@ -76,6 +78,7 @@ def _field(text: str, name: str) -> str:
 
 
 def read_text(path: Path) -> str:
+    """Return a file's text, or an empty string if it cannot be read."""
     try:
         return path.read_text(encoding="utf-8", errors="replace")
     except OSError:

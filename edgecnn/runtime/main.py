@@ -10,16 +10,21 @@ import sys
 from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from edgecnn.runtime.camera.smoothing import DEFAULT_SMOOTH, smoothing_seconds
 from edgecnn.runtime.errors import EdgeCnnError
 
+if TYPE_CHECKING:
+    from edgecnn.runtime.predictor import Predictor
+
 
 def main() -> None:
+    """Parse the zipapp's command line, and run the command on the release beside it."""
     if sys.argv[1:] == ["job"]:
         from edgecnn.runtime.agent.jobs import run_job
 
-        run_job()
+        run_job()  # never returns
     parser = argparse.ArgumentParser(
         description="Run the model that was deployed beside this file."
     )
@@ -58,7 +63,11 @@ def _run(arguments: argparse.Namespace, folder: Path) -> None:
     if arguments.command == "predict":
         for image in arguments.images:
             print(json.dumps({"path": image, **asdict(predictor.predict(image))}))
-        return
+    else:
+        _print_events(predictor, arguments.source, smoothing_seconds(arguments.smooth))
+
+
+def _print_events(predictor: Predictor, source: str, smooth: float) -> None:
     from edgecnn.runtime.agent.service import announce_ready
     from edgecnn.runtime.camera.inference import run_on_frames
     from edgecnn.runtime.camera.sources import open_source
@@ -66,11 +75,10 @@ def _run(arguments: argparse.Namespace, folder: Path) -> None:
     def note(text: str) -> None:
         print(text, file=sys.stderr, flush=True)
 
-    smooth = smoothing_seconds(arguments.smooth)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # so that the camera is released
-    with closing(open_source(arguments.source, note)) as frames:
-        for sighting, _ in run_on_frames(predictor, frames, note, smooth):
-            if not sighting["frame"]:
+    with closing(open_source(source, note)) as frames:
+        for frame_result, _ in run_on_frames(predictor, frames, note, smooth):
+            if frame_result["frame"] == 0:
                 announce_ready()
-            if "event" in sighting:
-                print(json.dumps(sighting), flush=True)
+            if "event" in frame_result:
+                print(json.dumps(frame_result), flush=True)

@@ -18,15 +18,24 @@ from edgecnn.runtime.card import InputRange
 
 METADATA_NAME = "TFLITE_METADATA"
 
-MODEL_BUFFERS, MODEL_METADATA = 4, 6
-ENTRY_NAME, ENTRY_BUFFER = 0, 1
-BUFFER_DATA, BUFFER_OFFSET, BUFFER_SIZE = 0, 1, 2
+MODEL_BUFFERS = 4
+MODEL_METADATA = 6
+ENTRY_NAME = 0
+ENTRY_BUFFER = 1
+BUFFER_DATA = 0
+BUFFER_OFFSET = 1
+BUFFER_SIZE = 2
 SUBGRAPHS = 3
-SUBGRAPH_INPUTS, SUBGRAPH_OUTPUTS = 2, 3
-TENSOR_PROCESS_UNITS, TENSOR_FILES = 4, 6
-UNIT_KIND, UNIT_OPTIONS = 0, 1
-MEAN, STD = 0, 1
-FILE_NAME, FILE_KIND = 0, 2
+SUBGRAPH_INPUTS = 2
+SUBGRAPH_OUTPUTS = 3
+TENSOR_PROCESS_UNITS = 4
+TENSOR_FILES = 6
+UNIT_KIND = 0
+UNIT_OPTIONS = 1
+MEAN = 0
+STD = 1
+FILE_NAME = 0
+FILE_KIND = 2
 
 NORMALIZATION = 1  # a kind of process unit
 AXIS_LABELS = 2  # a kind of associated file
@@ -34,14 +43,17 @@ AXIS_LABELS = 2  # a kind of associated file
 
 @dataclass(frozen=True)
 class Metadata:
-    """None stands for what the file does not say."""
+    """What a file's metadata says. None stands for what it does not say."""
 
     labels: tuple[str, ...] | None = None  # empty if it has labels that cannot be read
     pixel_range: InputRange | None = None
 
 
 def read_metadata(content: bytes) -> Metadata:
-    """Of the first input and the first output. Damaged metadata does not stop a model loading."""
+    """Read the labels of the first output, and the pixel range of the first input.
+
+    Damaged metadata does not stop a model from loading.
+    """
     try:
         buffer = _metadata_buffer(content)
         if buffer is None:
@@ -58,7 +70,7 @@ def read_metadata(content: bytes) -> Metadata:
 
 
 def parse_labels(text: str) -> list[str]:
-    """One name on each line, in the order of the model's outputs. Lines may be numbered from 0."""
+    """Parse one name from each line, in the order of the outputs. Lines may be numbered from 0."""
     lines = unicodedata.normalize("NFC", text).splitlines()
     names = [line.strip() for line in lines if line.strip()]
     parts = [name.split(maxsplit=1) for name in names]
@@ -97,14 +109,20 @@ def _pixel_range(image: _Table) -> InputRange | None:
         if unit.number(UNIT_KIND, "B") != NORMALIZATION:
             continue
         options = unit.table(UNIT_OPTIONS)
-        means, stds = (v * 3 if len(v) == 1 else v for v in map(options.floats, (MEAN, STD)))
+        means = _for_each_channel(options.floats(MEAN))
+        stds = _for_each_channel(options.floats(STD))
         is_finite = all(map(math.isfinite, means + stds))
         if not (len(means) == len(stds) == 3 and is_finite and min(stds) > 0):
             return None
         black = tuple((0 - mean) / std for mean, std in zip(means, stds))
         white = tuple((255 - mean) / std for mean, std in zip(means, stds))
-        return (black[0], white[0]) if len({*zip(black, white)}) == 1 else (black, white)
+        channels_agree = len({*zip(black, white)}) == 1
+        return (black[0], white[0]) if channels_agree else (black, white)
     return None
+
+
+def _for_each_channel(values: tuple[float, ...]) -> tuple[float, ...]:
+    return values * 3 if len(values) == 1 else values
 
 
 @dataclass(frozen=True)
@@ -119,7 +137,7 @@ class _Table:
         return cls(content, cls(content, 0)._target(0))
 
     def number(self, field: int, code: str) -> int:
-        """`code` is its type, as `struct` spells it."""
+        """Read an integer field. `code` is its type, as `struct` spells it."""
         position = self._position_of(field)
         return self._read(position, code) if position else 0
 
@@ -135,19 +153,19 @@ class _Table:
         return struct.unpack_from(f"<{count}f", self.content, start)
 
     def raw(self, field: int) -> bytes:
-        """A string, or a vector of bytes."""
+        """Read a string, or a vector of bytes."""
         start, count = self._vector(field)
         return self.content[start : start + count]
 
     def _vector(self, field: int) -> tuple[int, int]:
-        """Where its items start, and how many there are."""
+        """Return where a vector's items start, and how many there are."""
         if not (position := self._position_of(field)):
             return 0, 0
         start = self._target(position)
         return start + 4, self._read(start, "I")
 
     def _position_of(self, field: int) -> int:
-        """Zero if it is absent. A vtable holds its own size, the table's, then each offset."""
+        """Find a field, or return 0. A vtable holds its size, the table's, then each offset."""
         vtable = self.position - self._read(self.position, "i")
         entry = 4 + 2 * field
         offset = self._read(vtable + entry, "H") if entry < self._read(vtable, "H") else 0

@@ -8,13 +8,15 @@ from typing import Any
 
 from edgecnn.runtime.classifier import Classifier
 from edgecnn.runtime.detector import Detector
-from edgecnn.runtime.interpreter import TfliteModel
-from edgecnn.runtime.predictor import Predictor
+from edgecnn.runtime.predictor import Predictor, load_model
 
-_PREDICTORS: dict[str, Callable[..., Predictor]] = {own.task: own for own in (Classifier, Detector)}
+_PREDICTORS: dict[str, Callable[..., Predictor]] = {
+    Classifier.task: Classifier,
+    Detector.task: Detector,
+}
 
 
 def open_model(path: str | os.PathLike[str], *, threads: int = 1, **options: Any) -> Predictor:
-    """A `Classifier` or a `Detector`, whichever the file is."""
-    model = TfliteModel(path, threads)
+    """Open a .tflite file or a run as a `Classifier` or a `Detector`, whichever it is."""
+    model = load_model(path, threads)
     return _PREDICTORS[model.task](model, **options)

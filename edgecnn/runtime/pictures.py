@@ -1,4 +1,4 @@
-"""Decode an image file to the picture that a viewer shows."""
+"""Decode an image file as a viewer shows it: upright, in sRGB, and 8 bits deep."""
 
 from __future__ import annotations
 
@@ -26,8 +26,15 @@ PHOTO_SUFFIXES = (
 _FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "BMP", "TIFF", "GIF", "PPM", "JPEG2000", "TGA")
 _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 _ORIENTATION_TAG = 0x0112
-_TURNS = "FLIP_LEFT_RIGHT ROTATE_180 FLIP_TOP_BOTTOM TRANSPOSE ROTATE_270 TRANSVERSE ROTATE_90"
-_TO_UPRIGHT = {value: Image.Transpose[name] for value, name in enumerate(_TURNS.split(), 2)}
+_TO_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 _TOO_LARGE = f"it has more than {MAX_PIXELS // 10**6} megapixels"
 # The most that a decoder needs for each pixel, and for loading its library.
 _DECODER_BYTES_PER_PIXEL = 16
@@ -38,6 +45,8 @@ _ASSUMED_WEBP_PIXELS = 25_000_000
 
 
 class UnreadableImageError(InputError):
+    """A file is damaged or is not an image. `reason` says why, without the file's name."""
+
     def __init__(self, path: str | os.PathLike[str], reason: str) -> None:
         super().__init__(f"Cannot read {os.fspath(path)}: {reason}.")
         self.reason = reason
@@ -57,7 +66,7 @@ def decoding(path: str | os.PathLike[str], image: Image.Image | None = None) -> 
 
 
 def open_image(path: str | os.PathLike[str]) -> Image.Image:
-    """Read the header alone. The content decides the format, not the extension."""
+    """Open an image and read only its header. The content decides the format, not the suffix."""
     image: Image.Image
     with decoding(path):
         Image.init()
@@ -73,20 +82,20 @@ def open_image(path: str | os.PathLike[str]) -> Image.Image:
 
 def read_picture(
     path: str | os.PathLike[str],
-    least_side: int | None,
+    min_side: int | None,
     *,
     colour_managed: bool = True,
     bit_depth: int | None = None,
 ) -> Image.Image:
-    """Upright RGB. `info` has the file's own "stored_size", and its "upright_size".
+    """Decode a file to upright RGB. Its `info` holds the "stored_size" and the "upright_size".
 
-    A JPEG is decoded at 1/2 to 1/8 scale, as long as both sides keep `least_side` pixels.
+    A JPEG is decoded at 1/2 to 1/8 scale, as long as its width and height keep `min_side` pixels.
     `bit_depth` is as in `Preprocessing`.
     """
     with open_image(path) as image, decoding(path, image):
         stored_size = image.size
-        if least_side:
-            image.draft(None, (least_side, least_side))
+        if min_side:
+            image.draft(None, (min_side, min_side))
         picture = to_upright_rgb(image, colour_managed=colour_managed, bit_depth=bit_depth)
         upright_size = stored_size if picture.size == image.size else stored_size[::-1]
         # Its tags and its profile have been applied.
@@ -95,23 +104,23 @@ def read_picture(
 
 
 def exif_transposition(image: Image.Image) -> Image.Transpose | None:
-    """What makes its stored pixels upright."""
+    """Return the flip or rotation that makes an image upright, by its EXIF orientation."""
     return _TO_UPRIGHT.get(image.getexif().get(_ORIENTATION_TAG, 1))
 
 
 def to_upright_rgb(
     image: Image.Image, *, colour_managed: bool, bit_depth: int | None
 ) -> Image.Image:
-    """Upright RGB, with white behind what is transparent."""
-    deep_pixels = read_high_bit_depth(image) if is_high_bit_depth(image) else None
+    """Apply an image's orientation and colour profile, and put white behind any transparency."""
+    high_bit_pixels = read_high_bit_depth(image) if is_high_bit_depth(image) else None
     image.load()
     profile = image.info.get("icc_profile") if colour_managed else None
     # Not Pillow's exif_transpose, which also rewrites the other tags and fails on a mistyped one.
-    turn = exif_transposition(image)
-    if deep_pixels:
-        image = deep_pixels.as_8_bit(bit_depth)
-    if turn is not None:
-        image = image.transpose(turn)
+    transposition = exif_transposition(image)
+    if high_bit_pixels:
+        image = high_bit_pixels.as_8_bit(bit_depth)
+    if transposition is not None:
+        image = image.transpose(transposition)
     if image.mode == "F":
         raise ValueError("floating-point pixels have no fixed range; save it as 8- or 16-bit")
     if image.mode in ("RGBA", "LA", "PA") or "transparency" in image.info:

@@ -1,4 +1,4 @@
-"""From a model's raw outputs to its answer."""
+"""Turn a model's raw outputs into its answer, and decide when it abstains."""
 
 from __future__ import annotations
 
@@ -15,19 +15,21 @@ _BLANK_SPREAD = 12  # grey levels: a dark sensor is not quite even
 
 
 def top_classes(outputs: Sequence[NDArray[np.float32]]) -> list[int]:
-    """The five likeliest class indices, best first. A tie goes to the lower, as in argmax."""
+    """Return the five likeliest class indices, best first. Ties go to the lower, as in argmax."""
     return [int(index) for index in np.argsort(-outputs[0].ravel(), kind="stable")[:5]]
 
 
 def is_blank(pixels: NDArray[np.uint8]) -> bool:
+    """Tell whether a picture is all one grey, as from a covered or dead camera."""
     return int(pixels.max()) - int(pixels.min()) <= _BLANK_SPREAD
 
 
-def is_unsure(score: float, pixels: NDArray[np.uint8], caution: AbstainRule) -> bool:
-    return score < caution.threshold or (caution.blank and is_blank(pixels))
+def is_unsure(score: float, pixels: NDArray[np.uint8], abstain_rule: AbstainRule) -> bool:
+    """Tell whether to abstain on a picture whose best class has this score."""
+    return score < abstain_rule.threshold or (abstain_rule.blank and is_blank(pixels))
 
 
-# From one photo's outputs and the model's card, to plain JSON values.
+# For each task, a function from one photo's outputs and the model's card to a JSON answer.
 DECODERS: dict[str, Callable[..., Any]] = {
     CLASSIFICATION: lambda outputs, _: top_classes(outputs),
     DETECTION: boxes_for_map,

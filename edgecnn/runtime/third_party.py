@@ -1,4 +1,4 @@
-"""Describe a classifier that edgecnn did not write, from its metadata and the user's word."""
+"""Describe a classifier that edgecnn did not write, from its metadata and the user's options."""
 
 from __future__ import annotations
 
@@ -11,18 +11,18 @@ from edgecnn.runtime.card import InputRange, ModelCard, Preprocessing
 from edgecnn.runtime.errors import InputError
 from edgecnn.runtime.interpreter import TfliteModel
 
-# As shares of the span from black to white. 127/128 and 127.5/127.5 are one normalisation.
-_SAME_RANGE = 0.02
-# Of a range that a quantized input can hold: under the first, the user's range is a mistake,
-# and under the second, the metadata is.
-_LEAST_FIT, _LEAST_FIT_OF_METADATA = 0.25, 0.6
+# A fraction of the span from black to white. 127/128 and 127.5/127.5 are one normalisation.
+_RANGE_TOLERANCE = 0.02
+# How much of a pixel range a quantized input must be able to hold. Under the first, the user's
+# range is a mistake, and under the second, the metadata's is.
+_MIN_FIT = 0.25
+_MIN_FIT_OF_METADATA = 0.6
 
 
 def class_count(model: TfliteModel) -> int:
-    inputs, outputs = (
-        [tuple(tensor["shape"].tolist()) for tensor in tensors]
-        for tensors in (model.inputs, model.outputs)
-    )
+    """Return how many classes a model scores, or raise `InputError` if it is no classifier."""
+    inputs = [tuple(tensor["shape"].tolist()) for tensor in model.inputs]
+    outputs = [tuple(tensor["shape"].tolist()) for tensor in model.outputs]
     if len(outputs) != 1 or not 1 < math.prod(outputs[0]) == outputs[0][-1]:
         raise InputError(
             f"{model.name} puts out {outputs}, not one score for each class. "
@@ -39,7 +39,7 @@ def class_count(model: TfliteModel) -> int:
 def resolve_card(
     model: TfliteModel, labels: Sequence[str] | None, pixel_range: InputRange | None
 ) -> ModelCard:
-    """The model's own card, or one made from its metadata, `labels` and `pixel_range`.
+    """Return the model's card, or make one from its metadata, `labels` and `pixel_range`.
 
     Nothing is guessed, and what contradicts the metadata is refused.
     """
@@ -47,13 +47,13 @@ def resolve_card(
         return model.card
     count = class_count(model)
     _, height, width, _ = model.inputs[0]["shape"].tolist()
-    rule = Preprocessing(width, height, colour_managed=True, bit_depth=None)
+    preprocessing = Preprocessing(width, height, colour_managed=True, bit_depth=None)
     pixel_range = _pixel_range(model, pixel_range)
-    return ModelCard(_labels(model, labels, count), rule, pixel_range)
+    return ModelCard(_labels(model, labels, count), preprocessing, pixel_range)
 
 
 def metadata_pixel_range(model: TfliteModel) -> InputRange | None:
-    """The range in its metadata, unless its input cannot take that.
+    """Return the pixel range in a model's metadata, unless its input cannot take that range.
 
     Google's libraries skip normalisation for uint8 inputs, so a wrong one there goes unnoticed.
     """
@@ -62,7 +62,7 @@ def metadata_pixel_range(model: TfliteModel) -> InputRange | None:
         return None
     if np.issubdtype(model.inputs[0]["dtype"], np.integer):
         held, used = _fit(model, stated)
-        if held < _LEAST_FIT_OF_METADATA or used < _LEAST_FIT:
+        if held < _MIN_FIT_OF_METADATA or used < _MIN_FIT:
             return None
     return stated
 
@@ -98,13 +98,17 @@ def _check_order(model: TfliteModel, given: Sequence[str], stated: Sequence[str]
 
 
 def _pixel_range(model: TfliteModel, given: InputRange | None) -> InputRange:
+    if given is not None and not (np.isfinite(given).all() and np.less(*given).all()):
+        raise InputError(
+            f"The pixel range {given} is not two rising numbers, such as (0, 255) or (-1, 1)."
+        )
     if stated := metadata_pixel_range(model):
         ends = np.reshape(stated, (2, -1))
-        slack = _SAME_RANGE * (ends[1] - ends[0])
+        slack = _RANGE_TOLERANCE * (ends[1] - ends[0])
         if given and (np.abs(np.reshape(given, (2, -1)) - ends) > slack).any():
             raise InputError(
-                f"The metadata of {model.name} says that it takes {_shown(stated)} for black and "
-                f"white, not {_shown(given)}. Drop --pixel-range."
+                f"The metadata of {model.name} says that it takes {_format_range(stated)} for "
+                f"black and white, not {_format_range(given)}. Drop --pixel-range."
             )
         return stated
     if given is None:
@@ -112,32 +116,32 @@ def _pixel_range(model: TfliteModel, given: InputRange | None) -> InputRange:
             f"{model.name} does not describe its input. Pass the values that it was trained to "
             "take for black and white as --pixel-range LO,HI, such as 0,255 or 0,1 or -1,1."
         )
-    if model.inputs[0]["quantization"][0] and min(_fit(model, given)) < _LEAST_FIT:
-        least, most = _limits(model)
+    if model.inputs[0]["quantization"][0] and min(_fit(model, given)) < _MIN_FIT:
+        lowest, highest = _input_limits(model)
         raise InputError(
-            f"{model.name} takes values from {least:.3g} to {most:.3g}, so --pixel-range "
-            f"{_shown(given)} cannot be right. Give the range that it was trained on."
+            f"{model.name} takes values from {lowest:.3g} to {highest:.3g}, so --pixel-range "
+            f"{_format_range(given)} cannot be right. Give the range that it was trained on."
         )
     return given
 
 
-def _limits(model: TfliteModel) -> tuple[float, float]:
-    """The least and the most that an integer input can stand for."""
+def _input_limits(model: TfliteModel) -> tuple[float, float]:
+    """Return the lowest and the highest real value that an integer input can stand for."""
     scale, zero_point = model.inputs[0]["quantization"]
     limits = np.iinfo(model.inputs[0]["dtype"])
     return (scale or 1) * (limits.min - zero_point), (scale or 1) * (limits.max - zero_point)
 
 
 def _fit(model: TfliteModel, pixel_range: InputRange) -> tuple[float, float]:
-    """The share of a range that an integer input holds, and the share of 255 steps that it uses."""
-    least, most = _limits(model)
+    """Return how much of a range an integer input holds, and how much of its 255 steps it uses."""
+    lowest, highest = _input_limits(model)
     low = float(np.min(pixel_range[0]))
     high = float(np.max(pixel_range[1]))
-    overlap = min(high, most) - max(low, least)
+    overlap = min(high, highest) - max(low, lowest)
     return overlap / (high - low), overlap / (255 * (model.inputs[0]["quantization"][0] or 1))
 
 
-def _shown(pixel_range: InputRange) -> str:
-    """As --pixel-range spells it, once for each channel that has its own."""
+def _format_range(pixel_range: InputRange) -> str:
+    """Spell a range as --pixel-range does, once for each channel if they differ."""
     channels = np.reshape(pixel_range, (2, -1)).T
     return " / ".join(f"{black:.4g},{white:.4g}" for black, white in channels)

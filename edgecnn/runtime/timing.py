@@ -15,7 +15,7 @@ SAMPLES_FOR_P99 = 100
 
 @dataclass(frozen=True)
 class Latency:
-    """Milliseconds."""
+    """Percentiles of a call's time, in milliseconds."""
 
     p50: float
     p95: float
@@ -26,7 +26,7 @@ class Latency:
 def time_calls(
     call: Callable[[], object], clock: Callable[[], float] = time.perf_counter, share: float = 1
 ) -> list[float]:
-    """Milliseconds for each call after a warm-up: for two seconds, and longer for a slow call.
+    """Warm a call up, then time it for two seconds, or longer if it is slow. Return milliseconds.
 
     A measurement in several parts gives each its `share` of the time and of the samples.
     """
@@ -36,20 +36,21 @@ def time_calls(
 
 
 def interleaved_medians_ms(calls: Sequence[Callable[[], object]], seconds: float) -> list[float]:
-    """Milliseconds. The calls take turns, so that a busy moment slows them all alike."""
+    """Return each call's median time. They take turns, so that a busy moment slows all alike."""
     samples: list[list[float]] = [[] for _ in calls]
     deadline = time.perf_counter() + seconds
     while time.perf_counter() < deadline or len(samples[0]) < 6:
-        for call, own in zip(calls, samples):
+        for call, call_samples in zip(calls, samples):
             call()  # brings its weights back into the cache
             for _ in range(3):
                 start = time.perf_counter()
                 call()
-                own.append(1000 * (time.perf_counter() - start))
-    return [float(np.median(own)) for own in samples]
+                call_samples.append(1000 * (time.perf_counter() - start))
+    return [float(np.median(call_samples)) for call_samples in samples]
 
 
 def summarise_latency(samples_ms: Sequence[float]) -> Latency:
+    """Return the p50 and the p95, and the p99 if there are enough samples for it."""
     p50, p95, p99 = (float(value) for value in np.percentile(samples_ms, (50, 95, 99)))
     return Latency(p50, p95, p99 if len(samples_ms) >= SAMPLES_FOR_P99 else None, len(samples_ms))
 
@@ -63,7 +64,10 @@ def _repeat(
     most: int,
     seconds: float,
 ) -> list[float]:
-    """Take `wanted` samples unless `seconds` pass first, and go on for a tenth of that time."""
+    """Time from `fewest` to `most` calls.
+
+    Stop when `seconds` have passed, or after a tenth of that time once there are `wanted` samples.
+    """
     samples: list[float] = []
     begin = clock()
     while len(samples) < most:

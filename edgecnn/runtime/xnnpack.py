@@ -21,7 +21,7 @@ class _Options(ctypes.Structure):
 
 
 def apply_xnnpack(interpreter: Any, threads: int) -> None:
-    """Call it before tensors are allocated. The 32-bit ARM wheel has no such kernels."""
+    """Apply the delegate, before tensors are allocated. The 32-bit ARM wheel has none."""
     wrapper = interpreter._interpreter
     library = ctypes.CDLL(sys.modules[type(wrapper).__module__].__file__)
     if not hasattr(library, "TfLiteXNNPackDelegateCreate"):
@@ -38,4 +38,4 @@ def apply_xnnpack(interpreter: Any, threads: int) -> None:
 
 
 class _Owner:
-    pass
+    """The delegate is freed when this object is."""

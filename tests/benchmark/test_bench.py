@@ -7,15 +7,21 @@ from pathlib import Path
 
 import pytest
 
+from edgecnn.benchmark.limits import Limits, LimitsMissedError, Miss
 from edgecnn.benchmark.remarks import timing_warnings
 from edgecnn.benchmark.results import make_results
 from edgecnn.data.readers.label_files import read_labels_file
+from edgecnn.devices.connection import connect
+from edgecnn.devices.saved import find_device
+from edgecnn.devices.software import SAMPLE_MODEL
 from edgecnn.runs.folder import INT8_FILE
-from edgecnn.runtime.errors import InputError
+from edgecnn.runtime.errors import InputError, MachineError
 from edgecnn.runtime.timing import Latency
 from edgecnn.storage import file_sha256
 from edgecnn.workflows.bench import bench
 from edgecnn.workflows.camera import camera
+from edgecnn.workflows.compare import compare
+from edgecnn.workflows.predict import predict
 from tests.support import edgecnn, edgecnn_json, write_corner_photos, write_noise
 
 
@@ -27,13 +33,13 @@ def cifar10(shared_data, tmp_path_factory):
 
 
 def test_a_run_is_measured_beside_its_baseline(run):
-    found = edgecnn_json("bench", "--threads", 2)
-    assert found["device"]["machine"] == platform.machine()
-    assert found["baseline"]["accuracy"] == run.baseline().scores.accuracy
-    float_file, int8_file = found["results"]
-    assert float_file["accuracy"] == found["baseline"]["accuracy"]
+    printed = edgecnn_json("bench", "--threads", 2)
+    assert printed["device"]["machine"] == platform.machine()
+    assert printed["baseline"]["accuracy"] == run.baseline().scores.accuracy
+    float_file, int8_file = printed["results"]
+    assert float_file["accuracy"] == printed["baseline"]["accuracy"]
     assert (float_file["precision"], int8_file["precision"]) == ("float32", "int8")
-    for result in found["results"]:
+    for result in printed["results"]:
         latency = result["latency_ms"]
         assert 0 < latency["p50"] <= latency["p95"] <= latency["p99"]
         assert result["bytes"] == Path(result["file"]).stat().st_size
@@ -47,10 +53,10 @@ def test_a_run_is_measured_beside_its_baseline(run):
 
 
 def test_a_sweep_names_the_best_count_and_the_camera_takes_it(run, photos):
-    found = edgecnn_json("bench", run.path / INT8_FILE, "--threads", "1-2", "--profile")
-    best = min(found["results"], key=lambda result: result["latency_ms"]["p95"])
-    assert [r["threads"] for r in found["results"]] == [1, 2]
-    for result in found["results"]:
+    printed = edgecnn_json("bench", run.path / INT8_FILE, "--threads", "1-2", "--profile")
+    best = min(printed["results"], key=lambda result: result["latency_ms"]["p95"])
+    assert [r["threads"] for r in printed["results"]] == [1, 2]
+    for result in printed["results"]:
         assert (result["best_threads"], result["accuracy"]) == (best["threads"], best["accuracy"])
         assert len(result["process_medians_ms"]) == 3
         assert result["frame_ms"]["samples"] >= 10
@@ -74,6 +80,32 @@ def test_processes_that_disagree_are_called_unstable(run):
         changed = replace(stored.measurement, process_medians_ms=medians, latency_ms=steady_tail)
         lines = timing_warnings(make_results([changed], None, "local", stored.machine))
         assert ["unstable" in line for line in lines] == [True] * unstable
+
+
+def test_a_missed_limit_is_data_and_a_sentence(run):
+    path = str(run.path / INT8_FILE)
+    with pytest.raises(LimitsMissedError) as raised:
+        bench(path, limit=1, limits=Limits(max_bytes=10))
+    reason = f"it has {Path(path).stat().st_size:,} bytes, over --max-size 10"
+    assert raised.value.misses == (Miss(path, "local", reason),)
+    assert raised.value.result.misses == (f"{path} on local: {reason}",)
+
+
+def test_the_workflows_take_strings(run, photos):
+    model = str(run.path)
+    assert bench(model, limit=1, out="bench.html").reports[-1] == Path("bench.html")
+    assert compare(model, model, limit=4, out="compare.html").page == Path("compare.html")
+    [prediction] = predict(model, str(photos / "2" / "0-0.bmp"), save="drawn").predictions
+    assert (prediction.label, prediction.annotated.parent) == ("2", Path("drawn"))
+    assert camera(model, source=photos / "2", frames=1, log="log.jsonl").log == Path("log.jsonl")
+
+
+def test_a_file_that_only_the_device_cannot_load_is_the_devices_fault():
+    with connect(find_device("local")) as connection:
+        connection.put_bytes("0.tflite", SAMPLE_MODEL.read_bytes()[:200])
+        job = {"model": "0.tflite", "threads": 1, "share": 1, "scoring": None, "frames": None}
+        with pytest.raises(MachineError, match=r"cannot load my\.tflite: .*Upgrade the device's"):
+            connection.run("measure", display_name="my.tflite", **job)
 
 
 def test_peak_memory_is_the_models_and_not_the_callers(run):
@@ -104,10 +136,10 @@ def test_other_class_names_are_refused(run, tmp_path):
 
 def test_mlperf_tinys_resnet_scores_its_known_accuracy(shared_data, cifar10):
     model = shared_data / "models/pretrainedResnet_quant.tflite"
-    found = edgecnn_json("bench", model, "--data", cifar10 / "test", "--pixel-range", "0,255")
-    [result] = found["results"]
+    printed = edgecnn_json("bench", model, "--data", cifar10 / "test", "--pixel-range", "0,255")
+    [result] = printed["results"]
     assert (result["accuracy"], result["images"]) == (0.8697, 10_000)
-    assert found["baseline"]["accuracy"] is None
+    assert printed["baseline"]["accuracy"] is None
 
 
 def test_labels_give_the_class_order(shared_data, cifar10, tmp_path):
@@ -125,12 +157,12 @@ def test_labels_give_the_class_order(shared_data, cifar10, tmp_path):
 
 def test_an_all_uint8_model_predicts(shared_data):
     models = shared_data / "models"
-    found = edgecnn_json(
+    printed = edgecnn_json(
         "predict", models / "mobilenet_v1_0.25_128_quant.tflite",
         shared_data / "animals10/elefante",
         "--labels", models / "imagenet_labels.txt", "--pixel-range", "-1,1",
     )  # fmt: skip
-    labels = [prediction["label"] for prediction in found["predictions"]]
+    labels = [prediction["label"] for prediction in printed["predictions"]]
     assert sum("elephant" in label or "tusker" in label for label in labels) > len(labels) / 2
 
 

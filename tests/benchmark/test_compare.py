@@ -41,16 +41,16 @@ def successor(photos, tmp_path_factory):
 
 def test_a_one_class_regression_fails_on_photos_that_neither_trained_on(exported, successor):
     done = edgecnn("compare", exported.path, successor.path, "--json", code=1)
-    found = json.loads(done.stdout)
-    assert [row["label"] for row in found["classes"] if row["regressed"]] == ["2"]
+    comparison = json.loads(done.stdout)
+    assert [row["label"] for row in comparison["classes"] if row["regressed"]] == ["2"]
     assert "the recall of '2' fell" in done.stderr
-    assert list(found["added_classes"]) == ["empty"]
-    assert found["overall"]["images"] == 4 * 15 + len(exported.manifest().in_split("test"))
-    assert {"2"} <= {photo["label"] for photo in found["newly_wrong"]}
-    assert found["new"]["bytes"] == (successor.path / INT8_FILE).stat().st_size
-    dom = in_chromium(Path(found["page"]))
+    assert list(comparison["added_classes"]) == ["empty"]
+    assert comparison["overall"]["images"] == 4 * 15 + len(exported.manifest().in_split("test"))
+    assert {"2"} <= {photo["label"] for photo in comparison["newly_wrong"]}
+    assert comparison["new"]["bytes"] == (successor.path / INT8_FILE).stat().st_size
+    dom = in_chromium(Path(comparison["page"]))
     assert "The new model is worse" in dom
-    assert dom.count('src="data:image/jpeg') == len(found["newly_wrong"])
+    assert dom.count('src="data:image/jpeg') == len(comparison["newly_wrong"])
 
 
 def test_a_lost_class_is_a_regression(exported, successor, photos):

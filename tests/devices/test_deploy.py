@@ -148,6 +148,6 @@ def test_every_runtime_gives_the_same_answers(board, runtime, delegate, exported
     python = str(outside("EDGECNN_OLDEST_PYTHON")) if board == "oldest" else "python3"
     folder = request.getfixturevalue(board.replace("oldest", "emulated_pi"))
     add_device("pi", "emulated-pi", ssh_config=folder / "ssh/config", python=python)
-    found = deploy(exported.path, "pi").self_test
-    assert (found.runtime, found.delegate) == (runtime, delegate)
-    assert found.difference < 0.02
+    self_test = deploy(exported.path, "pi").self_test
+    assert (self_test.runtime, self_test.delegate) == (runtime, delegate)
+    assert self_test.difference < 0.02

@@ -41,10 +41,10 @@ def board_tmp(emulated_pi, tmp_path):
 
 
 def test_the_board_gives_the_hosts_answers_and_keeps_no_files(run, board_tmp):
-    found = bench(device="pi")
-    assert (found.device.machine, found.device.emulated) == ("aarch64", True)
-    assert [r.accuracy for r in found.results] == [r.accuracy for r in bench().results]
-    assert found.results[1].delegate == "XNNPACK"
+    result = bench(device="pi")
+    assert (result.device.machine, result.device.emulated) == ("aarch64", True)
+    assert [r.accuracy for r in result.results] == [r.accuracy for r in bench().results]
+    assert result.results[1].delegate == "XNNPACK"
     assert not list(board_tmp.iterdir())
     assert "say nothing about a board" in run.report_file.read_text()
 
@@ -178,19 +178,19 @@ def test_setup_completes_a_board_from_here_and_leaves_its_numpy(emulated_pi, tmp
     installed = setup_device("pi").installed
     assert [wheel.split("-")[0] for wheel in installed] == ["ai_edge_litert", "pillow"]
     assert find_device("pi").python == str(home / ".local/share/edgecnn/venv/bin/python")
-    found = check_device("pi")
-    assert (found.ready, found.numpy) == (True, "1.26.4")
+    result = check_device("pi")
+    assert (result.ready, result.numpy) == (True, "1.26.4")
     assert sorted(only_numpy.iterdir()) == before
 
 
 def test_check_on_32_bit_names_the_slow_kernels_and_the_way_out(emulated_pi_32):
     add_device("pi", "emulated-pi", ssh_config=emulated_pi_32 / "ssh/config")
-    found = {check["subject"]: check for check in edgecnn_json("device", "check", "pi")["checks"]}
-    assert found["Userland"]["found"].startswith("32-bit")
-    assert found["Interpreter"]["found"] == "tflite-runtime 2.14.0"
-    assert found["NumPy"]["found"] == "1.24.2"
-    assert "64-bit Pi OS" in found["int8 kernels"]["fix"]
-    assert (found["Governor"]["found"], found["Power"]["found"]) == (
+    result = {check["subject"]: check for check in edgecnn_json("device", "check", "pi")["checks"]}
+    assert result["Userland"]["found"].startswith("32-bit")
+    assert result["Interpreter"]["found"] == "tflite-runtime 2.14.0"
+    assert result["NumPy"]["found"] == "1.24.2"
+    assert "64-bit Pi OS" in result["int8 kernels"]["fix"]
+    assert (result["Governor"]["found"], result["Power"]["found"]) == (
         "unknown",
         "throttling unknown",
     )

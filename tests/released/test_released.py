@@ -13,7 +13,9 @@ import json
 import tarfile
 from pathlib import Path
 
+import numpy as np
 import pytest
+from PIL import Image
 
 from edgecnn.runs.folder import INT8_FILE, Run
 from edgecnn.runtime import Classifier, Detector
@@ -83,7 +85,9 @@ def test_an_encoder_is_trained_from_and_a_sweep_is_reported(released):
 def test_a_detector_gives_the_same_detections_and_its_run_opens(released):
     write_yolo(Path("shapes"), SHAPES)
     run = Run(Path("detector"))
-    detector = Detector(run.path / INT8_FILE)
+    detector = Detector(run.path)
+    grey = Image.open(min(Path("shapes").rglob("*.[jp][pn]g"))).convert("L")
+    assert detector.predict(np.asarray(grey)) == detector.predict(grey)
     for then in json.loads(Path("detections.json").read_text())["predictions"]:
         now = detector.predict(then["path"].lstrip("/")).objects
         assert then["objects"]

@@ -120,21 +120,21 @@ def test_a_model_of_8_bit_photos_scales_each_deep_frame_by_itself(photos):
 
 
 def test_the_cache_does_not_serve_another_depths_pixels():
-    rule = measured({"lit": [4095], "dim": [1023]})
+    preprocessing = measured({"lit": [4095], "dim": [1023]})
     [dim] = [photo for photo in read_classes(Path("data")).photos if photo.label == "dim"]
-    for depth, brightest in ((16, 3), (rule.bit_depth, 63)):
-        cache = PixelCache(replace(rule, bit_depth=depth))
+    for depth, brightest in ((16, 3), (preprocessing.bit_depth, 63)):
+        cache = PixelCache(replace(preprocessing, bit_depth=depth))
         cache.add([dim])
         assert cache.read([dim.sha256]).max() == brightest
 
 
 def test_a_hot_pixel_is_clipped_but_a_deeper_cameras_frame_is_not():
-    rule = Preprocessing(SIDE, SIDE, bit_depth=10)
+    preprocessing = Preprocessing(SIDE, SIDE, bit_depth=10)
     values = frame(1023)
     expected = as_rgb(values >> 2)
-    assert np.array_equal(preprocess(write_png("deeper.png", values << 6), rule), expected)
+    assert np.array_equal(preprocess(write_png("deeper.png", values << 6), preprocessing), expected)
     values[0, 0] = 65535
-    assert np.array_equal(preprocess(write_png("hot.png", values), rule), expected)
+    assert np.array_equal(preprocess(write_png("hot.png", values), preprocessing), expected)
 
 
 @given(st.sampled_from([None, 8, 10, 12, 14, 16]))

@@ -29,6 +29,26 @@ def test_the_file_works_when_copied_alone(exported, tmp_path):
         assert classifier.predict(Image.fromarray(frame)) == prediction
 
 
+def test_a_run_stands_for_the_int8_file_that_it_ships(run):
+    shipped = read_card((run.path / INT8_FILE).read_bytes(), "file")
+    for folder in (run.path, str(run.path)):
+        classifier = Classifier(folder)
+        assert (classifier.card, classifier.model.model.precision) == (shipped, "int8")
+
+    (run.path / INT8_FILE).unlink()  # the float file is still there, and must not stand in
+    with pytest.raises(InputError, match=r"no int8 model that passed.*edgecnn export .* --int8"):
+        Classifier(run.path)
+    with pytest.raises(InputError, match="not a run"):
+        Classifier(run.path.parent)
+
+
+def test_a_grey_frame_is_classified(exported):
+    classifier = Classifier(exported.path)
+    grey = corner_picture("2", np.random.default_rng(0)).max(axis=2)
+    expected = classifier.predict(Image.fromarray(grey))
+    assert classifier.predict(grey) == classifier.predict(grey[..., np.newaxis]) == expected
+
+
 def test_the_standard_library_reads_the_labels(exported):
     with zipfile.ZipFile(exported.path / INT8_FILE) as archive:
         assert json.loads(archive.read("edgecnn.json"))["labels"] == sorted(CORNERS)
@@ -60,9 +80,9 @@ def test_a_truncated_file_is_refused(exported, tmp_path, keep):
 
 def test_predict_takes_files_and_folders_and_names_what_it_skips(exported, photos, tmp_path):
     (tmp_path / "notes.txt").write_text("no photo")
-    found = edgecnn_json("predict", exported.path / INT8_FILE, photos / "2", "notes.txt")
-    assert [p["label"] for p in found["predictions"]] == 60 * ["2"]
-    assert [file["path"] for file in found["skipped"]] == ["notes.txt"]
+    printed = edgecnn_json("predict", exported.path / INT8_FILE, photos / "2", "notes.txt")
+    assert [p["label"] for p in printed["predictions"]] == 60 * ["2"]
+    assert [file["path"] for file in printed["skipped"]] == ["notes.txt"]
     assert "not an image" in error_of("predict", exported.path, "notes.txt", code=2)
     assert "does not exist" in error_of("predict", exported.path, "nowhere.jpg", code=2)
 

@@ -51,7 +51,7 @@ def stripes():
 
 
 @pytest.mark.parametrize(
-    ("rule", "left_middle", "top_middle"),
+    ("preprocessing", "left_middle", "top_middle"),
     [
         (Preprocessing(12, 12), [255, 0, 0], [0, 255, 0]),
         (Preprocessing(12, 12, "pad"), [255, 0, 0], [128, 128, 128]),
@@ -59,8 +59,8 @@ def stripes():
         (Preprocessing(12, 12, roi=(0.7, 0, 1, 1)), [0, 0, 255], [0, 0, 255]),
     ],
 )
-def test_resize_rules(rule, left_middle, top_middle):
-    pixels = preprocess(stripes(), rule)
+def test_each_way_of_resizing(preprocessing, left_middle, top_middle):
+    pixels = preprocess(stripes(), preprocessing)
     assert pixels[6, 1].tolist() == left_middle
     assert pixels[0, 6].tolist() == top_middle
 
@@ -117,9 +117,32 @@ def test_a_truncated_photo_is_refused_and_not_half_decoded(tmp_path):
         preprocess(path, Preprocessing(8, 8))
 
 
-def test_a_float_frame_is_refused():
-    with pytest.raises(InputError, match="RGB uint8"):
-        preprocess(np.zeros((4, 4, 3)), Preprocessing(2, 2))
+@pytest.mark.parametrize(
+    ("shape", "dtype", "cause"),
+    [
+        ((4, 4, 3), "float64", "not float64"),
+        ((4, 4), "uint16", "not uint16"),
+        ((4, 4, 4), "uint8", r"shape \(4, 4, 4\)"),
+        ((1, 4, 4, 3), "uint8", r"shape \(1, 4, 4, 3\)"),
+        ((4,), "uint8", r"shape \(4,\)"),
+        ((0, 4), "uint8", "empty"),
+    ],
+)
+def test_an_array_that_is_no_frame_is_refused(shape, dtype, cause):
+    with pytest.raises(InputError, match=cause):
+        preprocess(np.zeros(shape, dtype), Preprocessing(2, 2))
+
+
+@pytest.mark.parametrize("resize", ["stretch", "crop", "pad"])
+@pytest.mark.parametrize("block_means", [False, True])
+def test_a_grey_array_gives_the_pixels_of_a_grey_file(resize, block_means):
+    grey = np.random.default_rng(0).integers(0, 256, (45, 70), np.uint8)
+    Image.fromarray(grey).save("grey.png")
+    preprocessing = Preprocessing(16, 12, resize, block_means=block_means)
+    for frame in (grey, grey[..., np.newaxis]):
+        np.testing.assert_array_equal(
+            preprocess(frame, preprocessing), preprocess("grey.png", preprocessing)
+        )
 
 
 def test_every_form_decodes_to_what_chromium_shows(shared_data, tmp_path):
@@ -177,8 +200,10 @@ def test_a_colour_profile_applies_only_to_models_that_were_trained_with_it(share
         display_p3 = phone_photo.info["icc_profile"]
     Image.new("RGB", (4, 4), (200, 100, 50)).save(tmp_path / "p3.png", icc_profile=display_p3)
     for managed, expected in ((False, [200, 100, 50]), (True, [215, 93, 31])):
-        rule = Preprocessing(2, 2, colour_managed=managed)
-        assert preprocess(tmp_path / "p3.png", rule)[0, 0] == pytest.approx(expected, abs=1)
+        preprocessing = Preprocessing(2, 2, colour_managed=managed)
+        assert preprocess(tmp_path / "p3.png", preprocessing)[0, 0] == pytest.approx(
+            expected, abs=1
+        )
 
 
 def test_a_large_jpeg_is_decoded_small_and_alike_on_every_path(exported, tmp_path):

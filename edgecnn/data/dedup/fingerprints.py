@@ -104,7 +104,7 @@ def _is_tiny(width: int, height: int) -> bool:
 
 
 def _examine(path: Path) -> Row:
-    picture = read_picture(path, least_side=3 * _SIDE)
+    picture = read_picture(path, min_side=3 * _SIDE)
     miniature = squeezed(picture, _SIDE if min(picture.size) >= _SIDE else _TINY_SIDE)
     counts = np.array(picture.histogram(), np.float32).reshape(3, HISTOGRAM_BINS, -1).sum(axis=2)
     histogram = (counts / (picture.width * picture.height)).astype(np.float16)

@@ -1,4 +1,4 @@
-"""edgecnn's own venv on a board. The system's packages are seen and never changed."""
+"""Make and fill edgecnn's venv on a board. It sees the system's packages, and changes none."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ HOME = Path(".local/share/edgecnn")  # below the user's home folder
 
 
 def make_environment() -> str:
-    """Its Python. It has no pip, which Debian keeps in a package that may be absent."""
+    """Make the venv, and return its Python. It has no pip, as Debian may lack ensurepip."""
     folder = Path.home() / HOME / "venv"
     if Path(sys.prefix).resolve() != folder.resolve():
         venv.create(folder, system_site_packages=True, symlinks=True)
@@ -21,7 +21,7 @@ def make_environment() -> str:
 
 
 def install_wheels(folder: str) -> None:
-    """Into the environment that this runs in. One of the wheels is pip itself."""
+    """Install a folder of wheels into this Python's environment. One of them is pip itself."""
     [pip] = Path(folder).glob("pip-*.whl")
     wheels = [str(path) for path in Path(folder).glob("*.whl")]
     # --ignore-installed, or pip would try to remove a broken copy from the system's folders.

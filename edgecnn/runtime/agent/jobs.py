@@ -34,14 +34,16 @@ _JOBS = {
 
 
 # Set each time that the caller shows that it is there, and has caught up.
-heard = threading.Event()
+caller_caught_up = threading.Event()
 
 
 def send_event(event: Any) -> None:
+    """Send progress or a partial result to the caller, while the job runs."""
     reply(event=event)
 
 
 def run_job() -> None:
+    """Read one request from stdin, run its job, reply on stdout, and end the process."""
     request = json.loads(sys.stdin.readline())
     # Camera libraries print from their own threads, and would cut into the replies.
     sys.stdout = os.fdopen(os.dup(1), "w")
@@ -63,7 +65,7 @@ def run_job() -> None:
 
 def _end_with_the_agent() -> None:
     while os.read(0, 1024):
-        heard.set()
+        caller_caught_up.set()
     if hasattr(os, "killpg"):
         # Gently first: a Jetson's camera daemon can hang on a client that never let go.
         os.killpg(0, signal.SIGTERM)

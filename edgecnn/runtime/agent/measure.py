@@ -12,16 +12,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgecnn.runtime.agent.jobs import send_event
-from edgecnn.runtime.agent.sensors import seconds_to_sense
+from edgecnn.runtime.agent.sensors import seconds_for_a_power_reading
 from edgecnn.runtime.errors import MachineError
 from edgecnn.runtime.interpreter import ImageModel, ModelLoadError, TfliteModel, find_interpreter
 from edgecnn.runtime.machine import peak_rss_bytes
 from edgecnn.runtime.postprocessing import DECODERS
 from edgecnn.runtime.timing import interleaved_medians_ms, summarise_latency, time_calls
 
-FRAME_SIZE, FRAME_FILE = (640, 480), "frame.rgb"
+FRAME_SIZE = (640, 480)
+FRAME_FILE = "frame.rgb"
 
-_SUSTAIN_POINTS = 120
+_SUSTAINED_PERIODS = 120
 _UPGRADE = "Upgrade the device's interpreter."
 
 
@@ -33,10 +34,11 @@ def measure(
     frames: dict[str, Any] | None,
     display_name: str | None = None,
 ) -> dict[str, Any]:
-    """One process's `share` of the timing.
+    """Time a model for this process's `share` of a whole timing, and score it if asked to.
 
     `scoring` names a file of preprocessed photos, their shape, the pixel range and the task.
     With `frames`, which are the options of `open_model`, whole frames are timed too.
+    `display_name` is what errors call the model.
     """
     find_interpreter()  # its import is no part of the model's load time
     # The caller has loaded this file itself, so a failure here is the device's.
@@ -57,7 +59,7 @@ def measure(
         raise MachineError(f"{name} loads but does not run: {error}. {_UPGRADE}") from error
     began = time.time() - sum(samples_ms) / 1000
     # A tiny model is done before the sensors have been read once.
-    until = began + seconds_to_sense()
+    until = began + seconds_for_a_power_reading()
     while time.time() < until:
         loaded.invoke()
     end = time.time()
@@ -81,21 +83,22 @@ def measure(
 
 
 def time_interleaved(models: list[str], threads: int, seconds: float) -> list[float]:
-    """The median of each, in milliseconds."""
+    """Time several models in turns, and return the median of each in milliseconds."""
     loaded = [TfliteModel(model, threads) for model in models]
     return interleaved_medians_ms([model.invoke for model in loaded], seconds)
 
 
 def sustain(model: str, threads: int, seconds: float) -> dict[str, Any]:
-    """Run without a pause, and summarise each stretch of the time."""
+    """Run a model without a pause, and summarise its latency in each period of that time."""
     loaded = TfliteModel(model, threads)
     _fill_inputs(loaded)
     loaded.invoke()
-    periods, end = [], time.monotonic() + seconds
+    periods = []
+    end = time.monotonic() + seconds
     while time.monotonic() < end:
         began = time.time()
         samples_ms: list[float] = []
-        until = min(end, time.monotonic() + max(0.5, seconds / _SUSTAIN_POINTS))
+        until = min(end, time.monotonic() + max(0.5, seconds / _SUSTAINED_PERIODS))
         while not samples_ms or time.monotonic() < until:
             start = time.perf_counter()
             loaded.invoke()
@@ -106,14 +109,14 @@ def sustain(model: str, threads: int, seconds: float) -> dict[str, Any]:
 
 
 def read_photos(path: Path, shape: list[int]) -> Iterator[NDArray[np.uint8]]:
-    """One at a time, so that the peak memory is the model's and not the data's."""
+    """Yield raw pictures one at a time, so that the peak memory is the model's."""
     with path.open("rb") as stream:
         while content := stream.read(int(np.prod(shape))):
             yield np.frombuffer(content, np.uint8).reshape(shape)
 
 
 def _time_frames(model: str, threads: int, share: float, options: dict[str, Any]) -> list[float]:
-    """From a camera's frame to its answer: the resize, the inference and the decoding."""
+    """Time the whole path from a frame to its answer: resize, inference and post-processing."""
     from edgecnn.runtime.opening import open_model
 
     predictor = open_model(model, threads=threads, **options)

@@ -22,11 +22,15 @@ _OLDEST = {"numpy": (1, 23, 2), "PIL": (9, 4)}
 
 
 def probe(model: str) -> dict[str, Any]:
-    """`model` is a tiny int8 file. An interpreter can import, and still fail on its first model."""
-    found = {"numpy": package("numpy"), "pillow": package("PIL")}
+    """Report whether NumPy, Pillow and the interpreter work.
+
+    `model` is a tiny int8 file, since an interpreter can import and still fail on its first model.
+    """
+    numpy = _try_import("numpy")
+    pillow = _try_import("PIL")
     interpreter: dict[str, Any] = {"version": None, "error": None}
     delegate = None
-    if found["numpy"]["version"] and not found["numpy"]["error"]:
+    if numpy["version"] and not numpy["error"]:
         from edgecnn.runtime.interpreter import TfliteModel, find_interpreter
 
         try:
@@ -38,7 +42,8 @@ def probe(model: str) -> dict[str, Any]:
             if error.__cause__ or not isinstance(error, EdgeCnnError):
                 interpreter["error"] = _first_line(error.__cause__ or error)
     return {
-        **found,
+        "numpy": numpy,
+        "pillow": pillow,
         "interpreter": interpreter,
         "delegate": delegate,
         "libc": platform.libc_ver()[1],
@@ -47,11 +52,13 @@ def probe(model: str) -> dict[str, Any]:
 
 
 def inspect() -> dict[str, Any]:
-    """What only `device check` needs to know."""
+    """Report the cameras, sensors and power settings, which only `device check` needs."""
     from edgecnn.runtime.camera.discovery import csi_cameras, usb_cameras
 
-    picamera2, opencv = package("picamera2"), package("cv2")
-    pi_cameras, gstreamer = [], False
+    picamera2 = _try_import("picamera2")
+    opencv = _try_import("cv2")
+    pi_cameras = []
+    gstreamer = False
     if picamera2["version"]:
         from edgecnn.runtime.camera.discovery import pi_cameras as find_pi_cameras
 
@@ -59,7 +66,7 @@ def inspect() -> dict[str, Any]:
     if opencv["version"]:
         gstreamer = bool(re.search(r"GStreamer:\s+YES", import_module("cv2").getBuildInformation()))
     with monitoring() as readings:
-        pass
+        pass  # it takes a reading on entry, and one on exit
     governor = read_text(Path("/sys/devices/system/cpu/cpu0/cpufreq/scaling_governor")).strip()
     trtexec = find_trtexec()
     return {
@@ -78,7 +85,8 @@ def inspect() -> dict[str, Any]:
     }
 
 
-def package(name: str) -> dict[str, Any]:
+def _try_import(name: str) -> dict[str, Any]:
+    """Return a package's version, and why it is of no use if it is installed but broken or old."""
     try:
         version = getattr(import_module(name), "__version__", "installed")
     except Exception as error:  # beside the wrong NumPy, picamera2 raises ValueError

@@ -1,4 +1,4 @@
-"""The time of each op, from LiteRT's own profiler. Its Python package does not expose that."""
+"""Time each op with LiteRT's profiler, through its C API, as the Python package lacks it."""
 
 from __future__ import annotations
 
@@ -16,7 +16,8 @@ from edgecnn.runtime.interpreter import TfliteModel
 # The C functions took other arguments before this version.
 _OLDEST_LITERT = (2, 4)
 _CPU = 1
-_MOST_RUNS, _SECONDS = 50, 3
+_MAX_RUNS = 50
+_SECONDS = 3
 # Type, start, first, mean, two shares, memory, calls, name.
 _ROW = re.compile(
     r"^\s*(\S.*?)\s+[\d.]+\s+[\d.]+\s+([\d.]+)\s+\S+%\s+\S+%\s+[\d.]+\s+(\d+)\s", re.M
@@ -26,7 +27,7 @@ _PAYLOAD = ctypes.create_string_buffer(b"enable_profiling = true\n")
 
 
 def profile(model: str) -> list[tuple[str, float]]:
-    """Each kernel and its mean milliseconds on one thread, in the order that they run."""
+    """Return each kernel and its mean milliseconds on one thread, in the order that they run."""
     loaded = TfliteModel(model)
     package, version = loaded.runtime.split()
     if package != "ai-edge-litert" or tuple(map(int, version.split(".")[:2])) < _OLDEST_LITERT:
@@ -41,25 +42,25 @@ def profile(model: str) -> list[tuple[str, float]]:
     compiled = litert.make("CreateCompiledModel", environment, graph, options)
     signature = litert.make("GetModelSignature", graph, _size(0))
 
-    def buffers(side: str, count: int) -> tuple[Any, Any]:
-        made = []
+    def buffers(direction: str, count: int) -> tuple[Any, Any]:
+        handles = []
         for index in map(_size, range(count)):
-            tensor = litert.make(f"GetSignature{side}TensorByIndex", signature, index)
+            tensor = litert.make(f"GetSignature{direction}TensorByIndex", signature, index)
             tensor_type = ctypes.create_string_buffer(256)
             litert.call("GetRankedTensorType", tensor, tensor_type)
             needs = litert.make(
-                f"GetCompiledModel{side}BufferRequirements", compiled, _size(0), index
+                f"GetCompiledModel{direction}BufferRequirements", compiled, _size(0), index
             )
             create = "CreateManagedTensorBufferFromRequirements"
-            made.append(litert.make(create, environment, tensor_type, needs))
-        return _size(count), (ctypes.c_void_p * count)(*made)
+            handles.append(litert.make(create, environment, tensor_type, needs))
+        return _size(count), (ctypes.c_void_p * count)(*handles)
 
     tensors = *buffers("Input", len(loaded.inputs)), *buffers("Output", len(loaded.outputs))
     profiler = litert.make("CompiledModelGetProfiler", compiled)
     litert.call("RunCompiledModel", compiled, _size(0), *tensors)
     summaries: list[str] = []
     deadline = time.monotonic() + _SECONDS
-    while len(summaries) < 3 or (len(summaries) < _MOST_RUNS and time.monotonic() < deadline):
+    while len(summaries) < 3 or (len(summaries) < _MAX_RUNS and time.monotonic() < deadline):
         litert.call("ResetProfiler", profiler)
         litert.call("StartProfiler", profiler)
         litert.call("RunCompiledModel", compiled, _size(0), *tensors)
@@ -70,7 +71,10 @@ def profile(model: str) -> list[tuple[str, float]]:
 
 
 def op_times(first: str, last: str) -> list[tuple[str, float]]:
-    """Each summary covers every run so far, so only the first counts the calls of one run."""
+    """Parse the first and the last of LiteRT's summaries into each kernel's time in one run.
+
+    Each summary covers every run so far, so only the first counts the calls of one run.
+    """
     tables = [text.partition("Run Order")[2].partition("Top by")[0] for text in (first, last)]
     return [
         (kind.replace("Delegate/", "XNNPACK "), float(mean_ms) * int(calls))
@@ -83,7 +87,7 @@ def _size(value: int) -> ctypes.c_size_t:
 
 
 class _Library:
-    """Nothing is freed: the process ends with the job."""
+    """Calls libLiteRt. Nothing is freed, because the process ends with the job."""
 
     def __init__(self) -> None:
         folder = Path(import_module("ai_edge_litert").__path__[0])
@@ -97,6 +101,7 @@ class _Library:
             raise MachineError(f"LiteRT's profiler failed in {name} ({status}). Drop --profile.")
 
     def make(self, name: str, *arguments: Any) -> ctypes.c_void_p:
+        """Call a function whose last argument receives a handle, and return that handle."""
         handle = ctypes.c_void_p()
         self.call(name, *arguments, ctypes.byref(handle))
         return handle

@@ -1,22 +1,24 @@
-"""Understand what the boards' own tools print about temperature, clock, throttling and power."""
+"""Parse what the boards' tools print about temperature, clock, throttling and power."""
 
 from __future__ import annotations
 
 import re
 from dataclasses import dataclass
 
-UNDER_VOLTAGE, THROTTLED, POWER_LIMIT = "under-voltage", "throttled", "power limit"
+UNDER_VOLTAGE = "under-voltage"
+THROTTLED = "throttled"
+POWER_LIMIT = "power limit"
 # Bits 0 to 3 of `vcgencmd get_throttled`. Bits 16 to 19 say that each has happened since boot.
 _PI_FLAGS = (UNDER_VOLTAGE, "frequency capped", THROTTLED, "soft temperature limit")
 _MODULE = "the module's input, without the carrier board"
 _TOTAL_RAILS = {"VDD_IN": _MODULE, "POM_5V_IN": _MODULE, "VIN": "the whole board's input"}
-# The second is part of VIN_SYS_5V0.
-_NO_RAILS = ("NC", "VDDQ_VDD2_1V8AO")
+# The first is not connected, and the second is part of VIN_SYS_5V0.
+_IGNORED_RAILS = ("NC", "VDDQ_VDD2_1V8AO")
 
 
 @dataclass(frozen=True)
 class Reading:
-    """None is "no sensor", and never "fine"."""
+    """The sensors at one moment. None means that there is no sensor, never that all is well."""
 
     time: float  # seconds since the epoch
     celsius: float | None = None
@@ -28,27 +30,32 @@ class Reading:
 
 
 def pi_celsius(text: str) -> float | None:
+    """Parse `vcgencmd measure_temp`."""
     match = re.search(r"temp=(-?[\d.]+)'C", text)
     return float(match[1]) if match else None
 
 
 def pi_megahertz(text: str) -> float | None:
+    """Parse `vcgencmd measure_clock arm`."""
     match = re.search(r"frequency\(\d+\)=(\d+)", text)
     return int(match[1]) / 1e6 if match and int(match[1]) else None
 
 
 def pi_flags(text: str) -> tuple[tuple[str, ...] | None, dict[str, int] | None]:
-    """Those that hold now, and those that have since boot."""
+    """Parse `vcgencmd get_throttled` into the flags that are set now, and those since boot."""
     match = re.search(r"throttled=(0x[0-9a-fA-F]+)", text)
     if not match:
         return None, None
     bits = int(match[1], 16)
-    now = tuple(name for place, name in enumerate(_PI_FLAGS) if bits >> place & 1)
-    return now, {name: bits >> (16 + place) & 1 for place, name in enumerate(_PI_FLAGS)}
+    now = tuple(name for bit, name in enumerate(_PI_FLAGS) if bits >> bit & 1)
+    return now, {name: bits >> (16 + bit) & 1 for bit, name in enumerate(_PI_FLAGS)}
 
 
 def pi_power(text: str) -> tuple[float | None, str | None]:
-    """From `pmic_read_adc`. Rails are paired by name, since their numbers and names vary."""
+    """Parse `vcgencmd pmic_read_adc` into watts, and a description of what they cover.
+
+    Currents and voltages are paired by their rail's name, since the rails vary between boards.
+    """
     amperes = dict(re.findall(r"(\S+)_A current\(\d+\)=([\d.]+)A", text))
     volts = dict(re.findall(r"(\S+)_V volt\(\d+\)=([\d.]+)V", text))
     rails = amperes.keys() & volts.keys()
@@ -62,17 +69,19 @@ def pi_power(text: str) -> tuple[float | None, str | None]:
 
 
 def tegra_reading(line: str, time: float) -> Reading:
-    """One line of `tegrastats`. Of several values, the first is the current one."""
+    """Parse one line of `tegrastats`. Where it gives several values, the first is current."""
     sensors = re.findall(r"(\w+)@(-?[\d.]+)C", line)
     # An absent sensor reads -256, and the PMIC's is a constant.
     celsius = [float(x) for name, x in sensors if name.upper() != "PMIC" and float(x) > -100]
     cores = re.search(r"CPU \[(.*?)\]", line)
     clocks = [float(x) for x in re.findall(r"%@(\d+)", cores[1])] if cores else []
-    found = re.findall(r"(\w+) (\d+)(?:mW)?(?:/\d+(?:mW)?){1,2}(?!\S)", line)
-    rails = {name: int(x) / 1000 for name, x in found if name not in _NO_RAILS}
-    watts, covers = None, None
+    milliwatts = re.findall(r"(\w+) (\d+)(?:mW)?(?:/\d+(?:mW)?){1,2}(?!\S)", line)
+    rails = {name: int(x) / 1000 for name, x in milliwatts if name not in _IGNORED_RAILS}
+    watts = None
+    covers = None
     if total := next((name for name in _TOTAL_RAILS if name in rails), None):
-        watts, covers = rails[total], f"{total}, {_TOTAL_RAILS[total]}"
+        watts = rails[total]
+        covers = f"{total}, {_TOTAL_RAILS[total]}"
     elif rails:
         watts = sum(rails.values())
         covers = f"the sum of {', '.join(rails)}, as this board reports no total"
@@ -80,6 +89,6 @@ def tegra_reading(line: str, time: float) -> Reading:
 
 
 def jetson_power_mode(text: str) -> str | None:
-    """From `nvpmodel -q`."""
+    """Parse `nvpmodel -q`."""
     match = re.search(r"NV Power Mode: *(\S+)", text)
     return match[1] if match else None

@@ -1,7 +1,7 @@
-"""Deployed models on a board.
+"""Install a model on a board as a release, and switch between releases atomically.
 
 Each release is a folder that is complete, on disk and tested before anything points to it. It
-holds a `previous` link of its own, so one rename of `current` is the whole of any switch.
+holds a link to the `previous` one, so one rename of `current` is the whole of any switch.
 """
 
 from __future__ import annotations
@@ -40,21 +40,22 @@ def deploy(service_options: dict[str, Any] | None) -> dict[str, Any]:
     """Deploy the files in the working directory, and install the service if it has options."""
     if service_options is not None:
         service.refuse_edited_unit()
-    with _only_deploy() as home:
+    with _deploy_lock() as home:
         prefix = time.strftime("%Y%m%d-%H%M%S-")
         release = Path(tempfile.mkdtemp(prefix=prefix, dir=home / "releases"))
         for name in _RELEASE_FILES:
-            _flush(Path(shutil.copy(name, release)))
+            _fsync(Path(shutil.copy(name, release)))
         # To deploy one model twice must not cost the way back to the one before it.
         sha256 = read_release(release)["sha256"]
-        before = (r for r in _history(home) if read_release(r)["sha256"] != sha256)
-        if previous := next(before, None):
+        others = (old for old in _history(home) if read_release(old)["sha256"] != sha256)
+        if previous := next(others, None):
             (release / "previous").symlink_to(Path("..", previous.name))
         return _switch(home, release, service_options)
 
 
 def rollback() -> dict[str, Any]:
-    with _only_deploy() as home:
+    """Switch to the release before the current one, if it still passes its self-test."""
+    with _deploy_lock() as home:
         history = _history(home)
         if len(history) < 2:
             raise InputError("There is no earlier model to return to. Nothing was changed.")
@@ -62,7 +63,8 @@ def rollback() -> dict[str, Any]:
 
 
 @contextmanager
-def _only_deploy() -> Iterator[Path]:
+def _deploy_lock() -> Iterator[Path]:
+    """Keep other deploys out, and afterwards remove the releases that are not in the history."""
     import fcntl
 
     home = Path.home() / HOME
@@ -90,16 +92,17 @@ def _remove_release(folder: Path) -> None:
 
 
 def _history(home: Path) -> list[Path]:
-    """The current release, then those before it."""
-    found: list[Path] = []
+    """Return the current release, and then those before it."""
+    releases: list[Path] = []
     link = home / "current"
-    while len(found) < KEPT_RELEASES and (link / RELEASE_FILE).is_file():
-        found.append(link.resolve())
-        link = found[-1] / "previous"
-    return found
+    while len(releases) < KEPT_RELEASES and (link / RELEASE_FILE).is_file():
+        releases.append(link.resolve())
+        link = releases[-1] / "previous"
+    return releases
 
 
 def _switch(home: Path, release: Path, service_options: dict[str, Any] | None) -> dict[str, Any]:
+    """Run a release's self-test in that release's runtime, and make it current if it passes."""
     command = [sys.executable, str(release / RUNTIME_FILE), "selftest"]
     test = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
     if test.returncode:
@@ -107,12 +110,12 @@ def _switch(home: Path, release: Path, service_options: dict[str, Any] | None) -
         cause = cause.replace("Error: ", "", 1) or f"The self-test died ({test.returncode})."
         raise MachineError(f"{cause} Nothing was switched.")
     for folder in (release, release.parent):
-        _flush(folder)
+        _fsync(folder)
     link = home / ".next"
     link.unlink(missing_ok=True)
     link.symlink_to(Path("releases", release.name))
     link.replace(home / "current")
-    _flush(home)
+    _fsync(home)
 
     if service_options is not None:
         service.install(**service_options)
@@ -129,8 +132,8 @@ def _switch(home: Path, release: Path, service_options: dict[str, Any] | None) -
     }
 
 
-def _flush(path: Path) -> None:
-    """A board loses power as often as it is shut down."""
+def _fsync(path: Path) -> None:
+    """Write through to the disk, since a board loses power as often as it is shut down."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

@@ -17,11 +17,11 @@ from edgecnn.runtime.agent.readings import Reading
 from edgecnn.runtime.machine import describe_machine, read_text
 
 _INTERVAL_SECONDS = 0.5
-_MOST_READINGS = 4000
+_SLOWDOWN_READINGS = 200  # after this many, readings are four times as far apart
 
 
 def tool_output(*command: str) -> str:
-    """Empty if it is not there. A tool can be installed and still fail, so check what it says."""
+    """Return all that a command prints, even if it fails, or nothing if it is not installed."""
     try:
         done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=10)
     except (OSError, subprocess.TimeoutExpired):
@@ -29,12 +29,13 @@ def tool_output(*command: str) -> str:
     return (done.stdout + done.stderr).decode(errors="replace").strip()
 
 
-def seconds_to_sense() -> float:
-    """How long work must last for a reading of the power to fall within it."""
+def seconds_for_a_power_reading() -> float:
+    """Return how long work must last for a reading of the power to fall within it."""
     return 2 * _INTERVAL_SECONDS if shutil.which("vcgencmd") or shutil.which("tegrastats") else 0
 
 
 def read_pi() -> Reading:
+    """Read a Raspberry Pi's sensors through vcgencmd."""
     now = time.time()
     watts, rails = readings.pi_power(tool_output("vcgencmd", "pmic_read_adc"))
     flags, past = readings.pi_flags(tool_output("vcgencmd", "get_throttled"))
@@ -44,7 +45,7 @@ def read_pi() -> Reading:
 
 
 def with_linux_sensors(reading: Reading, root: Path = Path("/sys")) -> Reading:
-    """Fill in from the kernel what the board's own tool did not give."""
+    """Fill in from the kernel what the board's tool did not give."""
 
     def number(path: Path) -> int | None:
         text = read_text(path).strip()
@@ -59,7 +60,7 @@ def with_linux_sensors(reading: Reading, root: Path = Path("/sys")) -> Reading:
         return reading
     # tegrastats has no throttle flag. The kernel slows a hot chip through cooling devices, and
     # counts the times that the supply's limit did.
-    brakes = [
+    cooling_states = [
         number(device / "cur_state")
         for device in root.glob("class/thermal/cooling_device*")
         if any(word in read_text(device / "type") for word in ("cpufreq", "devfreq", "balanced"))
@@ -68,16 +69,15 @@ def with_linux_sensors(reading: Reading, root: Path = Path("/sys")) -> Reading:
     for path in root.glob("class/hwmon/*/oc*_event_cnt"):
         kind = readings.UNDER_VOLTAGE if path.name.startswith("oc1") else readings.POWER_LIMIT
         past[kind] += number(path) or 0
-    return replace(
-        reading,
-        flags=((readings.THROTTLED,) if any(brakes) else ()) if brakes else None,
-        past=dict(past) or None,
-    )
+    flags: tuple[str, ...] | None = None
+    if cooling_states:
+        flags = (readings.THROTTLED,) if any(cooling_states) else ()
+    return replace(reading, flags=flags, past=dict(past) or None)
 
 
 @contextmanager
 def monitoring() -> Iterator[list[Reading]]:
-    """The list grows while the block runs, from a reading before it to one after it."""
+    """Read the sensors before, during and after a block, into the list that is yielded."""
     machine = describe_machine()
     # A workstation's first thermal zone is seldom its CPU, and an emulator's is its host's.
     is_board = machine.machine.startswith(("aarch64", "arm")) and not machine.emulated
@@ -90,7 +90,7 @@ def monitoring() -> Iterator[list[Reading]]:
 
         def keep_taking() -> None:
             # Ever less often, so that a run of hours stays small.
-            while not stop.wait(_INTERVAL_SECONDS * (1 + 20 * len(taken) / _MOST_READINGS) ** 2):
+            while not stop.wait(_INTERVAL_SECONDS * (1 + len(taken) / _SLOWDOWN_READINGS) ** 2):
                 take()
 
         take()
@@ -106,31 +106,37 @@ def monitoring() -> Iterator[list[Reading]]:
 
 @contextmanager
 def _board_tool() -> Iterator[Callable[[], Reading]]:
+    """Yield a function that reads the sensors with vcgencmd or tegrastats, if either is here."""
     if shutil.which("vcgencmd"):
         yield read_pi
         return
     if not shutil.which("tegrastats"):
         yield lambda: Reading(time.time())
         return
-    latest: list[tuple[str, float]] = [("", 0)]
-    spoke = threading.Event()
+    latest = ("", 0.0)  # a line, and when it came
+    has_output = threading.Event()
     command = ["tegrastats", "--interval", str(round(1000 * _INTERVAL_SECONDS))]
     process = subprocess.Popen(
         command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
     )
 
     def listen() -> None:
+        nonlocal latest
         assert process.stdout
         with process.stdout:
             for line in process.stdout:
-                latest[0] = line.decode(errors="replace"), time.time()
-                spoke.set()
-        spoke.set()
+                latest = (line.decode(errors="replace"), time.time())
+                has_output.set()
+        has_output.set()
+
+    def read_jetson() -> Reading:
+        line, received = latest
+        return readings.tegra_reading(line, received or time.time())
 
     threading.Thread(target=listen, daemon=True).start()
     try:
-        spoke.wait(2)
-        yield lambda: readings.tegra_reading(latest[0][0], latest[0][1] or time.time())
+        has_output.wait(2)
+        yield read_jetson
     finally:
         process.kill()
         process.wait()

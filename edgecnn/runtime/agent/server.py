@@ -31,20 +31,22 @@ HEARTBEAT_SECONDS = 5
 # A pulled cable closes nothing, and TCP takes a quarter of an hour to notice.
 SILENCE_TIMEOUT_SECONDS = 60
 
+_CHUNK_BYTES = 1 << 20
+
 
 def serve(zipapp: Path, requests: BinaryIO) -> None:
-    """Work in the zipapp's folder until the other end closes."""
+    """Answer requests until the other end closes. Files are kept in the zipapp's folder."""
     reply(result=asdict(describe_machine()))
     job: _Job | None = None
     try:
         for line in requests:
             if job:
-                job.hear()
+                job.pass_on_heartbeat()
             if not line.strip():
                 continue
             request = json.loads(line)
             if "put" in request:
-                _receive(zipapp.parent / request["put"], request["bytes"], requests)
+                _receive_file(zipapp.parent / request["put"], request["bytes"], requests)
             else:
                 job = _Job(zipapp, request)
     finally:
@@ -53,6 +55,7 @@ def serve(zipapp: Path, requests: BinaryIO) -> None:
 
 
 def reply(**fields: Any) -> None:
+    """Send one line of JSON to the caller."""
     print(f"\n{REPLY_MARK}{json.dumps(fields)}", flush=True)
 
 
@@ -60,16 +63,16 @@ def reply_error(error: EdgeCnnError) -> None:
     reply(error=str(error), exit_code=error.exit_code)
 
 
-def _receive(path: Path, remaining: int, requests: BinaryIO) -> None:
+def _receive_file(path: Path, remaining: int, requests: BinaryIO) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("wb") as stream:
-            while remaining and (chunk := requests.read(min(remaining, 1 << 20))):
+            while remaining and (chunk := requests.read(min(remaining, _CHUNK_BYTES))):
                 remaining -= len(chunk)
                 stream.write(chunk)
     except OSError as error:
         # Take the rest, or the sender would block and never read why.
-        while remaining and (chunk := requests.read(min(remaining, 1 << 20))):
+        while remaining and (chunk := requests.read(min(remaining, _CHUNK_BYTES))):
             remaining -= len(chunk)
         remedy = "Free some space there, or send fewer photos with --limit."
         reply_error(MachineError(f"Cannot write to {path}: {error.strerror}. {remedy}"))
@@ -78,7 +81,7 @@ def _receive(path: Path, remaining: int, requests: BinaryIO) -> None:
 
 
 class _Job:
-    """Its process ends, with all that it started, when its input closes."""
+    """One job's process. It ends, with all that it started, when its input closes."""
 
     def __init__(self, zipapp: Path, request: dict[str, Any]) -> None:
         self._last_heard = time.monotonic()
@@ -95,10 +98,10 @@ class _Job:
         )
         # Not an argument, where `ps` would show a stream's password.
         self._send(json.dumps(request).encode() + b"\n")
-        for task in (self._relay, self._watch):
+        for task in (self._relay, self._exit_on_silence):
             threading.Thread(target=task, daemon=True).start()
 
-    def hear(self) -> None:
+    def pass_on_heartbeat(self) -> None:
         self._last_heard = time.monotonic()
         self._send(b"\n")
 
@@ -120,7 +123,7 @@ class _Job:
 
     def _relay(self) -> None:
         try:
-            outcome = self._outcome()
+            outcome = self._relay_events()
         except Exception as error:  # the caller must hear something, or it would wait for ever
             outcome = {
                 "error": f"The agent failed: {error!r}.",
@@ -134,10 +137,10 @@ class _Job:
             if outcome:
                 reply(**outcome)
             else:
-                reply_error(self._death())
+                reply_error(self._crash_error())
 
-    def _outcome(self) -> dict[str, Any] | None:
-        """Passes the events on meanwhile."""
+    def _relay_events(self) -> dict[str, Any] | None:
+        """Pass the job's events on. Return its last reply, or None if it crashed without one."""
         assert self._process.stdout
         outcome = None
         # Sampled here and not in the job, whose timing loop must have its process to itself.
@@ -153,7 +156,7 @@ class _Job:
             outcome["result"]["readings"] = [asdict(reading) for reading in readings]
         return outcome
 
-    def _death(self) -> MachineError:
+    def _crash_error(self) -> MachineError:
         self._log.seek(0)
         last_line = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
         return MachineError(
@@ -162,7 +165,7 @@ class _Job:
             "Check the free memory and the installed interpreter."
         )
 
-    def _watch(self) -> None:
+    def _exit_on_silence(self) -> None:
         while not self._done.wait(1):
             if time.monotonic() - self._last_heard > SILENCE_TIMEOUT_SECONDS:
                 os.kill(os.getpid(), signal.SIGTERM)

@@ -47,6 +47,7 @@ _VARIABLE_LINE = re.compile(
 
 
 def unit_text(python: str, runtime: str, source: str, smooth: float) -> str:
+    """Return the content of the unit file."""
     return _TEMPLATE.format(
         source=_quoted(f"EDGECNN_SOURCE={source}"),
         smooth=float(smooth),
@@ -69,8 +70,9 @@ def refuse_edited_unit() -> None:
 
 
 def install(source: str, smooth: float) -> None:
-    """Written and enabled, as `systemctl --user enable` would."""
-    unit, runtime = Path.home() / _UNITS / UNIT, Path.home() / HOME / "current" / RUNTIME_FILE
+    """Write the unit, and enable it as `systemctl --user enable` would."""
+    unit = Path.home() / _UNITS / UNIT
+    runtime = Path.home() / HOME / "current" / RUNTIME_FILE
     wanted = unit.parent / "default.target.wants" / UNIT
     wanted.parent.mkdir(parents=True, exist_ok=True)
     scratch = unit.with_name(f".{UNIT}")
@@ -86,7 +88,7 @@ def install(source: str, smooth: float) -> None:
 
 
 def restart(*, even_if_stopped: bool) -> dict[str, Any] | None:
-    """How the unit is afterwards, or None if there is none."""
+    """Restart the unit, and return its state afterwards, or None if there is no unit."""
     unit = Path.home() / _UNITS / UNIT
     if not unit.exists():
         return None
@@ -107,14 +109,14 @@ def is_running() -> bool:
 
 
 def announce_ready() -> None:
-    """To systemd, if that started this process."""
+    """Tell systemd that the service is ready, if systemd started this process."""
     if address := os.environ.get("NOTIFY_SOCKET"):
         with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel:
             channel.sendto(b"READY=1", re.sub("^@", "\0", address))
 
 
 def _systemctl(*arguments: str) -> str | None:
-    """Why it failed, if it did."""
+    """Run `systemctl --user`. Return why it failed, or None if it did not."""
     try:
         done = subprocess.run(
             ["systemctl", "--user", *arguments], stdin=subprocess.DEVNULL, capture_output=True
@@ -126,6 +128,6 @@ def _systemctl(*arguments: str) -> str | None:
 
 
 def _quoted(text: str) -> str:
-    """One word of a unit file, whatever it holds."""
+    """Quote any text as one word of a unit file."""
     escaped = "".join(f"\\x{ord(c):02x}" if c < " " or c in '\\"' else c for c in text)
     return f'"{escaped.replace("%", "%%")}"'

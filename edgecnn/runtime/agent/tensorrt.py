@@ -17,12 +17,16 @@ from typing import Any
 from edgecnn.runtime.agent.sensors import tool_output
 from edgecnn.runtime.errors import MachineError
 
-_ENGINE, _INPUT, _OUTPUT, _TIMES = "model.engine", "input.bin", "output.json", "times.json"
-_WARM_UP_MS, _TIMING_SECONDS = 200, 3
+_ENGINE = "model.engine"
+_INPUT = "input.bin"
+_OUTPUT = "output.json"
+_TIMES = "times.json"
+_WARM_UP_MS = 200
+_TIMING_SECONDS = 3
 
 
 def find_trtexec() -> tuple[str, str] | None:
-    """Its path, and TensorRT's version."""
+    """Return the path of trtexec and the version of TensorRT, or None if it is missing."""
     places = os.pathsep.join([os.environ.get("PATH", ""), "/usr/src/tensorrt/bin"])
     path = shutil.which("trtexec", path=places)
     version = tensorrt_version(tool_output(path, "--help")) if path else None
@@ -30,21 +34,22 @@ def find_trtexec() -> tuple[str, str] | None:
 
 
 def tensorrt_version(log: str) -> str | None:
-    """v8201 is 8.2.1, and v100300 is 10.3.0."""
+    """Parse the version in trtexec's log, where v8201 is 8.2.1 and v100300 is 10.3.0."""
     match = re.search(r"\[TensorRT v(?:(\d)(\d)(\d\d)|(\d\d)(\d\d)(\d\d))\]", log)
     return ".".join(str(int(part)) for part in match.groups() if part) if match else None
 
 
 def precision_flags(version: str, *, int8: bool) -> tuple[list[str], list[str], str]:
-    """The flags to build with and to run with, and the precision that results."""
+    """Return the flags to build with, those to run with, and the precision that results."""
     if int(version.split(".")[0]) >= 11:
-        # From 11 the file's own types decide, and transfers are left out unless asked for.
+        # From 11 the file's types decide, and transfers are left out unless asked for.
         return [], ["--includeDataTransfers"], "int8" if int8 else "float32"
     # --int8 is safe only because the file has Q/DQ nodes. Without them the ranges are made up.
     return (["--int8", "--fp16"], [], "int8") if int8 else (["--fp16"], [], "float16")
 
 
 def build_engine(model: str, int8: bool) -> dict[str, str]:
+    """Build an engine from an ONNX file, in the working directory."""
     trtexec, version = _trtexec()
     flags, _, precision = precision_flags(version, int8=int8)
     _run(trtexec, f"--onnx={model}", f"--saveEngine={_ENGINE}", *flags, "--duration=0")
@@ -52,17 +57,19 @@ def build_engine(model: str, int8: bool) -> dict[str, str]:
 
 
 def time_engine() -> dict[str, Any]:
+    """Time the engine that was built last."""
     timing = f"--warmUp={_WARM_UP_MS}", f"--duration={_TIMING_SECONDS}", f"--exportTimes={_TIMES}"
     _run(*_engine_command(), *timing)
     end = time.time()
     # Older versions export the warm-up too.
-    entries = [entry for entry in _read_json(_TIMES) if entry["startComputeMs"] >= _WARM_UP_MS]
+    entries = [entry for entry in _take_json(_TIMES) if entry["startComputeMs"] >= _WARM_UP_MS]
     # It takes a moment to shut down after its loop.
     timed = end - _TIMING_SECONDS, end - 0.5
     return {"samples_ms": [entry["latencyMs"] for entry in entries], "timed": timed}
 
 
 def score_engine(scoring: dict[str, Any]) -> list[Any]:
+    """Return the engine's answer for each photo. `scoring` is as in the `measure` job."""
     import numpy as np
 
     from edgecnn.runtime.agent.jobs import send_event
@@ -75,21 +82,23 @@ def score_engine(scoring: dict[str, Any]) -> list[Any]:
     for pixels in read_photos(Path(scoring["photos"]), scoring["shape"]):
         Path(_INPUT).write_bytes(pixels.astype(np.float32).tobytes())
         _run(*command)
-        outputs = [np.array(tensor["values"], np.float32) for tensor in _read_json(_OUTPUT)]
+        outputs = [np.array(tensor["values"], np.float32) for tensor in _take_json(_OUTPUT)]
         answers.append(DECODERS[scoring["task"]](outputs, None))
         send_event(1)
     return answers
 
 
 def _trtexec() -> tuple[str, str]:
-    if not (found := find_trtexec()):
+    trtexec = find_trtexec()
+    if not trtexec:
         raise MachineError("trtexec is missing. Run `sudo apt install nvidia-jetpack` there.")
-    return found
+    return trtexec
 
 
 def _engine_command() -> list[str]:
     trtexec, version = _trtexec()
-    return [trtexec, f"--loadEngine={_ENGINE}", *precision_flags(version, int8=False)[1]]
+    _, run_flags, _ = precision_flags(version, int8=False)
+    return [trtexec, f"--loadEngine={_ENGINE}", *run_flags]
 
 
 def _run(*command: str) -> None:
@@ -103,8 +112,8 @@ def _run(*command: str) -> None:
         )
 
 
-def _read_json(name: str) -> Any:
-    """And remove it, so that no later run can be credited with it."""
+def _take_json(name: str) -> Any:
+    """Read one of trtexec's files and remove it, so that no later run is credited with it."""
     path = Path(name)
     try:
         return json.loads(path.read_text(encoding="utf-8"))

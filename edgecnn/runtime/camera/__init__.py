@@ -1,1 +1,1 @@
-"""Frames from cameras, streams and files, and a model watching them."""
+"""Read frames from cameras, streams and files, and run a model on each."""

@@ -1,4 +1,4 @@
-"""Each kind of camera, as a generator of RGB frames that releases it on closing."""
+"""Read each kind of camera as a generator of RGB frames, which releases it on closing."""
 
 from __future__ import annotations
 
@@ -15,8 +15,9 @@ import numpy as np
 from edgecnn.runtime.camera.frames import Frame
 from edgecnn.runtime.errors import MachineError
 
-_WIDTH, _HEIGHT = 640, 480
-_READ_SECONDS = 4
+_WIDTH = 640
+_HEIGHT = 480
+_READ_TIMEOUT_SECONDS = 4
 _INSTALL = {
     # Left to itself, pip would bring a NumPy that picamera2 was not built for.
     "cv2": "`sudo apt install python3-opencv` on a board, or "
@@ -31,6 +32,7 @@ _CSI_PIPELINE = (
 
 
 def import_camera_library(name: str) -> Any:
+    """Import cv2 or picamera2, or raise `MachineError` with the way to install it."""
     try:
         return import_module(name)
     except Exception as error:  # beside the wrong NumPy, picamera2 raises ValueError
@@ -42,20 +44,22 @@ def import_camera_library(name: str) -> Any:
 
 
 def widest_mode(modes: list[dict[str, Any]]) -> dict[str, Any]:
-    """The smallest mode that sees the whole field. Asked for 640x480, a sensor would crop."""
+    """Choose the smallest sensor mode with the full view. Asked for 640x480, a sensor crops."""
 
-    def field(mode: dict[str, Any]) -> float:
+    def field_of_view(mode: dict[str, Any]) -> float:
         return float(mode["crop_limits"][2] * mode["crop_limits"][3])
 
-    whole = [mode for mode in modes if field(mode) >= 0.95 * max(map(field, modes))]
-    return min(whole, key=lambda mode: (mode["size"][0] < _WIDTH, mode["size"][0]))
+    widest = max(map(field_of_view, modes))
+    uncropped = [mode for mode in modes if field_of_view(mode) >= 0.95 * widest]
+    return min(uncropped, key=lambda mode: (mode["size"][0] < _WIDTH, mode["size"][0]))
 
 
 def pi_frames(number: int, note: Callable[[str], None]) -> Generator[Frame, None, None]:
+    """Read a Raspberry Pi camera through picamera2."""
     camera = import_camera_library("picamera2").Picamera2(number)
     # A read that waited for ever would keep the camera from being reopened. Early versions of
     # picamera2 have no other kind.
-    patience = {"wait": _READ_SECONDS} if hasattr(camera, "cancel_all_and_flush") else {}
+    timeout = {"wait": _READ_TIMEOUT_SECONDS} if hasattr(camera, "cancel_all_and_flush") else {}
     try:
         mode = widest_mode(camera.sensor_modes)
         width, height = mode["size"]
@@ -67,15 +71,16 @@ def pi_frames(number: int, note: Callable[[str], None]) -> Generator[Frame, None
         camera.configure(camera.create_video_configuration(main=main, raw={"size": mode["size"]}))
         camera.start()
         while True:
-            yield Frame(camera.capture_array(**patience))
+            yield Frame(camera.capture_array(**timeout))
     finally:
-        if patience:
+        if timeout:
             camera.cancel_all_and_flush()
         camera.close()
 
 
 def usb_frames(device: int | str) -> Generator[Frame, None, None]:
-    os.environ.setdefault("OPENCV_VIDEOIO_V4L_SELECT_TIMEOUT", str(_READ_SECONDS))
+    """Read a USB camera, by its number or its path, through OpenCV."""
+    os.environ.setdefault("OPENCV_VIDEOIO_V4L_SELECT_TIMEOUT", str(_READ_TIMEOUT_SECONDS))
     cv2 = import_camera_library("cv2")
     capture = cv2.VideoCapture(device, cv2.CAP_V4L2 if sys.platform == "linux" else cv2.CAP_ANY)
     capture.set(cv2.CAP_PROP_FRAME_WIDTH, _WIDTH)
@@ -84,10 +89,12 @@ def usb_frames(device: int | str) -> Generator[Frame, None, None]:
 
 
 def csi_frames(sensor: int, names: list[str]) -> Generator[Frame, None, None]:
+    """Read a Jetson's CSI camera through GStreamer. `names` are those of all its sensors."""
     cv2 = import_camera_library("cv2")
     # Left to itself it takes 1920×1080, which on an IMX219 is a crop of the middle.
-    binned = any("imx219" in name for name in names[sensor : sensor + 1])
-    mode, height = (", width=(int)1640, height=(int)1232", _HEIGHT) if binned else ("", 360)
+    is_imx219 = any("imx219" in name for name in names[sensor : sensor + 1])
+    mode = ", width=(int)1640, height=(int)1232" if is_imx219 else ""
+    height = _HEIGHT if is_imx219 else 360
     pipeline = _CSI_PIPELINE.format(sensor=sensor, mode=mode, width=_WIDTH, height=height)
     return _read(cv2.VideoCapture(pipeline, cv2.CAP_GSTREAMER))
 

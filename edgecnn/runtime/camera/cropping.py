@@ -10,38 +10,45 @@ import numpy as np
 
 from edgecnn.runtime.classifier import Classifier
 from edgecnn.runtime.detector import Detector
-from edgecnn.runtime.images import Pixels
+from edgecnn.runtime.images import BoxXYXY, Pixels
 from edgecnn.runtime.pictures import read_picture
 from edgecnn.runtime.predictor import Found, Prediction
 
 
 class CropClassifier:
+    """Runs a detector and then a classifier, and predicts as one model does."""
+
     def __init__(self, detector: Detector, classifier: Classifier) -> None:
-        self._detector, self._classifier = detector, classifier
+        self._detector = detector
+        self._classifier = classifier
         self.card = detector.card  # of the model that sees the whole frame
-        self.resize_ms = self.inference_ms = 0.0  # of both models, for the latest frame
+        # The times of both models together, for the latest frame.
+        self.resize_ms = 0.0
+        self.inference_ms = 0.0
 
     def predict(self, image: Pixels | os.PathLike[str]) -> Prediction:
-        """The frame's own answer is that for the detector's best box whose class is sure."""
+        """Classify each object. The frame's label is that of the best box whose class is sure."""
         if isinstance(image, np.ndarray):
             frame = image
         else:
             bit_depth = self.card.preprocessing.bit_depth
             frame = np.asarray(read_picture(image, None, bit_depth=bit_depth))
-        found = self._detector.predict(frame)
-        self.resize_ms, self.inference_ms = self._detector.resize_ms, self._detector.inference_ms
-        if not found.objects:
-            return found
-        answers = [self._classified(frame, own) for own in found.objects]
+        detection = self._detector.predict(frame)
+        self.resize_ms = self._detector.resize_ms
+        self.inference_ms = self._detector.inference_ms
+        if not detection.objects:
+            return detection
+        boxes = [detected.box for detected in detection.objects]
+        answers = [self._classify_crop(frame, box) for box in boxes]
         objects = tuple(
-            Found(answer.label, answer.score, own.box, answer.unsure)
-            for answer, own in zip(answers, found.objects)
+            Found(answer.label, answer.score, box, answer.unsure)
+            for answer, box in zip(answers, boxes)
         )
         best = next((answer for answer in answers if not answer.unsure), answers[0])
-        return replace(best, objects=objects, size=found.size)
+        return replace(best, objects=objects, size=detection.size)
 
-    def _classified(self, frame: Pixels, found: Found) -> Prediction:
-        left, top, right, bottom = found.box
+    def _classify_crop(self, frame: Pixels, box: BoxXYXY) -> Prediction:
+        left, top, right, bottom = box
         crop = frame[int(top) : math.ceil(bottom), int(left) : math.ceil(right)]
         answer = self._classifier.predict(np.ascontiguousarray(crop))
         self.resize_ms += self._classifier.resize_ms

@@ -1,4 +1,4 @@
-"""Which cameras are attached."""
+"""Find the cameras that are attached."""
 
 from __future__ import annotations
 
@@ -10,21 +10,24 @@ _VIDEO = Path("/sys/class/video4linux")
 
 
 def pi_cameras() -> dict[int, str]:
-    """Their sensors, by number. libcamera lists USB cameras too, but gives them no RGB."""
+    """Return the Pi cameras' sensors by number. libcamera lists USB ones too, but without RGB."""
     from picamera2 import Picamera2
 
-    found = enumerate(Picamera2.global_camera_info())
-    return {number: info["Model"] for number, info in found if "usb" not in info.get("Id", "")}
+    cameras = enumerate(Picamera2.global_camera_info())
+    return {number: info["Model"] for number, info in cameras if "usb" not in info.get("Id", "")}
 
 
 def csi_cameras(root: Path = _VIDEO) -> list[str]:
-    """A Jetson's, by name."""
+    """Return the names of a Jetson's CSI cameras."""
     names = (read_text(node / "name").strip() for node in sorted(root.glob("video*")))
     return [name for name in names if name.startswith("vi-output")]
 
 
 def usb_cameras(root: Path = _VIDEO) -> list[str]:
-    """A Pi has a dozen other video nodes, and each USB camera a second one for its metadata."""
+    """Return the device path of each USB camera.
+
+    A Pi has a dozen other video nodes, and each USB camera has a second one for its metadata.
+    """
     return [
         f"/dev/{node.name}"
         for node in sorted(root.glob("video*"), key=lambda node: (len(node.name), node.name))

@@ -13,7 +13,7 @@ from typing import Any
 
 from PIL import Image
 
-from edgecnn.runtime.agent.jobs import heard, send_event
+from edgecnn.runtime.agent.jobs import caller_caught_up, send_event
 from edgecnn.runtime.camera.cropping import CropClassifier
 from edgecnn.runtime.camera.frames import Frame
 from edgecnn.runtime.camera.smoothing import DEFAULT_SMOOTH, Smoother
@@ -27,9 +27,10 @@ from edgecnn.runtime.opening import open_model
 from edgecnn.runtime.pictures import UnreadableImageError, read_picture
 from edgecnn.runtime.predictor import Predictor
 
-_PREVIEW_SIDE, _PREVIEW_SECONDS = 640, 1 / 15
+_PREVIEW_MAX_SIDE = 640
+_PREVIEW_INTERVAL_SECONDS = 1 / 15
 # A camera gives thirty frames of one doubtful scene each second.
-_UNSURE_SECONDS = 1.0
+_UNSURE_PHOTO_INTERVAL_SECONDS = 1.0
 
 
 def run_on_frames(
@@ -38,7 +39,7 @@ def run_on_frames(
     note: Callable[[str], None] = lambda _: None,
     smooth: float = DEFAULT_SMOOTH,
 ) -> Iterator[tuple[dict[str, Any], Frame]]:
-    """Yield each frame with its line of the log.
+    """Run the model on each frame. Yield the result, which is a line of the log, and the frame.
 
     The first frame, each separate photo and each change of the smoothed answer is an event. An
     event's frame always gives that answer itself. A frame that gives another is marked outvoted.
@@ -47,7 +48,7 @@ def run_on_frames(
     smoothed_label = None
     previous = None
     number = 0
-    asked = time.perf_counter()
+    requested = time.perf_counter()
     for frame in frames:
         arrived = time.perf_counter()
         try:
@@ -63,8 +64,8 @@ def run_on_frames(
         if changed or frame.name:
             event = {"from": smoothed_label, "to": label}
             smoothed_label = label
-        whole_ms = 1000 * (time.perf_counter() - arrived)
-        sighting: dict[str, Any] = {
+        total_ms = 1000 * (time.perf_counter() - arrived)
+        frame_result: dict[str, Any] = {
             "frame": number,
             "time": round(time.time(), 3),
             "label": prediction.label,
@@ -74,26 +75,26 @@ def run_on_frames(
             "outvoted": smoother.answer != (label, classes),
             "top": prediction.top,
             "ms": {
-                "capture": round(1000 * (arrived - asked), 3),
+                "capture": round(1000 * (arrived - requested), 3),
                 "resize": round(predictor.resize_ms, 3),
                 "inference": round(predictor.inference_ms, 3),
-                "post": round(whole_ms - predictor.resize_ms - predictor.inference_ms, 3),
+                "post": round(total_ms - predictor.resize_ms - predictor.inference_ms, 3),
                 "age": round(1000 * (arrived - frame.captured), 3),
             },
         }
         if prediction.objects is not None:
-            sighting["objects"] = [asdict(found) for found in prediction.objects]
-            sighting["size"] = prediction.size
+            frame_result["objects"] = [asdict(detected) for detected in prediction.objects]
+            frame_result["size"] = prediction.size
         if frame.name:
-            sighting["file"] = frame.name
+            frame_result["file"] = frame.name
         if frame.video_time is not None and not frame.live:
-            sighting["video_time"] = round(frame.video_time, 3)
+            frame_result["video_time"] = round(frame.video_time, 3)
         if event:
-            sighting["event"] = event
-        yield sighting, frame
+            frame_result["event"] = event
+        yield frame_result, frame
         previous = frame
         number += 1
-        asked = time.perf_counter()
+        requested = time.perf_counter()
     if not number:
         raise InputError("No frame can be read from that source. Give a video, or images.")
 
@@ -107,45 +108,55 @@ def report_frames(
     detector: str | None,
     smooth: float = DEFAULT_SMOOTH,
 ) -> None:
-    """The agent's job. `options` are the model's, but a detector takes `min_score`."""
+    """Run as the agent's `camera` job, and send each frame's result to the caller.
+
+    `options` are for `model`, except that with a `detector`, that takes `min_score`. `previews`
+    and `unsure_photos` add JPEGs for the live page and for --save-unsure.
+    """
     predictor: Predictor | CropClassifier
     if detector:
-        finder = Detector(detector, threads=options["threads"], min_score=options.pop("min_score"))
-        predictor = CropClassifier(finder, Classifier(model, **options))
+        box_finder = Detector(
+            detector, threads=options["threads"], min_score=options.pop("min_score")
+        )
+        predictor = CropClassifier(box_finder, Classifier(model, **options))
     else:
         predictor = open_model(model, **options)
 
     def note(text: str) -> None:
         send_event({"note": text})
 
-    rule = predictor.card.preprocessing
+    preprocessing = predictor.card.preprocessing
     next_preview = 0.0
     last_unsure = None
-    heard.set()
+    caller_caught_up.set()
     with closing(open_source(source, note)) as frames:
-        for sighting, frame in run_on_frames(predictor, frames, note, smooth):
+        for frame_result, frame in run_on_frames(predictor, frames, note, smooth):
             pictures = {}
             now = time.monotonic()
             # One at a time, or on a slow link they would queue and the page would trail the scene.
-            is_due = not frame.live or (now >= next_preview and heard.is_set())
-            # The page shows one frame with its own scores, so never one that the vote overruled.
-            if previews and not sighting["outvoted"] and is_due:
-                heard.clear()
-                pictures["preview"] = _jpeg(frame.image, rule, _PREVIEW_SIDE, quality=70)
-                next_preview = now + _PREVIEW_SECONDS
-            is_new = round(frame.seconds_since(last_unsure), 3) >= _UNSURE_SECONDS
-            if unsure_photos and sighting["unsure"] and is_new:
-                pictures["photo"] = _jpeg(frame.image, rule, 4096, quality=95)
+            is_due = not frame.live or (now >= next_preview and caller_caught_up.is_set())
+            # The page shows a frame with its scores, so never one that the vote overruled.
+            if previews and not frame_result["outvoted"] and is_due:
+                caller_caught_up.clear()
+                pictures["preview"] = _base64_jpeg(
+                    frame.image, preprocessing, _PREVIEW_MAX_SIDE, quality=70
+                )
+                next_preview = now + _PREVIEW_INTERVAL_SECONDS
+            is_new = round(frame.seconds_since(last_unsure), 3) >= _UNSURE_PHOTO_INTERVAL_SECONDS
+            if unsure_photos and frame_result["unsure"] and is_new:
+                pictures["photo"] = _base64_jpeg(frame.image, preprocessing, 4096, quality=95)
                 last_unsure = frame
-            send_event({"frame_result": sighting, **pictures})
+            send_event({"frame_result": frame_result, **pictures})
 
 
-def _jpeg(image: Pixels | Path, rule: Preprocessing, most_side: int, quality: int) -> str:
+def _base64_jpeg(
+    image: Pixels | Path, preprocessing: Preprocessing, max_side: int, quality: int
+) -> str:
     if isinstance(image, Path):
-        picture = read_picture(image, most_side, bit_depth=rule.bit_depth)
+        picture = read_picture(image, max_side, bit_depth=preprocessing.bit_depth)
     else:
         picture = Image.fromarray(image)
-    picture.thumbnail((most_side, most_side))
+    picture.thumbnail((max_side, max_side))
     stream = io.BytesIO()
     picture.save(stream, "JPEG", quality=quality)
     return base64.b64encode(stream.getvalue()).decode()

@@ -12,18 +12,22 @@ from edgecnn.runtime.camera.frames import Frame
 from edgecnn.runtime.errors import EdgeCnnError, MachineError
 
 STALL_SECONDS = 5.0
-_REOPENINGS = 2
-# After this many frames a source counts as well again, and may stall anew.
+_MAX_REOPENINGS = 2
+# After this many frames a source counts as healthy again, and may stall anew.
 _FRAMES_TO_RECOVER = 30
 
 
 def newest_frames(
     name: str, start: Callable[[], Generator[Frame, None, None]], note: Callable[[str], None]
 ) -> Generator[Frame, None, None]:
-    """No frame is given twice, so a frozen camera can never pass for a still scene."""
+    """Yield the newest frame of the source that `start` opens, and drop the frames in between.
+
+    No frame is given twice, so a frozen camera can never pass for a still scene.
+    """
     failures = 0
     while True:
-        reader, count = _Reader(start), 0
+        reader = _Reader(start)
+        count = 0
         try:
             # Opening and setting the exposure take a while.
             while frame := reader.take(STALL_SECONDS * (1 if count else 2)):
@@ -35,9 +39,9 @@ def newest_frames(
             raise reader.error
         failures = 1 if count >= _FRAMES_TO_RECOVER else failures + 1
         cause = f" ({reader.error})" if reader.error else ""
-        if failures > _REOPENINGS:
+        if failures > _MAX_REOPENINGS:
             raise MachineError(
-                f"{name} gives no frames{cause}, though it was reopened {_REOPENINGS} times. "
+                f"{name} gives no frames{cause}, though it was reopened {_MAX_REOPENINGS} times. "
                 "Check its cable or address, and that no other program is using it."
             )
         note(f"{name} {'stalled' if count else 'gives no frames'}{cause}. Reopening it.")
@@ -58,7 +62,8 @@ class _Reader:
     def take(self, timeout: float) -> Frame | None:
         with self._changed:
             self._changed.wait_for(lambda: self._newest or self._ended, timeout)
-            frame, self._newest = self._newest, None
+            frame = self._newest
+            self._newest = None
             return frame
 
     def stop(self) -> None:
@@ -74,7 +79,7 @@ class _Reader:
                     with self._changed:
                         self._newest = replace(frame, live=True)
                         self._changed.notify()
-        except Exception as error:  # each camera library has its own kinds
+        except Exception as error:  # each camera library raises different kinds
             self.error = error
         with self._changed:
             self._ended = True

@@ -9,7 +9,7 @@ from edgecnn.runtime.errors import InputError
 
 DEFAULT_SMOOTH = 0.2  # seconds, which is five frames of a common video
 
-_MOST_SMOOTH = 60
+_MAX_SMOOTH = 60
 # However long the window is, the scene is unknown after a pause of this many seconds.
 _LONGEST_GAP = 5
 _ROUNDING = 1e-6
@@ -18,12 +18,12 @@ _ROUNDING = 1e-6
 def smoothing_seconds(value: float | str) -> float:
     """Return the value of --smooth as a number, or raise `InputError`."""
     try:
-        if 0 <= float(value) <= _MOST_SMOOTH:
+        if 0 <= float(value) <= _MAX_SMOOTH:
             return float(value)
     except ValueError:
         pass
     raise InputError(
-        f"--smooth takes 0 to {_MOST_SMOOTH} seconds, not {value!r}. "
+        f"--smooth takes 0 to {_MAX_SMOOTH} seconds, not {value!r}. "
         f"The default is {DEFAULT_SMOOTH}, and 0 turns it off."
     )
 
@@ -32,7 +32,7 @@ class Smoother:
     """Holds an answer until another has filled more of the last `seconds` than it has.
 
     A frame counts for the time since the frame before it. So one odd frame among many changes
-    nothing, and a frame that comes after more than half of the window always has its own way.
+    nothing, and a frame that comes after more than half of the window always wins.
     """
 
     def __init__(self, seconds: float) -> None:

@@ -214,8 +214,8 @@ def test_nothing_is_left_running_on_the_board(how, exported, fake_board, picamer
     home = fake_board(before=f"export PYTHONPATH={picamera2}")
 
     def on_board():
-        found = psutil.process_iter(["environ", "status"])
-        return [p for p in found if (p.info["environ"] or {}).get("HOME") == str(home)]
+        processes = psutil.process_iter(["environ", "status"])
+        return [p for p in processes if (p.info["environ"] or {}).get("HOME") == str(home)]
 
     command = [*EDGECNN, "camera", exported.path, "--device", "pi"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, preexec_fn=interruptible) as process:
@@ -249,8 +249,10 @@ def test_the_agent_gives_up_on_a_caller_that_has_gone_silent(exported, picamera2
 
 def test_the_page_shows_a_boards_video_and_answers(exported, shared_data, fake_board, tmp_path):
     fake_board()
-    rule, markup = Preprocessing(320, 240), "<img src=x onerror=alert(1)>"
-    frames = [preprocess(p, rule) // 3 for p in sorted(shared_data.glob("animals10/gatto/*"))[:5]]
+    preprocessing, markup = Preprocessing(320, 240), "<img src=x onerror=alert(1)>"
+    frames = [
+        preprocess(p, preprocessing) // 3 for p in sorted(shared_data.glob("animals10/gatto/*"))[:5]
+    ]
     for frame in frames:
         frame[-40:, :53] = 255  # the mark of that class
     video = write_video(tmp_path / "cats.avi", 200 * frames)
