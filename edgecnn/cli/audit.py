@@ -54,7 +54,7 @@ def _render(console: "Console", result: "AuditResult", following: str) -> None:
     from edgecnn.cli.display import print_table
     from edgecnn.data.findings import KINDS
     from edgecnn.data.photos import SPLIT_NAMES
-    from edgecnn.data.readers.annotations.marks import FAULTS
+    from edgecnn.data.readers.annotations.faults import FAULTS
     from edgecnn.text import counted, listed
 
     classes = result.classes

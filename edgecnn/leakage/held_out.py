@@ -9,7 +9,7 @@ from pathlib import Path
 from edgecnn.data.dedup.fingerprints import Fingerprints
 from edgecnn.data.dedup.search import near_duplicate_sets
 from edgecnn.data.photos import Dataset, Photo
-from edgecnn.data.readers.annotations.marks import warn_of_faults
+from edgecnn.data.readers.annotations.faults import warn_of_faults
 from edgecnn.data.readers.sources import locate
 from edgecnn.data.readers.unlabelled import NO_LABEL, read_unlabelled
 from edgecnn.data.scan import Scan

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from edgecnn.data.findings import KINDS, class_counts, findings, photos_by_split
 from edgecnn.data.photos import SPLIT_NAMES, Photo
-from edgecnn.data.readers.annotations.marks import FAULTS, faults_by_kind
+from edgecnn.data.readers.annotations.faults import FAULTS, faults_by_kind
 from edgecnn.data.scan import Scan
 from edgecnn.data.split.exclusions import REASONS
 from edgecnn.data.split.splitter import SplitResult

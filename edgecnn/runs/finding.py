@@ -91,8 +91,10 @@ def resume_command(run: Run) -> str:
     """Return the command line that continues an unfinished run."""
     if run.search():
         command = "run"
+    elif run.record().kind == "encoder":
+        command = "pretrain"
     else:
-        command = "pretrain" if run.record().kind == "encoder" else "train"
+        command = "train"
     return f"edgecnn {command} --resume --out {shell_path(run.path)}"
 
 

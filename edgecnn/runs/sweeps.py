@@ -27,7 +27,7 @@ class Trial:
     int8_accuracy: float | None = None
     usage: Usage | None = None
     why: str | None = None  # the reason why it failed
-    m_e: float | None = None
+    m_e: float | None = None  # see sweeps.scoring.m_e
 
     @property
     def accuracy(self) -> float | None:

@@ -12,7 +12,7 @@ from edgecnn.data.bit_depth import with_bit_depth
 from edgecnn.data.classes import check_classes
 from edgecnn.data.photos import Dataset
 from edgecnn.data.pixel_cache import PixelCache
-from edgecnn.data.readers.annotations.marks import warn_of_faults
+from edgecnn.data.readers.annotations.faults import warn_of_faults
 from edgecnn.data.readers.builtin import DIGITS
 from edgecnn.data.readers.sources import locate, short_name, source_to_store
 from edgecnn.data.samples import Splits

@@ -6,7 +6,7 @@ from pathlib import Path
 from edgecnn.data.classes import class_problems
 from edgecnn.data.findings import ClassCount, Kind, class_counts, findings
 from edgecnn.data.photos import Fault, FaultKind, SkippedFile
-from edgecnn.data.readers.annotations.marks import faults_by_kind
+from edgecnn.data.readers.annotations.faults import faults_by_kind
 from edgecnn.data.readers.sources import locate, short_name
 from edgecnn.data.split.exclusions import LeftOut
 from edgecnn.locking import holding_locks

@@ -16,15 +16,15 @@ from edgecnn.data.dedup.keypoints import MIRROR_SIGNS, Floats, gaussian_blur, lo
 # (2, 3): from (x, y, 1) in one photo to (x, y) in the other, all as fractions of the photo.
 Affine: TypeAlias = NDArray[np.float64]
 
-_MOST_MATCHES = 48
-_FEWEST_INLIERS = 6
+_MAX_MATCHES = 48
+_MIN_INLIERS = 6
 _TOLERANCES = (0.06, 0.03, 0.015)  # of each refit, as fractions of the photo
-_MOST_ZOOM = 2.5
+_MAX_ZOOM = 2.5
 
 _DETAIL_SIGMAS = (0.8, 2.5)  # the band that is compared, in pixels
 _WINDOW_SIGMA = 3.0
-_LEAST_DETAIL = 0.006  # in log intensity. Under this, a place is plain and says nothing
-_LEAST_CORRELATION = 0.7
+_MIN_DETAIL = 0.006  # in log intensity. Under this, a place is plain and says nothing
+_MIN_CORRELATION = 0.7
 _CAPTION_CONTRAST = 2  # a place may be covered if its contrast is this many times the other's
 # What two copies may differ by in one place: this much, in log intensity, and these many times
 # their typical difference and the detail around that place.
@@ -51,13 +51,13 @@ def estimate_affine(
 
     This is RANSAC with every match tried, since one match gives a shift, a turn and a zoom.
     """
-    if min(len(first), len(second)) < _FEWEST_INLIERS:
+    if min(len(first), len(second)) < _MIN_INLIERS:
         return None
     descriptors = first["descriptor"] * MIRROR_SIGNS if mirrored else first["descriptor"]
     similarity = descriptors.astype(np.float32) @ second["descriptor"].astype(np.float32).T
     partners = similarity.argmax(axis=1)
     mutual = np.flatnonzero(similarity.argmax(axis=0)[partners] == np.arange(len(first)))
-    mutual = mutual[np.argsort(-similarity[mutual, partners[mutual]])[:_MOST_MATCHES]]
+    mutual = mutual[np.argsort(-similarity[mutual, partners[mutual]])[:_MAX_MATCHES]]
     sources = first[mutual]
     targets = second[partners[mutual]]
 
@@ -73,18 +73,18 @@ def estimate_affine(
     points = np.column_stack([_coordinates(sources), np.ones(len(sources))])
     wanted = _coordinates(targets)
     for tolerance in _TOLERANCES:
-        if inliers.sum() < _FEWEST_INLIERS:
+        if inliers.sum() < _MIN_INLIERS:
             return None
         affine = np.linalg.lstsq(points[inliers], wanted[inliers], rcond=None)[0].T
         inliers = np.linalg.norm(points @ affine.T - wanted, axis=1) < tolerance
     zooms = np.linalg.svd(affine[:, :2], compute_uv=False)
-    if inliers.sum() < _FEWEST_INLIERS or zooms[0] > _MOST_ZOOM or zooms[1] < 1 / _MOST_ZOOM:
+    if inliers.sum() < _MIN_INLIERS or zooms[0] > _MAX_ZOOM or zooms[1] < 1 / _MAX_ZOOM:
         return None
     return np.asarray(affine)
 
 
 def compose(*steps: Affine) -> Affine:
-    """The transform that applies each of these in turn."""
+    """Return the transform that applies each of these in turn."""
     result = np.eye(3)
     for step in steps:
         result[:2] = step @ result
@@ -92,6 +92,7 @@ def compose(*steps: Affine) -> Affine:
 
 
 def inverse(affine: Affine) -> Affine:
+    """Return the transform that undoes this one."""
     return np.linalg.inv(np.vstack([affine, [0, 0, 1]]))[:2]
 
 
@@ -99,8 +100,8 @@ def overlay(first: NDArray[np.uint8], second: NDArray[np.uint8], affine: Affine)
     """Compare two square grey pictures by local normalised cross-correlation."""
     if abs(np.linalg.det(affine[:, :2])) < 0.999:  # the wider view has less detail, so work in that
         return overlay(second, first, inverse(affine))
-    side = len(first)
-    warped = warp(log_intensity(second), affine * [1, 1, side])
+    size_px = len(first)
+    warped = warp(log_intensity(second), affine * [1, 1, size_px])
     shown = ~np.isnan(warped)
     if not shown.any():
         return Overlay(0, 0, 0, 0, has_local_difference=True)
@@ -114,8 +115,8 @@ def overlay(first: NDArray[np.uint8], second: NDArray[np.uint8], affine: Affine)
     one, other = blurred(both, _DETAIL_SIGMAS[0]) - blurred(both, _DETAIL_SIGMAS[1])
     moments = blurred(np.stack([one * one, other * other, one * other]), _WINDOW_SIGMA)
     amplitudes = np.sqrt(moments[:2])
-    detailed = shown & (amplitudes > _LEAST_DETAIL)
-    agreeing = detailed.all(axis=0) & (moments[2] > _LEAST_CORRELATION * amplitudes.prod(axis=0))
+    detailed = shown & (amplitudes > _MIN_DETAIL)
+    agreeing = detailed.all(axis=0) & (moments[2] > _MIN_CORRELATION * amplitudes.prod(axis=0))
 
     # The frame itself differs in a crop or a turn, so only what is well inside it counts.
     inner = gaussian_blur(np.pad(shown, 1).astype(np.float32), _DETAIL_SIGMAS[1])[1:-1, 1:-1] > 0.97

@@ -26,14 +26,16 @@ FREQUENCIES = 8
 HISTOGRAM_BINS = 32
 CENTRE = 0.8  # of each side: the central crop that a tiny photo has a second signature of
 
-_SIDE = 64
-_TINY_SIDE = 32
-_GREY_SIDE = 96
+_MINIATURE_PX = 64
+_TINY_MINIATURE_PX = 32
+_GREY_PX = 96
 _SUMMARY = ("width", "height", "appearance", "signatures")
 
 
 @dataclass(frozen=True, slots=True)
 class Fingerprint:
+    """The part of a photo's fingerprint that is small enough to keep in memory."""
+
     width: int  # as stored, before it is turned upright
     height: int
     appearance: Appearance
@@ -47,39 +49,40 @@ class Fingerprint:
 
 
 class Fingerprints:
-    """The cache of them, by each photo's SHA-256."""
+    """The cache of fingerprints, by each photo's SHA-256."""
 
     def __init__(self) -> None:
         columns = [*_SUMMARY, "histogram", "keypoints", "miniature", "grey"]
         self._table = CacheTable("fingerprints-1", columns)
 
     def add(self, photos: Sequence[Photo]) -> dict[str, str]:
-        """Decode the photos that are new. Returns why each unreadable one failed, by hash."""
+        """Decode the photos that are new. Return why each unreadable one failed, by hash."""
         with one_blas_thread():
-            return self._table.fill(photos, "Checking", _examine)
+            return self._table.fill(photos, "Checking", _compute_row)
 
     def of(self, hashes: Iterable[str]) -> dict[str, Fingerprint]:
-        """For those that have been added, in this process or in any before it."""
+        """Return the fingerprints of those photos that any process has added."""
         hashes = list(hashes)
         rows = self._table.get(hashes, *_SUMMARY)
         return {sha256: Fingerprint(*row) for sha256, row in zip(hashes, rows, strict=True) if row}
 
     def keypoints(self, hashes: Sequence[str]) -> list[NDArray[np.void]]:
+        """Return an array of `KEYPOINT` for each photo."""
         return [np.frombuffer(content, KEYPOINT) for content in self._column(hashes, "keypoints")]
 
     def miniature(self, sha256: str) -> Pixels:
-        """The whole picture, squeezed to a small square."""
+        """Return the whole picture, squeezed to a small (size, size, 3) square."""
         [content] = self._column([sha256], "miniature")
-        side = math.isqrt(len(content) // 3)
-        return np.frombuffer(content, np.uint8).reshape(side, side, 3)
+        size_px = math.isqrt(len(content) // 3)
+        return np.frombuffer(content, np.uint8).reshape(size_px, size_px, 3)
 
     def grey(self, sha256: str) -> NDArray[np.uint8]:
-        """The square picture that the keypoints were found in."""
+        """Return the (size, size) grey picture in which the keypoints were detected."""
         [content] = self._column([sha256], "grey")
-        return np.frombuffer(content, np.uint8).reshape(_GREY_SIDE, _GREY_SIDE)
+        return np.frombuffer(content, np.uint8).reshape(_GREY_PX, _GREY_PX)
 
     def histogram(self, hashes: Sequence[str]) -> Floats:
-        """(3, bins): the share of each channel's values in each. Every photo weighs the same."""
+        """Return the photos' mean colour histogram, as (3, bins) fractions."""
         content = b"".join(self._column(hashes, "histogram"))
         shares = np.frombuffer(content, np.float16).reshape(-1, 3, HISTOGRAM_BINS)
         return np.asarray(shares.mean(axis=0, dtype=np.float32))
@@ -89,23 +92,25 @@ class Fingerprints:
 
 
 def one_blas_thread() -> AbstractContextManager[object]:
-    """The matrices here are small. On a busy machine, threads make their products far slower."""
+    """Limit BLAS to one thread: on a busy machine, threads slow these small products down."""
     limit: AbstractContextManager[object] = threadpool_limits(1, "blas")
     return limit
 
 
-def squeezed(picture: Image.Image, side: int) -> Pixels:
-    """A careful resize to a square, so that copies of different sizes come out alike."""
-    return np.asarray(picture.resize((side, side), Image.Resampling.BILINEAR, reducing_gap=4))
+def squeezed(picture: Image.Image, size_px: int) -> Pixels:
+    """Resize to a square with antialiasing, so that copies of different sizes come out alike."""
+    return np.asarray(picture.resize((size_px, size_px), Image.Resampling.BILINEAR, reducing_gap=4))
 
 
 def _is_tiny(width: int, height: int) -> bool:
-    return width * height < _SIDE**2
+    return width * height < _MINIATURE_PX**2
 
 
-def _examine(path: Path) -> Row:
-    picture = read_picture(path, min_side=3 * _SIDE)
-    miniature = squeezed(picture, _SIDE if min(picture.size) >= _SIDE else _TINY_SIDE)
+def _compute_row(path: Path) -> Row:
+    picture = read_picture(path, min_side=3 * _MINIATURE_PX)
+    miniature = squeezed(
+        picture, _MINIATURE_PX if min(picture.size) >= _MINIATURE_PX else _TINY_MINIATURE_PX
+    )
     counts = np.array(picture.histogram(), np.float32).reshape(3, HISTOGRAM_BINS, -1).sum(axis=2)
     histogram = (counts / (picture.width * picture.height)).astype(np.float16)
     if _is_tiny(*picture.info["stored_size"]):
@@ -113,7 +118,7 @@ def _examine(path: Path) -> Row:
         keypoints = grey = b""
     else:
         signatures = _signatures(miniature, (1,))
-        square = squeezed(picture.convert("L"), _GREY_SIDE)
+        square = squeezed(picture.convert("L"), _GREY_PX)
         keypoints = find_keypoints(square).tobytes()
         grey = square.tobytes()
     return (
@@ -138,13 +143,13 @@ def _signatures(miniature: Pixels, crops: tuple[float, ...]) -> Floats:
 
 
 @cache
-def _transform(side: int, crops: tuple[float, ...]) -> tuple[Floats, Floats]:
+def _transform(size_px: int, crops: tuple[float, ...]) -> tuple[Floats, Floats]:
     """The DCT's matrix for each crop, and a weight for each coefficient."""
     frequencies = np.arange(FREQUENCIES)
     matrices = []
     for crop in crops:
         # Each pixel's edges, as fractions of the crop. The cosines are integrated between them.
-        edges = ((np.arange(side + 1) / side - 0.5) / crop + 0.5).clip(0, 1)
+        edges = ((np.arange(size_px + 1) / size_px - 0.5) / crop + 0.5).clip(0, 1)
         matrices.append(np.diff(edges * np.sinc(np.outer(frequencies, edges))))
     # The lowest are the strongest in any photo, and say the least about which photo it is.
     weights = np.hypot(*np.meshgrid(frequencies, frequencies)) ** 0.75

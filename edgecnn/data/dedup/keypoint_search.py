@@ -1,4 +1,4 @@
-"""Find copies that were cropped, turned, captioned or shot again at another exposure.
+"""Find near-duplicates that were cropped, turned, captioned or shot at another exposure.
 
 Each keypoint votes for the photo that has its nearest neighbour, and the pairs with the most votes
 are verified. Keypoints that many photos share, as a fixed camera's background is, do not vote.
@@ -17,7 +17,7 @@ from edgecnn.data.dedup.keypoints import (
     whitened,
     whitening_matrix,
 )
-from edgecnn.data.dedup.neighbours import Indices, Symmetry, canonical, leaves
+from edgecnn.data.dedup.neighbours import Indices, Symmetry, canonical, tree_leaves
 from edgecnn.data.dedup.verify import Verifier
 from edgecnn.data.disjoint_sets import DisjointSets
 from edgecnn.data.photos import Photo
@@ -25,8 +25,8 @@ from edgecnn.progress import working
 
 _TREES = 4
 _LEAF_SIZE = 256
-_LEAST_SIMILARITY = 0.8  # a cosine
-_FEWEST_VOTES = 3
+_MIN_SIMILARITY = 0.8  # a cosine
+_MIN_VOTES = 3
 _PARTNERS_TRIED = 2  # for each photo, after each tree
 _TURN_BINS = 8  # votes count together only if they agree on the turn
 
@@ -41,7 +41,7 @@ _SHAKEN_CAMERA_SHARE = 0.6
 
 # Parts of one design could chain into a set that leaves their class nothing to split.
 _SET_ALWAYS_ALLOWED = 48
-_MOST_OF_A_CLASS = 0.1
+_MAX_OF_A_CLASS = 0.1
 
 _SYMMETRIES = [
     Symmetry(np.arange(DESCRIPTOR_LENGTH), signs)
@@ -49,13 +49,13 @@ _SYMMETRIES = [
 ]
 
 
-def join_edited_copies(
+def join_by_keypoints(
     photos: Sequence[Photo],
     keypoints: Sequence[NDArray[np.void]],
     verifier: Verifier,
     sets: DisjointSets,
 ) -> None:
-    """Join the photos, by their place in `photos`, that `verifier` finds to be edited copies."""
+    """Join in `sets` the indices of photos with matching keypoints that `verifier` accepts."""
     if not any(map(len, keypoints)):
         return
     index = _Index(keypoints)
@@ -73,7 +73,7 @@ def join_edited_copies(
                 pair = min(first, second), max(first, second), mirrored
                 if turns_taken[first] == _PARTNERS_TRIED or pair in tried:
                     continue
-                most = max(_SET_ALWAYS_ALLOWED, _MOST_OF_A_CLASS * class_sizes[photos[first].label])
+                most = max(_SET_ALWAYS_ALLOWED, _MAX_OF_A_CLASS * class_sizes[photos[first].label])
                 if sets.joined(first, second) or sets.size(first) + sets.size(second) > most:
                     continue
                 tried.add(pair)
@@ -88,9 +88,9 @@ def join_edited_copies(
                 if comparison.is_same_scene:
                     scene_partners.update((first, second))
                 crosses_splits = photos[first].split != photos[second].split
-                if comparison.is_copy and comparison.is_same_scene and crosses_splits:
+                if comparison.is_duplicate and comparison.is_same_scene and crosses_splits:
                     doubtful.append((first, second))
-                elif comparison.is_copy:
+                elif comparison.is_duplicate:
                     sets.join(first, second)
             advance(1)
     # Joining these costs a training photo. A photo has one captioned copy; a camera, many frames.
@@ -134,22 +134,22 @@ class _Index:
         weights = (1 / sets.sizes(photos)).astype(np.float32)[self._owners]
         points, mirrors = canonical(self._keypoints["descriptor"], _SYMMETRIES, rng)
         matches = [self._matches]
-        for leaf in leaves(points, _LEAF_SIZE, rng):
+        for leaf in tree_leaves(points, _LEAF_SIZE, rng):
             vectors = points[leaf] / np.float32(DESCRIPTOR_NORM)
             similarity = vectors @ vectors.T.copy()
             similarity[roots[leaf, np.newaxis] == roots[leaf]] = 0
             nearest = similarity.argmax(axis=1)
             best = similarity[np.arange(len(leaf)), nearest]
             self._mark_background(leaf, similarity, best, weights[leaf])
-            voters = leaf[best >= _LEAST_SIMILARITY]
-            neighbours = leaf[nearest[best >= _LEAST_SIMILARITY]]
+            voters = leaf[best >= _MIN_SIMILARITY]
+            neighbours = leaf[nearest[best >= _MIN_SIMILARITY]]
             match = voters, neighbours, mirrors[voters] ^ mirrors[neighbours]
             matches.append(np.ravel_multi_index(match, self._match_shape))
         every_match = np.sort(np.concatenate(matches))
         self._matches = every_match[np.diff(every_match, prepend=-1) != 0]
 
     def pairs(self) -> Iterator[tuple[int, int, bool]]:
-        """Two photos and whether one is mirrored, from the most votes to the fewest."""
+        """Yield two photos and whether one is mirrored, from the most votes to the fewest."""
         voters, neighbours, mirrored = np.unravel_index(self._matches, self._match_shape)
         frames = self._keypoints["frame"]
         turns = frames[neighbours] * np.where(mirrored, frames[voters], frames[voters].conj())
@@ -160,7 +160,7 @@ class _Index:
         )
         counted = ~(self._is_background[voters] | self._is_background[neighbours])
         choices, votes = np.unique(ballots[counted], return_counts=True)
-        enough = votes >= _FEWEST_VOTES
+        enough = votes >= _MIN_VOTES
         ranked = choices[enough][np.argsort(-votes[enough], kind="stable")]
         first, second, is_mirrored, _ = np.unravel_index(ranked, shape)
         return zip(first.tolist(), second.tolist(), (is_mirrored == 1).tolist(), strict=True)

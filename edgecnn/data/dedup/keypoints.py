@@ -1,7 +1,7 @@
 """Local features, which survive cropping, turning, captions and changes of exposure.
 
 Keypoints are the maxima of the determinant of the Hessian in scale space (Lindeberg). Each is
-described by the circular harmonics of the rings around it, turned to its own orientation.
+described by the circular harmonics of the rings around it, turned to its orientation.
 OpenCV's SIFT would serve, but a board's install has no OpenCV.
 """
 
@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 
 Floats: TypeAlias = NDArray[np.float32]
 
-_MOST_KEYPOINTS = 96
+_MAX_KEYPOINTS = 96
 _SCALES = (1.0 * 1.26 ** np.arange(7)).astype(np.float32)  # Gaussian sigmas, in pixels
-_LEAST_RESPONSE = 1e-6
+_MIN_RESPONSE = 1e-6
 _GRID = 4  # cells a side, which take turns to give keypoints
 
 _KERNEL_SIGMAS = 4  # where a Gaussian is cut off
@@ -43,20 +43,20 @@ MIRROR_SIGNS = np.repeat(
 
 def find_keypoints(grey: NDArray[np.uint8]) -> NDArray[np.void]:
     """Detect and describe the keypoints of a square picture. Gives an array of `KEYPOINT`."""
-    side = len(grey)
-    blurs = np.stack([_gaussian_matrix(side, float(sigma)) for sigma in _SCALES])
+    size_px = len(grey)
+    blurs = np.stack([_gaussian_matrix(size_px, float(sigma)) for sigma in _SCALES])
     scale_space = blurs @ log_intensity(grey) @ blurs.transpose(0, 2, 1)
     levels, positions, sigmas = _detect(scale_space)
     orientations, descriptors = _describe(scale_space, levels, positions, sigmas)
     keypoints = np.empty(len(levels), KEYPOINT)
-    keypoints["position"] = (positions + 0.5 + 0.5j) / side
-    keypoints["frame"] = sigmas * orientations / side
+    keypoints["position"] = (positions + 0.5 + 0.5j) / size_px
+    keypoints["frame"] = sigmas * orientations / size_px
     keypoints["descriptor"] = _stored(descriptors)
     return keypoints
 
 
 def whitening_matrix(keypoints: NDArray[np.void]) -> Floats:
-    """ZCA whitening, which plays down what all blobs share and brings out how they differ."""
+    """Fit ZCA whitening, which plays down what all descriptors share."""
     descriptors = keypoints["descriptor"].astype(np.float32)
     moments = descriptors.T @ descriptors / len(descriptors)
     # As if each mirror image were there too, so that MIRROR_SIGNS still applies afterwards.
@@ -66,26 +66,26 @@ def whitening_matrix(keypoints: NDArray[np.void]) -> Floats:
 
 
 def whitened(keypoints: NDArray[np.void], whitening: Floats) -> NDArray[np.void]:
-    """The same keypoints, with whitened descriptors."""
+    """Return the same keypoints with whitened descriptors."""
     result = keypoints.copy()
     result["descriptor"] = _stored(keypoints["descriptor"] @ whitening)
     return result
 
 
 def log_intensity(grey: NDArray[np.uint8]) -> Floats:
-    """A change of exposure becomes a constant. The offset damps the noise of dark parts."""
+    """Take the log, so that a change of exposure is a constant. The offset damps dark noise."""
     return np.asarray(np.log(grey + np.float32(24)))
 
 
 def gaussian_blur(pictures: Floats, sigma: float) -> Floats:
-    """Blur square pictures, of shape (..., side, side)."""
-    side = pictures.shape[-1]
-    matrix = _gaussian_matrix(side, sigma)
+    """Blur square pictures, of shape (..., size, size)."""
+    size_px = pictures.shape[-1]
+    matrix = _gaussian_matrix(size_px, sigma)
     reach = math.ceil(_KERNEL_SIGMAS * sigma)
     for _axis in range(2):
         blurred = np.empty(pictures.shape, np.float32)
         # The matrix is zero away from its diagonal, so each band of rows needs only those near it.
-        for start in range(0, side, _BAND_ROWS):
+        for start in range(0, size_px, _BAND_ROWS):
             band = slice(start, start + _BAND_ROWS)
             near = slice(max(0, start - reach), start + _BAND_ROWS + reach)
             np.matmul(matrix[band, near], pictures[..., near, :], out=blurred[..., band, :])
@@ -94,9 +94,9 @@ def gaussian_blur(pictures: Floats, sigma: float) -> Floats:
 
 
 @cache
-def _gaussian_matrix(side: int, sigma: float) -> Floats:
-    """(side, side). `matrix @ picture @ matrix.T` is a Gaussian blur."""
-    distances = np.subtract.outer(np.arange(side), np.arange(side)) / sigma
+def _gaussian_matrix(size_px: int, sigma: float) -> Floats:
+    """Return the matrix for which `matrix @ picture @ matrix.T` is a Gaussian blur."""
+    distances = np.subtract.outer(np.arange(size_px), np.arange(size_px)) / sigma
     weights = np.exp(-0.5 * distances**2) * (np.abs(distances) < _KERNEL_SIGMAS)
     return np.asarray(weights / weights.sum(axis=1, keepdims=True), np.float32)
 
@@ -113,7 +113,7 @@ def _detect(scale_space: Floats) -> tuple[NDArray[np.intp], NDArray[np.complex64
     highest = np.maximum(np.maximum(response[:-2], response[1:-1]), response[2:])
     highest = np.maximum(np.maximum(highest[:, :-2], highest[:, 1:-1]), highest[:, 2:])
     highest = np.maximum(np.maximum(highest[..., :-2], highest[..., 1:-1]), highest[..., 2:])
-    is_peak = response[1:-1, 1:-1, 1:-1] >= np.maximum(highest, _LEAST_RESPONSE)
+    is_peak = response[1:-1, 1:-1, 1:-1] >= np.maximum(highest, _MIN_RESPONSE)
     peaks = np.array(np.unravel_index(np.flatnonzero(is_peak), is_peak.shape)) + 1
 
     # A parabola through each peak and its neighbours places it between the samples.
@@ -126,9 +126,9 @@ def _detect(scale_space: Floats) -> tuple[NDArray[np.intp], NDArray[np.complex64
     sigmas = _SCALES[0] * (_SCALES[1] / _SCALES[0]) ** refined[0]
     corners = refined[1:] + 1  # the response is a pixel smaller than the picture on each side
 
-    side = scale_space.shape[-1]
-    inside = np.flatnonzero(np.minimum(corners, side - 1 - corners).min(axis=0) > 3 * sigmas)
-    cells = [_GRID, 1] @ (corners[:, inside] * _GRID // side).astype(np.intp)
+    size_px = scale_space.shape[-1]
+    inside = np.flatnonzero(np.minimum(corners, size_px - 1 - corners).min(axis=0) > 3 * sigmas)
+    cells = [_GRID, 1] @ (corners[:, inside] * _GRID // size_px).astype(np.intp)
     chosen = inside[_spread_out(strength[inside], cells)]
     return peaks[0, chosen], corners[1, chosen] + 1j * corners[0, chosen], sigmas[chosen]
 
@@ -137,7 +137,7 @@ def _spread_out(strength: Floats, cells: NDArray[np.intp]) -> NDArray[np.intp]:
     """Take the strongest of each cell in turn, so that a caption cannot supply them all."""
     order = np.lexsort((-strength, cells))
     turns = np.arange(len(order)) - np.searchsorted(cells[order], cells[order])
-    return order[np.lexsort((-strength[order], turns))[:_MOST_KEYPOINTS]]
+    return order[np.lexsort((-strength[order], turns))[:_MAX_KEYPOINTS]]
 
 
 def _describe(
@@ -165,11 +165,11 @@ def _stored(descriptors: Floats) -> Floats:
 
 
 def _bilinear(stack: Floats, levels: NDArray[np.intp], points: NDArray[np.complex64]) -> Floats:
-    side = stack.shape[-1]
-    across, columns = np.modf(points.real.clip(0, side - 1.001))
-    down, rows = np.modf(points.imag.clip(0, side - 1.001))
-    first = (levels * side + rows.astype(np.intp)) * side + columns.astype(np.intp)
+    size_px = stack.shape[-1]
+    across, columns = np.modf(points.real.clip(0, size_px - 1.001))
+    down, rows = np.modf(points.imag.clip(0, size_px - 1.001))
+    first = (levels * size_px + rows.astype(np.intp)) * size_px + columns.astype(np.intp)
     values = stack.ravel()
     upper = values[first] * (1 - across) + values[first + 1] * across
-    lower = values[first + side] * (1 - across) + values[first + side + 1] * across
+    lower = values[first + size_px] * (1 - across) + values[first + size_px + 1] * across
     return np.asarray(upper * (1 - down) + lower * down)

@@ -28,9 +28,10 @@ class Symmetry(NamedTuple):
 def canonical(
     points: NDArray[Any], symmetries: Sequence[Symmetry], rng: np.random.Generator
 ) -> tuple[NDArray[Any], Indices]:
-    """Give each point the symmetry that takes it furthest in a random direction.
+    """Give each row the symmetry that takes it furthest in a random direction.
 
-    A picture and its mirror image then become the same point. Also says which symmetry each got.
+    A picture and its mirror image then become the same point. Also return the index of each point's
+    symmetry.
     """
     length = points.shape[1]
     direction = rng.standard_normal((length,)).astype(np.float32)
@@ -42,8 +43,10 @@ def canonical(
     return result, choices
 
 
-def leaves(points: NDArray[Any], leaf_size: int, rng: np.random.Generator) -> Iterator[Indices]:
-    """The rows of `points` in each leaf of one new tree."""
+def tree_leaves(
+    points: NDArray[Any], leaf_size: int, rng: np.random.Generator
+) -> Iterator[Indices]:
+    """Grow one random-projection tree over (points, length), and yield each leaf's rows."""
     waiting = [np.arange(len(points))]
     while waiting:
         members = waiting.pop()

@@ -1,6 +1,7 @@
-"""Find copies that were saved again, resized, mirrored or given quarter turns.
+"""Find near-duplicates that were saved again, resized, mirrored or given quarter turns.
 
-These leave the whole picture as it was, so one signature for each photo finds them.
+These leave the whole picture as it was, so one DCT signature for each photo, a kind of perceptual
+hash, finds them.
 """
 
 import itertools
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 
 from edgecnn.data.dedup.alignment import Affine, compose, inverse
 from edgecnn.data.dedup.fingerprints import CENTRE, FREQUENCIES, Fingerprint
-from edgecnn.data.dedup.neighbours import Indices, Symmetry, canonical, leaves
+from edgecnn.data.dedup.neighbours import Indices, Symmetry, canonical, tree_leaves
 from edgecnn.data.dedup.verify import Verifier
 from edgecnn.data.disjoint_sets import DisjointSets
 from edgecnn.data.photos import Photo
@@ -20,8 +21,8 @@ from edgecnn.progress import working
 
 _TREES = 8
 _LEAF_SIZE = 400
-_LEAST_SIMILARITY = 0.85  # a cosine
-_LEAST_FOR_A_VIEW = 0.93  # turns and crops are many more chances of a false pair
+_MIN_SIMILARITY = 0.85  # a cosine
+_MIN_FOR_A_VIEW = 0.93  # turns and crops are many more chances of a false pair
 _ALWAYS_TRIED = 0.98
 
 
@@ -40,13 +41,13 @@ _SYMMETRIES, _TURNS = zip(*_turns(), strict=True)
 _CENTRAL_CROP = np.column_stack([np.eye(2), np.full(2, (CENTRE - 1) / 2)]) / CENTRE
 
 
-def join_whole_copies(
+def join_by_signatures(
     photos: Sequence[Photo],
     fingerprints: Mapping[str, Fingerprint],
     verifier: Verifier,
     sets: DisjointSets,
 ) -> None:
-    """Join the photos, by their place in `photos`, that `verifier` finds to be the same picture."""
+    """Join in `sets` the indices of photos with similar signatures that `verifier` accepts."""
     contents = [fingerprints[photo.sha256].signatures for photo in photos]
     signatures = np.frombuffer(b"".join(contents), np.float32).reshape(-1, FREQUENCIES**2)
     counts = [len(content) // signatures[0].nbytes for content in contents]
@@ -60,7 +61,7 @@ def join_whole_copies(
     with working("Looking for near-duplicates", _TREES * len(signatures)) as advance:
         for _ in range(_TREES):
             points, turns = canonical(signatures, _SYMMETRIES, rng)
-            for leaf in leaves(points, _LEAF_SIZE, rng):
+            for leaf in tree_leaves(points, _LEAF_SIZE, rng):
                 # Each photo tries only its likeliest untried partner in another set, so that the
                 # work stays in proportion to the photos even when they all look alike.
                 roots = sets.roots(owners[leaf]).astype(np.int32)
@@ -69,9 +70,10 @@ def join_whole_copies(
                 similarity[:, is_crop[leaf]] = 0  # a crop looks for a whole picture
                 _close_refused_pairs(similarity, leaf, refused)
                 for one, other, cosine in _likeliest_pairs(similarity, leaf):
-                    first, second = int(owners[one]), int(owners[other])
+                    first = int(owners[one])
+                    second = int(owners[other])
                     is_view = is_crop[one] or turns[one] != turns[other]
-                    least = _LEAST_FOR_A_VIEW if is_view else _LEAST_SIMILARITY
+                    least = _MIN_FOR_A_VIEW if is_view else _MIN_SIMILARITY
                     if cosine < max(least, min(_ALWAYS_TRIED, bars[first, 0])):
                         continue
                     if other in refused.get(one, ()) or sets.joined(first, second):
@@ -102,10 +104,10 @@ def _close_refused_pairs(
 def _likeliest_pairs(
     similarity: NDArray[np.float32], leaf: Indices
 ) -> Iterator[tuple[int, int, float]]:
-    """Each member of the leaf that has a likely partner, that partner, and their similarity."""
+    """Yield each member of the leaf that has a likely partner, the partner, and their cosine."""
     partners = similarity.argmax(axis=1)
     best = similarity[np.arange(len(leaf)), partners]
-    likely = best >= _LEAST_SIMILARITY
+    likely = best >= _MIN_SIMILARITY
     return zip(
         leaf[likely].tolist(), leaf[partners[likely]].tolist(), best[likely].tolist(), strict=True
     )

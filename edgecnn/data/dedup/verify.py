@@ -21,31 +21,35 @@ from edgecnn.runtime.boxes import box_iou
 from edgecnn.runtime.images import Pixels
 from edgecnn.runtime.pictures import UnreadableImageError, read_picture
 
-_LEAST_OVERLAP = 0.3  # a crop of a fifth from each side leaves 0.36
-_LEAST_SHARED_DETAIL = 0.1  # a small part on a plain background has less
-_LEAST_AGREEMENT = 0.72
+_MIN_OVERLAP = 0.3  # a crop of a fifth from each side leaves 0.36
+_MIN_SHARED_DETAIL = 0.1  # a small part on a plain background has less
+_MIN_AGREEMENT = 0.72
 _CAPTIONED_AGREEMENT = 0.45  # is enough, if it is this high away from the caption:
 _UNCOVERED_AGREEMENT = 0.7
 _SAME_FRAMING = 0.03  # as the largest change to an entry of the matrix
 _STRICT_AGREEMENT = 0.95
-_MOST_TURN = 0.15  # between classes, as the largest change to an entry of the matrix
+_MAX_TURN = 0.15  # between classes, as the largest change to an entry of the matrix
 
 _SMALL_SET = 8
-_FULL_SIDE = 320
+_FULL_SIZE_PX = 320
 # Decoding is slow, and every photo from a fixed camera may look like all the others in miniature.
-_MOST_FAILED_DECODINGS = 2
+_MAX_FAILED_DECODINGS = 2
 
 _SAME_BOX_IOU = 0.4  # a turn enlarges a box
 _VISIBLE_SHARE = 0.7  # of a box, below which a crop may have dropped it
 
 
 class Comparison(NamedTuple):
-    is_copy: bool
+    """The outcome of comparing two photos that keypoints have aligned."""
+
+    is_duplicate: bool
     # The same view, but for one place: a caption, or another object before a fixed camera.
     is_same_scene: bool = False
 
 
 class Verifier:
+    """Checks candidate pairs, and remembers which photos keep failing the slowest check."""
+
     def __init__(self, store: Fingerprints, fingerprints: Mapping[str, Fingerprint]) -> None:
         self._store = store
         self._fingerprints = fingerprints
@@ -86,34 +90,36 @@ class Verifier:
         """Whether one is the other after a crop, a turn, a caption or another exposure."""
         affine = estimate_affine(*keypoints, mirrored=mirrored)
         if affine is None or not _may_be_turned(first, second, affine):
-            return Comparison(is_copy=False)
+            return Comparison(is_duplicate=False)
         one = self._store.grey(first.sha256)
         other = self._store.grey(second.sha256)
         match = overlay(one, other, affine)
         if not _shares_most_detail(match):
-            return Comparison(is_copy=False)
+            return Comparison(is_duplicate=False)
         same_framing = np.abs(affine - np.eye(2, 3)).max() < _SAME_FRAMING
         if not same_framing:
             # A regular background, such as a grid, also matches itself one step along.
             unmoved = overlay(one, other, np.eye(2, 3))
-            if unmoved.agreement >= _LEAST_AGREEMENT:
-                match, affine, same_framing = unmoved, np.eye(2, 3), True
-        is_copy = (_labelled_alike(first, second, affine) and not fixed_camera) or (
+            if unmoved.agreement >= _MIN_AGREEMENT:
+                match = unmoved
+                affine = np.eye(2, 3)
+                same_framing = True
+        is_duplicate = (_labelled_alike(first, second, affine) and not fixed_camera) or (
             match.agreement >= _STRICT_AGREEMENT
             and not match.has_local_difference
             and self._match_in_full(first, second, affine)
         )
-        return Comparison(is_copy, is_same_scene=same_framing and match.has_local_difference)
+        return Comparison(is_duplicate, is_same_scene=same_framing and match.has_local_difference)
 
     def _match_in_full(self, first: Photo, second: Photo, affine: Affine) -> bool:
         """Decode both again, and look for a local difference in any colour channel."""
         hashes = first.sha256, second.sha256
-        if any(self._failures[sha256] >= _MOST_FAILED_DECODINGS for sha256 in hashes):
+        if any(self._failures[sha256] >= _MAX_FAILED_DECODINGS for sha256 in hashes):
             return False
         sizes = [self._fingerprints[sha256] for sha256 in hashes]
-        side = min(_FULL_SIDE, *(max(size.width, size.height) for size in sizes))
+        size_px = min(_FULL_SIZE_PX, *(max(size.width, size.height) for size in sizes))
         try:
-            one, other = (squeezed(read_picture(p.path, side), side) for p in (first, second))
+            one, other = (squeezed(read_picture(p.path, size_px), size_px) for p in (first, second))
         except UnreadableImageError:
             return True  # an earlier run's photo may be gone, and its miniature did match
         is_grey = all((picture == picture[..., :1]).all() for picture in (one, other))
@@ -127,9 +133,9 @@ class Verifier:
 
 
 def _shares_most_detail(match: Overlay) -> bool:
-    if match.overlap < _LEAST_OVERLAP or match.shared_detail < _LEAST_SHARED_DETAIL:
+    if match.overlap < _MIN_OVERLAP or match.shared_detail < _MIN_SHARED_DETAIL:
         return False
-    return match.agreement >= _LEAST_AGREEMENT or (
+    return match.agreement >= _MIN_AGREEMENT or (
         match.agreement >= _CAPTIONED_AGREEMENT
         and match.uncovered_agreement >= _UNCOVERED_AGREEMENT
     )
@@ -137,17 +143,17 @@ def _shares_most_detail(match: Overlay) -> bool:
 
 def _may_be_turned(first: Photo, second: Photo, affine: Affine) -> bool:
     """A mirror or a turn counts only within a class, since left and right may be the classes."""
-    return first.label == second.label or np.abs(affine[:, :2] - np.eye(2)).max() < _MOST_TURN
+    return first.label == second.label or np.abs(affine[:, :2] - np.eye(2)).max() < _MAX_TURN
 
 
 def _viewed(miniature: Pixels, view: Affine) -> Pixels:
     if np.array_equal(view, np.eye(2, 3)):
         return miniature
-    side = len(miniature)
-    coefficients = (inverse(view) * [1, 1, side]).ravel().tolist()
+    size_px = len(miniature)
+    coefficients = (inverse(view) * [1, 1, size_px]).ravel().tolist()
     return np.asarray(
         Image.fromarray(miniature).transform(
-            (side, side), Image.Transform.AFFINE, coefficients, Image.Resampling.BICUBIC
+            (size_px, size_px), Image.Transform.AFFINE, coefficients, Image.Resampling.BICUBIC
         )
     )
 

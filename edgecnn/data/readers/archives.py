@@ -15,23 +15,24 @@ from edgecnn.progress import working
 from edgecnn.runtime.errors import InputError, MachineError
 from edgecnn.text import counted, file_size
 
-MOST_BYTES = 20 * 10**9
-MOST_FILES = 1_000_000
+MAX_BYTES = 20 * 10**9
+MAX_FILES = 1_000_000
 # Photos hardly compress, and even a bitmap of a drawing seldom does this well.
-MOST_GROWTH = 200
+MAX_GROWTH = 200
 _BYTES_AT_ANY_GROWTH = 10**8
 
 _Members = dict[tuple[str, ...], zipfile.ZipInfo]  # by the parts of each one's path
 
 
 def unpacked(path: Path) -> Path:
+    """Return the cache's folder with this zip's files. Zip bombs and escaping paths are refused."""
     try:
         # macOS writes UTF-8 names without the flag that says so.
         with zipfile.ZipFile(path, metadata_encoding="utf-8") as archive:
             return _unpack(path, archive)
     except UnicodeDecodeError as error:
         raise InputError(
-            f"The names in {path} are not UTF-8, as happens with Windows's own zips. "
+            f"The names in {path} are not UTF-8, as happens with zips that Windows makes. "
             "Unpack it yourself, and give the folder."
         ) from error
     except (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError) as error:
@@ -52,11 +53,11 @@ def _unpack(path: Path, archive: zipfile.ZipFile) -> Path:
 def _extract(path: Path, archive: zipfile.ZipFile, members: _Members, folder: Path) -> None:
     # zipfile reads no further than a member's stated size, so these sizes can be trusted.
     size = sum(info.file_size for info in members.values())
-    allowed = min(MOST_BYTES, max(_BYTES_AT_ANY_GROWTH, MOST_GROWTH * path.stat().st_size))
-    if size > allowed or len(members) > MOST_FILES:
+    allowed = min(MAX_BYTES, max(_BYTES_AT_ANY_GROWTH, MAX_GROWTH * path.stat().st_size))
+    if size > allowed or len(members) > MAX_FILES:
         raise InputError(
             f"{path} unpacks to {file_size(size)} in {counted(len(members), 'file')}, past the "
-            f"limit of {file_size(MOST_BYTES)}, {MOST_GROWTH} times its own size or {MOST_FILES:,} "
+            f"limit of {file_size(MAX_BYTES)}, {MAX_GROWTH} times its own size or {MAX_FILES:,} "
             "files. If that is right, unpack it yourself and give the folder."
         )
     if size > shutil.disk_usage(cache_folder()).free:

@@ -36,6 +36,7 @@ _Pictures = Iterator[tuple[str, Pixels]]  # each with its path, less the extensi
 
 
 def named_folder(name: str) -> Path:
+    """Return the cache's folder of a built-in data set, and fetch it if it is not there."""
     return cached_dataset(name, partial(_write_pictures, name))
 
 

@@ -15,7 +15,7 @@ from edgecnn.data.readers.user_splits.list_files import (
     is_list_folder,
     may_be_list,
 )
-from edgecnn.data.readers.user_splits.names import parse_name, side_named, sides_among
+from edgecnn.data.readers.user_splits.names import parse_name, split_named, splits_among
 from edgecnn.data.readers.user_splits.paths import one_for_each_folder, split_folders
 from edgecnn.runtime.errors import InputError
 from edgecnn.text import listed
@@ -71,11 +71,11 @@ def _photo_folders(folder: Path) -> list[Path]:
 
 
 def _unwrapped(given: Path) -> Path:
-    """A lone folder that holds the classes or the splits is no class itself."""
+    """Descend through lone folders: one that holds the classes or splits is no class itself."""
     root = given
     visited = {given.resolve()}
     while len(inside := _photo_folders(root)) == 1 and inside[0].resolve() not in visited:
-        if inside[0].name.isalpha() and sides_among([inside[0].name]):
+        if inside[0].name.isalpha() and splits_among([inside[0].name]):
             return root
         root = inside[0]
         visited.add(root.resolve())
@@ -83,58 +83,60 @@ def _unwrapped(given: Path) -> Path:
 
 
 def _top_splits(root: Path) -> dict[Split, Path]:
-    """The user's own splits. Empty where the folders are classes, of which `train` may be one."""
+    """Find the user's split folders. There are none if `train` is just one of the classes."""
     names = [folder.name for folder in _photo_folders(root)]
-    sides = sides_among(names)
-    names_by_side = defaultdict(list)
-    for name, side in sides.items():
+    splits = splits_among(names)
+    names_by_split = defaultdict(list)
+    for name, split in splits.items():
         if subfolders(root / name):
-            names_by_side[side].append(name)
-    if not names_by_side:
-        _refuse_splits_as_classes(root, names, sides)
+            names_by_split[split].append(name)
+    if not names_by_split:
+        _refuse_splits_as_classes(root, names, splits)
         return {}
-    splits = {side: _only_one(root, side, rivals) for side, rivals in names_by_side.items()}
-    others = [name for name in names if root / name not in splits.values()]
-    if len(splits) == 1 and any(name not in sides for name in others):
-        [folder] = splits.values()
+    folders = {
+        split: _choose_split_folder(root, split, rivals) for split, rivals in names_by_split.items()
+    }
+    others = [name for name in names if root / name not in folders.values()]
+    if len(folders) == 1 and any(name not in splits for name in others):
+        [folder] = folders.values()
         raise InputError(
             f"{folder} could be a split or a class, since it has subfolders and stands beside "
             f"{listed(others)}. Name the splits train, val and test, or rename that class."
         )
     if others:
         logger.warning(f"Ignoring {listed(others)} in {root}: not a split with class folders.")
-    return splits
+    return folders
 
 
-def _only_one(root: Path, side: Split, rivals: list[str]) -> Path:
-    """Beside `train`, a folder such as train_augmented is not the split."""
-    first, *others = [name for name in rivals if side_named(name)] or rivals
+def _choose_split_folder(root: Path, split: Split, rivals: list[str]) -> Path:
+    """Prefer the plain name: beside `train`, a folder such as train_augmented is no split."""
+    first, *others = [name for name in rivals if split_named(name)] or rivals
     if others:
         raise InputError(
-            f"{root / first} and {root / others[0]} are both the {side} split. Merge or move one."
+            f"{root / first} and {root / others[0]} are both the {split} split. Merge or move one."
         )
     return root / first
 
 
-def _refuse_splits_as_classes(root: Path, names: list[str], sides: dict[str, Split]) -> None:
+def _refuse_splits_as_classes(root: Path, names: list[str], splits: dict[str, Split]) -> None:
     example = f"such as {root / 'train' / 'cat'} and {root / 'test' / 'cat'}"
-    plain = [name for name in sides if side_named(name)]
-    if len({sides[name] for name in plain}) > 1 or (plain and plain == names):
+    plain = [name for name in splits if split_named(name)]
+    if len({splits[name] for name in plain}) > 1 or (plain and plain == names):
         raise InputError(
             f"The split folders in {root} hold no class folders. Put the photos of each class in "
             f"a folder of its own, {example}."
         )
     # Such as cat_train and cat_test, or cat and cat_test.
+    is_validity = "invalid" in " ".join(names).lower()  # "valid" is then no split
     names_by_class = defaultdict(list)
     for name in names:
         names_by_class[parse_name(name).other_words].append(name)
     for class_words, alike in names_by_class.items():
-        found_sides = {parse_name(name).side for name in alike}
-        is_validity = "invalid" in " ".join(names).lower()
+        named_splits = {parse_name(name).split for name in alike}
         if (
             class_words
-            and len(found_sides) > 1
-            and found_sides != {None, "train"}
+            and len(named_splits) > 1
+            and named_splits != {None, "train"}
             and not is_validity
         ):
             raise InputError(
@@ -153,7 +155,7 @@ def _refuse_splits_as_classes(root: Path, names: list[str], sides: dict[str, Spl
 def _subfolder_names(
     files: Sequence[ListedFile], class_folders: Sequence[Path], root: Path
 ) -> dict[Path, str]:
-    """For each photo that has one, the first folder below its class's that is not a split."""
+    """Name, for each photo that has one, the first folder below its class's that is no split."""
     classes = {*class_folders}
     splits = split_folders(files, root)
     name_by_folder = {}

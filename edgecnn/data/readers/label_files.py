@@ -7,7 +7,7 @@ from edgecnn.runtime.metadata import parse_labels
 
 
 def read_labels_file(path: Path) -> list[str]:
-    """One name on each line, in the order of the model's outputs. Lines may be numbered from 0."""
+    """Read one name a line, in the order of the model's outputs. Lines may be numbered from 0."""
     try:
         with reading(path):
             return parse_labels(path.read_text(encoding="utf-8-sig"))

@@ -13,12 +13,12 @@ _SYSTEM_NAMES = {
 
 
 def is_hidden(name: str) -> bool:
-    """Or else put there by an operating system."""
+    """Whether a file is hidden, or was put there by an operating system."""
     return name.startswith(".") or name.lower() in _SYSTEM_NAMES or name.endswith("Zone.Identifier")
 
 
 def walk_files(folder: Path, visited: set[Path] | None = None) -> Iterator[Path]:
-    """Every visible file below a folder, in name order. Each linked folder is entered once."""
+    """Yield every visible file below a folder, in name order. Each link is followed once."""
     visited = visited if visited is not None else {folder.resolve().parent}
     if folder.resolve() in visited:
         return
@@ -31,11 +31,12 @@ def walk_files(folder: Path, visited: set[Path] | None = None) -> Iterator[Path]
 
 
 def subfolders(folder: Path) -> list[Path]:
+    """List a folder's visible subfolders."""
     return [folder / entry.name for entry in _entries(folder) if _is_folder(entry)]
 
 
 def files_in(folder: Path, but_not: tuple[str, ...] = ()) -> list[Path]:
-    """`but_not` are suffixes, in lower case."""
+    """List a folder's visible files, except those with the lower-case suffixes `but_not`."""
     entries = (entry for entry in _entries(folder) if not entry.name.lower().endswith(but_not))
     return [folder / entry.name for entry in entries if not _is_folder(entry) and _is_file(entry)]
 

@@ -18,7 +18,10 @@ _FILE_SUFFIXES = (".csv", ".tsv", ".txt", *YAML_SUFFIXES)
 
 
 def locate(data: str | Path) -> Path:
-    """A folder of the given name wins over a named data set."""
+    """Return the folder or file that DATA means, unpacking a zip or fetching a built-in set.
+
+    A folder wins over a built-in data set of the same name.
+    """
     path = Path(data).expanduser()
     if path.is_dir() or (path.is_file() and path.suffix.lower() in _FILE_SUFFIXES):
         return path
@@ -37,6 +40,7 @@ def locate(data: str | Path) -> Path:
 
 
 def read_classes(source: Path) -> Dataset:
+    """Read a classification data set from class folders or a CSV, and refuse boxes."""
     if holds_boxes(source):
         raise InputError(
             f"{source} has boxes, and this needs one class for each photo. Give class folders, or "
@@ -46,7 +50,7 @@ def read_classes(source: Path) -> Dataset:
 
 
 def source_to_store(data: str | Path) -> str:
-    """What a run stores to find the data again from any working directory."""
+    """Return the text by which a run finds its data again, from any working directory."""
     path = Path(data).expanduser()
     if path.is_file():  # not through a link, since a CSV's paths start from where it stands
         return printable(str(path.parent.resolve() / path.name))
@@ -54,7 +58,7 @@ def source_to_store(data: str | Path) -> str:
 
 
 def short_name(data: str | Path) -> str:
-    """For the name of a run or a page."""
+    """Return a short name for the data that is safe in the name of a run or a page."""
     path = Path(source_to_store(data))
     if path.name == "data.yaml":
         path = path.parent

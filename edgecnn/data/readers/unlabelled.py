@@ -13,7 +13,7 @@ NO_LABEL = ""
 
 
 def read_unlabelled(source: Path) -> Dataset:
-    """Every photo below a folder, or in a CSV. Those that the user held out keep that side."""
+    """Read every photo below a folder or in a CSV. Held-out photos keep their split."""
     if not source.is_dir():
         table = read_table(source, needs_labels=False)
         photos = tuple(replace(photo, label=NO_LABEL) for photo in table.photos)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from edgecnn.data.readers.annotations.reading import holds_boxes, read_boxes
 from edgecnn.data.readers.sources import read_classes
 from edgecnn.data.readers.unlabelled import read_unlabelled
-from edgecnn.data.readers.user_splits.names import sides_among
+from edgecnn.data.readers.user_splits.names import splits_among
 from edgecnn.data.split.groups import with_groups
 from edgecnn.runtime.errors import InputError
 from edgecnn.workflows.audit import audit
@@ -329,7 +329,7 @@ def test_a_competitions_test_photos_without_labels_are_no_split():
 def test_what_split_names_share_changes_no_side(pattern, order):
     for case in (str.lower, str.upper, str.title):
         names = {case(pattern.format(side)): side for side in order}
-        assert sides_among(names) == names
+        assert splits_among(names) == names
 
 
 def box_sides(source):

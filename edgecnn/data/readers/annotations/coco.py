@@ -1,4 +1,4 @@
-"""COCO: one JSON file for many photos."""
+"""Read COCO annotations: one JSON file for many photos."""
 
 import json
 from collections import defaultdict
@@ -7,72 +7,83 @@ from pathlib import Path
 from typing import Any
 
 from edgecnn.data.photos import Box, Split, as_label
-from edgecnn.data.readers.annotations.layout import PhotoFinder, annotation_sides, side_in
-from edgecnn.data.readers.annotations.marks import Annotations, Marked, UnusableLabelsError, numbers
-from edgecnn.data.readers.user_splits.names import side_named, sides_among
+from edgecnn.data.readers.annotations.boxes import AnnotatedPhoto, Annotations
+from edgecnn.data.readers.annotations.faults import UnusableLabelsError, parse_numbers
+from edgecnn.data.readers.annotations.layout import PhotoFinder, annotation_splits, split_in_names
+from edgecnn.data.readers.user_splits.names import split_named, splits_among
 from edgecnn.runtime.errors import InputError
 
 _OTHER_TASKS = ("captions_", "panoptic_", "person_keypoints_", "stuff_")
 
 
 def is_coco(path: Path) -> bool:
-    """Without parsing it. COCO's own files for its other tasks have the same keys."""
+    """Recognise a detection file without parsing it. COCO's other tasks have the same keys."""
     if path.suffix.lower() != ".json" or path.name.startswith(_OTHER_TASKS):
         return False
     content = path.read_bytes().replace(b"\0", b"")
     return all(key in content for key in (b'"images"', b'"annotations"', b'"bbox"'))
 
 
-def read_coco(files: Sequence[Path], photos: PhotoFinder) -> Annotations:
-    found = Annotations(photos.root)
-    folder_sides = annotation_sides(files)
-    name_sides = sides_among(path.stem for path in files)
+def read_coco(files: Sequence[Path], finder: PhotoFinder) -> Annotations:
+    """Collect the boxes of these files, in pixels. Crowds are marked as ignored."""
+    annotations = Annotations(finder.root)
+    folder_splits = annotation_splits(files)
+    name_splits = splits_among(path.stem for path in files)
     for path in files:
-        side = name_sides.get(path.stem) or folder_sides.get(path.parent)
-        if files[1:]:  # a lone my_test_project.json divides nothing
-            side = side or side_in([path.stem])
+        split = name_splits.get(path.stem) or folder_splits.get(path.parent)
+        if len(files) > 1:  # a lone my_test_project.json divides nothing
+            split = split or split_in_names([path.stem])
         try:
-            _add(path, json.loads(path.read_bytes()), side, photos, found)
+            _add_document(path, json.loads(path.read_bytes()), split, finder, annotations)
         except (KeyError, TypeError, AttributeError, ValueError) as error:
             cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
             raise InputError(
                 f"{path} is not a whole COCO file: {cause}. Export it again."
             ) from error
     # Exports often list a parent category that nothing belongs to.
-    used = {box.label for own in found.marked for box in own.boxes}
-    found.classes = [name for name in dict.fromkeys(found.classes) if name in used]
-    return found
+    used = {box.label for photo in annotations.photos for box in photo.boxes}
+    annotations.classes = [name for name in dict.fromkeys(annotations.classes) if name in used]
+    return annotations
 
 
-def _add(
+def _add_document(
     path: Path,
     document: dict[str, Any],
-    file_side: Split | None,
-    photos: PhotoFinder,
-    found: Annotations,
+    file_split: Split | None,
+    finder: PhotoFinder,
+    annotations: Annotations,
 ) -> None:
-    names = {str(own["id"]): as_label(str(own["name"]).strip()) for own in document["categories"]}
-    found.classes += names.values()
+    names = {
+        str(category["id"]): as_label(str(category["name"]).strip())
+        for category in document["categories"]
+    }
+    annotations.classes += names.values()
     by_image = defaultdict(list)
     for annotation in document["annotations"]:
         by_image[str(annotation["image_id"])].append(annotation)
     for image in document["images"]:
         photo = path
         try:
-            photo = photos.find(image["file_name"], path)
+            photo = finder.find(image["file_name"], path)
             boxes = [_box(annotation, names) for annotation in by_image[str(image["id"])]]
-            width, height = numbers((image.get(k) or 0 for k in ("width", "height")), "its size")
+            width, height = parse_numbers(
+                (image.get(k) or 0 for k in ("width", "height")), "its size"
+            )
         except UnusableLabelsError as error:
-            found.faults.append((error.kind, photo, str(error)))
+            annotations.faults.append((error.kind, photo, str(error)))
             continue
-        side = side_named(str(image.get("split", ""))) or file_side or photos.side_of(photo)
-        found.marked.append(Marked(photo, side, boxes, in_pixels=True, frame=(width, height)))
+        split = split_named(str(image.get("split", ""))) or file_split or finder.split_of(photo)
+        annotations.photos.append(
+            AnnotatedPhoto(photo, split, boxes, in_pixels=True, frame=(width, height))
+        )
 
 
 def _box(annotation: dict[str, Any], names: dict[str, str]) -> Box:
-    if (category := str(annotation["category_id"])) not in names:
+    category = str(annotation["category_id"])
+    if category not in names:
         raise UnusableLabelsError("unknown_classes", f"category {category} is not listed")
-    if len(values := numbers(annotation.get("bbox") or (), "a bbox")) != 4:
+    values = parse_numbers(annotation.get("bbox") or (), "a bbox")
+    if len(values) != 4:
         raise UnusableLabelsError("bad_labels", f"a {names[category]!r} has no bbox of 4 numbers")
     left, top, width, height = values
     edges = left, top, left + width, top + height

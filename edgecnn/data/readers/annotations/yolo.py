@@ -1,4 +1,7 @@
-"""YOLO: a data.yaml, and a text file for each photo. Its `download` script is never run."""
+"""Read YOLO annotations: a data.yaml, and a text file for each photo.
+
+The data.yaml's `download` script is never run.
+"""
 
 import logging
 import os
@@ -10,10 +13,11 @@ from typing import Any
 import yaml
 
 from edgecnn.data.photos import SPLITS, Box, Split, as_label
+from edgecnn.data.readers.annotations.boxes import AnnotatedPhoto, Annotations
+from edgecnn.data.readers.annotations.faults import UnusableLabelsError, parse_numbers
 from edgecnn.data.readers.annotations.layout import is_photo
-from edgecnn.data.readers.annotations.marks import Annotations, Marked, UnusableLabelsError, numbers
 from edgecnn.data.readers.listing import subfolders, walk_files
-from edgecnn.data.readers.user_splits.names import parse_name, side_named, sides_among
+from edgecnn.data.readers.user_splits.names import parse_name, split_named, splits_among
 from edgecnn.runtime.errors import InputError, reading
 from edgecnn.text import listed
 
@@ -23,35 +27,37 @@ YAML_SUFFIXES = (".yaml", ".yml")
 
 _NOTHING = ("", "null", "~", "None")
 _LABEL_FOLDERS = {"images": "labels", "Images": "Labels"}
-_MOST_CLASSES = 10_000
+_MAX_CLASSES = 10_000
 
 
 def read_yolo(path: Path) -> Annotations:
-    table = _table(path)
-    found = Annotations(path.parent, _names(table, path))
-    keys = sides_among(key for key, value in table.items() if _names_photos(key, value))
+    """Collect the boxes of each split that a data.yaml names, as fractions of the photo."""
+    config = _load_yaml(path)
+    annotations = Annotations(path.parent, _class_names(config, path))
+    keys = splits_among(key for key, value in config.items() if _names_photos(key, value))
     listed_before: list[set[Path]] = []
-    for side in SPLITS:
-        values = [table[key] for key in keys if keys[key] == side]
+    for split in SPLITS:
+        values = [config[key] for key in keys if keys[key] == split]
         lines = [str(line) for v in values for line in (v if isinstance(v, list) else [v])]
-        photos = [photo for line in lines for photo in _photos(line, side, table, path)]
+        photos = [photo for line in lines for photo in _list_photos(line, split, config, path)]
         # A split that only repeats another is how the format says that there is none.
         if photos and {*photos} not in listed_before:
             listed_before.append({*photos})
-            _add_side(photos, side, found, has_keypoints="kpt_shape" in table)
+            _add_split(photos, split, annotations, has_keypoints="kpt_shape" in config)
     if not listed_before:
         raise InputError(f"{path} names no photos. Add a line such as `train: images/train`.")
-    found.states_its_split = len(listed_before) > 1
-    return found
+    annotations.states_its_split = len(listed_before) > 1
+    return annotations
 
 
 def _names_photos(key: str, value: object) -> bool:
-    """A setting such as `val_split: 0.2` does not."""
+    """Whether a key gives a split's photos. A setting such as `val_split: 0.2` does not."""
     is_setting = re.fullmatch(r"0?\.\d+|true|false", str(value), re.IGNORECASE)
-    return bool(side_named(key)) and value not in _NOTHING and not is_setting
+    return bool(split_named(key)) and value not in _NOTHING and not is_setting
 
 
 def is_yolo(path: Path) -> bool:
+    """Recognise a data.yaml without parsing it."""
     if path.suffix.lower() not in YAML_SUFFIXES:
         return False
     content = path.read_bytes().replace(b"\0", b"").lower()
@@ -59,6 +65,7 @@ def is_yolo(path: Path) -> bool:
 
 
 def read_text(path: Path) -> str:
+    """Read a UTF-8 file, with or without a byte order mark."""
     try:
         with reading(path):
             return path.read_text(encoding="utf-8-sig")
@@ -66,25 +73,26 @@ def read_text(path: Path) -> str:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
 
 
-def _table(path: Path) -> dict[str, Any]:
+def _load_yaml(path: Path) -> dict[str, Any]:
     try:
         # Every value stays text, or classes named `no`, `on` or `01` would change.
-        table = yaml.load(read_text(path), yaml.BaseLoader)
+        config = yaml.load(read_text(path), yaml.BaseLoader)
     except yaml.YAMLError as error:
         cause = " ".join(str(error).replace('in "<unicode string>", ', "").split())[:200]
         raise InputError(f"{path} is not valid YAML: {cause}") from error
-    if not isinstance(table, dict):
+    if not isinstance(config, dict):
         raise InputError(f"{path} has no `train` and no `names`. Give a YOLO data.yaml.")
-    return table
+    return config
 
 
-def _names(table: dict[str, Any], path: Path) -> list[str]:
-    names, count = table.get("names"), str(table.get("nc", ""))
+def _class_names(config: dict[str, Any], path: Path) -> list[str]:
+    names = config.get("names")
+    count = str(config.get("nc", ""))
     if isinstance(names, dict):
         if {*names} != {str(number) for number in range(len(names))}:
             raise InputError(f"{path} must number its names from 0, without a gap.")
         names = [names[str(number)] for number in range(len(names))]
-    elif names is None and count.isdecimal() and int(count) <= _MOST_CLASSES:
+    elif names is None and count.isdecimal() and int(count) <= _MAX_CLASSES:
         names = [str(number) for number in range(int(count))]
     if not (isinstance(names, list) and names and all(isinstance(n, str) and n for n in names)):
         raise InputError(f"{path} does not list its classes. Add a line such as `names: [cat]`.")
@@ -97,32 +105,31 @@ def _names(table: dict[str, Any], path: Path) -> list[str]:
     return list(names)
 
 
-def _photos(entry: str, side: Split, table: dict[str, Any], path: Path) -> list[Path]:
-    """`entry` is a folder, or a text file that lists photos."""
+def _list_photos(entry: str, split: Split, config: dict[str, Any], path: Path) -> list[Path]:
+    """List the photos of `entry`, which is a folder or a text file of paths."""
     given = _portable(entry)
-    bases = [path.parent / _portable(str(table.get("path", ""))), path.parent]
+    bases = [path.parent / _portable(str(config.get("path", ""))), path.parent]
     # Roboflow writes ../train/images for a folder that is beside the file.
     beside = path.parent / Path(*(part for part in given.parts if part != ".."))
     places = [bases[0] / given, beside, bases[1] / given]
-    place = _first_there(places if "path" in table else places[1:])
+    place = _first_existing(places if "path" in config else places[1:])
     if not place.exists():
         problem = f"{path} names {entry}, and {place} does not exist."
         # Exports name a test folder whether or not they have one.
-        if side != "test" or _has_test_folder(path.parent):
+        if split != "test" or _has_test_folder(path.parent):
             raise InputError(f"{problem} Correct that line, or its `path`.")
-        logger.warning(f"{problem} Going on without a test split of its own.")
+        logger.warning(f"{problem} Going on without that test split.")
         return []
     if place.is_dir():
         return [photo for photo in walk_files(place) if is_photo(photo)]
     lines = [_portable(line.strip()) for line in read_text(place).splitlines() if line.strip()]
     # CVAT starts each line with a folder that its archive does not have.
-    photos = [
-        _first_there(
-            [base / own for own in (line, Path(*line.parts[1:])) for base in (place.parent, *bases)]
-        )
-        for line in lines
-    ]
-    if side != "train" and photos and not any(map(os.path.isfile, photos)):
+    photos = []
+    for line in lines:
+        forms = line, Path(*line.parts[1:])
+        candidates = [base / form for form in forms for base in (place.parent, *bases)]
+        photos.append(_first_existing(candidates))
+    if split != "train" and photos and not any(map(os.path.isfile, photos)):
         raise InputError(
             f"No photo that {place} lists exists; the first would be {photos[0]}. Give each "
             "photo's path, with its suffix, as seen from that list."
@@ -132,7 +139,7 @@ def _photos(entry: str, side: Split, table: dict[str, Any], path: Path) -> list[
 
 def _has_test_folder(root: Path) -> bool:
     folders = [below for folder in subfolders(root) for below in (folder, *subfolders(folder))]
-    tests = [folder for folder in folders if parse_name(folder.name).side == "test"]
+    tests = [folder for folder in folders if parse_name(folder.name).split == "test"]
     return any(is_photo(path) for folder in tests for path in walk_files(folder))
 
 
@@ -140,13 +147,14 @@ def _portable(text: str) -> Path:
     return Path(PureWindowsPath(text).as_posix()).expanduser()
 
 
-def _first_there(paths: Sequence[Path]) -> Path:
+def _first_existing(paths: Sequence[Path]) -> Path:
     return Path(os.path.normpath(next(filter(os.path.exists, paths), paths[0])))
 
 
 def _labels_file(photo: Path) -> Path:
-    """In the `labels` folder that mirrors the last `images` folder, or else beside it."""
-    parts, beside = list(photo.absolute().parts[::-1]), photo.with_suffix(".txt")
+    """Look in the `labels` folder that mirrors the last `images` folder, or else beside it."""
+    parts = list(photo.absolute().parts[::-1])
+    beside = photo.with_suffix(".txt")
     place = next((n for n, part in enumerate(parts) if n and part in _LABEL_FOLDERS), None)
     if place is None:
         return beside
@@ -155,7 +163,9 @@ def _labels_file(photo: Path) -> Path:
     return mirrored if mirrored.is_file() else beside
 
 
-def _add_side(photos: list[Path], side: Split, found: Annotations, *, has_keypoints: bool) -> None:
+def _add_split(
+    photos: list[Path], split: Split, annotations: Annotations, *, has_keypoints: bool
+) -> None:
     files = {photo: _labels_file(photo) for photo in photos}
     is_labelled = any(labels.is_file() for labels in files.values())
     for photo, labels in files.items():
@@ -165,41 +175,47 @@ def _add_side(photos: list[Path], side: Split, found: Annotations, *, has_keypoi
             if not is_labelled:
                 raise UnusableLabelsError(
                     "bad_labels",
-                    f"no {side} photo has a .txt of labels, beside it or under `labels`",
+                    f"no {split} photo has a .txt of labels, beside it or under `labels`",
                 )
             if not labels.is_file():
-                found.faults.append(("missing_labels", photo, f"there is no {labels.name}"))
-            lines = read_text(labels).splitlines() if labels.is_file() else []
-            boxes = [
-                _box(
-                    line.split()[: 5 if has_keypoints else None],
-                    f"in {labels.name}, line {n}",
-                    found.classes,
-                )
-                for n, line in enumerate(lines, 1)
-                if line.strip()
-            ]
+                annotations.faults.append(("missing_labels", photo, f"there is no {labels.name}"))
+                boxes = []
+            else:
+                boxes = _read_labels(labels, annotations.classes, has_keypoints=has_keypoints)
         except UnusableLabelsError as error:
-            found.faults.append((error.kind, photo, str(error)))
+            annotations.faults.append((error.kind, photo, str(error)))
         except InputError as error:
-            found.faults.append(("bad_labels", photo, str(error).rstrip(".")))
+            annotations.faults.append(("bad_labels", photo, str(error).rstrip(".")))
         else:
-            found.marked.append(Marked(photo, side, boxes))
+            annotations.photos.append(AnnotatedPhoto(photo, split, boxes))
+
+
+def _read_labels(file: Path, classes: Sequence[str], *, has_keypoints: bool) -> list[Box]:
+    boxes = []
+    for number, line in enumerate(read_text(file).splitlines(), 1):
+        if words := line.split():
+            box_words = words[:5] if has_keypoints else words
+            boxes.append(_box(box_words, f"in {file.name}, line {number}", classes))
+    return boxes
 
 
 def _box(words: list[str], where: str, classes: Sequence[str]) -> Box:
-    """A class, and a centre and a size; or the corners of an outline."""
-    kind, *values = numbers(words, where)
+    """Parse a class index followed by a centre and a size, or by a polygon's corners."""
+    class_index, *values = parse_numbers(words, where)
     if len(values) < 4 or len(values) % 2:
         raise UnusableLabelsError("bad_labels", f"{where} is not a class and four numbers")
-    if not (kind.is_integer() and 0 <= kind < len(classes)):
+    if not (class_index.is_integer() and 0 <= class_index < len(classes)):
         raise UnusableLabelsError(
-            "unknown_classes", f"{where} has class {kind:g}, and the last is {len(classes) - 1}"
+            "unknown_classes",
+            f"{where} has class {class_index:g}, and the last is {len(classes) - 1}",
         )
     if max(values) > 2:
         raise UnusableLabelsError("bad_labels", f"{where} is in pixels, not fractions of the photo")
-    xs, ys = values[::2], values[1::2]
+    xs = values[::2]
+    ys = values[1::2]
     if len(values) > 4:
-        return Box(classes[int(kind)], (min(xs), min(ys), max(xs), max(ys)))
+        return Box(classes[int(class_index)], (min(xs), min(ys), max(xs), max(ys)))
     x, y, width, height = values
-    return Box(classes[int(kind)], (x - width / 2, y - height / 2, x + width / 2, y + height / 2))
+    return Box(
+        classes[int(class_index)], (x - width / 2, y - height / 2, x + width / 2, y + height / 2)
+    )

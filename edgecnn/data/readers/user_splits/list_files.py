@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from edgecnn.data.photos import Split
 from edgecnn.data.readers.listing import files_in, subfolders, walk_files
-from edgecnn.data.readers.user_splits.columns import is_split_title, row_sides
+from edgecnn.data.readers.user_splits.columns import is_split_title, row_splits
 from edgecnn.data.readers.user_splits.matching import PhotoIndex, parts_of
-from edgecnn.data.readers.user_splits.names import parse_name, side_named, sides_among, words_of
+from edgecnn.data.readers.user_splits.names import parse_name, split_named, splits_among, words_of
 from edgecnn.runtime.errors import InputError, reading
 from edgecnn.runtime.pictures import PHOTO_SUFFIXES
 
@@ -34,13 +34,15 @@ _SAMPLE_LINES = 200
 
 
 class Entry(NamedTuple):
+    """One photo in a list."""
+
     name: str  # of a photo
-    side: Split
+    split: Split
     cells: list[str]  # all that its line says
 
 
 def is_list_folder(folder: Path) -> bool:
-    """Such as ImageSets or splits. It holds no photo, and so is no class."""
+    """Whether a folder, such as ImageSets or splits, holds lists and no photo."""
     if not _LIST_FOLDER.search(folder.name):
         return False
     has_lists = False
@@ -52,13 +54,14 @@ def is_list_folder(folder: Path) -> bool:
 
 
 def candidate_photos(folder: Path) -> Iterator[Path]:
-    """Every file below a folder but the lists. A file without a suffix may well be a photo."""
+    """Yield every file below a folder but the lists. One without a suffix may be a photo."""
     for path in walk_files(folder):
         if path.name.lower().endswith(PHOTO_SUFFIXES) or not (path.suffix and may_be_list(path)):
             yield path
 
 
 def lists_in(folder: Path) -> Iterator[Path]:
+    """Yield the files that may be lists, in a folder and in its folders of lists."""
     yield from filter(may_be_list, files_in(folder, but_not=PHOTO_SUFFIXES))
     for below in filter(is_list_folder, subfolders(folder)):
         # Pascal VOC's other folders of lists are for its other tasks.
@@ -67,10 +70,11 @@ def lists_in(folder: Path) -> Iterator[Path]:
 
 
 def may_be_list(path: Path) -> bool:
+    """Whether a file's name and suffix suggest that it gives a split."""
     suffix = path.suffix.lower()
     if is_split_file(path):
         return suffix in (*_TEXT_SUFFIXES, *_UNSUPPORTED_SUFFIXES, *_UNSUPPORTED_SPLIT_SUFFIXES)
-    if parse_name(path.stem).side:
+    if parse_name(path.stem).split:
         return suffix in (*_TEXT_SUFFIXES, *_DOUBTFUL_SUFFIXES, *_UNSUPPORTED_SUFFIXES)
     if _OVERVIEW_NAME.fullmatch(path.stem.lower()):
         return suffix in (*TABLE_SUFFIXES, *JSON_SUFFIXES, ".txt")
@@ -78,50 +82,55 @@ def may_be_list(path: Path) -> bool:
 
 
 def is_split_file(path: Path) -> bool:
-    """Its name says that it holds all the sides, as train_test_split.txt does."""
+    """Whether its name says that it holds all the splits, as train_test_split.txt does."""
     name = parse_name(path.stem)
     says_split = bool(_SPLIT_FILE_WORDS & {*words_of(path.stem)})
-    return not side_of_list(path) and (says_split or name.is_compound)
+    return not split_of_list(path) and (says_split or name.is_compound)
 
 
-def side_of_list(path: Path) -> Split | None:
-    """What its name says. An eval_partition.txt holds every side, and not only one."""
-    return None if {"eval", "partition"} <= {*words_of(path.stem)} else parse_name(path.stem).side
+def split_of_list(path: Path) -> Split | None:
+    """Return the split that a list's name gives. An eval_partition.txt holds every split."""
+    return None if {"eval", "partition"} <= {*words_of(path.stem)} else parse_name(path.stem).split
 
 
 def is_surely_a_list(path: Path) -> bool:
+    """Whether its name leaves so little doubt that an unreadable one must be refused."""
     is_doubtful = path.suffix.lower() in _DOUBTFUL_SUFFIXES
-    return is_split_file(path) or (bool(side_named(path.stem)) and not is_doubtful)
+    return is_split_file(path) or (bool(split_named(path.stem)) and not is_doubtful)
 
 
-def read_entries(path: Path, side: Split | None, index: PhotoIndex) -> list[Entry] | None:
-    """`side` is what the file's name says. None stands for a file that cannot be understood."""
+def read_entries(path: Path, split: Split | None, index: PhotoIndex) -> list[Entry] | None:
+    """Parse a list, or return None if it cannot be understood. `split` is from its name."""
     suffix = path.suffix.lower()
-    if suffix not in (*_TEXT_SUFFIXES, *(_DOUBTFUL_SUFFIXES if side else ())):
+    if suffix not in (*_TEXT_SUFFIXES, *(_DOUBTFUL_SUFFIXES if split else ())):
         return None
     try:
         with reading(path):
             text = path.read_text(encoding="utf-8-sig")
         if suffix in JSON_SUFFIXES:
             documents = text.strip().split("\n") if suffix == ".jsonl" else [text]
-            return list(_json_entries([*map(json.loads, documents)], side)) or None
+            return list(_json_entries([*map(json.loads, documents)], split)) or None
     except (ValueError, RecursionError, InputError):
         return None
     lines = [line.strip() for line in text.splitlines() if line.strip()]
     if not lines:
         return []
-    if side and (names := _names_sharing_lines(lines, index)):
-        return [Entry(name, side, [name]) for name in names]
-    rows, place = _rows_and_name_column(lines, index)
-    if not side:
-        return _table_entries(path, rows, place, index)
-    # A train_val.csv may have a column that parts the two.
-    parted = _table_entries(path, rows, place, index) if parse_name(path.stem).is_compound else None
-    return parted or [Entry(cells[place], side, cells) for cells in rows]
+    if split and (names := _names_sharing_lines(lines, index)):
+        return [Entry(name, split, [name]) for name in names]
+    rows, name_column = _rows_and_name_column(lines, index)
+    if not split:
+        return _table_entries(path, rows, name_column, index)
+    # A train_val.csv may have a column that separates the two.
+    separated = (
+        _table_entries(path, rows, name_column, index)
+        if parse_name(path.stem).is_compound
+        else None
+    )
+    return separated or [Entry(cells[name_column], split, cells) for cells in rows]
 
 
 def _names_sharing_lines(lines: list[str], index: PhotoIndex) -> list[str]:
-    """As in "a.jpg, b.jpg", or a printed Python list. Empty where a line names one photo."""
+    """Read several names on a line, as in "a.jpg, b.jpg". Return none if each line has one."""
     for separator in (r"[,;\t]", r"[,;\s]"):
         cells = (cell for line in lines for cell in re.split(separator, line))
         names = [name for cell in cells if (name := cell.strip("[]{}\"' "))]
@@ -134,53 +143,58 @@ def _names_sharing_lines(lines: list[str], index: PhotoIndex) -> list[str]:
 
 
 def _table_entries(
-    path: Path, rows: list[list[str]], place: int, index: PhotoIndex
+    path: Path, rows: list[list[str]], name_column: int, index: PhotoIndex
 ) -> list[Entry] | None:
-    """`place` is the column of names, and another column gives the sides."""
-    if not any(index.knows(cells[place]) for cells in rows):
+    """Read a table in which one column has the names, and another the splits."""
+    if not any(index.knows(cells[name_column]) for cells in rows):
         return None
-    has_titles = not index.knows(rows[0][place])
+    has_titles = not index.knows(rows[0][name_column])
     titles = rows[0] if has_titles else ["" for _ in rows[0]]
     numbered = list(enumerate(rows, 1))[has_titles:]
     # A class may be called "train" or "test".
     columns = enumerate(zip(*rows[has_titles:], strict=True))
-    class_places = {number for number, cells in columns if index.are_classes(cells)}
-    sides = row_sides(path, titles, numbered, {place, *class_places})
-    entries = zip(numbered, sides, strict=True)
-    return [Entry(cells[place], side, cells) for (_, cells), side in entries if side] or None
+    class_columns = {number for number, cells in columns if index.are_classes(cells)}
+    splits = row_splits(path, titles, numbered, {name_column, *class_columns})
+    entries = zip(numbered, splits, strict=True)
+    return [
+        Entry(cells[name_column], split, cells) for (_, cells), split in entries if split
+    ] or None
 
 
-def _json_entries(value: object, side: Split | None) -> Iterator[Entry]:
-    """Each text is a name, on the side that the file's name, a key or a field beside it gives."""
+def _json_entries(value: object, split: Split | None) -> Iterator[Entry]:
+    """Yield each string as a name, in the split that the file, a key or a field gives."""
     if isinstance(value, list):
         for item in value:
-            yield from _json_entries(item, side)
+            yield from _json_entries(item, split)
     elif isinstance(value, dict):
         texts = {key: item for key, item in value.items() if isinstance(item, str)}
-        stated = {key: own for key, text in texts.items() if (own := side_named(text))}
+        stated = {key: named for key, text in texts.items() if (named := split_named(text))}
         if field := next(filter(is_split_title, stated), None):
             others = [text for key, text in texts.items() if key != field]
             names = [text for text in others if text.lower().endswith(PHOTO_SUFFIXES)] or others
             yield from (Entry(name, stated[field], others) for name in names)
             value = {key: item for key, item in value.items() if key not in texts}
-            side = stated[field]
-        elif not side and len({*stated.values()}) > 1:  # each key is a name
-            yield from (Entry(key, own, [key]) for key, own in stated.items())
+            split = stated[field]
+        elif not split and len({*stated.values()}) > 1:  # each key is a name
+            yield from (Entry(key, named, [key]) for key, named in stated.items())
             return
-        sides = sides_among(value)
-        sides = {} if side and len({*sides.values()}) < 2 else sides
+        splits = splits_among(value)
+        splits = {} if split and len({*splits.values()}) < 2 else splits
         for key, item in value.items():
-            yield from _json_entries(item, sides.get(key, side))
-    elif isinstance(value, str) and side:
-        yield Entry(value, side, [value])
+            yield from _json_entries(item, splits.get(key, split))
+    elif isinstance(value, str) and split:
+        yield Entry(value, split, [value])
 
 
 def _rows_and_name_column(lines: list[str], index: PhotoIndex) -> tuple[list[list[str]], int]:
-    """A name can have a label after it or a number before it, and can hold spaces or commas."""
+    """Choose the delimiter and the column that give the most known photos.
 
-    def merit(choice: tuple[str, int]) -> tuple[bool, int, bool]:
-        delimiter, place = choice
-        names = [cells[place] for cells in samples[delimiter]]
+    A name can have a label after it or a number before it, and can hold spaces or commas.
+    """
+
+    def score(choice: tuple[str, int]) -> tuple[bool, int, bool]:
+        delimiter, name_column = choice
+        names = [cells[name_column] for cells in samples[delimiter]]
         known = [name for name in names if index.knows(name)]
         are_row_numbers = names[-2:] in ([str(n - 2), str(n - 1)] for n in (count, count - 1))
         has_suffixes = any(name.lower().endswith(PHOTO_SUFFIXES) for name in known)
@@ -191,17 +205,17 @@ def _rows_and_name_column(lines: list[str], index: PhotoIndex) -> tuple[list[lis
     samples = {delimiter: _cells(lines[:count], delimiter) for delimiter in delimiters}
     # The first of equals wins, so real delimiters come before the whole line.
     choices = [
-        (delimiter, place)
+        (delimiter, name_column)
         for delimiter, rows in samples.items()
-        for place in range(len(rows[0]))
+        for name_column in range(len(rows[0]))
         if delimiter == "none" or len(rows[0]) > 1
     ]
-    delimiter, place = max(choices, key=merit)
-    return _cells(lines, delimiter), place
+    delimiter, name_column = max(choices, key=score)
+    return _cells(lines, delimiter), name_column
 
 
 def _cells(lines: list[str], delimiter: str) -> list[list[str]]:
-    """Short rows are filled up with empty cells."""
+    """Cut the lines into rows of equal length."""
     rows = [[line] for line in lines]
     if delimiter == "last space":
         rows = [line.rsplit(maxsplit=1) for line in lines]

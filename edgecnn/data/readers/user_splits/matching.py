@@ -12,16 +12,17 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from edgecnn.data.hashing import ListedFile
-from edgecnn.data.readers.user_splits.names import side_named
+from edgecnn.data.readers.user_splits.names import split_named
 from edgecnn.runtime.pictures import PHOTO_SUFFIXES
 
 
 def folded(text: str) -> str:
+    """Normalise text for a comparison that ignores case and the encoding of accents."""
     return unicodedata.normalize("NFC", text).casefold()
 
 
 def parts_of(name: str) -> list[str]:
-    """The folders of a path with either kind of slash, and then its name without a suffix."""
+    """Return the folders of a path with either kind of slash, and then its name's stem."""
     *folders, last = folded(name).strip("\"' ").replace("\\", "/").split("/")
     stem, dot, suffix = last.rpartition(".")
     is_suffix = dot + suffix in (*PHOTO_SUFFIXES, ".xml", ".txt")
@@ -34,7 +35,7 @@ def _letters_and_numbers(stem: str) -> tuple[str, ...]:
 
 
 class PhotoIndex:
-    """A list may come from another machine, and may lack folders, suffixes or capitals."""
+    """Looks photos up by names that may lack folders, suffixes or capitals."""
 
     def __init__(self, files: Iterable[ListedFile]) -> None:
         self._by_stem: dict[str, list[tuple[list[str], ListedFile]]] = defaultdict(list)
@@ -45,13 +46,18 @@ class PhotoIndex:
             self._labels.add(folded(file.label))
 
     def knows(self, name: str) -> bool:
+        """Whether any photo has this name's stem."""
         return bool(self._with_stem(parts_of(name)[-1]))
 
     def are_classes(self, names: Iterable[str]) -> bool:
+        """Whether every one of these names is a class."""
         return {*map(folded, names)} <= self._labels
 
     def best_matches(self, name: str, source: Path, hints: Collection[str]) -> list[Path]:
-        """More than one is ambiguous. `hints` are the line's other words, which may be a class."""
+        """Return the photos that fit a name in the list `source` best. Several are ambiguous.
+
+        `hints` are the line's other words, which may include a class.
+        """
         wanted = parts_of(name)
         as_written = source.parent / name.replace("\\", "/").replace("\0", "")
         exists = os.path.isfile(as_written)
@@ -92,4 +98,4 @@ class PhotoIndex:
             return False
         if folder in self._labels:
             return any(part in self._labels for part in parts[:-1])
-        return bool(side_named(folder)) and any(map(side_named, parts[-3:-1]))
+        return bool(split_named(folder)) and any(map(split_named, parts[-3:-1]))

@@ -1,6 +1,5 @@
-"""Boxes as an annotation file gives them, and the checks that make a data set of those."""
+"""Boxes as an annotation file gives them, and the checks that turn those into a data set."""
 
-import logging
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -13,28 +12,14 @@ from PIL import Image
 from edgecnn.data.database import CacheTable
 from edgecnn.data.hashing import ListedFile, identify
 from edgecnn.data.photos import BOXED, SPLITS, Box, Dataset, Fault, FaultKind, Photo, Split
+from edgecnn.data.readers.annotations.faults import UnusableLabelsError
 from edgecnn.data.readers.folders import SUBFOLDER
 from edgecnn.data.readers.user_splits.finding import with_user_split
 from edgecnn.runtime.card import DETECTION
 from edgecnn.runtime.errors import InputError
 from edgecnn.runtime.images import BoxXYXY, Size
 from edgecnn.runtime.pictures import exif_transposition, open_image, read_picture
-from edgecnn.text import counted, listed, printable
-
-logger = logging.getLogger(__name__)
-
-# The title of each kind, and what `train` does about it.
-FAULTS: dict[FaultKind, tuple[str, str]] = {
-    "out_of_range": ("Boxes out of range", "They are cut to the photo, or dropped if outside it."),
-    "empty_boxes": ("Empty boxes", "They are dropped."),
-    "missing_labels": (
-        "Missing labels",
-        "In YOLO's format such a photo shows no object. In the others it is left out.",
-    ),
-    "missing_photos": ("Labels without a photo", "They are ignored."),
-    "unknown_classes": ("Unknown classes", "Their photos are left out."),
-    "bad_labels": ("Labels that cannot be used", "Their photos are left out."),
-}
+from edgecnn.text import printable
 
 # Rounding, and tools that count pixels from 1, put edges this far outside.
 _SLACK = 0.01
@@ -48,14 +33,10 @@ _REVERSED = {
 }
 
 
-class UnusableLabelsError(Exception):
-    def __init__(self, kind: FaultKind, detail: str) -> None:
-        super().__init__(detail)
-        self.kind = kind
-
-
 @dataclass(frozen=True)
-class Marked:
+class AnnotatedPhoto:
+    """One photo's boxes, as its annotation states them."""
+
     path: Path
     split: Split | None
     boxes: Sequence[Box]
@@ -65,17 +46,21 @@ class Marked:
 
 @dataclass
 class Annotations:
+    """All that a reader has collected from annotation files, before any photo is opened."""
+
     root: Path
     classes: list[str] = field(default_factory=list)
-    marked: list[Marked] = field(default_factory=list)
+    photos: list[AnnotatedPhoto] = field(default_factory=list)
     faults: list[tuple[FaultKind, Path, str]] = field(default_factory=list)
     states_its_split: bool = False  # so that no list and no folder's name can add to it
 
 
-def checked(annotations: Annotations) -> Dataset:
-    root, faults = annotations.root, list(annotations.faults)
-    by_path = _one_for_each_photo(annotations.marked, faults)
-    files = [ListedFile(own.path, BOXED, own.split) for own in by_path.values()]
+def build_dataset(annotations: Annotations) -> Dataset:
+    """Hash and measure the photos, clip their boxes to them, and record every fault."""
+    root = annotations.root
+    faults = list(annotations.faults)
+    by_path = _one_for_each_photo(annotations.photos, faults)
+    files = [ListedFile(photo.path, BOXED, photo.split) for photo in by_path.values()]
     if not annotations.states_its_split:
         files = with_user_split(files, root)
     dataset = identify(root, (), files, {SUBFOLDER: {p: p.parent.name for p in by_path}})
@@ -89,72 +74,49 @@ def checked(annotations: Annotations) -> Dataset:
     photos: list[Photo] = []
     for photo, size in zip(dataset.photos, sizes, strict=True):
         try:
-            boxes, flaws = _within_photo(_in_fractions(by_path[photo.path], size), size)
+            boxes, flaws = _clip_to_photo(_in_fractions(by_path[photo.path], size), size)
         except UnusableLabelsError as error:
             faults.append((error.kind, photo.path, str(error)))
             continue
         photos.append(replace(photo, boxes=boxes, size=size))
         faults += [(kind, photo.path, detail) for kind, detail in flaws]
-    found = sorted(Fault(kind, dataset.name_of(p), printable(why)) for kind, p, why in faults)
+    recorded = sorted(
+        Fault(kind, dataset.name_of(p), printable(detail)) for kind, p, detail in faults
+    )
     if not any(photo.boxes for photo in photos):
-        example = f" For one, {found[0].path}: {found[0].detail}." if found else ""
+        example = f" For one, {recorded[0].path}: {recorded[0].detail}." if recorded else ""
         raise InputError(f"No readable photo in {root} has a usable box.{example}")
     classes = tuple(annotations.classes)
     return replace(
-        dataset, classes=classes, photos=tuple(photos), task=DETECTION, faults=tuple(found)
+        dataset, classes=classes, photos=tuple(photos), task=DETECTION, faults=tuple(recorded)
     )
 
 
-def faults_by_kind(dataset: Dataset) -> dict[FaultKind, list[Fault]]:
-    kinds = FAULTS if dataset.task == DETECTION else {}
-    return {kind: [fault for fault in dataset.faults if fault.kind == kind] for kind in kinds}
-
-
-def warn_of_faults(faults: Iterable[Fault]) -> None:
-    paths = defaultdict(list)
-    for fault in faults:
-        paths[fault.kind].append(fault.path)
-    for kind, own in paths.items():
-        (title, action), files = FAULTS[kind], list(dict.fromkeys(own))
-        logger.warning(
-            f"{title}, in {counted(len(files), 'file')}: {listed(files, 2)}. {action} "
-            "`edgecnn audit` shows them."
-        )
-
-
-def numbers(texts: Iterable[object], what: str) -> list[float]:
-    try:
-        values = [float(str(text)) for text in texts]
-    except ValueError:
-        values = [math.nan]
-    if not all(map(math.isfinite, values)):
-        raise UnusableLabelsError("bad_labels", f"{what} has something that is not a number")
-    return values
-
-
 def _one_for_each_photo(
-    marked: Iterable[Marked], faults: list[tuple[FaultKind, Path, str]]
-) -> dict[Path, Marked]:
-    """Of those that agree, the most held-out one counts."""
-    by_path, chosen = defaultdict(list), {}
-    for own in marked:
-        by_path[own.path].append(own)
+    annotated: Iterable[AnnotatedPhoto], faults: list[tuple[FaultKind, Path, str]]
+) -> dict[Path, AnnotatedPhoto]:
+    """Keep the most held-out of a photo's annotations, or record a fault if they disagree."""
+    by_path = defaultdict(list)
+    for photo in annotated:
+        by_path[photo.path].append(photo)
+    chosen = {}
     for path, versions in by_path.items():
-        if len({frozenset(own.boxes) for own in versions}) > 1:
+        if len({frozenset(photo.boxes) for photo in versions}) > 1:
             faults.append(("bad_labels", path, "two annotations give it different boxes"))
         else:
-            chosen[path] = max(versions, key=lambda own: SPLITS.index(own.split or "train"))
+            chosen[path] = max(versions, key=lambda photo: SPLITS.index(photo.split or "train"))
     return chosen
 
 
-def _in_fractions(marked: Marked, size: Size) -> list[Box]:
-    if not marked.in_pixels:
-        return list(marked.boxes)
-    frame = marked.frame if marked.frame and min(marked.frame) > 0 else size
-    corners = np.reshape([box.edges for box in marked.boxes], (-1, 2, 2)) / frame
+def _in_fractions(photo: AnnotatedPhoto, size: Size) -> list[Box]:
+    """Return the boxes as fractions of the upright photo, whose size in pixels is `size`."""
+    if not photo.in_pixels:
+        return list(photo.boxes)
+    frame = photo.frame if photo.frame and min(photo.frame) > 0 else size
+    corners = np.reshape([box.edges for box in photo.boxes], (-1, 2, 2)) / frame
     if not _same_shape(frame, size):
-        # Some tools ignore a photo's orientation tag, and so label it lying on its side.
-        with open_image(marked.path) as image:
+        # Some tools ignore a photo's orientation tag, and so label it lying sideways.
+        with open_image(photo.path) as image:
             turn = exif_transposition(image)
         if turn not in _REVERSED or not _same_shape(frame[::-1], size):
             raise UnusableLabelsError(
@@ -165,16 +127,20 @@ def _in_fractions(marked: Marked, size: Size) -> list[Box]:
         corners = corners[..., ::-1]
         corners = np.where(_REVERSED[turn], 1 - corners[:, ::-1], corners)
     edges = corners.reshape(-1, 4).tolist()
-    return [replace(box, edges=tuple(own)) for box, own in zip(marked.boxes, edges, strict=True)]
+    return [
+        replace(box, edges=tuple(box_edges))
+        for box, box_edges in zip(photo.boxes, edges, strict=True)
+    ]
 
 
 def _same_shape(frame: Sequence[float], size: Size) -> bool:
     return abs(math.log(frame[0] * size[1] / (frame[1] * size[0]))) <= _SAME_SHAPE
 
 
-def _within_photo(
+def _clip_to_photo(
     boxes: Sequence[Box], size: Size
 ) -> tuple[tuple[Box, ...], list[tuple[FaultKind, str]]]:
+    """Return the distinct boxes that remain after clipping, and the faults of any."""
     kept: list[Box] = []
     flaws: list[tuple[FaultKind, str]] = []
     for box in boxes:
@@ -183,7 +149,8 @@ def _within_photo(
         if _is_empty(box.edges, size):
             flaws.append(("empty_boxes", f"a box of {box.label!r} has no width or no height"))
             continue
-        if (excess := max(-min(box.edges), max(box.edges) - 1)) > _SLACK:
+        excess = max(-min(box.edges), max(box.edges) - 1)
+        if excess > _SLACK:
             flaws.append(("out_of_range", f"a box of {box.label!r} is {excess:.0%} past the edge"))
         if not _is_empty(inside, size):
             kept.append(replace(box, edges=inside))
