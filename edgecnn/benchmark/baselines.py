@@ -10,8 +10,8 @@ from edgecnn.benchmark.measure import MeasuredFile
 from edgecnn.benchmark.results import HostBaseline
 from edgecnn.data.samples import Samples
 from edgecnn.progress import working
+from edgecnn.runs.benchmarks import Benchmark
 from edgecnn.runs.folder import FLOAT_FILE, Run
-from edgecnn.runs.records import Benchmark
 from edgecnn.runs.rescoring import have_same_labels
 from edgecnn.runtime.card import RAW_PIXELS
 from edgecnn.runtime.interpreter import ImageModel, TfliteModel

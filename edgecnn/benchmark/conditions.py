@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from edgecnn.runs.records import Conditions, SustainedPeriod
+from edgecnn.runs.benchmarks import Conditions, SustainedPeriod
 from edgecnn.runtime.agent.readings import Reading
 
 Window = Sequence[float]  # its start and its end, by the device's clock

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from edgecnn.runs.records import Measurement
+from edgecnn.runs.benchmarks import Measurement
 from edgecnn.runtime.errors import GateError
 from edgecnn.tasks.dead_classes import CONCLUSIVE_CASES
 from edgecnn.tasks.scores import Scores

@@ -15,9 +15,9 @@ from edgecnn.devices.connection import Connection
 from edgecnn.devices.software import require_software
 from edgecnn.graph.names import INPUT
 from edgecnn.progress import working
+from edgecnn.runs.benchmarks import Measurement, OpTime
 from edgecnn.runs.folder import ONNX_FILES
 from edgecnn.runs.model_files import ModelFile
-from edgecnn.runs.records import Measurement, OpTime
 from edgecnn.runtime.agent.measure import FRAME_FILE, FRAME_SIZE
 from edgecnn.runtime.card import Preprocessing
 from edgecnn.runtime.errors import MachineError

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Self
 
 from edgecnn.results import short_repr
-from edgecnn.runs.records import Conditions, Measurement, OpTime, SustainedPeriod
+from edgecnn.runs.benchmarks import Conditions, Measurement, OpTime, SustainedPeriod
 from edgecnn.runtime.machine import Machine
 from edgecnn.runtime.timing import Latency
 from edgecnn.tasks.named_metrics import Metric, Terms, metrics_of

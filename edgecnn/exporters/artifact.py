@@ -9,8 +9,8 @@ from typing import Self
 from edgecnn.data.samples import Samples
 from edgecnn.leakage.seen_photos import SeenPhotos
 from edgecnn.progress import working
+from edgecnn.runs.exports import ExportedFile
 from edgecnn.runs.folder import MODEL_FILES
-from edgecnn.runs.records import ExportedFile
 from edgecnn.runtime.card import RAW_PIXELS, AbstainRule, ModelCard, attach_card
 from edgecnn.runtime.errors import InputError, MachineError
 from edgecnn.runtime.interpreter import ImageModel, TfliteModel

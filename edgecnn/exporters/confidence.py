@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from edgecnn.exporters.artifact import Artifact
 from edgecnn.exporters.job import ExportJob, Gate
-from edgecnn.runs.records import AbstentionRecord, Export
+from edgecnn.runs.exports import AbstentionRecord, Export
 from edgecnn.runtime.card import AbstainRule
 from edgecnn.tasks import Outputs, stack_probabilities
 from edgecnn.tasks.classification.confidence import (

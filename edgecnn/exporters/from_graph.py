@@ -16,8 +16,8 @@ from edgecnn.exporters.job import ExportJob, Gate
 from edgecnn.exporters.mcu.export import export_micro
 from edgecnn.exporters.record import concluded
 from edgecnn.graph.graph import Array, Graph
+from edgecnn.runs.exports import Export
 from edgecnn.runs.folder import INT8_FILE
-from edgecnn.runs.records import Export
 from edgecnn.runtime.errors import InputError, MachineError
 from edgecnn.tasks import Outputs
 from edgecnn.training.distillation.recovery import ReferenceModel

@@ -8,7 +8,7 @@ from edgecnn.exporters.artifact import Artifact
 from edgecnn.exporters.job import ExportJob, Gate
 from edgecnn.exporters.ladder import climb
 from edgecnn.exporters.record import concluded
-from edgecnn.runs.records import Export
+from edgecnn.runs.exports import Export
 from edgecnn.runtime.card import ModelCard
 from edgecnn.settings import Method
 

@@ -26,7 +26,7 @@ from edgecnn.exporters.converter import Converter
 from edgecnn.exporters.job import Gate
 from edgecnn.exporters.ladder import Climb, climb
 from edgecnn.graph.graph import Array, Graph, Node
-from edgecnn.runs.records import LayerError
+from edgecnn.runs.exports import LayerError
 from edgecnn.settings import ExportSettings, Method
 from edgecnn.text import listed
 from edgecnn.training.distillation.recovery import (

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from edgecnn.exporters.artifact import Artifact
 from edgecnn.exporters.job import Gate
-from edgecnn.runs.records import LayerError, RepairStage
+from edgecnn.runs.exports import LayerError, RepairStage
 from edgecnn.settings import METHODS, ExportSettings, Method
 from edgecnn.tasks import Outputs
 from edgecnn.tasks.gate import Verdict

@@ -7,7 +7,7 @@ from edgecnn.exporters.artifact import Artifact
 from edgecnn.exporters.confidence import calibrated, with_answered
 from edgecnn.exporters.job import ExportJob, Gate
 from edgecnn.exporters.ladder import Climb
-from edgecnn.runs.records import Export
+from edgecnn.runs.exports import Export
 from edgecnn.runtime.machine import describe_machine
 from edgecnn.runtime.timing import interleaved_medians_ms
 from edgecnn.tasks import Outputs

@@ -1,6 +1,6 @@
 """What a user should know about an export. The terminal and the page say the same."""
 
-from edgecnn.runs.records import AbstentionRecord, Export
+from edgecnn.runs.exports import AbstentionRecord, Export
 from edgecnn.settings import METHODS
 from edgecnn.tasks.gate import GATE_OFF, Verdict
 from edgecnn.text import counted, file_size, listed, milliseconds, percent, points

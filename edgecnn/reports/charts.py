@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 from edgecnn.benchmark.results import Result, display_names
 from edgecnn.reports.plotting import ACCENT, INK, SERIES, STYLE, WARM, data_uri
 from edgecnn.reports.runs_comparison import RunsComparison
-from edgecnn.runs.records import LayerError, SustainedPeriod
+from edgecnn.runs.benchmarks import SustainedPeriod
+from edgecnn.runs.exports import LayerError
 from edgecnn.runs.searches import Candidate, Search
 
 _MOST_LABELS = 110

@@ -13,8 +13,8 @@ from edgecnn.benchmark.results import (
     results_table,
 )
 from edgecnn.reports.pages import write_page
+from edgecnn.runs.benchmarks import Benchmark
 from edgecnn.runs.folder import Run
-from edgecnn.runs.records import Benchmark
 from edgecnn.runtime.machine import Machine
 from edgecnn.storage import file_sha256
 from edgecnn.tasks.assessment import Assessment

@@ -2,8 +2,8 @@
 
 from collections import Counter
 
+from edgecnn.runs.exports import Export
 from edgecnn.runs.folder import Run
-from edgecnn.runs.records import Export
 from edgecnn.runs.sweeps import SweepFolder
 from edgecnn.runtime.card import CLASSIFICATION
 from edgecnn.runtime.errors import InputError

@@ -5,9 +5,10 @@ from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
 
+from edgecnn.runs.exports import Export
 from edgecnn.runs.folder import Run
 from edgecnn.runs.ownership import export_records, holds_a_run
-from edgecnn.runs.records import Export, RunRecord
+from edgecnn.runs.records import RunRecord
 from edgecnn.runtime.errors import InputError
 from edgecnn.storage import file_sha256, read_record
 from edgecnn.text import shell_path

@@ -12,15 +12,9 @@ from pathlib import Path
 from edgecnn.data.photos import Photo
 from edgecnn.data.thumbnails import thumbnail
 from edgecnn.runs import ownership
-from edgecnn.runs.records import (
-    RUN_FORMAT,
-    Baseline,
-    Benchmark,
-    Export,
-    History,
-    Manifest,
-    RunRecord,
-)
+from edgecnn.runs.benchmarks import Benchmark
+from edgecnn.runs.exports import Export
+from edgecnn.runs.records import RUN_FORMAT, Baseline, History, Manifest, RunRecord
 from edgecnn.runs.searches import SEARCH_FORMAT, Search
 from edgecnn.settings import ExportSettings
 from edgecnn.storage import (

@@ -12,7 +12,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from edgecnn.runs.records import Baseline, Benchmark, Export, History, Manifest, RunRecord
+from edgecnn.runs.benchmarks import Benchmark
+from edgecnn.runs.exports import Export
+from edgecnn.runs.records import Baseline, History, Manifest, RunRecord
 from edgecnn.runs.searches import Search
 from edgecnn.signatures import is_own_page
 from edgecnn.storage import file_sha256, is_scratch, record_or_none, remove_files, set_aside

@@ -10,9 +10,10 @@ import filelock
 
 from edgecnn.child import Child, ChildDiedError
 from edgecnn.progress import working
+from edgecnn.runs.exports import Export
 from edgecnn.runs.folder import Run
 from edgecnn.runs.placing import discard
-from edgecnn.runs.records import Epoch, Export, History
+from edgecnn.runs.records import Epoch, History
 from edgecnn.runs.sweep_split import CHANGED_PHOTOS
 from edgecnn.runs.sweeps import Picks, SweepFolder, Trial
 from edgecnn.runtime.errors import InputError, MachineError

@@ -6,7 +6,7 @@ from typing import Any
 
 from ai_edge_litert import schema_py_generated as schema
 
-from edgecnn.runs.records import ExportedFile
+from edgecnn.runs.exports import ExportedFile
 from edgecnn.runtime.errors import MachineError
 from edgecnn.text import listed
 from edgecnn.tflite.flatbuffer import float_tail, op_kinds, unpack

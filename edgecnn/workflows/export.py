@@ -19,10 +19,11 @@ from edgecnn.reports.cautions import companion_failures
 from edgecnn.reports.run import write_report
 from edgecnn.results import short_repr
 from edgecnn.runs.assessment import assess_run
+from edgecnn.runs.exports import Export
 from edgecnn.runs.folder import Run
 from edgecnn.runs.photos import find_photos, unrelated_photos
 from edgecnn.runs.placing import run_to_change, settle
-from edgecnn.runs.records import Export, family_of_file
+from edgecnn.runs.records import family_of_file
 from edgecnn.runs.rescoring import rescore
 from edgecnn.runtime.card import CLASSIFICATION, ModelCard, PixelRange
 from edgecnn.runtime.errors import GateError, InputError

@@ -11,7 +11,7 @@ from edgecnn.child import PYTHON, Child
 from edgecnn.exporters.job import Gate
 from edgecnn.exporters.mcu.c_source import c_files
 from edgecnn.progress import working
-from edgecnn.runs.records import EthosEstimate, McuExport
+from edgecnn.runs.exports import EthosEstimate, McuExport
 from edgecnn.runtime.card import read_card
 from edgecnn.tasks import Outputs
 from edgecnn.tflite.checks import op_names

@@ -14,8 +14,8 @@ from edgecnn.exporters.job import Gate
 from edgecnn.exporters.onnx.qdq import examine, quantized, run_graph, with_softmax
 from edgecnn.graph.graph import Graph
 from edgecnn.progress import working
+from edgecnn.runs.exports import OnnxFile
 from edgecnn.runs.folder import ONNX_FILES
-from edgecnn.runs.records import OnnxFile
 from edgecnn.runtime.card import CARD_NAME, card_text
 from edgecnn.tasks import Outputs
 from edgecnn.tasks.gate import Verdict
