@@ -1,4 +1,4 @@
-"""A model file that has not been written yet, run as a board would run it."""
+"""Hold a .tflite file that has not been written yet, and run it as a board would."""
 
 import os
 import tempfile
@@ -22,13 +22,15 @@ from edgecnn.tflite.flatbuffer import FINISHERS, pack, unpack, with_temperature
 
 @dataclass(frozen=True)
 class Artifact:
+    """A checked .tflite file in memory, with its model card attached."""
+
     file: ExportedFile
     content: bytes
     card: ModelCard
 
     @classmethod
     def from_flatbuffer(cls, converted: bytes, precision: str, card: ModelCard) -> Self:
-        """From what a converter or the quantizer wrote."""
+        """Finish and check the flatbuffer that a converter or the quantizer wrote."""
         return cls._with_card(FINISHERS[card.task](converted), precision, card)
 
     @classmethod
@@ -37,17 +39,20 @@ class Artifact:
         content = attach_card(flatbuffer, card)
         return cls(inspect_file(MODEL_FILES[precision], content, precision), content, card)
 
-    def recalibrated(self, temperature: float, caution: AbstainRule) -> Self:
+    def with_confidence(self, temperature: float, abstain_rule: AbstainRule) -> Self:
+        """Return a copy with this softmax temperature, and this rule for answering "unsure"."""
         flatbuffer = with_temperature(self.content, temperature)
-        return self._with_card(flatbuffer, self.file.precision, replace(self.card, unsure=caution))
+        card = replace(self.card, unsure=abstain_rule)
+        return self._with_card(flatbuffer, self.file.precision, card)
 
     def with_seen_photos(self, seen: SeenPhotos) -> Self:
+        """Return a copy whose card lets `bench` recognise the photos that the model has seen."""
         flatbuffer = pack(unpack(self.content))  # without its old card
         card = seen.added_to(self.card, len(flatbuffer))
         return self._with_card(flatbuffer, self.file.precision, card)
 
     def load(self, threads: int = 1) -> ImageModel:
-        """From a written file, in LiteRT, with the delegate that boards use."""
+        """Load the file from a temporary copy, in LiteRT, with the delegate that boards use."""
         with tempfile.TemporaryDirectory() as scratch:
             path = Path(scratch, self.file.name)
             with writing(path):
@@ -61,10 +66,12 @@ class Artifact:
                 ) from error
 
     def run(self, samples: Samples) -> list[Outputs]:
+        """Return the file's outputs for each photo, condensed to what the gate needs."""
         model = self.load(min(4, os.cpu_count() or 1))  # threads change no answer
-        condense, outputs = TASKS[self.card.task].condense, list[Outputs]()
+        task = TASKS[self.card.task]
+        outputs: list[Outputs] = []
         with working(f"Running {self.file.name}", len(samples)) as advance:
             for batch in samples.batches():
-                outputs += [condense(model.run(pixels), self.card) for pixels in batch]
+                outputs += [task.condense(model.run(pixels), self.card) for pixels in batch]
                 advance(len(batch))
         return outputs

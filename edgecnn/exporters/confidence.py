@@ -1,6 +1,11 @@
-"""Calibrate a judged classifier's scores, give it its threshold, and see how that works out."""
+"""Calibrate a judged classifier's confidence, and record its abstentions and new mistakes.
+
+Temperature scaling (Guo et al., 2017) changes no answer, so the file's verdict stands. Int8
+calibration is another matter, and is in `edgecnn.compress.quantization.calibration`.
+"""
 
 from dataclasses import dataclass, replace
+from typing import Self
 
 from edgecnn.exporters.artifact import Artifact
 from edgecnn.exporters.job import ExportJob, Gate
@@ -20,80 +25,82 @@ from edgecnn.tasks.classification.mistakes import Mistake, find_mistakes
 
 @dataclass(frozen=True)
 class ConfidenceCalibration:
-    """It changes no answer, so the file's verdict stands."""
+    """One file's softmax temperature, and when it answers "unsure"."""
 
     temperature: float
-    caution: AbstainRule
-    confirmed: bool
+    abstain_rule: AbstainRule
+    confirmed: bool  # whether the validation photos show that it reaches the target precision
 
     @classmethod
-    def of(cls, on_val: list[Outputs], job: ExportJob) -> "ConfidenceCalibration":
-        probabilities, targets = stack_probabilities(on_val), job.val.targets
-        temperature = fit_temperature(probabilities, targets)
+    def fit(cls, val_outputs: list[Outputs], job: ExportJob) -> Self:
+        """Fit both to a file's outputs on the validation photos."""
+        probabilities = stack_probabilities(val_outputs)
+        temperature = fit_temperature(probabilities, job.val.targets)
+        calibrated = apply_temperature(probabilities, temperature)
         threshold, confirmed = choose_threshold(
-            apply_temperature(probabilities, temperature), targets, job.settings.target_precision
+            calibrated, job.val.targets, job.settings.target_precision
         )
-        return cls(temperature, AbstainRule(threshold, blank=not job.shows_blanks), confirmed)
+        return cls(temperature, AbstainRule(threshold, blank=not job.has_blank_photos), confirmed)
 
 
-def calibrated(
-    record: Export, judged: list[Artifact], on_val: list[list[Outputs]], gate: Gate
+def calibrate_confidence(
+    record: Export, files: list[Artifact], val_outputs: list[list[Outputs]], gate: Gate
 ) -> tuple[Export, list[Artifact]]:
-    spoiled = _spoiled_on_val(gate, on_val[-1])
+    """Give each file its temperature and threshold, and record those of the last, which ships.
+
+    The record also gets that file's new mistakes. If the gate failed, it gets only those.
+    """
+    record = replace(record, spoiled=_new_val_mistakes(val_outputs[-1], gate))
     if not record.verdict.passed:
-        return replace(record, spoiled=tuple(spoiled)), judged
-    calibrations = [ConfidenceCalibration.of(outputs, gate.job) for outputs in on_val]
+        return record, files
+    calibrations = [ConfidenceCalibration.fit(outputs, gate.job) for outputs in val_outputs]
     files = [
-        candidate.recalibrated(own.temperature, own.caution)
-        for candidate, own in zip(judged, calibrations, strict=True)
+        artifact.with_confidence(calibration.temperature, calibration.abstain_rule)
+        for artifact, calibration in zip(files, calibrations, strict=True)
     ]
-    unsure = _unsure(files[-1], calibrations[-1], gate.job)
-    return replace(record, unsure=unsure, spoiled=tuple(spoiled)), files
+    return replace(record, unsure=_abstention_record(files[-1], calibrations[-1], gate.job)), files
 
 
-def with_answered(
-    record: Export, on_test: list[Outputs], caution: AbstainRule, job: ExportJob
+def with_test_abstention(
+    record: Export, test_outputs: list[Outputs], abstain_rule: AbstainRule, job: ExportJob
 ) -> Export:
-    """Add how many test photos the file answers, and those that only float gets right."""
+    """Record how many test photos the file answers, and those that only float gets right."""
     assert record.unsure
     test = job.test
-    probabilities = stack_probabilities(on_test)
-    abstention = Abstention.of(probabilities, test, caution, record.unsure.target_precision)
+    probabilities = stack_probabilities(test_outputs)
+    abstention = Abstention.of(probabilities, test, abstain_rule, record.unsure.target_precision)
     unsure = replace(
         record.unsure, test=abstention.test, unanswered_classes=abstention.unanswered_classes
     )
-    spoiled = [
+    new_mistakes = [
         mistake
         for mistake in find_mistakes(probabilities, test)
         if test.classes[job.test_answers[mistake.sha256][0]] == mistake.label
     ]
-    return replace(record, unsure=unsure, spoiled=(*spoiled, *record.spoiled))
+    return replace(record, unsure=unsure, spoiled=(*new_mistakes, *record.spoiled))
 
 
-def _spoiled_on_val(gate: Gate, outputs: list[Outputs]) -> list[Mistake]:
+def _new_val_mistakes(val_outputs: list[Outputs], gate: Gate) -> tuple[Mistake, ...]:
+    """List the validation photos that the file gets wrong and the float model gets right."""
     val = gate.job.val
-    wrong_anyway = {
-        mistake.sha256
-        for mistake in find_mistakes(stack_probabilities(gate.job.on_val(gate.original)), val)
-    }
-    return [
-        m for m in find_mistakes(stack_probabilities(outputs), val) if m.sha256 not in wrong_anyway
-    ]
+    float_mistakes = find_mistakes(stack_probabilities(gate.job.on_val(gate.original)), val)
+    wrong_in_float = {mistake.sha256 for mistake in float_mistakes}
+    mistakes = find_mistakes(stack_probabilities(val_outputs), val)
+    return tuple(mistake for mistake in mistakes if mistake.sha256 not in wrong_in_float)
 
 
-def _unsure(
+def _abstention_record(
     shipped: Artifact, calibration: ConfidenceCalibration, job: ExportJob
 ) -> AbstentionRecord:
     on_unrelated = None
-    if others := job.unrelated:
-        accepted = is_answered(
-            stack_probabilities(shipped.run(others)), others, calibration.caution
-        )
-        on_unrelated = Answered(len(others), int(accepted.sum()), 0)
+    if job.unrelated:
+        probabilities = stack_probabilities(shipped.run(job.unrelated))
+        answered = is_answered(probabilities, job.unrelated, calibration.abstain_rule)
+        on_unrelated = Answered(len(job.unrelated), int(answered.sum()), 0)
     return AbstentionRecord(
         target_precision=job.settings.target_precision,
         temperature=calibration.temperature,
-        threshold=calibration.caution.threshold,
+        threshold=calibration.abstain_rule.threshold,
         confirmed=calibration.confirmed,
         test=None,
         unrelated=on_unrelated,

@@ -10,16 +10,20 @@ from edgecnn.graph.frozen import freeze
 from edgecnn.graph.graph import Graph
 from edgecnn.graph.names import INPUT
 from edgecnn.runtime.images import Pixels
-from edgecnn.tflite.elu import disguised, undisguised
+from edgecnn.tflite.elu import elu_placeholder, restore_elus
 
-# The first with a scale for each channel, and so the one that the oldest TensorRT can take.
+# The first opset with a scale for each channel, and so the one that the oldest TensorRT can take.
 _OPSET = 13
 
 
 def convert(graph: Graph, precision: str, photos: Pixels | None) -> bytes:
-    """For int8, the graph's FakeQuant layers give the ranges, and `photos` any that they omit."""
+    """Convert a graph to a .tflite of this precision, or to ONNX if `precision` is "onnx".
+
+    For int8, the graph's FakeQuant layers give the ranges, and `photos`, which are
+    (count, height, width, 3), give any that they omit.
+    """
     has_elu = precision == "int8" and any(node.activation == "elu" for node in graph.nodes)
-    model = graph.build(replace=disguised) if has_elu else graph.build()
+    model = graph.build(replace=elu_placeholder) if has_elu else graph.build()
     if precision == "onnx":
         return _to_onnx(model, graph.input_shape)
     frozen = freeze(lambda image: model(image, training=False), graph.input_shape)
@@ -38,7 +42,7 @@ def convert(graph: Graph, precision: str, photos: Pixels | None) -> bytes:
         converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS_INT8]
         converter.inference_input_type = tf.uint8
     flatbuffer = bytes(converter.convert())
-    return undisguised(flatbuffer) if has_elu else flatbuffer
+    return restore_elus(flatbuffer) if has_elu else flatbuffer
 
 
 def _to_onnx(model: Any, image_shape: tuple[int, ...]) -> bytes:

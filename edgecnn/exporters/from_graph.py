@@ -1,4 +1,4 @@
-"""From a float graph to judged model files."""
+"""Export a Keras model's `Graph`: prune, convert and quantize it, and judge the files."""
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -7,18 +7,20 @@ import numpy as np
 from scipy.special import softmax
 
 from edgecnn.compress.pruning.pipeline import prune_and_cluster
-from edgecnn.compress.quantization.activation_swap import worst_swishes
+from edgecnn.compress.quantization.activation_swap import swappable_swishes
 from edgecnn.data.samples import Samples
 from edgecnn.exporters.artifact import Artifact
 from edgecnn.exporters.converter import Converter
-from edgecnn.exporters.graph_repair import Ladder
+from edgecnn.exporters.graph_repair import GraphRepair
 from edgecnn.exporters.job import ExportJob, Gate
-from edgecnn.exporters.mcu.export import export_micro
-from edgecnn.exporters.record import concluded
+from edgecnn.exporters.ladder import climb
+from edgecnn.exporters.mcu.export import export_mcu
+from edgecnn.exporters.record import finish_export
 from edgecnn.graph.graph import Array, Graph
 from edgecnn.runs.exports import Export
 from edgecnn.runs.folder import INT8_FILE
 from edgecnn.runtime.errors import InputError, MachineError
+from edgecnn.settings import ExportSettings
 from edgecnn.tasks import Outputs
 from edgecnn.training.distillation.recovery import ReferenceModel
 from edgecnn.training.hardware import make_repeatable
@@ -32,67 +34,91 @@ _FLOAT_TOLERANCE = 0.01
 def export_graph(
     source: Graph, job: ExportJob, converter: Converter
 ) -> tuple[Export, dict[str, bytes]]:
-    """The record, and the content of each file that passed, by name."""
+    """Return the export's record, and the content of each file that passed, by name."""
     settings = job.settings
     photos = job.gate_photos
-    if settings.method == "swap" and (
-        settings.sparsity or settings.clusters or not worst_swishes(source, {})
-    ):
+    _check_swap_is_possible(source, settings)
+    make_repeatable(job.seed)
+    float_file, teacher, reference = _convert_float(source, job, converter)
+
+    graph, constraints = prune_and_cluster(source, settings, teacher)
+    is_reduced = graph is not source
+    reduced = _to_outputs(predict(graph.build(), photos)) if is_reduced else reference
+    gate = Gate(job, reference, reduced)
+    reduced_verdict = gate.verdict(reduced) if is_reduced else None
+    if reduced_verdict and not reduced_verdict.passed and settings.method == "auto":
+        # Repair mends rounding and not what was removed, so the slow stages are not worth a try.
+        settings = settings.model_copy(update={"method": "refine"})
+
+    float_files = [float_file]
+    # The float file has just been shown to match Keras, so it runs only if it is the one to ship.
+    float_outputs = [reference if settings.int8 or settings.float16 else float_file.run(photos)]
+    if settings.float16:
+        float_files.append(converter.convert(graph, "float16"))
+        float_outputs.append(float_files[-1].run(photos))
+    repair = GraphRepair(converter, teacher, job.calibration, settings, constraints)
+    ladder = None
+    if settings.int8 and gate.verdict(float_outputs[-1]).passed:
+        ladder = climb(repair.stages(graph), gate)
+
+    record, contents = finish_export(
+        float_files,
+        float_outputs,
+        ladder,
+        gate,
+        macs=graph.macs,
+        original_macs=source.macs,
+        reduced_verdict=reduced_verdict,
+    )
+    if not (ladder and record.verdict.passed):  # the extra formats go with the int8 file
+        return record, contents
+    if settings.onnx:
+        from edgecnn.exporters.onnx.export import export_onnx  # it needs an extra
+
+        onnx_records, onnx_files = export_onnx(converter, source, repair.equalized(graph), gate)
+        record = replace(record, onnx=onnx_records)
+        contents |= onnx_files
+    if settings.mcu:
+        judged = ladder.best.stage.artifact.content
+        mcu_record, c_files = export_mcu(judged, contents[INT8_FILE], gate)
+        record = replace(record, mcu=mcu_record)
+        contents |= c_files
+    return record, contents
+
+
+def _check_swap_is_possible(graph: Graph, settings: ExportSettings) -> None:
+    if settings.method != "swap":
+        return
+    if settings.sparsity or settings.clusters or not swappable_swishes(graph):
         raise InputError(
             "--method swap needs a model with SiLU or hard swish, and no --sparsity or "
             "--clusters. Choose another method."
         )
-    make_repeatable(job.seed)
-    with ThreadPoolExecutor(1) as pool:  # the converter is another process, with a core of its own
-        converting = pool.submit(converter.convert, source, "float32")
-        original = source.build()
-        logits = predict(original, photos)
-        teacher = ReferenceModel(original, job.train, job.val, logits[: len(job.val)], job.seed)
-    reference = _as_outputs(logits)
-    candidates = [converting.result()]
-    _check_float_file(candidates[0], photos, reference)
-
-    graph, rules = prune_and_cluster(source, settings, teacher)
-    reduced = reference if graph is source else _as_outputs(predict(graph.build(), photos))
-    gate = Gate(job, reference, reduced)
-    reduced_verdict = None if reduced is reference else gate.verdict(reduced)
-    if reduced_verdict and not reduced_verdict.passed and settings.method == "auto":
-        # Repair mends rounding and not what was removed, so the slow rungs are not worth a try.
-        settings = settings.model_copy(update={"method": "refine"})
-
-    # The float file has just been shown to match Keras, so it runs only if it is the one to ship.
-    outputs = [reference if settings.int8 or settings.float16 else candidates[0].run(photos)]
-    if settings.float16:
-        candidates.append(converter.convert(graph, "float16"))
-        outputs.append(candidates[-1].run(photos))
-    climb = None
-    if settings.int8 and gate.verdict(outputs[-1]).passed:
-        climb = Ladder(converter, teacher, job.calibration, settings, rules).climb(graph, gate)
-        candidates.append(climb.candidate)
-        outputs.append(climb.outputs)
-
-    record, contents = concluded(
-        candidates, outputs, climb, gate, (source.macs, graph.macs), reduced_verdict
-    )
-    if contents and settings.onnx:
-        from edgecnn.exporters.onnx.export import export_onnx  # it needs an extra
-
-        onnx, written = export_onnx(converter, source, graph, gate)
-        record, contents = replace(record, onnx=onnx), contents | written
-    if contents and settings.mcu:
-        micro, written = export_micro(candidates[-1].content, contents[INT8_FILE], gate)
-        record, contents = replace(record, mcu=micro), contents | written
-    return record, contents
 
 
-def _as_outputs(logits: Array) -> list[Outputs]:
+def _convert_float(
+    source: Graph, job: ExportJob, converter: Converter
+) -> tuple[Artifact, ReferenceModel, list[Outputs]]:
+    """Return the checked float file, the Keras model, and its outputs on the gate's photos."""
+    with ThreadPoolExecutor(1) as pool:  # the converter is another process, so both can work
+        conversion = pool.submit(converter.convert, source, "float32")
+        model = source.build()
+        logits = predict(model, job.gate_photos)
+    float_file = conversion.result()
+    reference = _to_outputs(logits)
+    _check_float_file(float_file, job.gate_photos, reference)
+    teacher = ReferenceModel(model, job.train, job.val, logits[job.val_part], job.seed)
+    return float_file, teacher, reference
+
+
+def _to_outputs(logits: Array) -> list[Outputs]:
     return [[probabilities] for probabilities in softmax(logits, axis=1)]
 
 
-def _check_float_file(candidate: Artifact, samples: Samples, reference: list[Outputs]) -> None:
-    some = replace(samples, photos=samples.photos[:_FLOAT_CHECK_PHOTOS])
-    error = np.abs(np.array(candidate.run(some)) - np.array(reference[: len(some)])).max()
-    if not error <= _FLOAT_TOLERANCE:
+def _check_float_file(float_file: Artifact, samples: Samples, reference: list[Outputs]) -> None:
+    checked = replace(samples, photos=samples.photos[:_FLOAT_CHECK_PHOTOS])
+    error = np.abs(np.array(float_file.run(checked)) - np.array(reference[: len(checked)])).max()
+    if not error <= _FLOAT_TOLERANCE:  # which NaN fails too
         raise MachineError(
             f"The float file differs from the Keras model by {error:.3f} in a probability. "
             "No model file was changed."

@@ -1,44 +1,39 @@
-"""From a float .tflite to judged model files."""
+"""Export a float .tflite, such as a YOLO model's or a user's: quantize it, and judge the files."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
-from edgecnn.compress.quantization.observer import Range, TensorStats
-from edgecnn.compress.quantization.tflite_calibration import choose_ranges, gather_evidence
+from edgecnn.compress.quantization.observer import RangeMethod, TensorStats
 from edgecnn.exporters.artifact import Artifact
 from edgecnn.exporters.job import ExportJob, Gate
-from edgecnn.exporters.ladder import climb
-from edgecnn.exporters.record import concluded
+from edgecnn.exporters.ladder import TfliteStage, climb
+from edgecnn.exporters.record import finish_export
 from edgecnn.runs.exports import Export
 from edgecnn.runtime.card import ModelCard
 from edgecnn.settings import Method
 
 # Both come from one pass over the photos, so the better one is tried first.
-RUNGS: dict[Method, Callable[[TensorStats], Range]] = {
-    "refine": TensorStats.best_range,
-    "plain": TensorStats.full_range,
+_RANGE_METHODS: dict[Method, RangeMethod] = {
+    "refine": TensorStats.mse_range,
+    "plain": TensorStats.min_max_range,
 }
 
 
-def export_file(
+def export_tflite(
     source: bytes, job: ExportJob, card: ModelCard, macs: int
 ) -> tuple[Export, dict[str, bytes]]:
-    """The record, and the content of each file that passed, by name."""
-    files = [Artifact.from_flatbuffer(source, "float32", card)]
-    outputs = [files[0].run(job.gate_photos)]
-    gate = Gate(job, outputs[0], outputs[0])
-    found = None
-    if job.settings.int8:
-        found = climb(_attempts(source, job, card), gate, job.settings)
-        files.append(found.candidate)
-        outputs.append(found.outputs)
-    return concluded(files, outputs, found, gate, (macs, macs))
+    """Return the export's record, and the content of each file that passed, by name."""
+    float_file = Artifact.from_flatbuffer(source, "float32", card)
+    float_outputs = float_file.run(job.gate_photos)
+    gate = Gate(job, original=float_outputs, reduced=float_outputs)
+    ladder = climb(_stages(source, job, card), gate) if job.settings.int8 else None
+    return finish_export([float_file], [float_outputs], ladder, gate, macs=macs, original_macs=macs)
 
 
-def _attempts(source: bytes, job: ExportJob, card: ModelCard) -> Iterator[tuple[Method, Artifact]]:
-    from edgecnn.compress.quantization.tflite_ptq import quantized  # it needs an extra
+def _stages(source: bytes, job: ExportJob, card: ModelCard) -> Iterator[TfliteStage]:
+    from edgecnn.compress.quantization import tflite_ptq  # it needs an extra
 
-    evidence = gather_evidence(source, job.calibration)
-    for method, choose in RUNGS.items():
+    stats = tflite_ptq.calibrate_tflite(source, job.calibration)
+    for method, range_method in _RANGE_METHODS.items():
         if job.settings.method in ("auto", method):
-            ranges = choose_ranges(source, evidence, choose)
-            yield method, Artifact.from_flatbuffer(quantized(source, ranges), "int8", card)
+            flatbuffer = tflite_ptq.quantize_tflite(source, stats, range_method)
+            yield TfliteStage(method, Artifact.from_flatbuffer(flatbuffer, "int8", card))

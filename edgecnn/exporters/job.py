@@ -1,4 +1,4 @@
-"""What an export works from, and how each of its files is judged."""
+"""Hold what an export works from, and judge each of its files at the accuracy gate."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -23,6 +23,8 @@ from edgecnn.tasks.gate import Verdict
 
 @dataclass(frozen=True)
 class ExportJob:
+    """The photos and settings of one export."""
+
     task: Task
     train: Samples
     val: Samples
@@ -36,6 +38,7 @@ class ExportJob:
 
     @cached_property
     def calibration(self) -> Samples:
+        """The class-balanced sample of training photos from which int8 ranges are chosen."""
         return self.train.balanced_sample(self.settings.calibration_photos, self.seed)
 
     @cached_property
@@ -57,21 +60,21 @@ class ExportJob:
         return outputs[self.val_part]
 
     def calibrated_scores(self, outputs: list[Outputs]) -> Probabilities:
-        """Temper a classifier's outputs on `gate_photos`, as its finished file would."""
+        """Apply temperature scaling to outputs on `gate_photos`, as the finished file would."""
         probabilities = stack_probabilities(outputs)
         temperature = fit_temperature(probabilities[self.val_part], self.val.targets)
         return apply_temperature(probabilities, temperature)
 
     @cached_property
-    def shows_blanks(self) -> bool:
-        """A class may be meant for black frames, and must then be allowed to claim them."""
-        batches = (batch for side in (self.train, self.val) for batch in side.batches())
+    def has_blank_photos(self) -> bool:
+        """Whether a class is meant for blank frames, so that they must not count as "unsure"."""
+        batches = (batch for split in (self.train, self.val) for batch in split.batches())
         return any(is_blank(pixels) for batch in batches for pixels in batch)
 
 
 @dataclass(frozen=True)
 class Gate:
-    """Every verdict is against the original float model, whatever was done to it since."""
+    """The accuracy gate. It compares each file with the float model as that was trained."""
 
     job: ExportJob
     # On the job's `gate_photos`: as it was trained, and after pruning, sparsity and clustering.
@@ -79,19 +82,20 @@ class Gate:
     reduced: list[Outputs]
 
     def verdict(self, outputs: list[Outputs]) -> Verdict:
-        verdict = self._against(self.original, outputs, self._on_training_photos(outputs))
+        """Judge a file by its outputs on the job's `gate_photos`."""
+        verdict = self._judge_against(self.original, outputs, self._tally_training_photos(outputs))
         if verdict.passed and self.job.task.can_abstain:
-            return replace(verdict, failures=self._unsure_classes(outputs))
+            return replace(verdict, failures=self._describe_unsure_classes(outputs))
         return verdict
 
-    def judge(self, outputs: list[Outputs]) -> tuple[Verdict, bool]:
-        """Also says whether the search for a better file can end."""
+    def needs_no_repair(self, outputs: list[Outputs], verdict: Verdict) -> bool:
+        """Say whether an int8 file with this verdict is good enough to end the repair ladder."""
+        if not (verdict.passed and verdict.within_limit):
+            return False
         # Answers that pruning changed are no sign that quantization needs repair.
-        rounding = self._against(self.reduced, outputs, {})
-        verdict = self.verdict(outputs)
-        return verdict, verdict.passed and verdict.within_limit and not rounding.probably_past_limit
+        return not self._judge_against(self.reduced, outputs, {}).probably_past_limit
 
-    def _against(
+    def _judge_against(
         self, reference: list[Outputs], outputs: list[Outputs], training: Tallies
     ) -> Verdict:
         job = self.job
@@ -99,13 +103,13 @@ class Gate:
             job.on_val(reference), job.on_val(outputs), job.val, job.settings.max_drop, training
         )
 
-    def _on_training_photos(self, outputs: list[Outputs]) -> Tallies:
+    def _tally_training_photos(self, outputs: list[Outputs]) -> Tallies:
         part = self.job.training_part
         if not outputs[part]:
             return {}
         return self.job.task.tally(self._answers(self.original, part), self._answers(outputs, part))
 
-    def _unsure_classes(self, outputs: list[Outputs]) -> tuple[str, ...]:
+    def _describe_unsure_classes(self, outputs: list[Outputs]) -> tuple[str, ...]:
         """Describe the classes that the file, once calibrated, would always call "unsure"."""
         job = self.job
         before, after = (job.calibrated_scores(model) for model in (self.original, outputs))

@@ -1,14 +1,19 @@
-"""Try int8 files in turn, until one holds."""
+"""The repair ladder: judge int8 files in turn, and stop at the first that passes.
+
+Each route to int8 supplies its stages lazily, so a costly repair is made only if it is needed.
+"""
 
 import logging
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import Generic, Protocol, TypeVar
 
+from edgecnn.data.samples import Samples
 from edgecnn.exporters.artifact import Artifact
 from edgecnn.exporters.job import Gate
-from edgecnn.runs.exports import LayerError, RepairStage
-from edgecnn.settings import METHODS, ExportSettings, Method
+from edgecnn.runs.exports import LayerError
+from edgecnn.settings import METHODS, Method
 from edgecnn.tasks import Outputs
 from edgecnn.tasks.gate import Verdict
 from edgecnn.text import percent, points
@@ -16,52 +21,90 @@ from edgecnn.text import percent, points
 logger = logging.getLogger(__name__)
 
 
+class Stage(Protocol):
+    """One int8 file on the ladder, in any format."""
+
+    @property
+    def title(self) -> str:
+        """What the progress line calls it."""
+
+    def run(self, samples: Samples) -> list[Outputs]:
+        """Return the file's outputs for each photo."""
+
+
+StageT = TypeVar("StageT", bound=Stage)
+
+
 @dataclass(frozen=True)
-class Climb:
-    candidate: Artifact
+class TfliteStage:
+    """The int8 .tflite that one method made."""
+
+    method: Method
+    artifact: Artifact
+    layer_errors: tuple[LayerError, ...] = ()
+    swapped: tuple[str, ...] = ()  # the layers whose activation became a ReLU
+
+    @property
+    def title(self) -> str:
+        return f"Stage {list(METHODS).index(self.method) + 1}, {self.method}"
+
+    def run(self, samples: Samples) -> list[Outputs]:
+        return self.artifact.run(samples)
+
+
+@dataclass(frozen=True)
+class Attempt(Generic[StageT]):
+    """A stage, and how it did at the gate."""
+
+    stage: StageT
     outputs: list[Outputs]  # on the gate's photos
     verdict: Verdict
-    method: Method
-    rungs: tuple[RepairStage, ...]
-    layer_errors: tuple[LayerError, ...] = ()
-    swapped: tuple[str, ...] = ()
+    passes: bool  # with enough margin to end the ladder, which is stricter than `verdict.passed`
+    seconds: float  # to make the file and judge it
 
 
-def climb(files: Iterable[tuple[Method, Artifact]], gate: Gate, settings: ExportSettings) -> Climb:
-    """The first rung that holds; if none does, the one closest to the float model."""
-    start, tried, rungs = time.perf_counter(), list[Climb](), list[RepairStage]()
-    for method, candidate in files:
-        outputs = candidate.run(gate.job.gate_photos)
-        verdict, holds = gate.judge(outputs)
-        tried.append(Climb(candidate, outputs, verdict, method, ()))
-        rungs.append(_rung(method, verdict, holds, time.perf_counter() - start))
-        logger.info(_describe(rungs[-1], verdict.candidate.terms.accuracy))
-        start = time.perf_counter()
-        if holds or settings.method == method:
-            tried = tried[-1:]
+@dataclass(frozen=True)
+class LadderResult(Generic[StageT]):
+    """Every stage that was tried, in order."""
+
+    attempts: tuple[Attempt[StageT], ...]
+
+    @property
+    def best(self) -> Attempt[StageT]:
+        """The attempt that passes, or else the one closest to the float model."""
+        return min(
+            self.attempts,
+            key=lambda attempt: (
+                not attempt.passes,
+                not attempt.verdict.passed,
+                not attempt.verdict.within_limit,
+                attempt.verdict.divergence,
+            ),
+        )
+
+
+def climb(stages: Iterable[StageT], gate: Gate) -> LadderResult[StageT]:
+    """Judge the stages in order, until one passes or there are no more."""
+    attempts = []
+    start = time.perf_counter()
+    for stage in stages:
+        outputs = stage.run(gate.job.gate_photos)
+        verdict = gate.verdict(outputs)
+        passes = gate.needs_no_repair(outputs, verdict)
+        attempts.append(Attempt(stage, outputs, verdict, passes, time.perf_counter() - start))
+        logger.info(_progress_line(attempts[-1]))
+        if passes:
             break
-    best = min(
-        tried,
-        key=lambda own: (
-            not own.verdict.passed,
-            not own.verdict.within_limit,
-            own.verdict.divergence,
-        ),
-    )
-    return replace(best, rungs=tuple(rungs))
+        start = time.perf_counter()
+    return LadderResult(tuple(attempts))
 
 
-def _rung(method: Method, verdict: Verdict, holds: bool, seconds: float) -> RepairStage:
-    accuracy = verdict.candidate.accuracy
-    return RepairStage(
-        method, accuracy, verdict.drop, verdict.agreement, verdict.divergence, holds, seconds
-    )
-
-
-def _describe(rung: RepairStage, measure: str) -> str:
-    name = f"Rung {list(METHODS).index(rung.method) + 1}, {rung.method}"
+def _progress_line(attempt: Attempt[StageT]) -> str:
+    verdict = attempt.verdict
+    scores = verdict.candidate
     return (
-        f"{name:<15} {measure} {percent(rung.accuracy)} ({points(-rung.drop)})  agreement "
-        f"{percent(rung.agreement)}  divergence {rung.divergence:.3f}  {rung.seconds:.0f} s  "
-        f"{'holds' if rung.holds else 'falls short'}"
+        f"{attempt.stage.title:<16} {scores.terms.accuracy} {percent(scores.accuracy)} "
+        f"({points(-verdict.drop)})  agreement {percent(verdict.agreement)}  "
+        f"divergence {verdict.divergence:.3f}  {attempt.seconds:.0f} s  "
+        f"{'passes' if attempt.passes else 'falls short'}"
     )

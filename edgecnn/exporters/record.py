@@ -1,61 +1,86 @@
-"""From judged files to an export's record, and the contents to write."""
+"""Finish an export: calibrate the judged files' confidence, score and time them, and record it."""
 
 from dataclasses import replace
 from datetime import UTC, datetime
 
 from edgecnn.exporters.artifact import Artifact
-from edgecnn.exporters.confidence import calibrated, with_answered
+from edgecnn.exporters.confidence import calibrate_confidence, with_test_abstention
 from edgecnn.exporters.job import ExportJob, Gate
-from edgecnn.exporters.ladder import Climb
-from edgecnn.runs.exports import Export
+from edgecnn.exporters.ladder import LadderResult, TfliteStage
+from edgecnn.runs.exports import Export, RepairStage
 from edgecnn.runtime.machine import describe_machine
 from edgecnn.runtime.timing import interleaved_medians_ms
 from edgecnn.tasks import Outputs
 from edgecnn.tasks.gate import Verdict
 
 
-def concluded(
-    files: list[Artifact],
-    outputs: list[list[Outputs]],
-    climb: Climb | None,
+def finish_export(
+    float_files: list[Artifact],
+    float_outputs: list[list[Outputs]],
+    ladder: LadderResult[TfliteStage] | None,
     gate: Gate,
-    macs: tuple[int, int],
-    reduced: Verdict | None = None,
+    *,
+    macs: int,
+    original_macs: int,
+    reduced_verdict: Verdict | None = None,
 ) -> tuple[Export, dict[str, bytes]]:
-    """Calibrate, score and time the files. The last is the one to ship.
+    """Return the export's record, and each file's content by name, or none if the gate failed.
 
-    `outputs` are each file's on the gate's photos, and `macs` are before and after pruning.
+    `float_outputs` are each float file's on the gate's photos. The file to ship is the ladder's
+    best, or without a ladder the last float file. `original_macs` is the count before pruning.
     """
     job = gate.job
+    files = list(float_files)
+    outputs = list(float_outputs)
+    if ladder:
+        files.append(ladder.best.stage.artifact)
+        outputs.append(ladder.best.outputs)
     record = Export(
         recipe=job.settings.recipe_name,
         created=datetime.now(UTC),
         settings=job.settings,
-        files=tuple(candidate.file for candidate in files),
+        files=tuple(artifact.file for artifact in files),
         host=describe_machine().model,
-        verdict=climb.verdict if climb else gate.verdict(outputs[-1]),
-        macs=macs[1],
-        original_macs=macs[0],
-        reduced=reduced,
+        verdict=ladder.best.verdict if ladder else gate.verdict(outputs[-1]),
+        macs=macs,
+        original_macs=original_macs,
+        reduced=reduced_verdict,
     )
-    if climb:
-        record = replace(
-            record,
-            calibration_photos=len(job.calibration),
-            method=climb.method,
-            rungs=climb.rungs,
-            layer_errors=climb.layer_errors,
-            swapped=climb.swapped,
-        )
+    if ladder:
+        record = _with_ladder(record, ladder, job)
     if job.task.can_abstain:
-        record, files = calibrated(record, files, list(map(job.on_val, outputs)), gate)
+        record, files = calibrate_confidence(record, files, list(map(job.on_val, outputs)), gate)
     if not record.verdict.passed:
         return record, {}
-    files = [file.with_seen_photos(job.seen) for file in files]
+    files = [artifact.with_seen_photos(job.seen) for artifact in files]
     record = _with_test_results(record, files[-1], job)
-    latencies = interleaved_medians_ms([file.load().model.invoke for file in files], seconds=1)
-    timed = tuple(replace(c.file, host_ms=ms) for c, ms in zip(files, latencies, strict=True))
-    return replace(record, files=timed), {file.file.name: file.content for file in files}
+    return _with_timed_files(record, files), {
+        artifact.file.name: artifact.content for artifact in files
+    }
+
+
+def _with_ladder(record: Export, ladder: LadderResult[TfliteStage], job: ExportJob) -> Export:
+    stages = tuple(
+        RepairStage(
+            method=attempt.stage.method,
+            accuracy=attempt.verdict.candidate.accuracy,
+            drop=attempt.verdict.drop,
+            agreement=attempt.verdict.agreement,
+            divergence=attempt.verdict.divergence,
+            holds=attempt.passes,
+            seconds=attempt.seconds,
+        )
+        for attempt in ladder.attempts
+    )
+    best = ladder.best.stage
+    return replace(
+        record,
+        calibration_photos=len(job.calibration),
+        method=best.method,
+        rungs=stages,
+        layer_errors=best.layer_errors,
+        swapped=best.swapped,
+    )
 
 
 def _with_test_results(record: Export, shipped: Artifact, job: ExportJob) -> Export:
@@ -64,8 +89,18 @@ def _with_test_results(record: Export, shipped: Artifact, job: ExportJob) -> Exp
         return record
     outputs = shipped.run(job.test)
     if job.task.can_abstain:
-        record = with_answered(record, outputs, shipped.card.unsure, job)
+        record = with_test_abstention(record, outputs, shipped.card.unsure, job)
     if len(job.test) < len(job.test_answers):  # the photos that are left may be the easy ones
         return record
     answers = list(map(job.task.decode_condensed, outputs))
     return replace(record, test_scores=job.task.score(answers, job.test))
+
+
+def _with_timed_files(record: Export, files: list[Artifact]) -> Export:
+    calls = [artifact.load().model.invoke for artifact in files]
+    latencies_ms = interleaved_medians_ms(calls, seconds=1)
+    timed = (
+        replace(artifact.file, host_ms=latency_ms)
+        for artifact, latency_ms in zip(files, latencies_ms, strict=True)
+    )
+    return replace(record, files=tuple(timed))

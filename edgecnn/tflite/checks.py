@@ -17,11 +17,12 @@ MIN_RUNTIME = b"min_runtime_version"
 
 
 def op_names(content: bytes) -> list[str]:
-    """In the order that they run."""
+    """List a file's ops, such as "CONV_2D", in the order that they run."""
     return op_kinds(unpack(content))
 
 
 def inspect_file(name: str, content: bytes, precision: str) -> ExportedFile:
+    """Describe a file for the export's record, or raise `MachineError` if a board cannot use it."""
     model = unpack(content)
     graph = model.subgraphs[0]
     names = op_kinds(model)
@@ -49,19 +50,21 @@ def inspect_file(name: str, content: bytes, precision: str) -> ExportedFile:
 
 
 def float_ops(model: Any) -> list[str]:
-    """The kinds of op that compute in float, before the tail."""
-    graph, tail = model.subgraphs[0], float_tail(model)
+    """List the kinds of op that compute in float, apart from the float tail."""
+    graph = model.subgraphs[0]
+    tail = float_tail(model)
     kinds = {
         kind
-        for place, (op, kind) in enumerate(zip(graph.operators, op_kinds(model), strict=True))
-        if place not in tail
+        for position, (op, kind) in enumerate(zip(graph.operators, op_kinds(model), strict=True))
+        if position not in tail
         if any(i >= 0 and graph.tensors[i].type == schema.TensorType.FLOAT32 for i in op.inputs)
     }
     return sorted(kinds)
 
 
 def _int8_problems(model: Any) -> list[str]:
-    graph, problems = model.subgraphs[0], []
+    graph = model.subgraphs[0]
+    problems = []
     image = graph.tensors[graph.inputs[0]]
     if (
         image.type != schema.TensorType.UINT8
@@ -75,6 +78,8 @@ def _int8_problems(model: Any) -> list[str]:
 
 
 def _min_runtime(model: Any) -> str | None:
-    """TensorFlow's converter works this out from the version of each op."""
-    buffers = (model.buffers[e.buffer] for e in model.metadata or () if e.name == MIN_RUNTIME)
-    return next((bytes(own.data).rstrip(b"\0").decode() or None for own in buffers), None)
+    """Read the oldest TFLite that can run the file, which the converter notes in its metadata."""
+    for entry in model.metadata or ():
+        if entry.name == MIN_RUNTIME:
+            return bytes(model.buffers[entry.buffer].data).rstrip(b"\0").decode() or None
+    return None

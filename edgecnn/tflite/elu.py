@@ -1,30 +1,29 @@
-"""ELU in int8. Every interpreter has the op, but the converter leaves it in float.
+"""Convert ELU to int8. Every interpreter has the op, but the converter leaves it in float.
 
-So it is converted as a Leaky ReLU of a telltale slope, between the ELU's own ranges, and then
-given its own op code back.
+So each ELU is converted as a Leaky ReLU with a recognisable slope, between the ELU's ranges, and
+is then turned back into an ELU in the flatbuffer.
 """
 
 import keras
-from ai_edge_litert import schema_py_generated as schema
 
 from edgecnn.graph.graph import Node
-from edgecnn.tflite.flatbuffer import pack, unpack
+from edgecnn.tflite.flatbuffer import make_op, pack, unpack
 
-_TELLTALE = 0.31415558
-
-
-def disguised(node: Node, _dtype: str) -> keras.Layer | None:
-    return keras.layers.LeakyReLU(_TELLTALE, name=node.name) if node.activation == "elu" else None
+_MARKER_SLOPE = 0.31415558
 
 
-def undisguised(flatbuffer: bytes) -> bytes:
-    model, code = unpack(flatbuffer), schema.BuiltinOperator.ELU
-    for op in model.subgraphs[0].operators:
-        if abs(getattr(op.builtinOptions, "alpha", 0) - _TELLTALE) < 1e-7:
-            op.opcodeIndex, op.builtinOptionsType, op.builtinOptions = (
-                len(model.operatorCodes),
-                0,
-                None,
-            )
-    model.operatorCodes.append(schema.OperatorCodeT(code, builtinCode=code))
+def elu_placeholder(node: Node, _dtype: str) -> keras.Layer | None:
+    """Give `Graph.build` the marked Leaky ReLU for an ELU node, and None for any other."""
+    if node.activation != "elu":
+        return None
+    return keras.layers.LeakyReLU(_MARKER_SLOPE, name=node.name)
+
+
+def restore_elus(flatbuffer: bytes) -> bytes:
+    """Replace each marked Leaky ReLU in a converted file with an ELU."""
+    model = unpack(flatbuffer)
+    ops = model.subgraphs[0].operators
+    for position, op in enumerate(ops):
+        if abs(getattr(op.builtinOptions, "alpha", 0) - _MARKER_SLOPE) < 1e-7:
+            ops[position] = make_op(model, "ELU", op.inputs, op.outputs)
     return pack(model)

@@ -1,4 +1,4 @@
-"""Bring someone's float file to the form that export starts from: raw pixels to logits."""
+"""Import a user's float .tflite into the form that export starts from: raw pixels to logits."""
 
 from pathlib import Path
 from typing import Any
@@ -13,12 +13,14 @@ from edgecnn.tflite.flatbuffer import add_tensor, make_op, op_kinds, pack, unpac
 
 
 def check_float(file: TfliteModel) -> None:
-    ends = {np.dtype(own["dtype"]).name for own in (*file.inputs, *file.outputs)}
-    if others := sorted({file.precision, *ends} - {"float32"}):
+    """Refuse a file that is not float32 throughout."""
+    dtypes = {np.dtype(tensor["dtype"]).name for tensor in (*file.inputs, *file.outputs)}
+    if others := sorted({file.precision, *dtypes} - {"float32"}):
         raise InputError(f"{file.name} has {others[0]} in it already. Give the float32 file.")
 
 
 def to_export_source(file: TfliteModel, pixel_range: InputRange) -> bytes:
+    """Rewrite a file that takes `pixel_range` so that it takes raw RGB pixels and gives logits."""
     model = unpack(without_card(Path(file.name).read_bytes()))
     if len(model.subgraphs) > 1 or "CUSTOM" in op_kinds(model):
         raise InputError(
@@ -26,24 +28,19 @@ def to_export_source(file: TfliteModel, pixel_range: InputRange) -> bytes:
             "again with a fixed input shape and TFLITE_BUILTINS alone."
         )
     [graph] = model.subgraphs
-    kinds = op_kinds(model)
-    last = max(place for place, kind in enumerate(kinds) if kind not in ("RESHAPE", "SQUEEZE"))
-    if len(graph.outputs) == 1 and kinds[last] in ("SOFTMAX", "LOGISTIC"):
-        squashing = graph.operators.pop(last)
-        renamed = {squashing.outputs[0]: squashing.inputs[0]}
-        graph.outputs = [renamed.get(index, index) for index in graph.outputs]
-        for op in graph.operators[last:]:
-            op.inputs = [renamed.get(index, index) for index in op.inputs]
+    _remove_final_activation(model)
     for tensor in graph.tensors:
         tensor.shapeSignature = None  # the batch is one photo
-    _take_raw_pixels(model, pixel_range)
+    _add_raw_pixel_input(model, pixel_range)
     model.signatureDefs = None
     return pack(model)
 
 
 def count_parameters_and_macs(content: bytes) -> tuple[int, int]:
-    """Parameters and multiply-accumulates, of its convolutions and dense layers."""
-    model, parameters, macs = unpack(content), 0, 0
+    """Count the parameters and multiply-accumulates of a file's convolutions and dense layers."""
+    model = unpack(content)
+    parameters = 0
+    macs = 0
     tensors = model.subgraphs[0].tensors
     for op, kind in zip(model.subgraphs[0].operators, op_kinds(model), strict=True):
         if kind in WEIGHTED_OPS:
@@ -53,8 +50,22 @@ def count_parameters_and_macs(content: bytes) -> tuple[int, int]:
     return parameters, macs
 
 
-def _take_raw_pixels(model: Any, pixel_range: InputRange) -> None:
-    """With a 1×1 convolution, which can also make them grey."""
+def _remove_final_activation(model: Any) -> None:
+    """Remove a classifier's softmax or sigmoid, even if reshapes follow it."""
+    [graph] = model.subgraphs
+    kinds = op_kinds(model)
+    last = max(index for index, kind in enumerate(kinds) if kind not in ("RESHAPE", "SQUEEZE"))
+    if len(graph.outputs) != 1 or kinds[last] not in ("SOFTMAX", "LOGISTIC"):
+        return
+    activation = graph.operators.pop(last)
+    rewired = {activation.outputs[0]: activation.inputs[0]}
+    graph.outputs = [rewired.get(index, index) for index in graph.outputs]
+    for op in graph.operators[last:]:
+        op.inputs = [rewired.get(index, index) for index in op.inputs]
+
+
+def _add_raw_pixel_input(model: Any, pixel_range: InputRange) -> None:
+    """Prepend a 1×1 convolution that rescales raw RGB pixels, and makes them grey if need be."""
     [graph] = model.subgraphs
     [image] = graph.inputs
     *shape, channels = graph.tensors[image].shape

@@ -183,11 +183,11 @@ def _from_keras(run: Run, job: ExportJob) -> tuple[Export, dict[str, bytes]]:
 
 
 def _from_file(run: Run, job: ExportJob) -> tuple[Export, dict[str, bytes]]:
-    from edgecnn.exporters.from_tflite import export_file
+    from edgecnn.exporters.from_tflite import export_tflite
 
     if not run.source_file.is_file():
         raise InputError(f"{run.source_file} is missing. Restore it from a copy.")
-    return export_file(run.source_file.read_bytes(), job, _card(run), run.baseline().macs)
+    return export_tflite(run.source_file.read_bytes(), job, _card(run), run.baseline().macs)
 
 
 def check_export(

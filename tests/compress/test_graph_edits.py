@@ -63,16 +63,16 @@ def test_simplifying_lowering_and_equalizing_change_nothing(seed):
     model, graph = network_and_graph(seed)
     graph, _ = lower_graph(graph)
     built, rng = graph.build(), np.random.default_rng(seed)
-    evidence = {}
+    stats = {}
     for name in computed_tensors(graph):
-        # Whatever the evidence says, the rewrite must be exact.
+        # Whatever the statistics say, the rewrite must be exact.
         width = built.get_layer(name).output.shape[-1]
         values = (rng.normal(size=(50, width)) * rng.uniform(0.1, 9, width)).astype(np.float32)
-        evidence[name] = TensorStats.of(
+        stats[name] = TensorStats.of(
             Observation(values, values.min(0), values.max(0)), np.ones(width, np.float32)
         )
     before = [layer.weights["kernel"].copy() for layer in graph.of_kind("Conv2D", "Dense")]
-    equalize(graph, evidence, worth_an_op=0)
+    equalize(graph, stats, output_variance=0)
 
     after = [layer.weights["kernel"] for layer in graph.of_kind("Conv2D", "Dense")]
     assert not all(map(np.allclose, before, after))

@@ -13,10 +13,13 @@ import pytest
 from edgecnn import child
 from edgecnn.compress.child_processes import converter_child
 from edgecnn.compress.pruning.width_scaling import scale_width
-from edgecnn.compress.quantization.calibration import choose_ranges, insert_fake_quant
+from edgecnn.compress.quantization.calibration import (
+    choose_ranges,
+    insert_fake_quant,
+    observe_activations,
+)
 from edgecnn.compress.quantization.lowering import lower_graph
 from edgecnn.compress.quantization.observer import TensorStats
-from edgecnn.compress.quantization.observing import observe
 from edgecnn.compress.quantization.tensors import computed_tensors
 from edgecnn.data.pixel_cache import PixelCache
 from edgecnn.data.readers.folders import read_class_folders
@@ -57,9 +60,9 @@ def noise_photos(side, brightest=256):
 
 def plain_int8(converter, graph, photos):
     graph, _ = lower_graph(graph)
-    seen = observe(graph, computed_tensors(graph), photos)
-    evidence = {name: TensorStats.of(x, np.ones_like(x.low)) for name, x in seen.items()}
-    ranges = choose_ranges(graph, evidence, TensorStats.full_range)
+    observations = observe_activations(graph, computed_tensors(graph), photos)
+    stats = {name: TensorStats.of(x, np.ones_like(x.low)) for name, x in observations.items()}
+    ranges = choose_ranges(graph, stats, TensorStats.min_max_range)
     return converter.convert(insert_fake_quant(graph, ranges), "int8", photos.pixels(range(2)))
 
 

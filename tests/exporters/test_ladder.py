@@ -8,7 +8,7 @@ import pytest
 from ai_edge_litert import schema_py_generated as schema
 from keras import layers
 
-from edgecnn.compress.quantization.activation_swap import _nearest_relu
+from edgecnn.compress.quantization.activation_swap import fit_relu
 from edgecnn.exporters import graph_repair
 from edgecnn.runs.folder import FLOAT_FILE, INT8_FILE, Run
 from edgecnn.runs.photos import find_photos
@@ -95,8 +95,8 @@ def test_an_outside_model_is_repaired_and_a_forced_bad_export_changes_nothing(
     before = model_files(run)
     done = edgecnn("export", "mine", "--int8", "--method", "plain", "--json", code=1)
     verdict = json.loads(done.stdout)["verdict"]
-    for side in ("reference", "candidate"):
-        assert f"{verdict[side]['accuracy']:.1%}" in done.stderr
+    for model in ("reference", "candidate"):
+        assert f"{verdict[model]['accuracy']:.1%}" in done.stderr
     assert "worst layers are 'planted'" in done.stderr
     assert "--model mobilenetv2" in done.stderr
     assert model_files(run) == before
@@ -110,26 +110,26 @@ def test_a_forced_import_replaces_a_run_only_once_an_export_passes(run, outside_
 
     # With the gate off there is no repair either, so even this ruined file passes.
     result = export(new, ExportSettings(max_drop=100))
-    assert [rung.method for rung in result.rungs] == ["plain"]
+    assert [stage.method for stage in result.rungs] == ["plain"]
     assert result.verdict.drop > 0.3
     assert (result.run, result.recipe) == (run.path, "int8-drop100")
     assert run.record().imported_from == "mine.keras"
     assert "gate off" in run.report_file.read_text()
 
 
-def test_when_every_rung_fails_nothing_is_written(adopted, monkeypatch):
-    def hopeless(graph, evidence, choose):
+def test_when_every_stage_fails_nothing_is_written(adopted, monkeypatch):
+    def hopeless(graph, stats, method):
         return {
             name: (-1e5, 1e5) if "second" in name else ends
-            for name, ends in real(graph, evidence, choose).items()
+            for name, ends in real(graph, stats, method).items()
         }
 
     real = graph_repair.choose_ranges
     monkeypatch.setattr(graph_repair, "choose_ranges", hopeless)
-    monkeypatch.setattr(graph_repair, "_WORTH_A_SWAP", 0)
+    monkeypatch.setattr(graph_repair, "_ERROR_WORTH_A_SWAP", 0)
     with pytest.raises(GateError, match="worst layers are 'second'") as failure:
         export(adopted.path, ExportSettings(effort=0.01))
-    assert [rung.method for rung in failure.value.result.rungs] == [
+    assert [stage.method for stage in failure.value.result.rungs] == [
         "plain",
         "refine",
         "qat",
@@ -148,7 +148,7 @@ def test_swapping_leaves_a_relu_that_still_works(adopted):
 def test_a_gentle_slope_is_not_cut_in_half_by_its_relu():
     x = np.random.default_rng(0).normal(size=(2000, 2)).astype(np.float32) * [0.1, 20]
     wanted = x / (1 + np.exp(-x))
-    slope, knee = _nearest_relu(x, wanted)
+    slope, knee = fit_relu(x, wanted)
     assert (
         (np.maximum(slope * (x - knee), 0) - wanted).std(axis=0) < 0.1 * wanted.std(axis=0)
     ).all()

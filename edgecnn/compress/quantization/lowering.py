@@ -1,4 +1,4 @@
-"""Rewrite a graph so that each node is one int8 op that XNNPACK runs. Outputs stay."""
+"""Lower a graph: rewrite it, with the same outputs, so that each node is one XNNPACK int8 op."""
 
 import math
 
@@ -29,9 +29,12 @@ _SATURATION = {
 
 
 def lower_graph(graph: Graph) -> tuple[Graph, dict[str, Range]]:
-    """Also gives, for tensors that only an activation reads, the range that matters."""
+    """Return a lowered copy, and the saturation range of each tensor that only an activation reads.
+
+    Outside that range the activation's output no longer changes, so int8 need not cover it.
+    """
     graph = graph.copy()
-    useful = {
+    saturation = {
         node.inputs[0]: _SATURATION[node.activation]
         for node in graph.of_kind("Activation")
         if isinstance(node.activation, str) and node.activation in _SATURATION
@@ -50,11 +53,11 @@ def lower_graph(graph: Graph) -> tuple[Graph, dict[str, Range]]:
     fold_rescaling(graph)
     for node in graph.of_kind("Rescaling"):
         _lower_rescaling(graph, node)
-    return graph, useful
+    return graph, saturation
 
 
 def make_depthwise(node: Node, scale: Array, offset: Array) -> None:
-    """One op that scales and shifts each channel by its own amount."""
+    """Turn a node into a 1×1 depthwise convolution. `scale` and `offset` are (channels,)."""
     node.kind = "DepthwiseConv2D"
     node.weights = {"kernel": scale.reshape(1, 1, -1, 1), "bias": offset}
     node.config = dict.fromkeys(("kernel_size", "strides", "dilation_rate"), (1, 1))
@@ -62,14 +65,17 @@ def make_depthwise(node: Node, scale: Array, offset: Array) -> None:
 
 
 def _split_gate(graph: Graph, node: Node) -> None:
-    """x * gate(x). TFLite has a hard-swish op, but XNNPACK does not take it in int8."""
-    [x], gate = node.inputs, "sigmoid" if node.activation == "silu" else "hard_sigmoid"
+    """Write a swish as x * gate(x). TFLite has a hard-swish op, but XNNPACK has no int8 one."""
+    [x] = node.inputs
+    gate = "sigmoid" if node.activation == "silu" else "hard_sigmoid"
     graph.insert_before(node, "gate", "Activation", activation=gate)
-    node.kind, node.config, node.inputs = "Multiply", {}, [x, *node.inputs]
+    node.kind = "Multiply"
+    node.config = {}
+    node.inputs = [x, *node.inputs]
 
 
 def _lower_hard_sigmoid(graph: Graph, node: Node) -> None:
-    """relu6(x + 3) / 6, with the ReLU fused and the sixth moved into later weights."""
+    """Write it as relu6(x + 3) / 6, with the ReLU fused and the sixth moved into later weights."""
     graph.insert_before(node, "shift", "Rescaling", scale=1.0, offset=3.0)
     node.config["activation"] = "relu6"
     if not _push_scale(graph, node.name, 1 / 6):
@@ -91,7 +97,7 @@ def _lower_unit_norm(graph: Graph, node: Node) -> None:
 
 
 def _lower_rescaling(graph: Graph, node: Node) -> None:
-    """A multiplication and an addition would be two ops, with a rounding between them."""
+    """Make a scale and an offset one op where possible, since two would round twice."""
     scale, offset = rescaling_of(node)
     if len(scale) == 1 and scale[0] > 0 and _push_scale(graph, node.name, scale[0]):
         make_rescaling(node, 1, offset / scale)
@@ -105,15 +111,18 @@ def _lower_rescaling(graph: Graph, node: Node) -> None:
 
 
 def _push_scale(graph: Graph, tensor: str, scale: float) -> bool:
-    """Have the next weights multiply by `scale`, if only layers that pass it on lie between."""
-    scaled, layers = {tensor}, []
+    """Fold `scale` into the next weights, and say whether the layers between allowed that."""
+    scaled = {tensor}
+    layers = []
     for node in graph.nodes:
-        count = sum(name in scaled for name in node.inputs)
-        if not count:
+        scaled_inputs = sum(name in scaled for name in node.inputs)
+        if not scaled_inputs:
             continue
         if node.kind in LINEAR_KINDS:
             layers.append(node)
-        elif node.kind in POOLING_AND_PADDING + RESHAPING or (node.kind, count) == ("Multiply", 1):
+        elif node.kind in POOLING_AND_PADDING + RESHAPING or (
+            node.kind == "Multiply" and scaled_inputs == 1
+        ):
             scaled.add(node.name)
         else:
             return False

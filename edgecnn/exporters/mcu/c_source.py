@@ -1,4 +1,4 @@
-"""A model as a C array and its header."""
+"""Write a model as a C array and its header."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,7 @@ from edgecnn.runs.folder import C_FILE, HEADER_FILE
 from edgecnn.runtime.card import ModelCard
 
 _BYTES_PER_LINE = 16
-_PLAIN = frozenset(b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789 _-.,:()")
+_UNESCAPED = frozenset(b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789 _-.,:()")
 
 _HEADER = """\
 /* An int8 classifier for TFLite Micro, written by edgecnn.
@@ -55,15 +55,17 @@ const unsigned char edgecnn_model[EDGECNN_MODEL_BYTES] = {{
 """
 
 
-def c_files(flatbuffer: bytes, card: ModelCard, arena: int, ops: Sequence[str]) -> dict[str, bytes]:
-    rule = card.preprocessing
+def c_files(
+    flatbuffer: bytes, card: ModelCard, arena_bytes: int, ops: Sequence[str]
+) -> dict[str, bytes]:
+    """Return the content of the header and the source file, by name."""
     header = _HEADER.format(
-        resize=rule.resize,
+        resize=card.preprocessing.resize,
         ops=", ".join(ops),
         size=len(flatbuffer),
-        arena=arena,
-        width=rule.width,
-        height=rule.height,
+        arena=arena_bytes,
+        width=card.preprocessing.width,
+        height=card.preprocessing.height,
         classes=len(card.labels),
         threshold=card.unsure.threshold,
     )
@@ -78,5 +80,6 @@ def c_files(flatbuffer: bytes, card: ModelCard, arena: int, ops: Sequence[str]) 
 
 
 def c_string(text: str) -> str:
-    """Octal, since a hex escape would swallow the digits after it."""
-    return '"{}"'.format("".join(chr(b) if b in _PLAIN else f"\\{b:03o}" for b in text.encode()))
+    """Quote text as a C literal. Escapes are octal, since hex would swallow the digits after it."""
+    characters = (chr(byte) if byte in _UNESCAPED else f"\\{byte:03o}" for byte in text.encode())
+    return f'"{"".join(characters)}"'

@@ -22,27 +22,36 @@ logger = logging.getLogger(__name__)
 _ACCELERATOR = "ethos-u55-128"
 
 
-def export_micro(judged: bytes, shipped: bytes, gate: Gate) -> tuple[McuExport, dict[str, bytes]]:
-    """`judged` is `shipped` before its scores were calibrated, as the gate's reference is."""
+def export_mcu(judged: bytes, shipped: bytes, gate: Gate) -> tuple[McuExport, dict[str, bytes]]:
+    """Judge the int8 file in TFLite Micro. Return the record, and the C files if it passed.
+
+    `shipped` is the file to write as C. `judged` is the same file before temperature scaling,
+    which the gate's reference has not had either.
+    """
     photos = gate.job.gate_photos
-    flatbuffer, names, outputs = without_card(shipped), op_names(shipped), list[Outputs]()
+    flatbuffer = without_card(shipped)
+    ops = op_names(shipped)
+    outputs: list[Outputs] = []
     with Child("edgecnn.exporters.mcu.process", "TFLite Micro") as child:
-        missing, arena, complaint = child.ask("load", without_card(judged))
-        if arena is None:
-            lacking = tuple(names[place] for place in missing)
-            return McuExport(len(flatbuffer), lacking, complaint=complaint or None), {}
+        missing_positions, arena_bytes, complaint = child.ask("load", without_card(judged))
+        if arena_bytes is None:
+            missing_ops = tuple(ops[position] for position in missing_positions)
+            return McuExport(len(flatbuffer), missing_ops, complaint=complaint or None), {}
         with working("Running it in TFLite Micro", len(photos)) as advance:
             for batch in photos.batches(8):
                 outputs += child.ask("run", batch)
                 advance(len(batch))
+    verdict = gate.verdict(outputs)
+    record = McuExport(len(flatbuffer), (), arena_bytes, verdict, _ethos_estimate(flatbuffer))
+    if not verdict.passed:
+        return record, {}
     card = read_card(shipped, "")
     assert card
-    verdict = gate.verdict(outputs)
-    record = McuExport(len(flatbuffer), (), arena, verdict, _ethos_estimate(flatbuffer))
-    return record, c_files(flatbuffer, card, arena, sorted({*names})) if verdict.passed else {}
+    return record, c_files(flatbuffer, card, arena_bytes, sorted(set(ops)))
 
 
 def _ethos_estimate(flatbuffer: bytes) -> EthosEstimate | None:
+    """Ask Vela, if it is installed, what the model would cost on an Ethos-U accelerator."""
     if not find_spec("ethosu"):
         return None
     with tempfile.TemporaryDirectory() as scratch, working("Estimating with Vela"):
@@ -52,12 +61,12 @@ def _ethos_estimate(flatbuffer: bytes) -> EthosEstimate | None:
             "--verbose-cycle-estimate",
             "--output-dir=.",
         )
-        done = subprocess.run(
+        vela = subprocess.run(
             [*PYTHON, "ethosu.vela", "model.tflite", *options], cwd=scratch, capture_output=True
         )
         summary = next(Path(scratch).glob("*summary*.csv"), None)
-        if done.returncode or not summary:
-            logger.debug((done.stdout + done.stderr).decode(errors="replace"))
+        if vela.returncode or not summary:
+            logger.debug((vela.stdout + vela.stderr).decode(errors="replace"))
             logger.warning("Vela could not compile this model. --verbose shows why.")
             return None
         [row] = csv.DictReader(summary.read_text(encoding="utf-8").splitlines())

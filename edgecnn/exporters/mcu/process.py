@@ -16,19 +16,23 @@ from edgecnn.child import serve
 from edgecnn.runtime.images import Pixels
 from edgecnn.tflite.flatbuffer import pack, unpack
 
-_ROOMY_ARENA = 2**29
+_AMPLE_ARENA_BYTES = 2**29
 _content = b""
 
 
 def load(content: bytes) -> tuple[list[int], int | None, str]:
-    """The places of the ops that it lacks; else the arena's size, or else its complaint."""
+    """Load a model, and return (missing ops, arena bytes, first line of TFLite Micro's log).
+
+    A missing op is given by its position in the model. The arena is None if loading failed.
+    """
     global _content
-    _content, model = content, unpack(content)
-    first_of_kind = {
-        op.opcodeIndex: n for n, op in reversed([*enumerate(model.subgraphs[0].operators)])
-    }
-    # It stops at the first op that it lacks, so each kind is offered alone.
-    missing = [n for n in sorted(first_of_kind.values()) if _lacks(model, n)]
+    _content = content
+    model = unpack(content)
+    first_of_kind: dict[int, int] = {}
+    for position, op in enumerate(model.subgraphs[0].operators):
+        first_of_kind.setdefault(op.opcodeIndex, position)
+    # TFLite Micro stops at the first op that it lacks, so each kind is offered alone.
+    missing = [position for position in first_of_kind.values() if _lacks_op(model, position)]
     if missing:
         return missing, None, ""
     log = _stderr_of(lambda: _interpreter().print_allocations())
@@ -37,6 +41,7 @@ def load(content: bytes) -> tuple[list[int], int | None, str]:
 
 
 def run(batch: Pixels) -> list[Any]:
+    """Return the loaded model's outputs for each photo of a (count, height, width, 3) batch."""
     outputs = []
     for pixels in batch:
         _interpreter().set_input(pixels[np.newaxis], 0)
@@ -47,13 +52,15 @@ def run(batch: Pixels) -> list[Any]:
 
 @cache
 def _interpreter() -> Any:
-    return Interpreter.from_bytes(_content, arena_size=_ROOMY_ARENA)
+    return Interpreter.from_bytes(_content, arena_size=_AMPLE_ARENA_BYTES)
 
 
-def _lacks(model: Any, place: int) -> bool:
-    alone, graph = copy.copy(model), copy.copy(model.subgraphs[0])
-    alone.subgraphs, graph.operators = [graph], [graph.operators[place]]
-    log = _stderr_of(lambda: Interpreter.from_bytes(pack(alone), arena_size=_ROOMY_ARENA))
+def _lacks_op(model: Any, position: int) -> bool:
+    graph = copy.copy(model.subgraphs[0])
+    graph.operators = [graph.operators[position]]
+    alone = copy.copy(model)
+    alone.subgraphs = [graph]
+    log = _stderr_of(lambda: Interpreter.from_bytes(pack(alone), arena_size=_AMPLE_ARENA_BYTES))
     return "Didn't find op" in log
 
 

@@ -1,88 +1,104 @@
-"""Float and int8 ONNX files for a Jetson's GPU, judged in ONNX Runtime by the same gate."""
+"""Write float and int8 ONNX files for a Jetson's GPU, judged in ONNX Runtime by the same gate."""
 
 import hashlib
-import logging
 import math
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import onnx
 
+from edgecnn.data.samples import Samples
 from edgecnn.exporters.confidence import ConfidenceCalibration
 from edgecnn.exporters.converter import Converter
-from edgecnn.exporters.job import Gate
-from edgecnn.exporters.onnx.qdq import examine, quantized, run_graph, with_softmax
+from edgecnn.exporters.job import ExportJob, Gate
+from edgecnn.exporters.ladder import climb
+from edgecnn.exporters.onnx.qdq import calibrate_convolutions, insert_qdq, run_onnx, with_softmax
 from edgecnn.graph.graph import Graph
 from edgecnn.progress import working
 from edgecnn.runs.exports import OnnxFile
 from edgecnn.runs.folder import ONNX_FILES
-from edgecnn.runtime.card import CARD_NAME, card_text
+from edgecnn.runtime.card import CARD_NAME, ModelCard, card_text
 from edgecnn.tasks import Outputs
-from edgecnn.tasks.gate import Verdict
 
-logger = logging.getLogger(__name__)
+# Symmetric int8 has only half its levels after a ReLU, which some convolutions cannot bear. Each
+# stage leaves this fraction of them without Q/DQ, and TensorRT runs those in float16.
+_FLOAT_FRACTIONS = (0, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 3 / 4)
 
-# TensorRT runs a layer without Q/DQ in float16. These shares of the convolutions are tried so.
-_FLOAT_SHARES = (0, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 3 / 4)
+
+@dataclass(frozen=True)
+class _OnnxStage:
+    model: onnx.ModelProto  # pixels to logits
+    int8_convolutions: int = 0
+    float_convolutions: int = 0  # those left out of an int8 file
+
+    @property
+    def title(self) -> str:
+        total = self.int8_convolutions + self.float_convolutions
+        return f"ONNX, {self.int8_convolutions} of {total} convolutions in int8:"
+
+    def run(self, samples: Samples) -> list[Outputs]:
+        outputs: list[Outputs] = []
+        with working("Running it in ONNX Runtime", len(samples)) as advance:
+            for [probabilities] in run_onnx(with_softmax(self.model, temperature=1), samples):
+                outputs.append([probabilities[0]])
+                advance(1)
+        return outputs
 
 
 def export_onnx(
-    converter: Converter, original: Graph, reduced: Graph, gate: Gate
+    converter: Converter, original: Graph, to_quantize: Graph, gate: Gate
 ) -> tuple[tuple[OnnxFile, ...], dict[str, bytes]]:
-    """The float file is the model as it was trained, and the int8 file is `reduced`."""
-    photos = gate.job.gate_photos
+    """Return a record of both files, and the content of each that passed, by name.
 
-    def outputs_of(logits: onnx.ModelProto) -> list[Outputs]:
-        with working("Running it in ONNX Runtime", len(photos)) as advance:
-            found: list[Outputs] = []
-            for [probabilities] in run_graph(with_softmax(logits, 1), photos):
-                found.append([probabilities[0]])
-                advance(1)
-            return found
+    The float file is `original`, the model as it was trained. The int8 file is `to_quantize`.
+    """
+    job = gate.job
+    float_stage = _OnnxStage(onnx.load_from_string(converter.to_onnx(original)))
+    float_outputs = float_stage.run(job.gate_photos)
+    unquantized = onnx.load_from_string(converter.to_onnx(to_quantize))
+    int8 = climb(_int8_stages(unquantized, job.calibration), gate).best
 
-    whole = onnx.load_from_string(converter.to_onnx(original))
-    smaller = whole if reduced is original else onnx.load_from_string(converter.to_onnx(reduced))
-    whole_outputs = outputs_of(whole)
-    attempts = {
-        "float32": (whole, whole_outputs, gate.verdict(whole_outputs), 0, 0),
-        "int8": _climb(smaller, outputs_of, gate),
-    }
-    records, contents = [], {}
-    for kind, (logits, outputs, verdict, in_int8, in_float) in attempts.items():
-        found = ConfidenceCalibration.of(gate.job.on_val(outputs), gate.job)
-        model, card = with_softmax(logits, found.temperature), converter.card
-        card = replace(
-            card, unsure=found.caution, provenance={**card.provenance, "precision": kind}
+    records = []
+    contents = {}
+    for precision, stage, outputs, verdict in (
+        ("float32", float_stage, float_outputs, gate.verdict(float_outputs)),
+        ("int8", int8.stage, int8.outputs, int8.verdict),
+    ):
+        content = _finish_file(stage.model, outputs, precision, converter.card, job)
+        record = OnnxFile(
+            name=ONNX_FILES[precision],
+            sha256=hashlib.sha256(content).hexdigest(),
+            bytes=len(content),
+            verdict=verdict,
+            int8_convolutions=stage.int8_convolutions,
+            float_convolutions=stage.float_convolutions,
         )
-        card = gate.job.seen.added_to(card, model.ByteSize())
-        onnx.helper.set_model_props(model, {CARD_NAME: card_text(card)})
-        onnx.checker.check_model(model)
-        name, content = ONNX_FILES[kind], model.SerializeToString()
+        records.append(record)
         if verdict.passed:
-            contents[name] = content
-        sha256 = hashlib.sha256(content).hexdigest()
-        records.append(OnnxFile(name, sha256, len(content), verdict, in_int8, in_float))
+            contents[record.name] = content
     return tuple(records), contents
 
 
-def _climb(
-    model: onnx.ModelProto,
-    outputs_of: Callable[[onnx.ModelProto], list[Outputs]],
-    gate: Gate,
-) -> tuple[onnx.ModelProto, list[Outputs], Verdict, int, int]:
-    """Symmetric int8 has half the levels after a ReLU. What cannot bear that stays in float."""
+def _int8_stages(model: onnx.ModelProto, calibration: Samples) -> Iterator[_OnnxStage]:
+    """Yield files that leave more and more of the most harmed convolutions in float."""
     with working("Calibrating for TensorRT"):
-        convolutions = examine(model, gate.job.calibration)
+        convolutions = calibrate_convolutions(model, calibration)
     total = len(convolutions)
-    for spared in sorted({min(math.ceil(s * total), max(0, total - 1)) for s in _FLOAT_SHARES}):
-        candidate = quantized(model, convolutions[spared:])
-        outputs = outputs_of(candidate)
-        verdict, holds = gate.judge(outputs)
-        logger.info(
-            f"ONNX, {total - spared} of {total} convolutions in int8: agreement "
-            f"{verdict.agreement:.1%}  divergence {verdict.divergence:.3f}  "
-            f"{'holds' if holds else 'falls short'}"
-        )
-        if holds:
-            break
-    return candidate, outputs, verdict, total - spared, spared
+    all_but_one = max(0, total - 1)
+    float_counts = {min(math.ceil(fraction * total), all_but_one) for fraction in _FLOAT_FRACTIONS}
+    for in_float in sorted(float_counts):
+        yield _OnnxStage(insert_qdq(model, convolutions[in_float:]), total - in_float, in_float)
+
+
+def _finish_file(
+    model: onnx.ModelProto, outputs: list[Outputs], precision: str, card: ModelCard, job: ExportJob
+) -> bytes:
+    """Add a softmax with the temperature that suits `outputs`, and the model card."""
+    confidence = ConfidenceCalibration.fit(job.on_val(outputs), job)
+    model = with_softmax(model, confidence.temperature)
+    provenance = {**card.provenance, "precision": precision}
+    card = replace(card, unsure=confidence.abstain_rule, provenance=provenance)
+    card = job.seen.added_to(card, model.ByteSize())
+    onnx.helper.set_model_props(model, {CARD_NAME: card_text(card)})
+    onnx.checker.check_model(model)
+    return bytes(model.SerializeToString())

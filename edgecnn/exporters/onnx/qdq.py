@@ -1,4 +1,8 @@
-"""Edit and run ONNX graphs: symmetric int8 Q/DQ, as TensorRT takes it."""
+"""Quantize an ONNX model as TensorRT takes it: symmetric int8, marked by Q/DQ pairs.
+
+A Q/DQ pair is a QuantizeLinear node followed by a DequantizeLinear node. Only convolutions get
+them. Activations here are channels-first.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -9,27 +13,31 @@ import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
 
+from edgecnn.compress.quantization.observer import ActivationObserver, Observation
 from edgecnn.data.samples import Samples
 from edgecnn.graph.graph import Array
 from edgecnn.graph.names import INPUT, PROBABILITIES
 
-_VALUES_PER_LAYER = 200_000
-_SHRINKS = np.geomspace(1, 1 / 16, 25)
+_VALUES_PER_TENSOR = 200_000
+# The range search tries these fractions of a tensor's largest magnitude.
+_RANGE_FRACTIONS = np.geomspace(1, 1 / 16, 25)
 # A clipped value is usually a feature that matters, so it does more harm than its size says.
 _CLIPPING_WEIGHT = 4
 
 
 @dataclass(frozen=True)
 class Convolution:
-    output: str
-    step: float  # of its input in int8
-    error: float  # that rounding its input causes, as a share of its output's variance
+    """A calibrated convolution."""
+
+    output: str  # the name of its output tensor
+    input_scale: float  # the size of one int8 step
+    error: float  # that quantizing its input causes, as a fraction of its output's variance
 
 
-def run_graph(
+def run_onnx(
     model: onnx.ModelProto, photos: Samples, tensors: Sequence[str] | None = None
 ) -> Iterator[list[Array]]:
-    """Photo by photo, with each node run as it is written."""
+    """Yield the named outputs (by default all) for each photo, as a batch of one."""
     options = onnxruntime.SessionOptions()
     # Fused into integer kernels, Q/DQ would be judged by this CPU's arithmetic and not the file's.
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -41,9 +49,11 @@ def run_graph(
             yield session.run(tensors, {INPUT: pixels[np.newaxis].astype(np.float32)})
 
 
-def with_softmax(logits: onnx.ModelProto, temperature: float) -> onnx.ModelProto:
-    model = _copy(logits)
-    graph, [output] = model.graph, model.graph.output
+def with_softmax(model: onnx.ModelProto, temperature: float) -> onnx.ModelProto:
+    """Return a copy that turns the model's logits into probabilities, with temperature scaling."""
+    model = _copy(model)
+    graph = model.graph
+    [output] = graph.output
     graph.initializer.append(
         numpy_helper.from_array(np.array(temperature, np.float32), "temperature")
     )
@@ -53,92 +63,103 @@ def with_softmax(logits: onnx.ModelProto, temperature: float) -> onnx.ModelProto
     return model
 
 
-def examine(model: onnx.ModelProto, photos: Samples) -> list[Convolution]:
-    """Those with fixed weights, the one that int8 harms most first."""
-    weights = {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
-    nodes = [n for n in model.graph.node if n.op_type == "Conv" and n.input[1] in weights]
-    tensors = list(dict.fromkeys(node.input[0] for node in nodes))
-    if not tensors:
+def calibrate_convolutions(model: onnx.ModelProto, photos: Samples) -> list[Convolution]:
+    """Choose an input scale for each convolution with fixed weights. The most harmed is first."""
+    weights = _constants(model)
+    nodes = [
+        node for node in model.graph.node if node.op_type == "Conv" and node.input[1] in weights
+    ]
+    if not nodes:
         return []
-    exposed = _copy(model)
-    exposed.graph.output.extend(onnx.ValueInfoProto(name=name) for name in tensors)
-    rng, drawn = np.random.default_rng(0), {name: list[Array]() for name in tensors}
-    peaks = dict.fromkeys(tensors, 1e-6)
-    for outputs in run_graph(exposed, photos, tensors):
-        for name, values in zip(tensors, outputs, strict=True):
-            channels = values.reshape(values.shape[1], -1)
-            count = _VALUES_PER_LAYER // len(photos) // len(channels) + 1
-            drawn[name].append(channels[:, rng.integers(0, channels.shape[1], count)])
-            peaks[name] = max(peaks[name], float(values.max()), -float(values.min()))
-    found = [
-        _best_step(
-            node, weights[node.input[1]], np.hstack(drawn[node.input[0]]), peaks[node.input[0]]
-        )
+    inputs = list(dict.fromkeys(node.input[0] for node in nodes))
+    observations = _observe_activations(model, inputs, photos)
+    convolutions = [
+        _search_scale(node.output[0], weights[node.input[1]], observations[node.input[0]])
         for node in nodes
     ]
-    return sorted(found, key=lambda convolution: -convolution.error)
+    return sorted(convolutions, key=lambda convolution: -convolution.error)
 
 
-def quantized(model: onnx.ModelProto, convolutions: Sequence[Convolution]) -> onnx.ModelProto:
-    """Their inputs and weights pass through Q and DQ, with every zero point at 0."""
-    result, steps = _copy(model), {own.output: own.step for own in convolutions}
-    graph, nodes = result.graph, []
-    weights = {tensor.name: tensor for tensor in model.graph.initializer}
-
-    in_int8: dict[str, str] = {}
-
-    def rounded(tensor: str, name: str, step: Array) -> str:
-        parameters = [f"{name}/step", f"{name}/zero"]
-        values: list[Any] = [np.asarray(step, np.float32), np.zeros(np.shape(step), np.int8)]
-        graph.initializer.extend(map(numpy_helper.from_array, values, parameters))
-        axis: dict[str, Any] = {"axis": 0} if np.ndim(step) else {}
-        for kind, source, target in (
-            ("QuantizeLinear", tensor, "q"),
-            ("DequantizeLinear", f"{name}/q", "dq"),
-        ):
-            nodes.append(
-                helper.make_node(kind, [source, *parameters], [f"{name}/{target}"], **axis)
-            )
-        return f"{name}/dq"
-
-    for node in _copy(model).graph.node:
-        if (name := node.output[0]) in steps:
-            # Weights stay float in the file: TensorRT 8 takes no int8 constants.
-            kernel = numpy_helper.to_array(weights[node.input[1]])
-            peaks = np.abs(kernel).reshape(len(kernel), -1).max(axis=1)
-            source = node.input[0]
-            node.input[0] = in_int8[source] = rounded(
-                source, f"{name}/input", np.array(steps[name])
-            )
-            node.input[1] = rounded(node.input[1], f"{name}/weights", peaks.clip(1e-9) / 127)
-        elif node.op_type == "Add" and steps.keys() & {*node.input}:
-            # TensorRT fuses a residual sum into its convolution only if the skip is int8 too.
-            node.input[:] = [in_int8.get(tensor, tensor) for tensor in node.input]
-        nodes.append(node)
+def insert_qdq(model: onnx.ModelProto, convolutions: Sequence[Convolution]) -> onnx.ModelProto:
+    """Return a copy with Q/DQ on these convolutions' inputs and weights. Every zero point is 0."""
+    input_scales = {convolution.output: convolution.input_scale for convolution in convolutions}
+    weights = _constants(model)
+    quantized = _copy(model)
+    graph = quantized.graph
     del graph.node[:]
-    graph.node.extend(nodes)
-    return result
+    dequantized: dict[str, str] = {}  # by tensor, its name after Q/DQ
+    for node in _copy(model).graph.node:
+        name = node.output[0]
+        if name in input_scales:
+            source, kernel = node.input[:2]
+            dequantized[source] = _append_qdq(graph, source, f"{name}/input", input_scales[name])
+            node.input[0] = dequantized[source]
+            # Weights stay float in the file: TensorRT 8 takes no int8 constants.
+            peaks = np.abs(weights[kernel]).reshape(len(weights[kernel]), -1).max(axis=1)
+            node.input[1] = _append_qdq(graph, kernel, f"{name}/weights", peaks.clip(1e-9) / 127)
+        elif node.op_type == "Add" and input_scales.keys() & {*node.input}:
+            # TensorRT fuses a residual sum into its convolution only if the skip is int8 too.
+            node.input[:] = [dequantized.get(tensor, tensor) for tensor in node.input]
+        graph.node.append(node)
+    return quantized
 
 
-def _best_step(node: onnx.NodeProto, kernel: Array, values: Array, peak: float) -> Convolution:
-    """`values` is (channels, places). `kernel` is (outputs, inputs of its group, height, width)."""
+def _append_qdq(graph: onnx.GraphProto, tensor: str, prefix: str, scale: float | Array) -> str:
+    """Append a Q/DQ pair and name its output. An array of scales has one for each channel."""
+    scales = numpy_helper.from_array(np.asarray(scale, np.float32), f"{prefix}/step")
+    zeros = numpy_helper.from_array(np.zeros(np.shape(scale), np.int8), f"{prefix}/zero")
+    graph.initializer.extend([scales, zeros])
+    axis: dict[str, Any] = {"axis": 0} if np.ndim(scale) else {}
+    for kind, source, target in (
+        ("QuantizeLinear", tensor, f"{prefix}/q"),
+        ("DequantizeLinear", f"{prefix}/q", f"{prefix}/dq"),
+    ):
+        inputs = [source, scales.name, zeros.name]
+        graph.node.append(helper.make_node(kind, inputs, [target], **axis))
+    return f"{prefix}/dq"
+
+
+def _observe_activations(
+    model: onnx.ModelProto, tensors: list[str], photos: Samples
+) -> dict[str, Observation]:
+    exposed = _copy(model)
+    exposed.graph.output.extend(onnx.ValueInfoProto(name=name) for name in tensors)
+    observer = ActivationObserver[str](len(photos), _VALUES_PER_TENSOR, with_replacement=True)
+    for outputs in run_onnx(exposed, photos, tensors):
+        for name, values in zip(tensors, outputs, strict=True):
+            observer.record(name, np.moveaxis(values, 1, -1))
+    return observer.observations()
+
+
+def _search_scale(output: str, kernel: Array, inputs: Observation) -> Convolution:
+    """Find the symmetric input range that least disturbs a convolution's output (MSE search).
+
+    `kernel` is (outputs, inputs of one group, height, width).
+    """
+    values = np.ascontiguousarray(inputs.values.T)  # (channels, samples)
     groups = len(values) // kernel.shape[1]
     gains = np.square(kernel).sum(axis=(2, 3)).reshape(groups, -1, kernel.shape[1])
 
-    def through(per_channel: Array) -> Array:
-        return np.asarray(gains @ per_channel.reshape(groups, -1, 1)).ravel()
+    def output_variance(input_variance: Array) -> Array:
+        return np.asarray(gains @ input_variance.reshape(groups, -1, 1)).ravel()
 
-    signal = through(values.var(axis=1))
+    signal = output_variance(values.var(axis=1))
     signal += 0.01 * signal.mean() + 1e-12  # a dead channel has nothing to lose
 
-    def error(limit: float) -> float:
+    def relative_error(limit: float) -> float:
         clipped = values.clip(-limit, limit)
         rounding = np.round(clipped * (127 / limit)) * (limit / 127) - clipped
         squares = np.square(rounding) + _CLIPPING_WEIGHT * np.square(values - clipped)
-        return float((through(squares.mean(axis=1)) / signal).mean())
+        return float((output_variance(squares.mean(axis=1)) / signal).mean())
 
-    least, limit = min((error(peak * shrink), peak * shrink) for shrink in _SHRINKS.tolist())
-    return Convolution(node.output[0], limit / 127, least)
+    low, high = inputs.extent
+    limits = max(-low, high, 1e-6) * _RANGE_FRACTIONS
+    error, limit = min((relative_error(limit), limit) for limit in limits.tolist())
+    return Convolution(output, limit / 127, error)
+
+
+def _constants(model: onnx.ModelProto) -> dict[str, Array]:
+    return {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
 
 
 def _copy(model: onnx.ModelProto) -> onnx.ModelProto:
