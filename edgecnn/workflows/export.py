@@ -1,5 +1,6 @@
-"""edgecnn export"""
+"""edgecnn export: write a run's model files, each verified at the accuracy gate."""
 
+import math
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
@@ -7,7 +8,6 @@ from typing import Any
 from edgecnn import __version__
 from edgecnn.benchmark.baselines import is_whole_test_split
 from edgecnn.compress.child_processes import converter_child
-from edgecnn.data.photos import SPLITS
 from edgecnn.exporters.job import ExportJob
 from edgecnn.extras import require
 from edgecnn.leakage.seen_photos import SeenPhotos
@@ -21,7 +21,7 @@ from edgecnn.results import short_repr
 from edgecnn.runs.assessment import assess_run
 from edgecnn.runs.exports import Export
 from edgecnn.runs.folder import Run
-from edgecnn.runs.photos import find_photos, unrelated_photos
+from edgecnn.runs.photos import find_splits, unrelated_photos
 from edgecnn.runs.placing import run_to_change, settle
 from edgecnn.runs.records import family_of_file
 from edgecnn.runs.rescoring import rescore
@@ -33,11 +33,13 @@ from edgecnn.tasks.assessment import Assessment
 from edgecnn.text import counted, listed, percent
 from edgecnn.workflows.import_model import import_model
 
-_FOR_KERAS = ("prune", "sparsity", "clusters", "float16", "onnx", "mcu")
+_KERAS_ONLY_SETTINGS = ("prune", "sparsity", "clusters", "float16", "onnx", "mcu")
 
 
 @dataclass(frozen=True, kw_only=True)
 class ExportResult(Export):
+    """An export's record, with where it was written and whether it passed the gate."""
+
     run: Path  # holds the files, if the export passed
     report: Path
     passed: bool
@@ -87,6 +89,8 @@ def export(
     source = None if source is None else Path(source)
     options = load_recipe(Path(recipe) if recipe else None, size=size, group_by=group_by, out=out)
     settings = settings or options.export
+    if pixel_range:
+        _check_pixel_range(pixel_range)
     if source and _is_model_file(source):
         check_export(settings, source.name, from_tflite=family_of_file(source.name) == "tflite")
         source = import_model(
@@ -120,6 +124,14 @@ def settings_from_options(recipe: str | Path | None = None, **options: Any) -> E
     return asked.over({"int8": asked.onnx or asked.mcu or (compresses and not asked.float16)})
 
 
+def _check_pixel_range(pixel_range: PixelRange) -> None:
+    if len(pixel_range) != 2 or not -math.inf < pixel_range[0] < pixel_range[1] < math.inf:
+        raise InputError(
+            f"pixel_range cannot be {pixel_range!r}. Give two rising numbers, such as (0, 255) or "
+            "(-1, 1)."
+        )
+
+
 def _is_model_file(source: Path) -> bool:
     """Tell a model file from a run. A PyTorch checkpoint, which cannot be imported, is refused."""
     if source.suffix == ".pt" and source.is_file():
@@ -138,20 +150,26 @@ def _export_run(
 ) -> ExportResult:
     run = run_to_change(run_path)
     record = run.record()
-    task, name = TASKS[record.task], record.model_name
-    check_export(settings, name, task, from_tflite=record.family != "keras", unrelated=unrelated)
+    task = TASKS[record.task]
+    from_tflite = record.family != "keras"
+    check_export(settings, record.model_name, task, from_tflite=from_tflite, unrelated=unrelated)
     run.check_room_for_export(settings)
-    training, val, test = find_photos(run, data, *SPLITS, optional="test")
-    if not is_whole_test_split(run, test):
+    splits = find_splits(run, data, optional="test")
+    if not is_whole_test_split(run, splits.test):
         rescore(run, data)
-    strangers = None if unrelated is None else unrelated_photos(run, unrelated)
-    answers = run.baseline().answers
-    seen = SeenPhotos.of(run)
     job = ExportJob(
-        task, training, val, settings, record.settings.seed, test, strangers, answers, seen
+        task=task,
+        train=splits.train,
+        val=splits.val,
+        settings=settings,
+        seed=record.settings.seed,
+        test=splits.test,
+        unrelated=None if unrelated is None else unrelated_photos(run, unrelated),
+        test_answers=run.baseline().answers,
+        seen=SeenPhotos.of(run),
     )
-    outcome, contents = (_from_file if record.family != "keras" else _from_keras)(run, job)
-    run.save_thumbnails(outcome.spoiled, [*val.photos, *test.photos])
+    outcome, contents = _export_float_tflite(run, job) if from_tflite else _export_keras(run, job)
+    run.save_thumbnails(outcome.spoiled, [*splits.val.photos, *splits.test.photos])
     run.save_export(outcome, contents)
     if outcome.verdict.passed:
         run = settle(run)
@@ -164,13 +182,13 @@ def _export_run(
         assessment=assess_run(run),
     )
     if not result.passed:
-        raise GateError(_why_rejected(outcome, record.settings.model), result)
+        raise GateError(_explain_rejection(outcome, record.settings.model), result)
     if failures := companion_failures(outcome):
         raise GateError(f"{' '.join(failures)} The .tflite files were written.", result)
     return result
 
 
-def _from_keras(run: Run, job: ExportJob) -> tuple[Export, dict[str, bytes]]:
+def _export_keras(run: Run, job: ExportJob) -> tuple[Export, dict[str, bytes]]:
     # The child starts first, so that both processes import TensorFlow at the same time.
     with converter_child() as child:
         from edgecnn.exporters.converter import Converter
@@ -179,15 +197,15 @@ def _from_keras(run: Run, job: ExportJob) -> tuple[Export, dict[str, bytes]]:
         from edgecnn.graph.from_keras import load_keras
 
         graph = logits_graph(load_keras(run.keras_file))
-        return export_graph(graph, job, Converter(child, _card(run)))
+        return export_graph(graph, job, Converter(child, _model_card(run)))
 
 
-def _from_file(run: Run, job: ExportJob) -> tuple[Export, dict[str, bytes]]:
+def _export_float_tflite(run: Run, job: ExportJob) -> tuple[Export, dict[str, bytes]]:
     from edgecnn.exporters.from_tflite import export_tflite
 
     if not run.source_file.is_file():
         raise InputError(f"{run.source_file} is missing. Restore it from a copy.")
-    return export_tflite(run.source_file.read_bytes(), job, _card(run), run.baseline().macs)
+    return export_tflite(run.source_file.read_bytes(), job, _model_card(run), run.baseline().macs)
 
 
 def check_export(
@@ -198,16 +216,22 @@ def check_export(
     from_tflite: bool,
     unrelated: str | Path | None = None,
 ) -> None:
-    """Refuse what cannot be done. With `from_tflite` there is no Keras model."""
+    """Refuse settings that the model cannot take, or whose packages are not installed.
+
+    With `from_tflite` the model is a float .tflite, and there is no Keras model to change.
+    """
     if not from_tflite:
         require_packages(settings)
         return
-    options = [f"--{name}" for name in _FOR_KERAS if getattr(settings, name)]
-    options += [f"--method {settings.method}"] * (settings.method in ("qat", "swap"))
-    options += ["--effort"] * (settings.effort != 1)
+    options = [f"--{name}" for name in _KERAS_ONLY_SETTINGS if getattr(settings, name)]
+    if settings.method in ("qat", "swap"):
+        options.append(f"--method {settings.method}")
+    if settings.effort != 1:
+        options.append("--effort")
     if options:
+        verb = "needs" if len(options) == 1 else "need"
         raise InputError(
-            f"{' and '.join(options)} need{'s' * (len(options) == 1)} a Keras model, and {model} "
+            f"{' and '.join(options)} {verb} a Keras model, and {model} "
             "is quantized from a float .tflite. Export it with --int8 alone."
         )
     if not task.can_abstain and (unrelated or "target_precision" in settings.given()):
@@ -219,6 +243,7 @@ def check_export(
 
 
 def require_packages(settings: ExportSettings) -> None:
+    """Check that the extras are installed that a Keras model needs for these settings."""
     require("Export", "train", "tensorflow", "keras")
     if settings.sparsity or settings.clusters:
         option = "--sparsity" if settings.sparsity else "--clusters"
@@ -229,7 +254,7 @@ def require_packages(settings: ExportSettings) -> None:
         require("--mcu", "mcu", "tflite_micro")
 
 
-def _why_rejected(export: Export, model: str) -> str:
+def _explain_rejection(export: Export, model: str) -> str:
     verdict = export.verdict
     cause = (
         f"The {export.files[-1].precision} file scores {percent(verdict.candidate.accuracy)} "
@@ -243,18 +268,16 @@ def _why_rejected(export: Export, model: str) -> str:
             "so remove less, or raise --effort or --max-drop."
         )
     worst = [error.layer for error in export.worst_layers(3)]
-    sturdy = "resnet18" if model == "mobilenetv2" else "mobilenetv2"
-    remedy = f"train --model {sturdy}, which quantizes well"
+    if not worst:
+        return f"{cause} Ship the float file, train another model, or raise --max-drop."
+    robust_model = "resnet18" if model == "mobilenetv2" else "mobilenetv2"
+    remedy = f"train --model {robust_model}, which quantizes well"
     if export.settings.method != "auto":
         remedy = f"leave out --method, or {remedy}"
-    return (
-        f"{cause} The worst layers are {listed(worst)}; {remedy}."
-        if worst
-        else f"{cause} Ship the float file, train another model, or raise --max-drop."
-    )
+    return f"{cause} The worst layers are {listed(worst)}; {remedy}."
 
 
-def _card(run: Run) -> ModelCard:
+def _model_card(run: Run) -> ModelCard:
     record = run.record()
     settings = record.settings
     provenance: dict[str, Any] = {
