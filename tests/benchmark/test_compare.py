@@ -64,7 +64,7 @@ def test_a_lone_file_needs_data_and_is_said_to_be_unchecked(exported, tmp_path):
         compare(exported.path, alone)
     fresh = write_corner_photos(tmp_path / "fresh", per_class=5, seed=7)
     done = edgecnn("compare", exported.path, alone, "--data", fresh)
-    assert "recognises its training photos but can miss edited" in done.stderr
+    assert "recognises its training photos but can miss their near-duplicates" in done.stderr
     assert "No regression" in done.stdout
 
 
