@@ -65,7 +65,7 @@ def test_each_step_of_compound_scaling_about_doubles_the_arithmetic(photos):
     dataset, macs = read_classes(photos), []
     for scaling in (-2, 1):
         chosen = choose_model(TrainSettings(model="efficientnet", scaling=scaling), dataset)
-        macs.append(build_base_graph(chosen, 3).macs)
+        macs.append(build_base_graph(chosen.resolve(PLACEHOLDERS), 3).macs)
     assert chosen.size == 258
     assert 1.7 < (macs[1] / macs[0]) ** (1 / 3) < 2.2
 

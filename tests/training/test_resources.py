@@ -116,19 +116,19 @@ if keras.backend.backend() == "tensorflow":
     import tensorflow as tf
     [cpu] = tf.config.list_physical_devices("CPU")
     tf.config.set_logical_device_configuration(cpu, 2 * [tf.config.LogicalDeviceConfiguration()])
-from edgecnn.training import loop, parallel
+from edgecnn.training import data_parallel, loop
 
 def spy(model, batch):
-    parts = parallel.shared_out(model, batch)
+    parts = data_parallel.shard_batch(model, batch)
     sizes = [len(x) for x in getattr(parts[0], "values", [])]
-    Path("shares.json").write_text(json.dumps([parallel.replica_count(), sizes]))
+    Path("shares.json").write_text(json.dumps([data_parallel.replica_count(), sizes]))
     return parts
 
-loop.shared_out = spy
+loop.shard_batch = spy
 train(sys.argv[1], TrainSettings(**json.loads(sys.argv[2])), out=Path("two"))
 if keras.backend.backend() == "tensorflow":
-    with parallel.data_parallel(16, batch_norm=True):
-        assert parallel.replica_count() == 1, "BatchNorm would see 8 photos"
+    with data_parallel.data_parallel(16, batch_norm=True):
+        assert data_parallel.replica_count() == 1, "BatchNorm would see 8 photos"
     normalised = TrainSettings(size=16, depth=0.4, epochs=2, batch_size=32)
     train(sys.argv[1], normalised, out=Path("normalised"))
     train(sys.argv[1], TrainSettings(weights=Path("normalised"), epochs=1), out=Path("tuned"))
