@@ -1,4 +1,4 @@
-"""Progress of long work. Silent, unless the caller installs a display as the CLI does."""
+"""Report the progress of long work. It is silent until the command line or the API shows it."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -13,5 +13,9 @@ display: ContextVar[Display | None] = ContextVar("display", default=None)
 
 def working(label: str, total: int | None = None) -> AbstractContextManager[Advance]:
     """Show `label` while the block runs. The block reports how many more steps are done."""
-    show = display.get()
-    return show(label, total) if show else nullcontext(lambda steps: None)
+    return (display.get() or silent)(label, total)
+
+
+def silent(label: str, total: int | None) -> AbstractContextManager[Advance]:
+    """The display that shows nothing."""
+    return nullcontext(lambda steps: None)

@@ -1,8 +1,12 @@
+"""`edgecnn audit`"""
+
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+import edgecnn
 from edgecnn.cli import options
 from edgecnn.cli.terminal import terminal
 
@@ -29,64 +33,78 @@ def audit(
     as_json: options.Json = False,
     verbose: options.Verbose = False,
 ) -> None:
-    """Check photos for copies, leaks, bad boxes and files that do not belong."""
+    """Check photos for duplicates, leakage, bad boxes and files that do not belong."""
     with terminal(as_json=as_json, verbose=verbose) as screen:
-        from edgecnn.recipes import load_recipe
         from edgecnn.text import shell_path
-        from edgecnn.workflows import audit as workflow
 
-        settings = load_recipe(recipe, model=model, group_by=group_by, split_from=split_from).train
-        words = {
-            "": data,
-            "--model ": model,
-            "--group-by ": group_by,
-            "--split-from ": split_from,
-            "--recipe ": recipe,
-        }
-        following = " ".join(option + shell_path(value) for option, value in words.items() if value)
-        screen.show(
-            workflow.audit(data, settings, out=out),
-            lambda console, result: _render(console, result, f"edgecnn train {following}"),
+        shared = {"model": model, "group_by": group_by, "split_from": split_from, "recipe": recipe}
+        result = edgecnn.audit(
+            data, model=model, group_by=group_by, split_from=split_from, recipe=recipe, out=out
         )
+        next_command = f"edgecnn train {shell_path(data)}"
+        for name, value in shared.items():
+            if value:
+                next_command += f" --{name.replace('_', '-')} {shell_path(value)}"
+        screen.show(result, partial(_render, next_command=next_command))
 
 
-def _render(console: "Console", result: "AuditResult", following: str) -> None:
-    from edgecnn.cli.display import print_table
-    from edgecnn.data.findings import KINDS
-    from edgecnn.data.photos import SPLIT_NAMES
-    from edgecnn.data.readers.annotations.faults import FAULTS
-    from edgecnn.text import counted, listed
+def _render(console: "Console", result: "AuditResult", next_command: str) -> None:
+    from edgecnn.text import counted
 
-    classes = result.classes
-    console.print(f"{counted(result.photos, 'photo')} in {counted(len(classes), 'class')}.\n")
-    sides = [SPLIT_NAMES[split].capitalize() for row in classes[:1] for split in row.sides]
-    rows = [[c.label, *(f"{n:,}" for n in (c.photos, *c.sides.values()))] for c in classes]
-    print_table(console, [["Class", "Photos", *sides], *rows])
-
-    def section(title: str, count: str, lines: list[str]) -> None:
-        console.print(f"{title}: {count if lines else 'none.'}", style="yellow" if lines else "")
-        for line in lines[:_EXAMPLES]:
-            console.print(f"  {line}")
-        if lines[_EXAMPLES:]:
-            console.print(f"  and {len(lines) - _EXAMPLES:,} more")
-
+    _print_classes(console, result)
     console.print()
-    unreadable = [f"{file.path!r}: {file.reason}" for file in result.unreadable]
-    section("Unreadable files", f"{len(unreadable):,}. They are skipped.", unreadable)
-    for kind, sets in result.findings.items():
-        title, action = KINDS[kind]
-        count = counted(len(sets), "file" if kind == "not_photos" else "set")
-        section(title, f"{count}. {action}", [listed(paths, 3) for paths in sets])
-    for fault_kind, faults in result.box_faults.items():
-        title, action = FAULTS[fault_kind]
-        section(title, f"{len(faults):,}. {action}", [f"{f.path!r}: {f.detail}" for f in faults])
+    _print_findings(console, result)
     console.print()
     for note in result.notes:
         console.print(note, style="yellow")
     for problem in result.problems:
-        console.print(f"Not ready to train. {problem}", style="red")
+        console.print(f"These photos are not ready for training. {problem}", style="red")
     if result.left_out:
         console.print(f"Training will leave out {counted(len(result.left_out), 'photo')}.")
     console.print(f"Wrote {result.page}.")
     if not result.problems:
-        console.print(f"Next: {following}", style="bold")
+        console.print(f"Next: {next_command}", style="bold")
+
+
+def _print_classes(console: "Console", result: "AuditResult") -> None:
+    from edgecnn.cli.tables import print_table
+    from edgecnn.data.photos import SPLIT_NAMES
+    from edgecnn.text import counted
+
+    classes = result.classes
+    console.print(f"{counted(result.photos, 'photo')} in {counted(len(classes), 'class')}.\n")
+    splits = classes[0].sides if classes else {}
+    rows = [["Class", "Photos", *(SPLIT_NAMES[split].capitalize() for split in splits)]]
+    for row in classes:
+        rows.append([row.label, *(f"{count:,}" for count in (row.photos, *row.sides.values()))])
+    print_table(console, rows)
+
+
+def _print_findings(console: "Console", result: "AuditResult") -> None:
+    from edgecnn.data.findings import KINDS
+    from edgecnn.data.readers.annotations.faults import FAULTS
+    from edgecnn.text import counted, listed
+
+    unreadable = [f"{file.path!r}: {file.reason}" for file in result.unreadable]
+    _print_section(
+        console, "Unreadable files", f"{len(unreadable):,}. They are skipped.", unreadable
+    )
+    for kind, groups in result.findings.items():
+        title, action = KINDS[kind]
+        count = counted(len(groups), "file" if kind == "not_photos" else "set")
+        _print_section(console, title, f"{count}. {action}", [listed(paths, 3) for paths in groups])
+    for fault_kind, faults in result.box_faults.items():
+        title, action = FAULTS[fault_kind]
+        examples = [f"{fault.path!r}: {fault.detail}" for fault in faults]
+        _print_section(console, title, f"{len(faults):,}. {action}", examples)
+
+
+def _print_section(console: "Console", title: str, summary: str, examples: list[str]) -> None:
+    if not examples:
+        console.print(f"{title}: none.")
+        return
+    console.print(f"{title}: {summary}", style="yellow")
+    for example in examples[:_EXAMPLES]:
+        console.print(f"  {example}")
+    if len(examples) > _EXAMPLES:
+        console.print(f"  and {len(examples) - _EXAMPLES:,} more")

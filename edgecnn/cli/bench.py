@@ -1,8 +1,11 @@
+"""`edgecnn bench`"""
+
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
+import edgecnn
 from edgecnn.cli import options
 from edgecnn.cli.terminal import terminal
 
@@ -23,11 +26,12 @@ def bench(
         Option("--data", metavar="DATA", help="Photos to score on. Default: the run's test split."),
     ] = None,
     threads: Annotated[
-        list[str] | None, Option(metavar="N", help="Default: 1. 1,2,4 or 1-4 finds the best.")
+        list[str] | None,
+        Option(metavar="N", help="Default: 1. With several, as in 1,2,4 or 1-4, find the best."),
     ] = None,
     sustain: Annotated[
         float | None,
-        Option(metavar="MINUTES", min=0.01, max=1440, help="Then run this long without a pause."),
+        Option(metavar="MINUTES", help="Then run this long without a pause."),
     ] = None,
     profile: Annotated[bool, Option("--profile", help="Time each op.")] = False,
     limit: options.Limit = None,
@@ -38,29 +42,30 @@ def bench(
     labels: options.Labels = None,
     pixel_range: options.PixelRange = None,
     out: Annotated[
-        Path | None, Option(metavar="PAGE", help="Write these figures as a page of their own.")
+        Path | None, Option(metavar="PAGE", help="Write these figures to a separate page.")
     ] = None,
     as_json: options.Json = False,
     verbose: options.Verbose = False,
 ) -> None:
     """Measure accuracy, latency and memory on a device."""
     with terminal(as_json=as_json, verbose=verbose) as screen:
-        from edgecnn.benchmark.limits import Limits
         from edgecnn.cli.summaries import show_bench
-        from edgecnn.workflows import bench as workflow
 
-        with screen.showing_a_miss(show_bench):
-            result = workflow.bench(
-                targets or (),
+        with screen.showing_failed_result(show_bench):
+            result = edgecnn.bench(
+                targets or [],
                 device=device or "local",
                 data=data,
-                threads=options.parse_threads(threads or ["1"]),
-                sustain_minutes=sustain,
+                threads=threads or 1,
+                sustain=sustain,
                 profile=profile,
                 out=out,
                 limit=limit,
                 labels=labels,
-                pixel_range=options.parse_pixel_range(pixel_range),
-                limits=Limits(min_accuracy, min_recall, latency, max_size),
+                pixel_range=pixel_range,
+                min_accuracy=min_accuracy,
+                min_recall=min_recall,
+                latency=latency,
+                max_size=max_size,
             )
         screen.show(result, show_bench)

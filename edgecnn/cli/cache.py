@@ -1,8 +1,11 @@
+"""`edgecnn cache`"""
+
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument
 
+import edgecnn
 from edgecnn.cli import options
 from edgecnn.cli.terminal import terminal
 
@@ -31,28 +34,25 @@ def cache(
 ) -> None:
     """Show or clear the cache of decoded photos, unpacked zips and downloads."""
     with terminal(as_json=as_json, verbose=verbose) as screen:
-        from edgecnn.workflows.cache import clear_cache, show_cache, trim_cache
-
-        workflows = {Action.SHOW: show_cache, Action.TRIM: trim_cache, Action.CLEAR: clear_cache}
-        screen.show(workflows[action](), _render)
+        screen.show(edgecnn.cache(action.value), _render)
 
 
 def _render(console: "Console", result: "CacheResult") -> None:
-    from edgecnn.cli.display import print_table
+    from edgecnn.cli.tables import print_table
     from edgecnn.text import file_size
 
-    lines = [["Entry", "Size", "Last used"]]
+    rows = [["Entry", "Size", "Last used"]]
     for entry in result.entries:
         name = f"{entry.name}\n  from {entry.source}" if entry.source else entry.name
         last_used = "in use" if entry.in_use else f"{entry.last_used.astimezone():%Y-%m-%d %H:%M}"
-        lines.append([name, file_size(entry.bytes), last_used])
+        rows.append([name, file_size(entry.bytes), last_used])
     if result.entries:
-        print_table(console, lines, left=(0, 2))
+        print_table(console, rows, left=(0, 2))
         console.print()
     if result.freed_bytes is not None:
         console.print(f"Freed {file_size(result.freed_bytes)}.")
         if any(entry.in_use for entry in result.entries):
-            console.print("What running commands are using was kept.")
+            console.print("Entries that running commands are using were kept.")
     size = f"holds {file_size(result.bytes)}" if result.entries else "is empty"
     console.print(f"{result.folder} {size}. Its limit is {file_size(result.limit_bytes)}.")
     if result.entries and result.freed_bytes is None:

@@ -1,8 +1,11 @@
+"""`edgecnn compare`"""
+
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+import edgecnn
 from edgecnn.cli import options
 from edgecnn.cli.terminal import terminal
 
@@ -16,7 +19,7 @@ _EXAMPLES = 10
 
 def compare(
     old: Annotated[Path, Argument(metavar="OLD", help="A run, or a .tflite file.")],
-    new: Annotated[Path, Argument(metavar="NEW", help="The one that would replace it.")],
+    new: Annotated[Path, Argument(metavar="NEW", help="The model that would replace it.")],
     data: Annotated[
         str | None,
         Option(
@@ -25,7 +28,7 @@ def compare(
     ] = None,
     max_drop: Annotated[
         float,
-        Option(metavar="POINTS", min=0, max=100, help="A drop to accept, even if it is real."),
+        Option(metavar="POINTS", help="A drop to accept, even if it is real."),
     ] = 0,
     device: options.Device = "local",
     threads: options.Threads = 1,
@@ -38,10 +41,8 @@ def compare(
 ) -> None:
     """Score two models on the same unseen photos, and exit 1 on a regression."""
     with terminal(as_json=as_json, verbose=verbose) as screen:
-        from edgecnn.workflows import compare as workflow
-
-        with screen.showing_a_miss(_render):
-            result = workflow.compare(
+        with screen.showing_failed_result(_render):
+            result = edgecnn.compare(
                 old,
                 new,
                 data=data,
@@ -50,7 +51,7 @@ def compare(
                 threads=threads,
                 limit=limit,
                 labels=labels,
-                pixel_range=options.parse_pixel_range(pixel_range),
+                pixel_range=pixel_range,
                 out=out,
             )
         screen.show(result, _render)
@@ -60,8 +61,8 @@ def _render(console: "Console", result: "CompareResult") -> None:
     from edgecnn.benchmark.model_comparison import change_table, cost_table
     from edgecnn.benchmark.remarks import timing_warnings
     from edgecnn.benchmark.results import describe_setup
-    from edgecnn.cli.display import print_table
     from edgecnn.cli.summaries import show_assessment
+    from edgecnn.cli.tables import print_table
     from edgecnn.text import counted
 
     console.print(f"Old: {result.old.file}\nNew: {result.new.file}")
@@ -83,5 +84,8 @@ def _render(console: "Console", result: "CompareResult") -> None:
     for doubt in result.doubts:
         console.print(doubt, style="yellow")
     if not result.regressions:
-        console.print("\nNo regression beyond chance.", style="green" if result.is_success else "")
+        console.print(
+            "\nNo regression was found beyond what chance explains.",
+            style="green" if result.is_success else "",
+        )
     console.print(f"Wrote {result.page}.")

@@ -1,10 +1,12 @@
+"""`edgecnn deploy`"""
+
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+import edgecnn
 from edgecnn.cli import options
-from edgecnn.cli.camera import Smooth
 from edgecnn.cli.terminal import terminal
 
 if TYPE_CHECKING:
@@ -25,7 +27,7 @@ def deploy(
         bool, Option("--service", help="Install a systemd unit that runs it on the camera.")
     ] = False,
     source: options.Source = "auto",
-    smooth: Smooth = None,
+    smooth: options.Smooth = None,
     threads: options.SavedThreads = None,
     labels: options.Labels = None,
     pixel_range: options.PixelRange = None,
@@ -34,18 +36,16 @@ def deploy(
 ) -> None:
     """Put a model on a board, test it there, and switch to it."""
     with terminal(as_json=as_json, verbose=verbose) as screen:
-        from edgecnn.workflows import deploy as workflow
-
-        result = workflow.deploy(
+        result = edgecnn.deploy(
             model,
-            device,
+            device=device,
             rollback=rollback,
-            threads=threads,
             service=service,
             source=source,
             smooth=smooth,
+            threads=threads,
             labels=labels,
-            pixel_range=options.parse_pixel_range(pixel_range),
+            pixel_range=pixel_range,
         )
         screen.show(result, _render)
 
@@ -54,7 +54,8 @@ def _render(console: "Console", result: "DeployResult") -> None:
     from edgecnn.runtime.agent.service import UNIT
     from edgecnn.text import counted, shell_path
 
-    test, service = result.self_test, result.service
+    test = result.self_test
+    service = result.service
     console.print(
         f"The self-test passed in {test.runtime}: on {counted(test.pictures, 'picture')}, the "
         f"scores differ from this machine's by {test.difference:.3f}."
@@ -78,5 +79,5 @@ def _render(console: "Console", result: "DeployResult") -> None:
         fix = "`sudo loginctl enable-linger $USER`"
         console.print(f"It runs only during a login until you run {fix} there.", style="yellow")
     runtime = " ".join(map(shell_path, (result.python, f"{result.folder}/edgecnn.pyz")))
-    following = f"journalctl --user-unit {UNIT} -f" if service else f"{runtime} camera"
-    console.print(f"Next, on the board: {following}", style="bold")
+    next_command = f"journalctl --user-unit {UNIT} -f" if service else f"{runtime} camera"
+    console.print(f"Next, on the board: {next_command}", style="bold")

@@ -1,9 +1,12 @@
+"""`edgecnn device`"""
+
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
+import edgecnn
 from edgecnn.cli import options
 from edgecnn.cli.terminal import terminal
 
@@ -34,11 +37,11 @@ def add(
 ) -> None:
     """Save a board under a name."""
     with terminal(as_json=as_json, verbose=verbose) as screen:
-        from edgecnn.workflows.devices import add_device
-
         screen.show(
-            add_device(name, host, ssh_config=ssh_config, python=python),
-            lambda out, _: out.print(f"Saved {name} as {host}.\nNext: edgecnn device check {name}"),
+            edgecnn.add_device(name, host, ssh_config=ssh_config, python=python),
+            lambda console, _: console.print(
+                f"Saved {name} as {host}.\nNext: edgecnn device check {name}"
+            ),
         )
 
 
@@ -46,19 +49,15 @@ def add(
 def list_(as_json: options.Json = False, verbose: options.Verbose = False) -> None:
     """Show the saved boards."""
     with terminal(as_json=as_json, verbose=verbose) as screen:
-        from edgecnn.workflows.devices import list_devices
-
-        screen.show(list_devices(), _render_list)
+        screen.show(edgecnn.list_devices(), _render_list)
 
 
 @app.command()
 def check(name: Name, as_json: options.Json = False, verbose: options.Verbose = False) -> None:
     """Report what a board has, and the fix for each problem."""
     with terminal(as_json=as_json, verbose=verbose) as screen:
-        from edgecnn.workflows.devices import check_device
-
-        with screen.showing_a_miss(_render_check):
-            result = check_device(name)
+        with screen.showing_failed_result(_render_check):
+            result = edgecnn.check_device(name)
         screen.show(result, _render_check)
 
 
@@ -67,35 +66,33 @@ def setup(
     name: Name,
     wheels: Annotated[
         Path | None,
-        Option(metavar="DIR", exists=True, file_okay=False, help="Take the wheels from here."),
+        Option(metavar="DIR", help="Take the wheels from here."),
     ] = None,
     as_json: options.Json = False,
     verbose: options.Verbose = False,
 ) -> None:
     """Install what a board lacks, in a venv of its own. The board needs no internet."""
     with terminal(as_json=as_json, verbose=verbose) as screen:
-        from edgecnn.workflows.devices import setup_device
-
-        screen.show(setup_device(name, wheels=wheels), _render_setup)
+        screen.show(edgecnn.setup_device(name, wheels=wheels), _render_setup)
 
 
 @app.command()
 def remove(name: Name, as_json: options.Json = False, verbose: options.Verbose = False) -> None:
     """Forget a board."""
     with terminal(as_json=as_json, verbose=verbose) as screen:
-        from edgecnn.workflows.devices import remove_device
-
-        screen.show(remove_device(name), lambda out, _: out.print(f"Removed {name}."))
+        screen.show(
+            edgecnn.remove_device(name), lambda console, _: console.print(f"Removed {name}.")
+        )
 
 
 def _render_list(console: "Console", result: "DeviceList") -> None:
-    from edgecnn.cli.display import print_table
+    from edgecnn.cli.tables import print_table
 
     if not result.devices:
         console.print("No board is saved. Next: edgecnn device add pi USER@HOST")
         return
-    lines = [[d.name, d.host or "", d.python, str(d.ssh_config or "")] for d in result.devices]
-    print_table(console, [["Name", "Host", "Python", "SSH config"], *lines], left=range(4))
+    rows = [[d.name, d.host or "", d.python, str(d.ssh_config or "")] for d in result.devices]
+    print_table(console, [["Name", "Host", "Python", "SSH config"], *rows], left=range(4))
 
 
 def _render_check(console: "Console", result: "DeviceCheck") -> None:

@@ -1,8 +1,11 @@
+"""`edgecnn export`"""
+
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
+import edgecnn
 from edgecnn.cli import options
 from edgecnn.cli.terminal import terminal
 
@@ -27,7 +30,8 @@ def export(
     method: options.Method = None,
     prune: options.Prune = None,
     sparsity: Annotated[
-        float | None, Option(metavar="FRACTION", help="Zero weights, for a smaller download.")
+        float | None,
+        Option(metavar="FRACTION", help="Zero this share of weights, for a smaller download."),
     ] = None,
     clusters: Annotated[
         int | None, Option(metavar="N", help="Share N weight values, for a smaller download.")
@@ -54,10 +58,10 @@ def export(
     """Write .tflite files, repairing and verifying their accuracy."""
     with terminal(as_json=as_json, verbose=verbose) as screen:
         from edgecnn.cli.summaries import show_export
-        from edgecnn.workflows import export as workflow
 
-        settings = workflow.settings_from_options(
-            recipe,
+        result = edgecnn.export(
+            source,
+            # A flag that is absent leaves the choice to the recipe.
             int8=int8 or None,
             float16=float16 or None,
             onnx=onnx or None,
@@ -69,14 +73,10 @@ def export(
             clusters=clusters,
             effort=effort,
             target_precision=target_precision,
-        )
-        result = workflow.export(
-            source,
-            settings,
             data=data,
             unrelated=unrelated,
             labels=labels,
-            pixel_range=options.parse_pixel_range(pixel_range),
+            pixel_range=pixel_range,
             size=size,
             group_by=group_by,
             out=out,

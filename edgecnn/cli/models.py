@@ -1,5 +1,8 @@
+"""`edgecnn models`"""
+
 from typing import TYPE_CHECKING
 
+import edgecnn
 from edgecnn.cli import options
 from edgecnn.cli.terminal import terminal
 
@@ -12,23 +15,22 @@ if TYPE_CHECKING:
 def models(as_json: options.Json = False, verbose: options.Verbose = False) -> None:
     """List the models that train can use."""
     with terminal(as_json=as_json, verbose=verbose) as screen:
-        from edgecnn.workflows.models import list_models
-
-        screen.show(list_models(), _render)
+        screen.show(edgecnn.list_models(), _render)
 
 
 def _render(console: "Console", result: "ModelList") -> None:
-    from edgecnn.cli.display import print_table
+    from edgecnn.cli.tables import print_table
 
-    lines = [["Model", "Parameters", "MACs", "Input", "Weights, licence"]]
+    rows = [["Model", "Parameters", "MACs", "Input", "Weights, licence"]]
     for model in result.models:
         weights = f"ImageNet, {model.licence}" if model.weights else "none"
         figures = f"{model.parameters:,}", f"{model.macs / 1e6:,.1f} M", f"{model.size} px"
-        lines.append([model.name, *figures, weights])
-    print_table(console, lines, left=(0, 4))
+        rows.append([model.name, *figures, weights])
+    print_table(console, rows, left=(0, 4))
     console.print(
-        "\nCounted with ten classes. With the yolo extra, under AGPL-3.0, there are also:"
+        "\nThese figures are for ten classes. The yolo extra adds these models, under AGPL-3.0:"
     )
     for task in dict.fromkeys(spec.task for spec in result.yolo):
-        console.print(f"\nFor {task}: {', '.join(s.name for s in result.yolo if s.task == task)}.")
+        names = [spec.name for spec in result.yolo if spec.task == task]
+        console.print(f"\nFor {task}: {', '.join(names)}.")
     console.print("\nNext: edgecnn train DATA --model NAME")

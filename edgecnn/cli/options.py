@@ -1,42 +1,16 @@
-"""Arguments and options that several commands share."""
+"""Arguments and options that several commands share.
 
-import math
-import re
+Values with a unit, such as 90% or 1MB, stay text here. `edgecnn.api` reads and checks every value.
+"""
+
+import inspect
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
-import typer
 from typer import Argument, Option
 
-_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
-_NUMBER = r"\s*(\d+\.?\d*|\.\d+)\s*"
-
-
-def _share(text: str) -> float:
-    """Past 1 it can only be a percentage."""
-    match = re.fullmatch(f"{_NUMBER}(%?)", text)
-    if not match or float(match[1]) > 100:
-        raise typer.BadParameter(f"{text!r} is not a share, such as 0.9 or 90%.")
-    return float(f"{match[1]}e-2" if match[2] or float(match[1]) > 1 else match[1])
-
-
-def _duration(text: str) -> float:
-    if not (match := re.fullmatch(f"{_NUMBER}(ms)?", text)):
-        raise typer.BadParameter(f"{text!r} is not a number of milliseconds, such as 15.")
-    return float(match[1])
-
-
-def _minutes(text: str) -> float:
-    if not (match := re.fullmatch(f"{_NUMBER}(m|min)?", text)) or not float(match[1]):
-        raise typer.BadParameter(f"{text!r} is not a number of minutes, such as 20.")
-    return float(match[1])
-
-
-def byte_count(text: str) -> int:
-    if not (match := re.fullmatch(f"{_NUMBER}([kmg]i?|)b?", text.lower())):
-        raise typer.BadParameter(f"{text!r} is not a size, such as 98496, 500kB, 1MB or 1MiB.")
-    return round(float(match[1]) * _UNITS[match[2]])
-
+from edgecnn.runtime.camera.smoothing import DEFAULT_SMOOTH
 
 Json = Annotated[
     bool, Option("--json", help="Print one JSON document on stdout, and nothing else.")
@@ -54,8 +28,8 @@ Data = Annotated[
 GroupBy = Annotated[
     str | None,
     Option(
-        metavar="RULE",
-        help="Keep groups on one side of the split: subfolder, a CSV column, or a file-name "
+        metavar="KEY",
+        help="Keep each group within one split: subfolder, a CSV column, or a file-name "
         "pattern such as '^(.+?)_'.",
     ),
 ]
@@ -68,9 +42,11 @@ Recipe = Annotated[
 ]
 
 Model = Annotated[
-    str | None, Option(metavar="NAME", help="See `edgecnn models`. Default: suits the data.")
+    str | None, Option(metavar="NAME", help="See `edgecnn models`. Default: chosen from the data.")
 ]
-Size = Annotated[int | None, Option(metavar="PX", help="The side of the model's input.")]
+Size = Annotated[
+    int | None, Option(metavar="PX", help="The width and height of the model's input.")
+]
 Epochs = Annotated[
     int | None, Option(metavar="N", help="Passes over the photos. 0 trains only a pretrained head.")
 ]
@@ -93,7 +69,7 @@ TensorBoard = Annotated[
     ),
 ]
 Teacher = Annotated[
-    Path | None, Option(metavar="RUN", help="Also learn from this run, which has the same classes.")
+    Path | None, Option(metavar="RUN", help="Distil from this run, which has the same classes.")
 ]
 Out = Annotated[Path | None, Option(metavar="RUN", help="Default: a new folder in ./runs.")]
 Resume = Annotated[bool, Option("--resume", help="Continue --out, or the newest unfinished run.")]
@@ -101,23 +77,24 @@ Force = Annotated[bool, Option("--force", help="Replace the run in --out once th
 
 MaxDrop = Annotated[
     float | None,
-    Option(metavar="POINTS", help="The accuracy that int8 may lose. Default: 1. 100: no gate."),
+    Option(
+        metavar="POINTS",
+        help="The accuracy that int8 may lose. Default: 1. 100 turns the gate off.",
+    ),
 ]
 
 TargetPrecision = Annotated[
-    float | None,
+    str | None,
     Option(
         metavar="SHARE",
-        parser=_share,
         help="How often an answer that is not unsure should be right. Default: 0.95.",
     ),
 ]
 MinScore = Annotated[
-    float | None,
+    str | None,
     Option(
         metavar="SHARE",
-        parser=_share,
-        help="The least for a box, or to be sure. Default: the model's.",
+        help="The lowest score of a box, or of an answer that is not unsure. Default: the model's.",
     ),
 ]
 Unrelated = Annotated[
@@ -125,33 +102,34 @@ Unrelated = Annotated[
     Option(metavar="DATA", help="Photos of other things, to see how often they get an answer."),
 ]
 Latency = Annotated[
-    float | None, Option(metavar="MS", parser=_duration, help="Exit 1 if p95 is over this.")
+    str | None, Option(metavar="MS", help="Exit 1 if the p95 latency is over this.")
 ]
 MaxSize = Annotated[
-    int | None,
-    Option(metavar="BYTES", parser=byte_count, help="Exit 1 over this, such as 500kB or 1MB."),
+    str | None,
+    Option(metavar="BYTES", help="Exit 1 if the file is over this, such as 500kB or 1MB."),
 ]
 LatencyBudget = Annotated[
-    float | None,
-    Option(metavar="MS", parser=_duration, help="Search for the best model with a p95 under this."),
+    str | None,
+    Option(metavar="MS", help="Search for the best model with a p95 under this."),
 ]
 SizeBudget = Annotated[
-    int | None,
-    Option(metavar="BYTES", parser=byte_count, help="Search for the best model under this: 1MB."),
+    str | None,
+    Option(metavar="BYTES", help="Search for the best model under this size, such as 1MB."),
 ]
 Minutes = Annotated[
-    float | None,
-    Option("--time", metavar="MINUTES", parser=_minutes, help="For the search. Default: 30."),
+    str | None,
+    Option("--time", metavar="MINUTES", help="The time that the search may take. Default: 30."),
 ]
 MinAccuracy = Annotated[
-    float | None, Option(metavar="SHARE", parser=_share, help="Exit 1 under this: 0.9 or 90%.")
+    str | None, Option(metavar="SHARE", help="Exit 1 if accuracy is under this: 0.9 or 90%.")
 ]
 MinRecall = Annotated[
-    float | None, Option(metavar="SHARE", parser=_share, help="Exit 1 if any class is under this.")
+    str | None, Option(metavar="SHARE", help="Exit 1 if any class's recall is under this.")
 ]
 
 Method = Annotated[
-    str | None, Option(metavar="RUNG", help="Force one repair: plain, refine, qat or swap.")
+    str | None,
+    Option(metavar="STAGE", help="Use only this repair stage: plain, refine, qat or swap."),
 ]
 Prune = Annotated[
     float | None,
@@ -161,10 +139,10 @@ Prune = Annotated[
 ]
 
 Device = Annotated[str, Option(metavar="NAME", help="local, a saved device, or USER@HOST.")]
-Threads = Annotated[int, Option(metavar="N", min=1, max=256, help="The interpreter's threads.")]
+Threads = Annotated[int, Option(metavar="N", help="The interpreter's threads.")]
 SavedThreads = Annotated[
     int | None,
-    Option(metavar="N", min=1, max=256, help="Default: the best that bench found there, else 1."),
+    Option(metavar="N", help="Default: the best that bench found there, else 1."),
 ]
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A .tflite file, or a run.")]
 Source = Annotated[
@@ -175,7 +153,7 @@ Source = Annotated[
         "video; a folder of images. auto finds a camera.",
     ),
 ]
-Limit = Annotated[int | None, Option(metavar="N", min=1, help="Score at most this many photos.")]
+Limit = Annotated[int | None, Option(metavar="N", help="Score at most this many photos.")]
 Labels = Annotated[
     Path | None,
     Option(metavar="FILE", help="For a model without them: class names, one a line, in order."),
@@ -188,29 +166,45 @@ PixelRange = Annotated[
 ]
 
 
-def parse_pixel_range(text: str | None) -> tuple[float, float] | None:
-    if text is None:
-        return None
-    try:
-        low, high = map(float, text.split(","))
-    except ValueError:
-        low = high = math.nan
-    if not -math.inf < low < high < math.inf:
-        raise typer.BadParameter(
-            f"{text!r} is not two rising numbers, such as 0,255 or -1,1.",
-            param_hint="--pixel-range",
-        )
-    return low, high
+Smooth = Annotated[
+    float | None,
+    Option(
+        metavar="SECONDS",
+        help=f"The frames of this many seconds vote on the answer. Default: {DEFAULT_SMOOTH}. "
+        "0 turns it off. Separate photos never vote.",
+    ),
+]
 
 
-def parse_threads(texts: list[str]) -> list[int]:
-    counts: list[int] = []
-    for part in ",".join(texts).split(","):
-        match = re.fullmatch(r"\s*(\d{1,3})(?:-(\d{1,3}))?\s*", part)
-        if not match or not 1 <= int(match[1]) <= int(match[2] or match[1]) <= 256:
-            raise typer.BadParameter(
-                f"{part!r} is not a count from 1 to 256. Give 4, or 1,2,4, or 1-4.",
-                param_hint="--threads",
-            )
-        counts += range(int(match[1]), int(match[2] or match[1]) + 1)
-    return counts
+def _training_options(
+    *,
+    model: Model = None,
+    size: Size = None,
+    epochs: Epochs = None,
+    seed: Seed = None,
+    weights: Weights = None,
+    pretrained: Pretrained = None,
+    freeze: Freeze = None,
+    teacher: Teacher = None,
+    group_by: GroupBy = None,
+    split_from: SplitFrom = None,
+    recipe: Recipe = None,
+    tensorboard: TensorBoard = None,
+    out: Out = None,
+    resume: Resume = False,
+    force: Force = False,
+) -> None:
+    """Only the signature is used."""
+
+
+def with_training_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the options of `train`, which it receives as `**training`.
+
+    Typer reads options from the signature. These go before the command's keyword-only ones.
+    """
+    parameters = inspect.signature(command).parameters.values()
+    leading = [p for p in parameters if p.kind == p.POSITIONAL_OR_KEYWORD]
+    trailing = [p for p in parameters if p.kind == p.KEYWORD_ONLY]
+    shared = inspect.signature(_training_options).parameters.values()
+    command.__signature__ = inspect.Signature([*leading, *shared, *trailing])  # type: ignore[attr-defined]
+    return command

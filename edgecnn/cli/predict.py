@@ -1,8 +1,11 @@
+"""`edgecnn predict`"""
+
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+import edgecnn
 from edgecnn.cli import options
 from edgecnn.cli.terminal import terminal
 
@@ -27,15 +30,12 @@ def predict(
 ) -> None:
     """Classify photos, or find the objects in them."""
     with terminal(as_json=as_json, verbose=verbose) as screen:
-        from edgecnn.workflows import predict as workflow
-
-        pixels = options.parse_pixel_range(pixel_range)
-        result = workflow.predict(
+        result = edgecnn.predict(
             model,
             images,
             threads=threads,
             labels=labels,
-            pixel_range=pixels,
+            pixel_range=pixel_range,
             min_score=min_score,
             save=save,
         )
@@ -57,5 +57,5 @@ def _answer(prediction: "FilePrediction") -> str:
     from edgecnn.text import tallied
 
     if prediction.objects is not None:
-        return tallied(found.label for found in prediction.objects)
+        return tallied(box.label for box in prediction.objects)
     return f"unsure ({prediction.label})" if prediction.unsure else prediction.label

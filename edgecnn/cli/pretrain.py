@@ -1,7 +1,10 @@
+"""`edgecnn pretrain`"""
+
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+import edgecnn
 from edgecnn.cli import options
 from edgecnn.cli.terminal import terminal
 
@@ -41,12 +44,9 @@ def pretrain(
 ) -> None:
     """Train an encoder on photos that have no labels, with SimSiam."""
     with terminal(as_json=as_json, verbose=verbose) as screen:
-        from edgecnn.recipes import load_recipe
-        from edgecnn.workflows import pretrain as workflow
-
-        given = load_recipe(
-            recipe,
-            data=data,
+        result = edgecnn.pretrain(
+            data,
+            recipe=recipe,
             model=model,
             labels=labels,
             size=size,
@@ -55,9 +55,8 @@ def pretrain(
             group_by=group_by,
             tensorboard=tensorboard,
             out=out,
-        )
-        result = workflow.pretrain(
-            given.data, given.train, labels=given.labels, out=given.out, resume=resume, force=force
+            resume=resume,
+            force=force,
         )
         screen.show(result, _render)
 
@@ -65,8 +64,11 @@ def pretrain(
 def _render(console: "Console", result: "PretrainResult") -> None:
     from edgecnn.text import percent, shell_path
 
-    last = result.history.kept.metrics
-    knn = f", and kNN accuracy {percent(last['knn_accuracy'])}" if "knn_accuracy" in last else ""
-    console.print(f"\nThe embeddings have a spread of {last['spread']:.2f}{knn}.")
+    metrics = result.history.kept.metrics
+    console.print(
+        f"\nThe embeddings have a spread of {metrics['spread']:.2f}, where 0 is a collapse."
+    )
+    if "knn_accuracy" in metrics:
+        console.print(f"Their kNN accuracy is {percent(metrics['knn_accuracy'])}.")
     console.print(f"Wrote {result.run}, with {result.report.name}.")
     console.print(f"Next: edgecnn train DATA --weights {shell_path(result.run)}", style="bold")

@@ -1,8 +1,11 @@
+"""`edgecnn report`"""
+
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+import edgecnn
 from edgecnn.cli import options
 from edgecnn.cli.terminal import terminal
 
@@ -30,20 +33,18 @@ def report(
 ) -> None:
     """Draw a report.html again, or compare several runs."""
     with terminal(as_json=as_json, verbose=verbose) as screen:
-        from edgecnn.workflows import report as workflow
-
-        screen.show(workflow.report(*runs or (), out=out), _render)
+        screen.show(edgecnn.report(runs or [], out=out), _render)
 
 
 def _render(console: "Console", result: "ReportResult") -> None:
-    from edgecnn.cli.display import print_table
     from edgecnn.cli.summaries import show_assessment
+    from edgecnn.cli.tables import print_table
     from edgecnn.reports.runs_comparison import survey_table
 
-    if survey := result.comparison:
-        print_table(console, survey_table(survey), left=(0, 1))
-        console.print(f"\nLatency is of {survey.latency_of}.")
-        if not survey.same_test_photos:
+    if comparison := result.comparison:
+        print_table(console, survey_table(comparison), left=(0, 1))
+        console.print(f"\nLatency was measured with {comparison.latency_of}.")
+        if not comparison.same_test_photos:
             console.print("These runs were tested on different photos.", style="yellow")
     if result.assessment:
         show_assessment(console, result.assessment)

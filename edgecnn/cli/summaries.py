@@ -1,10 +1,10 @@
-"""What train, export and bench print when they finish."""
+"""What train, export, bench and run print when they finish."""
 
 from rich.console import Console
 
 from edgecnn.benchmark.remarks import device_remarks, ops_by_kind_table, timing_warnings
 from edgecnn.benchmark.results import describe_setup, results_table
-from edgecnn.cli.display import print_table
+from edgecnn.cli.tables import print_table
 from edgecnn.devices.saved import LOCAL
 from edgecnn.reports.cautions import (
     against_float,
@@ -25,24 +25,27 @@ _STYLES: dict[Grade, str] = {"good": "green", "doubtful": "yellow", "poor": "red
 
 
 def show_train(console: Console, result: TrainResult) -> None:
-    _baseline(console, result)
+    """Print a trained model's test scores and its assessment."""
+    _print_float_scores(console, result)
     show_assessment(console, result.assessment)
     console.print(f"\nWrote {result.run}, with {result.report.name}.")
     show_next(console, f"export {shell_path(result.run)} --int8", result.assessment)
 
 
 def show_export(console: Console, result: ExportResult) -> None:
-    _verdict(console, result)
+    """Print how the exported file did at the gate, and what was written."""
+    _print_gate(console, result)
     show_assessment(console, result.assessment)
     console.print()
     for path in (result.run / name for name in result.written):
         console.print(f"Wrote {path} ({file_size(path.stat().st_size)}).")
-    following = "bench {} --device local" if len(result.files) > 1 else "export {} --int8"
-    show_next(console, following.format(shell_path(result.run)), result.assessment)
+    next_command = "bench {} --device local" if len(result.files) > 1 else "export {} --int8"
+    show_next(console, next_command.format(shell_path(result.run)), result.assessment)
 
 
 def show_bench(console: Console, result: BenchResult) -> None:
-    _comparison(console, result)
+    """Print the table of benchmarks, and each scored file's assessment."""
+    _print_benchmarks(console, result)
     for file, assessment in result.assessments.items():
         name = file if len(result.assessments) > 1 else ""
         show_assessment(console, assessment, name, may_be_green=not result.misses)
@@ -50,22 +53,25 @@ def show_bench(console: Console, result: BenchResult) -> None:
     for report in result.reports:
         console.print(f"Wrote {report}.")
     if result.reports and not result.misses:
-        show_next(console, _after_bench(result), result.assessments.get(_shipped(result)))
+        show_next(
+            console, _command_after_bench(result), result.assessments.get(_shipped_file(result))
+        )
 
 
 def show_run(console: Console, result: RunResult) -> None:
+    """Print the search, if there was one, and then the training, export and benchmark."""
     assert result.bench
     if search := result.search:
         console.print()
         print_table(console, search_table(search), left=(0, 6))
         style = "green" if result.assessment.is_good else ""
         console.print(f"\n{search_summary(search)}", style=style)
-    _baseline(console, result.train)
-    _verdict(console, result.export)
-    _comparison(console, result.bench)
+    _print_float_scores(console, result.train)
+    _print_gate(console, result.export)
+    _print_benchmarks(console, result.bench)
     show_assessment(console, result.assessment)
-    console.print(f"\nWrote {_shipped(result.bench)} and {result.train.report}.")
-    show_next(console, _after_bench(result.bench), result.assessment)
+    console.print(f"\nWrote {_shipped_file(result.bench)} and {result.train.report}.")
+    show_next(console, _command_after_bench(result.bench), result.assessment)
 
 
 def show_assessment(
@@ -93,38 +99,40 @@ def show_next(console: Console, command: str, assessment: Assessment | None) -> 
         console.print(f"Next: edgecnn {command}", style="bold")
 
 
-def _baseline(console: Console, result: TrainResult) -> None:
-    scores, best = result.baseline, result.history.best
-    name = scores.terms.accuracy.replace("accuracy", "top-1")
-    figures = f"{name} {percent(scores.accuracy)} ({span(scores.accuracy_interval)})"
+def _print_float_scores(console: Console, result: TrainResult) -> None:
+    scores = result.baseline
+    best_epoch = result.history.best
+    interval = span(scores.accuracy_interval)
+    figures = f"{scores.terms.accuracy} {percent(scores.accuracy)} (95% interval {interval})"
     for metric in scores.metrics.secondary:
         figures += f", {metric.name} {percent(metric.of(scores))}"
     if scores.top5_accuracy is not None and len(scores.classes) > 5:
-        figures += f", top-5 {percent(scores.top5_accuracy)}"
+        figures += f", top-5 accuracy {percent(scores.top5_accuracy)}"
+    kept = f"The weights of epoch {best_epoch} were" if best_epoch else "The linear probe was"
     console.print(
-        f"\nKept {f'epoch {best}' if best else 'the head-only phase'}. In full precision, on "
-        f"{counted(scores.images, 'test photo')}: {figures}."
+        f"\n{kept} kept. On {counted(scores.images, 'test photo')}, the float model has {figures}."
     )
     if result.suspect_labels:
         console.print(
             f"The report shows {counted(result.suspect_labels, 'photo')} that may be mislabelled."
         )
-    framework, median = result.framework.split()[0], milliseconds(result.latency_ms.p50)
-    console.print(f"{framework} takes {median} ms on {result.hardware}.")
+    framework = result.framework.split()[0]
+    median = milliseconds(result.latency_ms.p50)
+    console.print(f"{framework} takes {median} ms for one photo on {result.hardware}.")
 
 
-def _verdict(console: Console, result: ExportResult) -> None:
-    verdict, precision = result.verdict, result.files[-1].precision
-    gated = verdict.max_drop < GATE_OFF
-    outcome = "passed on" if gated else "was not gated. On"
+def _print_gate(console: Console, result: ExportResult) -> None:
+    verdict = result.verdict
+    is_gated = verdict.max_drop < GATE_OFF
+    outcome = "passed the accuracy gate" if is_gated else "was not gated"
     photos = counted(verdict.candidate.images, "validation photo")
     console.print(
-        f"\nThe {precision} file {outcome} {photos}: "
-        f"{against_float(verdict)}, with the same answer for {percent(verdict.agreement)}.",
-        style="yellow" if not gated else "green" if result.assessment.is_good else "",
+        f"\nThe {result.files[-1].precision} file {outcome}. On {photos} it scores "
+        f"{against_float(verdict)}, and it agrees with float on {percent(verdict.agreement)}.",
+        style="yellow" if not is_gated else "green" if result.assessment.is_good else "",
     )
-    for line in export_remarks(result):
-        console.print(line)
+    for remark in export_remarks(result):
+        console.print(remark)
     if not verdict.within_limit:
         low, high = verdict.drop_interval
         console.print(
@@ -132,36 +140,42 @@ def _verdict(console: Console, result: ExportResult) -> None:
             f"from chance (90% interval {points(-high)} to {points(-low)}).",
             style="yellow",
         )
-    for line in (unsure_remarks(result.unsure) if result.unsure else []) + companion_remarks(
-        result
-    ):
-        console.print(line)
+    remarks = unsure_remarks(result.unsure) if result.unsure else []
+    for remark in remarks + companion_remarks(result):
+        console.print(remark)
 
 
-def _comparison(console: Console, result: BenchResult) -> None:
-    baseline = result.baseline
-    by_device = {d: [r for r in result.results if r.device == d.name] for d in result.devices}
+def _print_benchmarks(console: Console, result: BenchResult) -> None:
+    rows_by_device = {
+        device: [row for row in result.results if row.device == device.name]
+        for device in result.devices
+    }
     console.print()
-    for device, own in by_device.items():
-        console.print(f"{device.name}: {describe_setup(device, own)}")
+    for device, rows in rows_by_device.items():
+        console.print(f"{device.name}: {describe_setup(device, rows)}")
     console.print()
-    print_table(console, results_table(result.results, baseline))
-    for profiled in (own for own in result.results if own.ops):
-        console.print(f"\n{profiled.name} on {profiled.place}, one thread:")
-        print_table(console, ops_by_kind_table(profiled))
-    for device, own in by_device.items():
-        prefix = f"{device.name}: " if len(by_device) > 1 else ""
-        lines = [(line, "") for line in device_remarks(own, device.board)]
-        lines += [(line, "yellow") for line in timing_warnings(own)]
-        for number, (line, style) in enumerate(lines):
-            console.print("\n" * (not number) + prefix + line, style=style)
+    print_table(console, results_table(result.results, result.baseline))
+    for row in result.results:
+        if row.ops:
+            console.print(f"\n{row.name} on {row.place}, one thread:")
+            print_table(console, ops_by_kind_table(row))
+    for device, rows in rows_by_device.items():
+        prefix = f"{device.name}: " if len(rows_by_device) > 1 else ""
+        remarks = device_remarks(rows, device.board)
+        warnings = timing_warnings(rows)
+        if remarks or warnings:
+            console.print()
+        for remark in remarks:
+            console.print(prefix + remark)
+        for warning in warnings:
+            console.print(prefix + warning, style="yellow")
 
 
-def _after_bench(result: BenchResult) -> str:
-    model = shell_path(_shipped(result))
+def _command_after_bench(result: BenchResult) -> str:
+    model = shell_path(_shipped_file(result))
     device = shell_path(result.device.name)
     return f"predict {model} PHOTO" if device == LOCAL else f"deploy {model} --device {device}"
 
 
-def _shipped(result: BenchResult) -> str:
-    return [own.file for own in result.results if own.processor == "CPU"][-1]
+def _shipped_file(result: BenchResult) -> str:
+    return [row.file for row in result.results if row.processor == "CPU"][-1]

@@ -1,8 +1,11 @@
+"""`edgecnn sweep`"""
+
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+import edgecnn
 from edgecnn.cli import options
 from edgecnn.cli.terminal import terminal
 
@@ -38,41 +41,35 @@ def sweep(
 ) -> None:
     """Try many settings, and rank them. Repeat the command to resume, or to add a worker."""
     with terminal(as_json=as_json, verbose=verbose) as screen:
-        from edgecnn.recipes import load_recipe
-        from edgecnn.runtime.errors import InputError
-        from edgecnn.workflows import sweep as workflow
-
-        given = load_recipe(
-            recipe, data=data, model=model, size=size, seed=seed, tensorboard=tensorboard, out=out
-        )
-        if given.data is None:
-            raise InputError("A sweep needs photos. Give DATA, or set data in the recipe.")
-        with screen.showing_a_miss(_render):
-            result = workflow.sweep(
-                given.data,
-                given.train,
-                given.sweep,
-                given.export,
+        with screen.showing_failed_result(_render):
+            result = edgecnn.sweep(
+                data,
+                recipe=recipe,
+                model=model,
+                size=size,
+                seed=seed,
                 storage=storage,
                 name=name,
-                out=given.out,
+                tensorboard=tensorboard,
+                out=out,
             )
         screen.show(result, _render)
 
 
 def _render(console: "Console", result: "SweepResult") -> None:
-    from edgecnn.cli.display import print_table
     from edgecnn.cli.summaries import show_assessment, show_next
+    from edgecnn.cli.tables import print_table
     from edgecnn.reports.sweep import RANKED_BY, stage_table
     from edgecnn.text import described, percent, shell_path
 
     for stage in (stage for stage in result.stages if stage.trials):
         console.print()
         print_table(console, stage_table(stage))
-    console.print(f"\nRanked by {RANKED_BY[result.rank_by]}, on validation photos.")
+    console.print(f"\nTrials are ranked by {RANKED_BY[result.rank_by]}, on validation photos.")
     if result.winner and result.full_run and not result.full_run.why:
-        winner, score = described(result.winner.picks), percent(result.full_run.accuracy)
-        console.print(f"The winner is {winner}. Its run scores {score}.")
+        winner = described(result.winner.picks)
+        score = percent(result.full_run.accuracy)
+        console.print(f"The winner is {winner}. Its full run scores {score}.")
         if not result.run:
             console.print(f"Another worker has that run, in {result.full_run.folder}.")
     if result.assessment:

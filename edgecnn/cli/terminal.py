@@ -1,6 +1,7 @@
 """What surrounds every command: progress, quiet frameworks, JSON, errors and exit codes."""
 
 import errno
+import io
 import json
 import logging
 import mmap
@@ -31,19 +32,22 @@ _SPARE_BYTES = 64_000_000
 
 @dataclass(frozen=True)
 class Terminal:
+    """Where a command prints its result."""
+
     out: "Console"
     status: "Console"  # for what is not the result, which --json keeps off stdout
     as_json: bool
 
     def show(self, result: Result, render: Callable[["Console", Result], None]) -> None:
+        """Print a result as JSON, or else with `render`."""
         if self.as_json:
             _print_json(result)
         else:
             render(self.out, result)
 
     @contextmanager
-    def showing_a_miss(self, render: Callable[["Console", Any], None]) -> Iterator[None]:
-        """Where the figures are the point, they come before the error."""
+    def showing_failed_result(self, render: Callable[["Console", Any], None]) -> Iterator[None]:
+        """Print the result that an error carries, such as a benchmark that missed a limit."""
         try:
             yield
         except EdgeCnnError as error:
@@ -54,6 +58,7 @@ class Terminal:
 
 @contextmanager
 def terminal(*, as_json: bool, verbose: bool) -> Iterator[Terminal]:
+    """Run a command: show its progress, and turn any failure into one line and an exit code."""
     if not verbose:
         _silence_frameworks()
     with watched(show_native_log=verbose), _reporting(as_json, verbose) as opened:
@@ -62,34 +67,39 @@ def terminal(*, as_json: bool, verbose: bool) -> Iterator[Terminal]:
 
 @contextmanager
 def _reporting(as_json: bool, verbose: bool) -> Iterator[Terminal]:
-    from edgecnn.cli.display import LogLines, make_console, progress_display
+    from edgecnn.api.display import LogLines, make_console, progress_display
 
     # A scheduler's stop request gets the same clean-up as Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    out, errors = make_console(sys.stdout), make_console(sys.stderr)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    out = make_console(sys.stdout)
+    errors = make_console(sys.stderr)
     status = errors if as_json else out
     logger = logging.getLogger("edgecnn")
     logger.setLevel(logging.DEBUG if verbose else logging.INFO)
-    logger.handlers, logger.propagate = [LogLines(status, errors)], False
+    logger.handlers = [LogLines(status, errors)]
+    logger.propagate = False
     progress.display.set(progress_display(status if status.is_terminal else errors))
     try:
         yield Terminal(out, status, as_json)
     except KeyboardInterrupt as interrupt:
         errors.print(f"Interrupted. {interrupt}".strip())
         raise typer.Exit(_INTERRUPTED) from None
-    except (typer.BadParameter, BrokenPipeError):
+    except BrokenPipeError:
         raise
     except Exception as error:
         if verbose:
             traceback.print_exc()
         if as_json and isinstance(error, EdgeCnnError) and error.result:
             _print_json(error.result)
-        known = error if isinstance(error, EdgeCnnError) else _explained(error)
+        known = error if isinstance(error, EdgeCnnError) else _as_machine_error(error)
         errors.print(f"Error: {known}", style="red")
         raise typer.Exit(known.exit_code) from None
 
 
-def _explained(error: Exception) -> MachineError:
+def _as_machine_error(error: Exception) -> MachineError:
     if is_out_of_memory(error) or _is_memory_short():
         return MachineError(
             "Out of memory. Close other programs, raise the memory limit, or use a smaller --size, "
@@ -107,7 +117,7 @@ def _explained(error: Exception) -> MachineError:
 
 
 def _is_memory_short() -> bool:
-    """At the limit, a library can fail with any error at all. This touches no page."""
+    """Try to reserve some memory, since at the limit a library can fail with any error at all."""
     try:
         mmap.mmap(-1, _SPARE_BYTES).close()
     except (OSError, MemoryError):

@@ -22,7 +22,7 @@ _MEMORY_REMEDY = "Close other programs, raise the memory limit, or use a smaller
 
 @contextmanager
 def watched(*, show_native_log: bool) -> Iterator[None]:
-    """From here on, what C and C++ libraries write to descriptor 2 goes to the watchdog.
+    """Start the watchdog, and send it what C and C++ libraries write to descriptor 2.
 
     TensorFlow and LiteRT write there past Python and past their own switches.
     """
@@ -43,7 +43,7 @@ def _no_watchdog() -> tuple[int, int]:
 
 
 def _start() -> tuple[int, int]:
-    """Returns the pipe for the libraries' log, and the one that tells of the command's end."""
+    """Start the watchdog. Return the pipes for the libraries' log and for the command's end."""
     log_reader, log_writer = os.pipe()
     end_reader, end_writer = os.pipe()
     try:
@@ -84,7 +84,7 @@ def _watch(log_reader: int, end_reader: int) -> None:
 
 
 def _crash_in(log: str) -> str | None:
-    """Such as "Aborted" or "Segmentation fault"."""
+    """Return the crash that faulthandler reported, such as "Segmentation fault"."""
     crash, line_end, _ = log.partition(_CRASH_MARK)[2].partition("\n")
     return crash if line_end else None
 
