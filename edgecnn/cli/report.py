@@ -39,10 +39,10 @@ def report(
 def _render(console: "Console", result: "ReportResult") -> None:
     from edgecnn.cli.summaries import show_assessment
     from edgecnn.cli.tables import print_table
-    from edgecnn.reports.runs_comparison import survey_table
+    from edgecnn.reports.runs_comparison import runs_table
 
     if comparison := result.comparison:
-        print_table(console, survey_table(comparison), left=(0, 1))
+        print_table(console, runs_table(comparison), left=(0, 1))
         console.print(f"\nLatency was measured with {comparison.latency_of}.")
         if not comparison.same_test_photos:
             console.print("These runs were tested on different photos.", style="yellow")

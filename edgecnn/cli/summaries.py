@@ -6,10 +6,10 @@ from edgecnn.benchmark.remarks import device_remarks, ops_by_kind_table, timing_
 from edgecnn.benchmark.results import describe_setup, results_table
 from edgecnn.cli.tables import print_table
 from edgecnn.devices.saved import LOCAL
-from edgecnn.reports.cautions import (
+from edgecnn.reports.export_text import (
     against_float,
-    companion_remarks,
     export_remarks,
+    extra_format_remarks,
     unsure_remarks,
 )
 from edgecnn.reports.search import search_summary, search_table
@@ -141,7 +141,7 @@ def _print_gate(console: Console, result: ExportResult) -> None:
             style="yellow",
         )
     remarks = unsure_remarks(result.unsure) if result.unsure else []
-    for remark in remarks + companion_remarks(result):
+    for remark in remarks + extra_format_remarks(result):
         console.print(remark)
 
 

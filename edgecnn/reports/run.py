@@ -4,14 +4,14 @@ from pathlib import Path, PurePath
 
 from edgecnn import text
 from edgecnn.data.photos import SPLITS
-from edgecnn.reports.cautions import (
-    against_float,
-    companion_remarks,
-    export_remarks,
-    unsure_remarks,
-)
 from edgecnn.reports.confusion import confusion_matrix
 from edgecnn.reports.devices import device_tables, headline, together
+from edgecnn.reports.export_text import (
+    against_float,
+    export_remarks,
+    extra_format_remarks,
+    unsure_remarks,
+)
 from edgecnn.reports.pages import embedded, write_page
 from edgecnn.reports.search import search_summary, search_table
 from edgecnn.runs.assessment import assess_run, shipped_scores
@@ -69,6 +69,6 @@ def write_report(run: Run) -> Path:
         devices=devices,
         together=together(devices),
         headline=headline(devices, shipped.files[-1].sha256) if shipped else None,
-        remarks_on_companions=companion_remarks,
+        remarks_on_companions=extra_format_remarks,
     )
     return run.report_file

@@ -16,7 +16,7 @@ from edgecnn.text import counted, file_size, milliseconds, percent, printable
 
 
 @dataclass(frozen=True)
-class Entry:
+class RunSummary:
     name: str
     model: str
     accuracy: float  # in full precision, on its own test photos
@@ -32,13 +32,13 @@ class Entry:
 
 @dataclass(frozen=True)
 class RunsComparison:
-    entries: tuple[Entry, ...]
+    entries: tuple[RunSummary, ...]
     latency_of: str  # the one setup that every latency is from
     same_test_photos: bool
     terms: Terms
 
 
-def survey_of(runs: Sequence[Run]) -> RunsComparison:
+def compare_runs(runs: Sequence[Run]) -> RunsComparison:
     terms, *others = {run.baseline().scores.terms for run in runs}
     if others:
         raise InputError("Classifiers and detectors have no figure in common. Name one kind.")
@@ -61,11 +61,11 @@ def survey_of(runs: Sequence[Run]) -> RunsComparison:
     )
 
 
-def write_survey(page: Path, survey: RunsComparison) -> None:
-    write_page(page, "survey.html", survey=survey, lines=survey_table(survey))
+def write_runs_comparison(page: Path, survey: RunsComparison) -> None:
+    write_page(page, "survey.html", survey=survey, lines=runs_table(survey))
 
 
-def survey_table(survey: RunsComparison) -> list[list[str]]:
+def runs_table(survey: RunsComparison) -> list[list[str]]:
     header = [
         "Run",
         "Model",
@@ -95,11 +95,11 @@ def survey_table(survey: RunsComparison) -> list[list[str]]:
     ]
 
 
-def _entry(run: Run, name: str, latency_ms: float | None) -> Entry:
+def _entry(run: Run, name: str, latency_ms: float | None) -> RunSummary:
     record, baseline, export = run.record(), run.baseline(), run.shipped_export()
     file = export.files[-1] if export else None
     scores = shipped_scores(run, export) if export and file and file.precision == "int8" else None
-    return Entry(
+    return RunSummary(
         name=name,
         model=record.imported_from or f"{record.settings.model}, {record.preprocessing.width} px",
         accuracy=baseline.scores.accuracy,

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from edgecnn.runtime.card import CLASSIFICATION, InputRange, ModelCard, read_card
 from edgecnn.runtime.errors import InputError, MachineError, raise_if_machine_failed, reading
 from edgecnn.runtime.metadata import Metadata, read_metadata
+from edgecnn.runtime.quiet_load import quiet_load
 
 GREY_WEIGHTS = np.array([[0.299], [0.587], [0.114]])  # ITU-R BT.601 luma
 _CONVOLUTIONS = ("CONV_2D", "DEPTHWISE_CONV_2D")
@@ -71,12 +72,13 @@ class TfliteModel:
         if content[4:8] != b"TFL3":
             raise InputError(f"{self.name} is not a TFLite model. Give a .tflite file.")
         try:
-            self._interpreter = interpreter_class(model_content=content, num_threads=threads)
-            if self.runtime.startswith("tflite-runtime"):
-                from edgecnn.runtime.xnnpack import apply_xnnpack
+            with quiet_load():
+                self._interpreter = interpreter_class(model_content=content, num_threads=threads)
+                if self.runtime.startswith("tflite-runtime"):
+                    from edgecnn.runtime.xnnpack import apply_xnnpack
 
-                apply_xnnpack(self._interpreter, threads)
-            self._interpreter.allocate_tensors()
+                    apply_xnnpack(self._interpreter, threads)
+                self._interpreter.allocate_tensors()
         except (ValueError, RuntimeError) as error:
             raise_if_machine_failed(error, path)
             # The interpreter runs all its complaints together. The first is enough.

@@ -15,7 +15,7 @@ from edgecnn.locking import holding_locks
 from edgecnn.models.registry import MODELS
 from edgecnn.models.yolo import LICENCE, YOLO_MODELS
 from edgecnn.recipes import load_recipe
-from edgecnn.reports.cautions import companion_failures
+from edgecnn.reports.export_text import extra_format_failures
 from edgecnn.reports.run import write_report
 from edgecnn.results import short_repr
 from edgecnn.runs.assessment import assess_run
@@ -183,7 +183,7 @@ def _export_run(
     )
     if not result.passed:
         raise GateError(_explain_rejection(outcome, record.settings.model), result)
-    if failures := companion_failures(outcome):
+    if failures := extra_format_failures(outcome):
         raise GateError(f"{' '.join(failures)} The .tflite files were written.", result)
     return result
 

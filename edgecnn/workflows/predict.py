@@ -11,7 +11,7 @@ from edgecnn.data.photos import SkippedFile
 from edgecnn.data.readers.label_files import read_labels_file
 from edgecnn.data.readers.listing import walk_files
 from edgecnn.progress import working
-from edgecnn.reports.annotating import annotated, annotated_paths
+from edgecnn.reports.annotated_photos import annotated_paths, draw_prediction
 from edgecnn.results import short_repr
 from edgecnn.runs.finding import finished_run
 from edgecnn.runs.model_files import exported_files
@@ -90,7 +90,7 @@ def predict(
             try:
                 answer = predictor.predict(path)
                 if copy := copies.get(path):
-                    write_bytes(copy, annotated(path, answer, predictor.card))
+                    write_bytes(copy, draw_prediction(path, answer, predictor.card))
                 predictions.append(FilePrediction(name, **vars(answer), annotated=copy))
             except UnreadableImageError as error:
                 if len(paths) == 1:

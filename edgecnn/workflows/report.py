@@ -7,7 +7,7 @@ from pathlib import Path
 from edgecnn.locking import holding_locks, lock_folder
 from edgecnn.reports.pages import page_path
 from edgecnn.reports.run import write_report
-from edgecnn.reports.runs_comparison import RunsComparison, survey_of, write_survey
+from edgecnn.reports.runs_comparison import RunsComparison, compare_runs, write_runs_comparison
 from edgecnn.reports.sweep import write_sweep_report
 from edgecnn.results import short_repr
 from edgecnn.runs.assessment import assess_run, assess_winner
@@ -44,8 +44,8 @@ def report(run: Path | None = None, *others: Path, out: Path | None = None) -> R
         runs = [finished_run(path) for path in {p.resolve(): p for p in (run, *others)}.values()]
         for own in runs:
             _follow_labels(own)
-        survey, page = survey_of(runs), page_path(out, "comparison", None)
-        write_survey(page, survey)
+        survey, page = compare_runs(runs), page_path(out, "comparison", None)
+        write_runs_comparison(page, survey)
         return ReportResult(page, survey)
     if out:
         raise InputError("--out is for a comparison of several runs. Name them, or drop it.")

@@ -82,7 +82,7 @@ def unsure_remarks(unsure: AbstentionRecord) -> list[str]:
     return remarks
 
 
-def companion_remarks(export: Export) -> list[str]:
+def extra_format_remarks(export: Export) -> list[str]:
     """On the ONNX and C files."""
     remarks = []
     for file in (file for file in export.onnx if file.verdict.passed):
@@ -101,10 +101,10 @@ def companion_remarks(export: Export) -> list[str]:
                 f"{file_size(ethos.sram_bytes)} of SRAM and "
                 f"{file_size(ethos.flash_bytes)} of flash."
             )
-    return remarks + companion_failures(export)
+    return remarks + extra_format_failures(export)
 
 
-def companion_failures(export: Export) -> list[str]:
+def extra_format_failures(export: Export) -> list[str]:
     failures = [
         f"{file.name} {_scores(file.verdict)}, so it was not written: {file.verdict.failures[0]}."
         for file in export.onnx

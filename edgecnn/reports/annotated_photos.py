@@ -32,7 +32,7 @@ def annotated_paths(
     return copies
 
 
-def annotated(photo: Path, answer: Prediction, card: ModelCard) -> bytes:
+def draw_prediction(photo: Path, answer: Prediction, card: ModelCard) -> bytes:
     picture = read_picture(photo, None, bit_depth=card.preprocessing.bit_depth)
     (width, height), colours = (
         picture.size,
