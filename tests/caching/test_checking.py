@@ -131,10 +131,10 @@ def test_damage_that_leaves_no_trace_on_the_file_is_caught_on_reading(photos, mo
 
 
 def test_a_cache_that_is_deleted_while_photos_are_added_still_gets_them_all(photos, monkeypatch):
-    def deleting_preprocess(path, rule):
+    def deleting_preprocess(path, preprocessing):
         if path == photos[-1].path and not deletions:
             deletions.append(shutil.rmtree(cache_folder()))
-        return preprocess(path, rule)
+        return preprocess(path, preprocessing)
 
     deletions = []
     filled_table(photos[:10])
@@ -177,10 +177,10 @@ def test_a_photo_that_changes_while_it_is_read_leaves_no_wrong_pixels(
     def blacken():
         save(changing.path, np.zeros((9, 9, 3), np.uint8))
 
-    def preprocess_while_changing(path, rule):
+    def preprocess_while_changing(path, preprocessing):
         if path == changing.path:
             blacken()
-        return preprocess(path, rule)
+        return preprocess(path, preprocessing)
 
     monkeypatch.setattr(hashing, "_SETTLED_SECONDS", settled_seconds)
     root = write_noise(tmp_path / "data", {"a": 3})

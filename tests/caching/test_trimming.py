@@ -68,7 +68,7 @@ def decodes(monkeypatch):
     monkeypatch.setattr(
         cache_module,
         "preprocess",
-        lambda path, rule: decoded.append(path) or preprocess(path, rule),
+        lambda path, preprocessing: decoded.append(path) or preprocess(path, preprocessing),
     )
 
     def command(seed, count=20):

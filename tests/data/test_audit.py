@@ -80,7 +80,7 @@ def test_trashnets_three_conflicting_pairs(shared_data):
     assert sum(map(len, result.findings["near_copies"])) < 120
 
 
-def test_a_class_of_blanks_or_drawings_is_not_odd(tmp_path):
+def test_a_class_of_blanks_or_drawings_has_no_outliers(tmp_path):
     root = write_scenes(tmp_path / "data", {"animal": 6})
     for number in range(6):
         save(root / "night" / f"{number}.png", np.full((60, 80, 3), number, np.uint8))

@@ -26,7 +26,7 @@ def test_each_photo_is_decoded_once(tmp_path, monkeypatch):
     monkeypatch.setattr(
         cache_module,
         "preprocess",
-        lambda path, rule: decoded.append(path) or preprocess(path, rule),
+        lambda path, preprocessing: decoded.append(path) or preprocess(path, preprocessing),
     )
     for seed in (0, 1):
         root = write_noise(tmp_path / "data", {"a": 3, "b": 3}, seed)
@@ -38,11 +38,13 @@ def test_the_cache_and_the_runtime_give_the_same_pixels(tmp_path):
     checkerboard = (np.indices((301, 403, 3))[:2].sum(axis=0) % 2 * 255).astype(np.uint8)
     path = save(tmp_path / "data" / "a" / "board.png", checkerboard)
     [photo] = read_class_folders(tmp_path / "data").photos
-    for rule in (Preprocessing(160, 160), Preprocessing(160, 160, "pad")):
-        cache = PixelCache(rule)
+    for preprocessing in (Preprocessing(160, 160), Preprocessing(160, 160, "pad")):
+        cache = PixelCache(preprocessing)
         cache.add([photo])
-        assert np.array_equal(cache.read([photo.sha256])[0], preprocess(path, rule))
-        assert np.array_equal(cache.read([photo.sha256])[0], preprocess(checkerboard, rule))
+        assert np.array_equal(cache.read([photo.sha256])[0], preprocess(path, preprocessing))
+        assert np.array_equal(
+            cache.read([photo.sha256])[0], preprocess(checkerboard, preprocessing)
+        )
 
 
 def test_unreadable_files_are_named_and_skipped(tmp_path, caplog):

@@ -34,7 +34,7 @@ CARD = ModelCard(("a", "b"), Preprocessing(8, 8))
 
 
 @pytest.fixture
-def no_near_copies(monkeypatch):
+def no_near_duplicates(monkeypatch):
     """For photos that are only hashes, and have no file to decode."""
     monkeypatch.setattr(Scan, "of", lambda _: SimpleNamespace(near_duplicates=[]))
 
@@ -70,7 +70,7 @@ def test_the_stored_bits_keep_their_meaning():
     ("count", "model_bytes", "most_dropped"),
     [(1, 3_000, 0), (200, 3_000, 0.01), (5_000, 2_000_000, 0.001), (40_000, 80_000, 0.85)],
 )
-@pytest.mark.usefixtures("no_near_copies")
+@pytest.mark.usefixtures("no_near_duplicates")
 def test_every_training_photo_is_recognised_within_the_size_limit(count, model_bytes, most_dropped):
     training, test, new = hashes_of("train", count), hashes_of("test", 500), hashes_of("new", 2000)
     card = stored(SeenPhotos(training, test, frozenset(), None, True), model_bytes)
@@ -83,7 +83,7 @@ def test_every_training_photo_is_recognised_within_the_size_limit(count, model_b
     assert 0 < len(card_text(card)) - len(card_text(CARD)) - estimate < 120
 
 
-@pytest.mark.usefixtures("no_near_copies")
+@pytest.mark.usefixtures("no_near_duplicates")
 def test_a_new_photo_of_a_training_group_is_recognised():
     groups = frozenset({"north"})
     card = stored(SeenPhotos(hashes_of("train", 50), frozenset(), groups, "^(.+?)_", True), 9_000)
@@ -101,8 +101,10 @@ def test_what_earlier_runs_saw_and_what_was_left_out_are_recorded(run):
         left_out=(LeftOut("a copy", "", ""), LeftOut(manifest.in_split("test")[0].sha256, "", "")),
     )
     write_record(run.manifest_file, changed)
-    own = {entry.sha256 for entry in (*manifest.in_split("train"), *manifest.in_split("val"))}
-    assert SeenPhotos.of(run).hashes == own | {"the teacher's", "the encoder's", "a copy"}
+    trained_on = {
+        entry.sha256 for entry in (*manifest.in_split("train"), *manifest.in_split("val"))
+    }
+    assert SeenPhotos.of(run).hashes == trained_on | {"the teacher's", "the encoder's", "a copy"}
 
 
 def test_a_damaged_record_is_refused():
@@ -123,7 +125,7 @@ def test_a_copied_file_refuses_any_few_of_its_photos(name, exported, photos, tmp
     assert [photo.path.name[:2] for photo in scored] == ["5-"] * 8
 
 
-def test_a_copied_file_leaves_out_a_near_copy_beside_its_original(exported, photos, tmp_path):
+def test_a_copied_file_leaves_out_a_near_duplicate_beside_its_original(exported, photos, tmp_path):
     alone, entry = Path(shutil.copy(exported.path / INT8_FILE, ".")), exported.manifest().seen[0]
     folder = copy_photos([entry], photos, write_corner_photos(tmp_path / "new", 2, seed=5))
     with Image.open(photos / entry.path) as photo:
@@ -149,14 +151,14 @@ def test_an_old_file_does_not_pass_on_its_training_photos(count, message, tmp_pa
         archive.extractall(tmp_path, filter="data")
     photos, run = write_corner_photos(tmp_path / "photos", per_class=30), Run(tmp_path / "run")
     alone = Path(shutil.copy(run.path / INT8_FILE, tmp_path))
-    [subject] = find_model_files([alone])
-    known = HashRange.read(subject.model.card).trained_on
+    [model_file] = find_model_files([alone])
+    known = HashRange.read(model_file.model.card).trained_on
     others = [e for e in run.manifest().in_split("train") if not e.sha256.startswith(known)]
     for label in run.record().classes:
         copy_photos([e for e in others if e.label == label][:count], photos, tmp_path / "part")
     with pytest.raises(InputError, match=message):
         bench([alone], data="part", limits=Limits(0.5))
-    assert len(held_out_photos([subject], photos).photos) == len(run.manifest().in_split("test"))
+    assert len(held_out_photos([model_file], photos).photos) == len(run.manifest().in_split("test"))
 
 
 def test_an_old_file_seldom_suspects_new_photos():

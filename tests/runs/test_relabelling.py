@@ -41,8 +41,8 @@ def move(data, entries, label, how=shutil.move):
 
 
 def labels_of(run, split="test"):
-    [side] = find_photos(run, None, split)
-    return {photo.sha256: photo.label for photo in side.photos}
+    [samples] = find_photos(run, None, split)
+    return {photo.sha256: photo.label for photo in samples.photos}
 
 
 def test_bench_and_its_report_score_the_present_labels(run, data):

@@ -79,9 +79,9 @@ def test_edited_copies_of_real_photos_are_found_and_no_others(shared_data, tmp_p
         shutil.copy(path, folder / f"{number}-original")
         with Image.open(path) as photo:
             edit(photo.convert("RGB")).save(folder / f"{number}-edited.jpg")
-    found = copy_sets(folder.parent)
-    assert found <= {frozenset({f"{n}-original", f"{n}-edited"}) for n in range(100)}
-    assert len(found) > 95
+    sets = copy_sets(folder.parent)
+    assert sets <= {frozenset({f"{n}-original", f"{n}-edited"}) for n in range(100)}
+    assert len(sets) > 95
 
 
 def test_a_tile_is_recognised_at_other_exposures(shared_data):

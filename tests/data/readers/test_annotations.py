@@ -19,7 +19,7 @@ COUNTS = {"train": 6, "val": 2, "test": 2}
 
 
 def facts(source):
-    """Each photo's side and boxes, in pixels."""
+    """Each photo's split and boxes, in pixels."""
     return {
         photo.sha256: (
             photo.split,
@@ -56,7 +56,9 @@ def test_every_format_and_layout_gives_the_same_boxes(yolo, photo, annotation, g
             if annotation.endswith(".xml"):
                 write_voc(Path(annotation.format(split, name[0])), "renamed since.jpg", boxes)
         if annotation.endswith(".json"):
-            write_coco(Path(annotation.format(split)), {k: own[1] for k, own in drawn.items()})
+            write_coco(
+                Path(annotation.format(split)), {k: drawing[1] for k, drawing in drawn.items()}
+            )
     assert holds_boxes(Path(given))
     assert facts(given) == facts(yolo)
     assert sorted(read_boxes(Path(given)).classes) == sorted(NAMES)
@@ -100,7 +102,7 @@ def test_a_bad_data_file_is_explained(yolo, text, message):
 def test_a_validation_split_that_repeats_the_training_one_is_none(yolo):
     shutil.rmtree(yolo / "images/test")
     (yolo / "data.yaml").write_text("val: images/train\ntrain: images/train\ntest: gone\nnc: 2")
-    assert [side for side, _ in facts(yolo).values()] == 6 * ["train"]
+    assert [split for split, _ in facts(yolo).values()] == 6 * ["train"]
 
 
 def test_class_folders_stay_a_classifiers_even_with_boxes_beside_their_photos():
@@ -127,7 +129,9 @@ def test_audit_names_each_fault_and_train_gets_only_what_is_sound(tmp_path):
         (root / f"labels/train/{number}.txt").write_text(text)
     (root / "labels/train/7.txt").unlink()
     before, result = snapshot(root), audit(root)
-    assert {k: [Path(f.path).stem for f in own] for k, own in result.box_faults.items() if own} == {
+    assert {
+        k: [Path(f.path).stem for f in faults] for k, faults in result.box_faults.items() if faults
+    } == {
         "out_of_range": ["0"],
         "empty_boxes": ["1"],
         "unknown_classes": ["2"],
@@ -192,7 +196,7 @@ def test_a_photo_never_gets_another_splits_boxes_nor_one_of_two_versions():
     assert (fault.path, fault.detail) == ("train/0.png", "two annotations give it different boxes")
 
 
-def test_vocs_own_lists_give_the_sides_from_any_folder():
+def test_vocs_own_lists_give_the_splits_from_any_folder():
     root = Path("kit/VOCdevkit/VOC2007")
     (root / "ImageSets/Main").mkdir(parents=True)
     for number, split in enumerate(COUNTS):
@@ -203,8 +207,8 @@ def test_vocs_own_lists_give_the_sides_from_any_folder():
         (root / f"ImageSets/Main/{split}.txt").write_text(f"{number}\n")
     for given in (Path("kit"), root / "JPEGImages"):
         assert holds_boxes(given)
-        found = {photo.path.name: photo.split for photo in read_boxes(given).photos}
-        assert found == {"0.jpg": "train", "1.jpg": "val", "2.jpg": "test"}
+        splits = {photo.path.name: photo.split for photo in read_boxes(given).photos}
+        assert splits == {"0.jpg": "train", "1.jpg": "val", "2.jpg": "test"}
 
 
 def test_keypoints_are_not_taken_for_an_outline(yolo):

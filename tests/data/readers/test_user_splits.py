@@ -18,22 +18,22 @@ from edgecnn.workflows.audit import audit
 from tests.shapes import shapes, write_coco, write_voc, write_yolo, yolo_line
 from tests.support import save, write_noise
 
-# A photo's number says which side the user gave it.
-SIDES = ["train", "train", "train", "val", "test", "test"]
+# A photo's number says which split the user gave it.
+GIVEN_SPLITS = ["train", "train", "train", "val", "test", "test"]
 PHOTOS = [
-    {"label": label, "side": side, "number": number, "name": f"Img {label[0]}.{number}"}
+    {"label": label, "split": split, "number": number, "name": f"Img {label[0]}.{number}"}
     for label in ("cat", "dog")
-    for number, side in enumerate(SIDES)
+    for number, split in enumerate(GIVEN_SPLITS)
 ]
-ALL_THREE = {(photo["label"], photo["number"], photo["side"]) for photo in PHOTOS}
+ALL_THREE = {(photo["label"], photo["number"], photo["split"]) for photo in PHOTOS}
 NO_SPLIT = {(label, number, "train") for label, number, _ in ALL_THREE}
-NO_VALIDATION = {(c, n, "test" if side == "test" else "train") for c, n, side in ALL_THREE}
+NO_VALIDATION = {(c, n, "test" if split == "test" else "train") for c, n, split in ALL_THREE}
 PLAIN = "data/{label}/{name}.png"
 
 
 def spelled(photo, spellings):
     return photo | {
-        "side": dict(zip(("train", "val", "test"), spellings, strict=True))[photo["side"]]
+        "split": dict(zip(("train", "val", "test"), spellings, strict=True))[photo["split"]]
     }
 
 
@@ -57,7 +57,7 @@ def write_lists(path, line, spellings=("train", "val", "test"), titles=None):
         append(path.format(**fields), line.format(**fields))
 
 
-def sides(source="data", read=read_classes):
+def read_splits(source="data", read=read_classes):
     photos = read(Path(source)).photos
     return {(p.label, int(p.path.stem[-1]), p.split or "train") for p in photos}
 
@@ -77,18 +77,18 @@ def sides(source="data", read=read_classes):
     ],
 )
 def test_a_split_in_any_spelling_and_any_place(spellings):
-    write_photos("above/{side}/{label}/{name}.png", spellings)
-    write_photos("below/{label}/{side}/{name}.png", spellings)
-    write_photos("deeper/{label}/site/{side}/{name}.png", spellings)
+    write_photos("above/{split}/{label}/{name}.png", spellings)
+    write_photos("below/{label}/{split}/{name}.png", spellings)
+    write_photos("deeper/{label}/site/{split}/{name}.png", spellings)
     write_photos("listed/{label}/{name}.png")
-    write_lists("listed/{side}.txt", "{label}/{name}.png", spellings)
-    write_lists("paths.csv", "above/{side}/{label}/{name}.png,{label}", spellings)
+    write_lists("listed/{split}.txt", "{label}/{name}.png", spellings)
+    write_lists("paths.csv", "above/{split}/{label}/{name}.png,{label}", spellings)
     write_photos(PLAIN)
-    write_lists("data/all.csv", "{label}/{name}.png,{label},{side}", spellings, "path,label,use")
+    write_lists("data/all.csv", "{label}/{name}.png,{label},{split}", spellings, "path,label,use")
     for source in ("above", "below", "deeper", "listed", "paths.csv", "data/all.csv", "data"):
-        assert sides(source) == ALL_THREE, source
+        assert read_splits(source) == ALL_THREE, source
     for source in ("above", "below", "listed"):
-        assert sides(source, read_unlabelled) == {("", n, side) for _, n, side in ALL_THREE}
+        assert read_splits(source, read_unlabelled) == {("", n, split) for _, n, split in ALL_THREE}
 
 
 def test_audit_counts_the_test_folders_inside_the_classes():
@@ -98,18 +98,18 @@ def test_audit_counts_the_test_folders_inside_the_classes():
 
 
 def test_a_split_folder_is_no_group():
-    write_photos("data/{label}/{side}/site {number}/{name}.png")
+    write_photos("data/{label}/{split}/site {number}/{name}.png")
     photos = with_groups(read_classes(Path("data")), "subfolder")[0].photos
     assert all(photo.group == f"site {photo.path.stem[-1]}" for photo in photos)
 
 
 def test_the_names_of_the_files_can_be_the_split():
-    write_photos("data/{label}/{side}_{number}.png")
-    assert sides() == ALL_THREE
-    write_photos("some/{label}/{side}{number}.png", ("", "", "test_"))
-    assert sides("some") == NO_VALIDATION
-    write_photos("stray/{label}/{side}{number}.png", ("", "test", ""))
-    assert sides("stray") == NO_SPLIT
+    write_photos("data/{label}/{split}_{number}.png")
+    assert read_splits() == ALL_THREE
+    write_photos("some/{label}/{split}{number}.png", ("", "", "test_"))
+    assert read_splits("some") == NO_VALIDATION
+    write_photos("stray/{label}/{split}{number}.png", ("", "test", ""))
+    assert read_splits("stray") == NO_SPLIT
 
 
 @pytest.mark.parametrize(
@@ -149,38 +149,38 @@ def test_folders_that_could_be_read_two_ways_are_refused(folders, message):
 @pytest.mark.parametrize(
     ("path", "line", "titles"),
     [
-        ("data/{side}.txt", "{name}", None),
-        ("data/{side}.TXT", ".\\{label}\\{upper}.JPG", None),
-        ("data/{side}_list.txt", "/home/ann/old/{label}/{name}.png {number}", None),
-        ("data/{side}list01.txt", "C:\\set\\{label}\\{name}.png", None),
-        ("data/{side}.lst", "{row}\t0\t{label}/{name}.png", None),
-        ("data/{side}.csv", '{row};"{name}";{label}', ";id;class"),
-        ("data/splits/pets-{side}.txt", "{label}/{name}", None),
-        ("data/ImageSets/Main/{side}.txt", "{name}  1", None),
-        ("data/{label}/{side}.txt", "{name}.png", None),
-        ("data/split.txt", "{label}/{name}.png\t{side}", None),
-        ("{side}.txt", "data/{label}/{name}.png", None),
-        ("data/{side}.index", "{label}/img_{label[0]}_00{number}.png", None),
-        ("data/{side}.txt", "Img%20{label[0]}.{number}.png", None),
-        ("data/{side}.yaml", "- {label}/{name}.png", None),
-        ("data/sets.txt", "{label}/{name}.png,{side}", None),
-        ("data/metadata.jsonl", '{{"file_name": "{name}.png", "split": "{side}"}}', None),
-        ("meta/{side}.txt", "{label}/{name}", None),
+        ("data/{split}.txt", "{name}", None),
+        ("data/{split}.TXT", ".\\{label}\\{upper}.JPG", None),
+        ("data/{split}_list.txt", "/home/ann/old/{label}/{name}.png {number}", None),
+        ("data/{split}list01.txt", "C:\\set\\{label}\\{name}.png", None),
+        ("data/{split}.lst", "{row}\t0\t{label}/{name}.png", None),
+        ("data/{split}.csv", '{row};"{name}";{label}', ";id;class"),
+        ("data/splits/pets-{split}.txt", "{label}/{name}", None),
+        ("data/ImageSets/Main/{split}.txt", "{name}  1", None),
+        ("data/{label}/{split}.txt", "{name}.png", None),
+        ("data/split.txt", "{label}/{name}.png\t{split}", None),
+        ("{split}.txt", "data/{label}/{name}.png", None),
+        ("data/{split}.index", "{label}/img_{label[0]}_00{number}.png", None),
+        ("data/{split}.txt", "Img%20{label[0]}.{number}.png", None),
+        ("data/{split}.yaml", "- {label}/{name}.png", None),
+        ("data/sets.txt", "{label}/{name}.png,{split}", None),
+        ("data/metadata.jsonl", '{{"file_name": "{name}.png", "split": "{split}"}}', None),
+        ("meta/{split}.txt", "{label}/{name}", None),
     ],
 )
 def test_lists_as_people_write_them(path, line, titles):
     write_photos(PLAIN)
     write_lists(path, line, titles=titles)
-    assert sides() == ALL_THREE
+    assert read_splits() == ALL_THREE
     assert read_classes(Path("data")).classes == ("cat", "dog")
 
 
 def test_lists_in_json_and_lists_beside_a_csv():
     write_photos(PLAIN)
     write_lists("data/labels.csv", "{label}/{name}.png,{label}")
-    names = {side: [p["name"] for p in PHOTOS if p["side"] == side] for side in SIDES}
+    names = {split: [p["name"] for p in PHOTOS if p["split"] == split] for split in GIVEN_SPLITS}
     Path("data/splits.json").write_text(json.dumps(names))
-    assert sides() == sides("data/labels.csv") == ALL_THREE
+    assert read_splits() == read_splits("data/labels.csv") == ALL_THREE
 
 
 @pytest.mark.parametrize("write", [", ".join, " ".join, "\t".join, str])
@@ -188,36 +188,36 @@ def test_names_that_share_a_line(write):
     write_photos("data/{label}/{label}{number}.png")
     names = [f"{label}{number}.png" for label in ("cat", "dog") for number in (4, 5)]
     Path("data/test.txt").write_text(write(names))
-    assert sides() == NO_VALIDATION
+    assert read_splits() == NO_VALIDATION
 
 
 @pytest.mark.parametrize(
     "content",
     [
-        {photo["name"]: photo["side"] for photo in PHOTOS},
-        {"images": [{"id": photo["name"], "set": photo["side"]} for photo in PHOTOS]},
+        {photo["name"]: photo["split"] for photo in PHOTOS},
+        {"images": [{"id": photo["name"], "set": photo["split"]} for photo in PHOTOS]},
         [
-            {"split": side, "ids": [p["name"] for p in PHOTOS if p["side"] == side]}
-            for side in SIDES
+            {"split": split, "ids": [p["name"] for p in PHOTOS if p["split"] == split]}
+            for split in GIVEN_SPLITS
         ],
     ],
 )
 def test_a_json_file_that_describes_the_data(content):
     write_photos(PLAIN)
     Path("data/dataset.json").write_text(json.dumps(content))
-    assert sides() == ALL_THREE
+    assert read_splits() == ALL_THREE
 
 
 def test_a_name_that_each_class_has_needs_its_class():
     write_photos("data/{label}/{number}.png")
-    write_lists("data/{side}.txt", "{number}.png,{label}")
-    assert sides() == ALL_THREE
+    write_lists("data/{split}.txt", "{number}.png,{label}")
+    assert read_splits() == ALL_THREE
     Path("data/test.txt").write_text("cat/4.png\ndog/4.png\ndog/5.png\n")
     Path("data/dog/5.png").unlink()
-    assert ("cat", 5, "train") in sides()
+    assert ("cat", 5, "train") in read_splits()
     Path("data/test.txt").write_text("4.png\n")
     with pytest.raises(InputError, match=r"'4\.png', which could be .*cat.* or .*dog"):
-        sides()
+        read_splits()
 
 
 @pytest.mark.parametrize(
@@ -240,13 +240,13 @@ def test_a_list_that_cannot_be_followed_is_refused(lists, message):
     for name, content in lists.items():
         Path("data", name).write_bytes(content)
     with pytest.raises(InputError, match=message):
-        sides()
+        read_splits()
 
 
 def test_a_table_of_classes_is_no_split_though_one_is_called_test():
-    write_photos("data/{side}/{name}.png", ("control", "control", "test"))
-    write_lists("data/labels.csv", "{name}.png,{side}", ("control", "control", "test"))
-    assert {side for _, _, side in sides()} == {"train"}
+    write_photos("data/{split}/{name}.png", ("control", "control", "test"))
+    write_lists("data/labels.csv", "{name}.png,{split}", ("control", "control", "test"))
+    assert {split for _, _, split in read_splits()} == {"train"}
 
 
 def test_notes_and_the_lists_of_other_data_are_no_split():
@@ -258,9 +258,9 @@ def test_notes_and_the_lists_of_other_data_are_no_split():
     append("data/sizes.csv", "name,bytes\nImg c.0,200")
     append("test.txt", "Img c.0\nother 1\nother 2\nother 3")
     write_lists(
-        "another task.csv", "data/{label}/{name}.png,{label},{side}", titles="path,label,set"
+        "another task.csv", "data/{label}/{name}.png,{label},{split}", titles="path,label,set"
     )
-    assert sides() == NO_SPLIT
+    assert read_splits() == NO_SPLIT
 
 
 @pytest.mark.parametrize(
@@ -283,8 +283,8 @@ def test_notes_and_the_lists_of_other_data_are_no_split():
 )
 def test_a_column_is_known_by_its_title_or_its_values(title, values, expected):
     write_photos(PLAIN)
-    write_lists("all.csv", PLAIN + ",{label},{side}", values.split(), f"path,label,{title}")
-    assert sides("all.csv") == expected
+    write_lists("all.csv", PLAIN + ",{label},{split}", values.split(), f"path,label,{title}")
+    assert read_splits("all.csv") == expected
     assert with_groups(read_classes(Path("all.csv")), None)[1] is None
 
 
@@ -303,36 +303,39 @@ def test_a_column_is_known_by_its_title_or_its_values(title, values, expected):
         ("set,stage", "train,train val,test test,val", "'set', 'stage' give different splits"),
     ],
 )
-def test_a_column_that_does_not_say_which_side_is_refused(title, values, message):
+def test_a_column_that_does_not_say_which_split_is_refused(title, values, message):
     write_photos(PLAIN)
-    write_lists("all.csv", PLAIN + ",{label},{side}", values.split(), f"path,label,{title}")
+    write_lists("all.csv", PLAIN + ",{label},{split}", values.split(), f"path,label,{title}")
     with pytest.raises(InputError, match=message):
-        sides("all.csv")
+        read_splits("all.csv")
 
 
 def test_a_training_csv_brings_its_held_out_ones():
     write_photos(PLAIN)
-    write_lists("pets_{side}.csv", PLAIN + ",{label}", titles="path,label")
-    assert sides("pets_train.csv") == ALL_THREE
-    assert len(sides("pets_test.csv")) == 4
+    write_lists("pets_{split}.csv", PLAIN + ",{label}", titles="path,label")
+    assert read_splits("pets_train.csv") == ALL_THREE
+    assert len(read_splits("pets_test.csv")) == 4
 
 
 def test_a_competitions_test_photos_without_labels_are_no_split():
-    write_photos("data/{side}/{name}.png")
-    write_lists("data/{side}.csv", "{side}/{name}.png,{label}", titles="path,label")
+    write_photos("data/{split}/{name}.png")
+    write_lists("data/{split}.csv", "{split}/{name}.png,{label}", titles="path,label")
     Path("data/val.csv").unlink()
     Path("data/test.csv").write_text("id\nImg c.4\nImg d.4\n")
-    assert {side for _, _, side in sides("data/train.csv")} == {"train"}
+    assert {split for _, _, split in read_splits("data/train.csv")} == {"train"}
 
 
-@given(st.sampled_from(["{}", "my_{}", "{}2020", "{} images", "Cars-{}"]), st.permutations(SIDES))
-def test_what_split_names_share_changes_no_side(pattern, order):
+@given(
+    st.sampled_from(["{}", "my_{}", "{}2020", "{} images", "Cars-{}"]),
+    st.permutations(GIVEN_SPLITS),
+)
+def test_what_split_names_share_changes_no_split(pattern, order):
     for case in (str.lower, str.upper, str.title):
-        names = {case(pattern.format(side)): side for side in order}
+        names = {case(pattern.format(split)): split for split in order}
         assert splits_among(names) == names
 
 
-def box_sides(source):
+def box_splits(source):
     assert holds_boxes(Path(source))
     return [p.split for p in sorted(read_boxes(Path(source)).photos, key=lambda p: p.path.stem[-1])]
 
@@ -340,24 +343,24 @@ def box_sides(source):
 @pytest.mark.parametrize(
     ("photo", "annotation", "list_file", "line"),
     [
-        ("seg_{side}/{n}.png", "seg_{side}/{n}.xml", None, None),
-        ("images/{n}.png", "annotations/{side} set/{n}.xml", None, None),
-        ("images/{n}.png", "annotations/train_wheels_{side}.json", None, None),
-        ("images/{n}.png", "annotations/{side}/instances.json", None, None),
-        ("JPEGImages/a{n}.png", "Annotations/a{n}.xml", "ImageSets/Main/{side}.txt", "A{n}.JPG"),
-        ("JPEGImages/a{n}.png", "Annotations/a{n}.xml", "imagesets/{side}.txt", "x\\a{n}.xml"),
-        ("JPEGImages/a{n}.png", "Annotations/a{n}.xml", "{side}_list.txt", "{photo} {annotation}"),
-        ("images/{n}.png", "all.json", "{side}.txt", "{n}"),
-        ("images/{n}.png", "labels/{n}.txt", "autosplit_{side}.txt", "./{photo}"),
-        ("images/{side}/{n}.png", "labels/{side}/{n}.txt", None, None),
+        ("seg_{split}/{n}.png", "seg_{split}/{n}.xml", None, None),
+        ("images/{n}.png", "annotations/{split} set/{n}.xml", None, None),
+        ("images/{n}.png", "annotations/train_wheels_{split}.json", None, None),
+        ("images/{n}.png", "annotations/{split}/instances.json", None, None),
+        ("JPEGImages/a{n}.png", "Annotations/a{n}.xml", "ImageSets/Main/{split}.txt", "A{n}.JPG"),
+        ("JPEGImages/a{n}.png", "Annotations/a{n}.xml", "imagesets/{split}.txt", "x\\a{n}.xml"),
+        ("JPEGImages/a{n}.png", "Annotations/a{n}.xml", "{split}_list.txt", "{photo} {annotation}"),
+        ("images/{n}.png", "all.json", "{split}.txt", "{n}"),
+        ("images/{n}.png", "labels/{n}.txt", "autosplit_{split}.txt", "./{photo}"),
+        ("images/{split}/{n}.png", "labels/{split}/{n}.txt", None, None),
     ],
 )
 @pytest.mark.parametrize("spellings", [("train", "val", "test"), ("Training", "eval", "holdout")])
 def test_a_detectors_split_in_any_spelling(photo, annotation, list_file, line, spellings):
     root = Path("set")
     coco_files = {}
-    for n, side in enumerate(SIDES):
-        fields = spelled({"n": n, "side": side}, spellings)
+    for n, split in enumerate(GIVEN_SPLITS):
+        fields = spelled({"n": n, "split": split}, spellings)
         fields |= {"photo": photo.format(**fields), "annotation": annotation.format(**fields)}
         pixels, boxes = shapes(n)
         name = save(root / fields["photo"], pixels).name
@@ -372,7 +375,7 @@ def test_a_detectors_split_in_any_spelling(photo, annotation, list_file, line, s
             (root / "data.yaml").write_text("train: images\nval: images\nnc: 2")
         if list_file:
             append(root / list_file.format(**fields), line.format(**fields))
-    assert box_sides(root) == SIDES
+    assert box_splits(root) == GIVEN_SPLITS
 
 
 def test_a_lone_coco_file_is_no_split_whatever_its_name():
@@ -381,18 +384,18 @@ def test_a_lone_coco_file_is_no_split_whatever_its_name():
         pixels, boxes = shapes(n)
         boxes_by_name[save(Path(f"set/images/{n}.png"), pixels).name] = boxes
     write_coco(Path("set/my_test_project.json"), boxes_by_name)
-    assert box_sides("set") == [None] * 3
+    assert box_splits("set") == [None] * 3
 
 
 def test_vocs_lists_for_one_class_and_for_other_tasks_change_nothing():
-    for n, side in enumerate(SIDES):
+    for n, split in enumerate(GIVEN_SPLITS):
         pixels, boxes = shapes(n)
         save(Path(f"set/JPEGImages/{n}.png"), pixels)
         write_voc(Path(f"set/Annotations/{n}.xml"), f"{n}.png", boxes)
-        for name in (side, f"train_{side}", f"cat_{side}", *["trainval"] * (side != "test")):
+        for name in (split, f"train_{split}", f"cat_{split}", *["trainval"] * (split != "test")):
             append(f"set/ImageSets/Main/{name}.txt", f"{n} -1" if "_" in name else n)
     append("set/ImageSets/Segmentation/val.txt", "0")
-    assert box_sides("set") == box_sides("set/JPEGImages") == SIDES
+    assert box_splits("set") == box_splits("set/JPEGImages") == GIVEN_SPLITS
 
 
 def test_a_data_files_splits_are_read_in_any_spelling_and_must_exist():
@@ -400,7 +403,7 @@ def test_a_data_files_splits_are_read_in_any_spelling_and_must_exist():
     file = root / "data.yaml"
     start = "nc: 2\nval_split: 0.2\ntrain: images/train\n"
     file.write_text(f"{start}dev: images/val\nHoldout: images/test")
-    assert sorted(box_sides(file)) == sorted(SIDES)
+    assert sorted(box_splits(file)) == sorted(GIVEN_SPLITS)
     (root / "names.txt").write_text("0\n1\n")
     for line, message in (("test: images/tset", "does not exist"), ("val: names.txt", "No photo")):
         file.write_text(start + line)

@@ -20,23 +20,23 @@ from edgecnn.runtime.card import DETECTION
 from edgecnn.runtime.errors import InputError
 from tests.support import scene, write_noise, write_scenes
 
-SHARES = SplitFractions(0.15, 0.15)
+FRACTIONS = SplitFractions(0.15, 0.15)
 
 
-def division_of(root, group_by=None):
-    return split_dataset(Scan.of(with_groups(read_class_folders(root), group_by)[0]), SHARES, {})
+def split_folder(root, group_by=None):
+    return split_dataset(Scan.of(with_groups(read_class_folders(root), group_by)[0]), FRACTIONS, {})
 
 
-def sides(root, group_by=None):
-    dataset = division_of(root, group_by).dataset
+def splits_by_path(root, group_by=None):
+    dataset = split_folder(root, group_by).dataset
     return {dataset.name_of(photo.path): photo.split for photo in dataset.photos}
 
 
-def folder_sides(root):
-    found = {}
-    for path, split in sides(root).items():
-        found.setdefault(path.split("/")[0], set()).add(split)
-    return found
+def folder_splits(root):
+    splits = {}
+    for path, split in splits_by_path(root).items():
+        splits.setdefault(path.split("/")[0], set()).add(split)
+    return splits
 
 
 def digest(number):
@@ -44,7 +44,7 @@ def digest(number):
 
 
 class Linked(Scan):
-    """Photos 0 to `count` - 1, without pixels. `links` says which pairs are near copies."""
+    """Photos 0 to `count` - 1, without pixels. `links` says which pairs are near-duplicates."""
 
     def __init__(self, count, links=(), sites=None, labels="ab" * 200):
         photos = tuple(
@@ -63,90 +63,90 @@ class Linked(Scan):
         return [sorted(members) for members in sets.subsets() if len(members) > 1]
 
 
-def sides_by_hash(split_result):
+def splits_by_hash(split_result):
     return {photo.sha256: photo.split for photo in split_result.dataset.photos}
 
 
 @given(st.integers(1, 200))
 def test_without_history_each_new_photo_moves_at_most_two_others(added):
     before, after = (
-        sides_by_hash(split_dataset(Linked(n), SHARES, {})) for n in (200, 200 + added)
+        splits_by_hash(split_dataset(Linked(n), FRACTIONS, {})) for n in (200, 200 + added)
     )
     assert len(before.items() - after.items()) <= 2 * added
 
 
-def class_sides(split_result):
+def class_splits(split_result):
     return Counter((photo.label, photo.split) for photo in split_result.dataset.photos)
 
 
 @given(st.lists(st.integers(5, 120), min_size=2, max_size=8))
-def test_every_class_gives_its_share_to_every_side(sizes):
+def test_every_class_gives_its_share_to_every_split(sizes):
     labels = [f"class {number}" for number, size in enumerate(sizes) for _ in range(size)]
-    counts = class_sides(split_dataset(Linked(len(labels), labels=labels), SHARES, {}))
+    counts = class_splits(split_dataset(Linked(len(labels), labels=labels), FRACTIONS, {}))
     for number, size in enumerate(sizes):
-        for side in ("val", "test"):
-            assert counts[f"class {number}", side] == max(1, round(0.15 * size))
+        for split in ("val", "test"):
+            assert counts[f"class {number}", split] == max(1, round(0.15 * size))
 
 
 @given(st.lists(st.integers(2, 6), min_size=3, max_size=12))
-def test_three_sets_of_copies_put_a_class_on_every_side(sizes):
+def test_three_sets_of_copies_put_a_class_in_every_split(sizes):
     starts = np.cumsum([0, *sizes])
     links = [(n, n + 1) for n in range(starts[-1] - 1) if n + 1 not in starts]
     labels = ["rare"] * starts[-1] + ["common"] * 50
-    split_result = split_dataset(Linked(len(labels), links, labels=labels), SHARES, {})
-    assert len(class_sides(split_result)) == 6
+    split_result = split_dataset(Linked(len(labels), links, labels=labels), FRACTIONS, {})
+    assert len(class_splits(split_result)) == 6
     assert not split_result.left_out
 
 
 def test_new_photos_make_up_what_an_old_split_lacks():
     before = dict.fromkeys(map(digest, range(100)), "train")
-    split_result = split_dataset(Linked(200), SHARES, before)
-    assert before.items() <= sides_by_hash(split_result).items()
-    assert class_sides(split_result)["a", "test"] == class_sides(split_result)["b", "val"] == 15
+    split_result = split_dataset(Linked(200), FRACTIONS, before)
+    assert before.items() <= splits_by_hash(split_result).items()
+    assert class_splits(split_result)["a", "test"] == class_splits(split_result)["b", "val"] == 15
 
 
 def test_what_an_encoder_has_seen_is_not_chosen_for_the_test():
     seen = {digest(number) for number in range(150)}
-    split_result = split_dataset(Linked(200), SHARES, {}, seen)
+    split_result = split_dataset(Linked(200), FRACTIONS, {}, seen)
     assert len({photo.sha256 for photo in split_result.dataset.in_split("test")} - seen) == 30
 
 
 def test_copies_merge_their_groups_and_none_is_dropped():
     links = [(2 * site, 2 * site + 2) for site in range(0, 20, 2)]
-    split_result = split_dataset(Linked(200, links, sites=20), SHARES, {})
+    split_result = split_dataset(Linked(200, links, sites=20), FRACTIONS, {})
     assert not split_result.left_out
-    site_sides = {photo.group: photo.split for photo in split_result.dataset.photos}
-    assert all(site_sides[f"site{n}"] == site_sides[f"site{n + 1}"] for n in range(0, 20, 2))
+    site_splits = {photo.group: photo.split for photo in split_result.dataset.photos}
+    assert all(site_splits[f"site{n}"] == site_splits[f"site{n + 1}"] for n in range(0, 20, 2))
 
 
 def test_copies_that_would_merge_every_group_are_left_out_instead():
     links = [(0, 2 * site) for site in range(1, 10)]
-    split_result = split_dataset(Linked(200, links, sites=10), SHARES, {})
+    split_result = split_dataset(Linked(200, links, sites=10), FRACTIONS, {})
     assert set(split_result.left_out.values()) == {"leak"}
     assert len({(photo.group, photo.split) for photo in split_result.dataset.photos}) == 10
-    assert len(class_sides(split_result)) == 6
+    assert len(class_splits(split_result)) == 6
 
 
-def test_a_rare_class_of_boxes_is_on_every_side():
+def test_a_rare_class_of_boxes_is_in_every_split():
     scan = Linked(100, labels=[BOXED] * 100)
     photos = tuple(
         replace(photo, boxes=tuple(Box(name, (0, 0, 1, 1)) for name in "ab"[: 1 + (number < 3)]))
         for number, photo in enumerate(scan.dataset.photos)
     )
     vars(scan).update(dataset=Dataset(Path(), ("a", "b"), photos, task=DETECTION))
-    divided = split_dataset(scan, SHARES, {}).dataset
-    assert all(divided.classes_present(side) == {"a", "b"} for side in SPLITS)
-    assert len(divided.in_split("test")) == 15
+    dataset = split_dataset(scan, FRACTIONS, {}).dataset
+    assert all(dataset.classes_present(split) == {"a", "b"} for split in SPLITS)
+    assert len(dataset.in_split("test")) == 15
 
 
 @given(
     st.lists(st.tuples(st.integers(0, 299), st.integers(0, 299)), max_size=120),
     st.sampled_from([None, 5, 40]),
 )
-def test_as_data_grows_old_photos_keep_their_side_and_no_link_crosses(links, sites):
-    before = sides_by_hash(split_dataset(Linked(200, links, sites), SHARES, {}))
-    split_result = split_dataset(Linked(300, links, sites), SHARES, before)
-    after = sides_by_hash(split_result)
+def test_as_data_grows_old_photos_keep_their_split_and_no_link_crosses(links, sites):
+    before = splits_by_hash(split_dataset(Linked(200, links, sites), FRACTIONS, {}))
+    split_result = split_dataset(Linked(300, links, sites), FRACTIONS, before)
+    after = splits_by_hash(split_result)
     assert before.items() <= after.items()
     assert len(after) + len(split_result.left_out) == 300
     for pair in links:
@@ -154,40 +154,40 @@ def test_as_data_grows_old_photos_keep_their_side_and_no_link_crosses(links, sit
     assert len({(p.group, p.split) for p in split_result.dataset.photos}) == (sites or 3)
 
 
-def test_a_new_photo_that_bridges_two_sides_is_dropped():
-    before = sides_by_hash(split_dataset(Linked(200), SHARES, {}))
+def test_a_new_photo_that_bridges_two_splits_is_dropped():
+    before = splits_by_hash(split_dataset(Linked(200), FRACTIONS, {}))
     held, trained = (
         next(n for n in range(200) if before[digest(n)] == s) for s in ("test", "train")
     )
-    split_result = split_dataset(Linked(202, [(held, 200), (200, trained)]), SHARES, before)
+    split_result = split_dataset(Linked(202, [(held, 200), (200, trained)]), FRACTIONS, before)
     assert {photo.path.name: why for photo, why in split_result.left_out.items()} == {
         "200": "bridge"
     }
     assert (
-        sides_by_hash(split_dataset(Linked(201, [(held, 200)]), SHARES, before))[digest(200)]
+        splits_by_hash(split_dataset(Linked(201, [(held, 200)]), FRACTIONS, before))[digest(200)]
         == "test"
     )
 
 
 @pytest.mark.parametrize("sites", range(3, 12))
-def test_a_handful_of_sites_still_fills_every_side(sites):
-    split_result = split_dataset(Linked(30 * sites, sites=sites), SHARES, {})
+def test_a_handful_of_sites_still_fills_every_split(sites):
+    split_result = split_dataset(Linked(30 * sites, sites=sites), FRACTIONS, {})
     assert {photo.split for photo in split_result.dataset.photos} == {"train", "val", "test"}
     assert not split_result.notes
 
 
 def test_two_sites_are_too_few():
     with pytest.raises(InputError, match="There are 2 groups"):
-        split_dataset(Linked(100, sites=2), SHARES, {})
+        split_dataset(Linked(100, sites=2), FRACTIONS, {})
 
 
 @pytest.mark.parametrize("group_by", ["subfolder", r"^(\d+)-"])
 def test_a_site_stays_together_across_classes(group_by, tmp_path):
     for site in range(8):
         write_noise(tmp_path / "data", {f"a/Site {site}/day": 4, f"b/site {site}": 4}, seed=site)
-    found = sides(tmp_path / "data", group_by)
-    assert len(found) == 64
-    assert len({(path.split("/")[1].lower(), side) for path, side in found.items()}) == 8
+    splits = splits_by_path(tmp_path / "data", group_by)
+    assert len(splits) == 64
+    assert len({(path.split("/")[1].lower(), split) for path, split in splits.items()}) == 8
 
 
 @pytest.mark.parametrize(
@@ -196,15 +196,15 @@ def test_a_site_stays_together_across_classes(group_by, tmp_path):
 )
 def test_a_rule_that_groups_nothing_is_refused(group_by, message, tmp_path):
     with pytest.raises(InputError, match=message):
-        sides(write_noise(tmp_path / "data", {"a": 9, "b": 9}), group_by)
+        splits_by_path(write_noise(tmp_path / "data", {"a": 9, "b": 9}), group_by)
 
 
-def test_near_copies_stay_on_one_side(tmp_path):
+def test_near_duplicates_stay_in_one_split(tmp_path):
     root = write_scenes(tmp_path / "data", {"a": 20, "b": 20})
     for number in range(20):
         scene([0, 0, number]).resize((120, 90)).save(root / f"a/small-{number}.jpg")
-    found = sides(root)
-    assert all(found[f"a/0-{n}.png"] == found[f"a/small-{n}.jpg"] for n in range(20))
+    splits = splits_by_path(root)
+    assert all(splits[f"a/0-{n}.png"] == splits[f"a/small-{n}.jpg"] for n in range(20))
 
 
 def test_shares_follow_the_fractions():
@@ -220,7 +220,7 @@ def test_one_of_each_exact_copy_is_kept_and_none_with_two_labels(tmp_path):
     shutil.copytree(root / "a", tmp_path / "again")
     shutil.move(tmp_path / "again", root / "a")
     shutil.copy(root / "a" / "0-0.bmp", root / "b" / "stray.bmp")
-    split_result = division_of(root)
+    split_result = split_folder(root)
     assert Counter(split_result.left_out.values()) == {"conflict": 3, "repeat": 39}
     assert len({photo.sha256 for photo in split_result.dataset.photos}) == 79
 
@@ -236,7 +236,7 @@ def test_one_of_each_exact_copy_is_kept_and_none_with_two_labels(tmp_path):
 )
 def test_the_users_own_splits(expected, tmp_path):
     counts = {f"{folder}/{label}": 30 for folder in expected for label in "ab"}
-    assert folder_sides(write_noise(tmp_path / "data", counts)) == expected
+    assert folder_splits(write_noise(tmp_path / "data", counts)) == expected
 
 
 def test_an_official_test_split_is_kept_whole_and_its_training_copies_go(tmp_path):
@@ -245,17 +245,17 @@ def test_an_official_test_split_is_kept_whole_and_its_training_copies_go(tmp_pat
     for copy in ("train/a/exact.png", "test/b/conflict.png"):
         shutil.copy(root / "test/a/0-0.png", root / copy)
     scene([0, 2, 1]).save(root / "train/a/near.jpg", quality=50)
-    found = sides(root)
-    assert Counter(found.values())["test"] == 7
-    assert len(found) == 67
-    assert not {"train/a/exact.png", "train/a/near.jpg"} & found.keys()
+    splits = splits_by_path(root)
+    assert Counter(splits.values())["test"] == 7
+    assert len(splits) == 67
+    assert not {"train/a/exact.png", "train/a/near.jpg"} & splits.keys()
 
 
 def test_a_stray_copy_of_a_test_photo_costs_no_old_photo(tmp_path):
     root = tmp_path / "data"
     for site in range(6):
         write_noise(root, {f"boots/{site}": 4, f"trainers/{site}": 4}, seed=site)
-    before = division_of(root, "subfolder").dataset
+    before = split_folder(root, "subfolder").dataset
     earlier = {photo.sha256: photo.split for photo in before.photos}
     for photo in before.in_split("train")[:8]:
         shutil.copy(
@@ -263,7 +263,7 @@ def test_a_stray_copy_of_a_test_photo_costs_no_old_photo(tmp_path):
             root / before.in_split("test")[0].label / photo.group / "stray.bmp",
         )
     after = split_dataset(
-        Scan.of(with_groups(read_class_folders(root), "subfolder")[0]), SHARES, earlier
+        Scan.of(with_groups(read_class_folders(root), "subfolder")[0]), FRACTIONS, earlier
     )
     assert after.dataset.photos == before.photos
 
@@ -300,4 +300,4 @@ def test_hidden_files_and_link_loops_are_passed_over(tmp_path):
 )
 def test_what_cannot_be_trained_is_refused(counts, message, tmp_path):
     with pytest.raises(InputError, match=message):
-        sides(write_noise(tmp_path / "data", counts))
+        splits_by_path(write_noise(tmp_path / "data", counts))
