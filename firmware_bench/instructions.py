@@ -57,7 +57,7 @@ def main() -> None:
         subprocess.run(["gcc", "-O2", "-shared", "-fPIC", source, "-o", plugin], check=True)
         counts = [count(arguments.pi, core, plugin, list(paths)) for core in CORES]
     rows = [
-        [name, TfliteModel(path).precision, *(f"{own / 1e6:,.1f} M" for own in by_core)]
+        [name, TfliteModel(path).precision, *(f"{count / 1e6:,.1f} M" for count in by_core)]
         for name, path, *by_core in zip(names, paths, *counts, strict=True)
     ]
     cores = [f"{core.title()} ({board})" for core, board in CORES.items()]

@@ -51,15 +51,17 @@ def camera_frames(photo: Path) -> Iterator[Frame]:
 
 
 def overheads_ms(model: Path, photo: Path) -> list[float]:
-    """Of each turn of the camera loop, all but the capture and `invoke()`."""
-    found, last = [], time.perf_counter()
-    for sighting, _ in itertools.islice(
+    """Time each turn of the camera loop, without the capture and `invoke()`."""
+    overheads = []
+    last = time.perf_counter()
+    for frame, _ in itertools.islice(
         run_on_frames(Classifier(model), camera_frames(photo)), _TIMED_FRAMES
     ):
-        now, stages = time.perf_counter(), sighting["ms"]
-        found.append(1000 * (now - last) - stages["capture"] - stages["inference"])
+        now = time.perf_counter()
+        stages = frame["ms"]
+        overheads.append(1000 * (now - last) - stages["capture"] - stages["inference"])
         last = now
-    return found
+    return overheads
 
 
 def memory_mb(model: Path, photo: Path, frames: int) -> tuple[float, float]:

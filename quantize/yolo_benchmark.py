@@ -54,14 +54,14 @@ def by_ultralytics(model: Any, data: Path, *, square: bool = False) -> Maps:
         "project": data.parent,
         "rect": not square,
     }
-    found = model.val(data=data, **options).box
-    return found.map50, found.map
+    metrics = model.val(data=data, **options).box
+    return metrics.map50, metrics.map
 
 
 def cells(maps: Maps, reference: Maps) -> list[str]:
     if maps is reference:
-        return [f"{own:.2%}" for own in maps]
-    return [f"{own:.2%} ({points(own - was)})" for own, was in zip(maps, reference, strict=True)]
+        return [f"{score:.2%}" for score in maps]
+    return [f"{new:.2%} ({points(new - old)})" for new, old in zip(maps, reference, strict=True)]
 
 
 def main() -> None:
@@ -75,7 +75,7 @@ def main() -> None:
         train(arguments.data, settings, out=run.path)
     if not run.shipped_export():
         export(run.path)
-    ours = [(own.accuracy or 0, own.map50_95 or 0) for own in bench([run.path]).results]
+    ours = [(row.accuracy or 0, row.map50_95 or 0) for row in bench([run.path]).results]
 
     # It writes beside its checkpoint and among the labels, so it gets copies of both.
     if not theirs.exists():
@@ -89,7 +89,7 @@ def main() -> None:
     if not file.exists():
         YOLO(checkpoint).export(format="litert", quantize=8, imgsz=SIZE, data=data)
     [test] = find_photos(run, None, "test")
-    own = [by_ultralytics(YOLO(path), data) for path in (checkpoint, file)]
+    float_maps, int8_maps = (by_ultralytics(YOLO(path), data) for path in (checkpoint, file))
     common = [by_coco(YOLO(path), test) for path in (checkpoint, file)]
 
     rival, detector = YOLO(file), Detector(run.path / INT8_FILE, threads=NUM_THREADS)
@@ -110,8 +110,8 @@ def main() -> None:
     square = by_ultralytics(YOLO(checkpoint), data, square=True)
     rows = [
         ["The checkpoint, on square inputs", "Ultralytics'", *cells(square, square), "", ""],
-        ["The checkpoint", "Ultralytics'", *cells(own[0], own[0]), "", ""],
-        ["Ultralytics' int8", "Ultralytics'", *cells(own[1], own[0]), sizes[0], times(1)],
+        ["The checkpoint", "Ultralytics'", *cells(float_maps, float_maps), "", ""],
+        ["Ultralytics' int8", "Ultralytics'", *cells(int8_maps, float_maps), sizes[0], times(1)],
         ["The checkpoint", "COCO's", *cells(common[0], common[0]), "", ""],
         ["Ultralytics' int8", "COCO's", *cells(common[1], common[0]), "", ""],
         ["edgecnn's float", "COCO's", *cells(ours[0], ours[0]), sizes[1], ""],

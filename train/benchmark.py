@@ -33,7 +33,7 @@ from quantize.tables import markdown, publish
 
 def textbook_row(run: Run) -> Row:
     cache = PixelCache(Preprocessing(224, 224))
-    training, val, test = (replace(side, cache=cache) for side in find_photos(run, None, *SPLITS))
+    training, val, test = (replace(split, cache=cache) for split in find_photos(run, None, *SPLITS))
     seen = replace(training, photos=[*training.photos, *val.photos])
     cache.add([*seen.photos, *test.photos])
 

@@ -3,7 +3,7 @@
     python -m train.duplicates_benchmark PHOTOS... --work FOLDER
 
 Each PHOTOS is a folder of class folders. Some of its photos get one edited copy each, and the
-search runs among all of its photos. A copy that is missed can land on the other side of a split.
+search runs among all of its photos. A near-duplicate that is missed can leak across splits.
 """
 
 import argparse

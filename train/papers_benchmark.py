@@ -55,7 +55,7 @@ def animals10(studies: Studies) -> str:
         "transfer": ("MobileNetV4 from ImageNet, frozen", NOT_MEASURED),
     }
     return markdown(
-        _HEADER, [row(*own, studies.run(f"animals10-{n}")) for n, own in papers.items()]
+        _HEADER, [row(*paper, studies.run(f"animals10-{name}")) for name, paper in papers.items()]
     )
 
 
@@ -63,7 +63,7 @@ def simple_cnn(studies: Studies) -> str:
     rows = []
     for name in ("rate-dropout", "batch", "epochs"):
         [stage] = studies.sweep(f"simple-cnn-{name}").stages
-        for trial in sorted(stage.trials, key=lambda own: own.number):
+        for trial in sorted(stage.trials, key=lambda trial: trial.number):
             last = trial.history.epochs[-1].metrics if trial.history else {}
             figures = trial.accuracy, last.get("val_accuracy"), last.get("accuracy")
             rows.append([trial_label(stage, trial), *map(percent, figures)])
@@ -95,7 +95,7 @@ def simsiam(studies: Studies) -> str:
 
 
 def main() -> None:
-    tables = {own.__name__: own for own in (full, simple_cnn, simsiam, staged, animals10)}
+    tables = {study.__name__: study for study in (full, simple_cnn, simsiam, staged, animals10)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("studies", nargs="+", choices=tables)

@@ -48,12 +48,14 @@ def draw(curves: dict[str, list[tuple[float, float]]], path: Path) -> None:
     with matplotlib.rc_context(STYLE):
         figure = Figure(figsize=(9, 3.1), layout="constrained")
         panels = figure.subplots(1, len(curves), squeeze=False)[0]
-        for axes, (name, (textbook, default, *found)) in zip(panels, curves.items(), strict=True):
+        for axes, (name, (textbook, default, *searched)) in zip(
+            panels, curves.items(), strict=True
+        ):
             axes.axhline(textbook[1], color="#98a2b3", linewidth=0.8, linestyle=":")
             axes.plot(*textbook, "s", color="#d9480f", label="textbook model")
             axes.plot(*default, "o", color="#1f5fbf", mfc="white", label="edgecnn run")
             axes.plot(
-                *zip(*sorted(found), strict=True), "o-", color="#1f5fbf", label="with --latency"
+                *zip(*sorted(searched), strict=True), "o-", color="#1f5fbf", label="with --latency"
             )
             axes.set(title=name, xscale="log", xlabel="latency, against the textbook model's")
             axes.set_xticks([*SHARES.values(), 1], [*SHARES, "1"])

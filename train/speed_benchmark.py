@@ -80,10 +80,10 @@ def main() -> None:
     rows = [
         [
             name,
-            f"{statistics.median(own):,.0f}",
-            *(f"{statistics.median(own / rounds[:, rival]):.2f}×" for rival in (0, 1)),
+            f"{statistics.median(speeds):,.0f}",
+            *(f"{statistics.median(speeds / rounds[:, rival]):.2f}×" for rival in (0, 1)),
         ]
-        for name, own in zip(contenders, rounds.T, strict=True)
+        for name, speeds in zip(contenders, rounds.T, strict=True)
     ]
     header = ["Trainer", "Images a second", "Against Keras", "Against float32 PyTorch"]
     publish("speed", markdown(header, rows))

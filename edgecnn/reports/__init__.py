@@ -1,1 +1,1 @@
-"""Self-contained HTML pages: for a run, an audit and a comparison."""
+"""Self-contained HTML pages, and the tables and sentences that they share with the terminal."""

@@ -1,5 +1,6 @@
 """Copies of photos with a model's answer drawn on them."""
 
+import itertools
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,15 +17,19 @@ _SUFFIX = ".predicted.jpg"
 
 
 def annotated_paths(
-    photos: Sequence[Path], given: Sequence[Path], folder: Path
+    photos: Sequence[Path], sources: Sequence[Path], folder: Path
 ) -> dict[Path, Path]:
-    """They keep the photos' subfolders and whole names, so that no two are the same."""
-    for path in given:
+    """Choose where in `folder` each photo's copy goes, and refuse to overwrite a user's file.
+
+    A copy keeps its photo's subfolders and whole name, so that no two are the same.
+    """
+    for path in sources:
         refuse_among_photos(folder, path, "--save")
-    places = {photo: Path(os.path.normpath(photo.absolute())) for photo in photos}
-    root = Path(os.path.commonpath([place.parent for place in places.values()] or [folder]))
+    absolute_paths = {photo: Path(os.path.normpath(photo.absolute())) for photo in photos}
+    root = Path(os.path.commonpath([path.parent for path in absolute_paths.values()] or [folder]))
     copies = {
-        photo: folder / f"{place.relative_to(root)}{_SUFFIX}" for photo, place in places.items()
+        photo: folder / f"{path.relative_to(root)}{_SUFFIX}"
+        for photo, path in absolute_paths.items()
     }
     for copy in copies.values():
         if os.path.exists(copy) and not is_own_annotated_photo(copy):  # noqa: PTH110 - any length
@@ -33,20 +38,17 @@ def annotated_paths(
 
 
 def draw_prediction(photo: Path, answer: Prediction, card: ModelCard) -> bytes:
+    """Return a JPEG of the photo, with its label or its detected boxes drawn on it."""
     picture = read_picture(photo, None, bit_depth=card.preprocessing.bit_depth)
-    (width, height), colours = (
-        picture.size,
-        {name: COLOURS[n % len(COLOURS)] for n, name in enumerate(card.labels)},
-    )
-    outlines = [
-        Outline(
-            (own.box[0] / width, own.box[1] / height, own.box[2] / width, own.box[3] / height),
-            colours[own.label],
-            f"{own.label} {own.score:.0%}",
-        )
-        for own in answer.objects or ()
-    ]
+    width, height = picture.size
+    colours = dict(zip(card.labels, itertools.cycle(COLOURS), strict=False))
+    outlines = []
     if answer.objects is None:
         name = f"unsure ({answer.label})" if answer.unsure else answer.label
-        outlines = [Outline((0, 0, 1, 1), colours[answer.label], f"{name} {answer.score:.0%}")]
+        outlines.append(Outline((0, 0, 1, 1), colours[answer.label], f"{name} {answer.score:.0%}"))
+    for detection in answer.objects or ():
+        left, top, right, bottom = detection.box
+        box = left / width, top / height, right / width, bottom / height
+        caption = f"{detection.label} {detection.score:.0%}"
+        outlines.append(Outline(box, colours[detection.label], caption))
     return as_jpeg(outlined(picture, outlines), quality=ANNOTATED_QUALITY)

@@ -24,7 +24,7 @@ _PAST_THE_BUDGET = 1.6
 
 
 def layer_errors(errors: Sequence[LayerError], *, repaired: bool) -> str:
-    """One bar for each layer, in the order that they run."""
+    """Plot each layer's quantization error as a bar, in the order that the layers run."""
     with matplotlib.rc_context(STYLE):
         axes = Figure(figsize=(10, 3.9), layout="constrained").add_subplot()
         places = range(len(errors))
@@ -50,7 +50,10 @@ def layer_errors(errors: Sequence[LayerError], *, repaired: bool) -> str:
 def sizes_and_histograms(
     sizes: Mapping[tuple[int, int], int], histograms: Mapping[str, NDArray[np.float32]]
 ) -> str:
-    """`histograms` has, for each split, the share of each channel's values in each bin."""
+    """Plot the photos' sizes, and their pixel values in each split.
+
+    Each of `histograms` is (3, bins): the share of each channel's values in each bin.
+    """
     with matplotlib.rc_context(STYLE):
         scatter, *channels = Figure(figsize=(10, 2.7), layout="constrained").subplots(1, 4)
         common = sorted(sizes, key=sizes.__getitem__, reverse=True)[:1500]
@@ -72,27 +75,29 @@ def sizes_and_histograms(
 
 
 def accuracy_against_latency(results: Sequence[Result], baseline: float | None) -> str:
-    """A colour for each device, and a shape for each file. Emulated devices are hollow."""
+    """Plot a colour for each device and a marker for each file, hollow if it is emulated."""
     results = [result for result in results if result.accuracy is not None]
-    places, names = [*dict.fromkeys(r.place for r in results)], display_names(results)
+    places = dict.fromkeys(result.place for result in results)
+    names = display_names(results)
     shapes = dict(zip(dict.fromkeys(names), itertools.cycle("os^DvP"), strict=False))
     colours = dict(zip(places, itertools.cycle(SERIES), strict=False))
     with matplotlib.rc_context(STYLE):
         axes = Figure(figsize=(10, 3.8), layout="constrained").add_subplot()
         for name, result in zip(names, results, strict=True):
             assert result.accuracy is not None
-            colour, point = colours[result.place], (result.latency_ms.p50, result.accuracy)
+            colour = colours[result.place]
+            point = (result.latency_ms.p50, result.accuracy)
             axes.plot(2 * point[:1], result.accuracy_interval or (), color=colour, alpha=0.3)
             fill = "white" if result.emulated else colour
             axes.plot(*point, shapes[name], color=colour, markerfacecolor=fill, markersize=7)
             if result.conditions.throttled:
                 axes.annotate("throttled", point, (7, 5), textcoords="offset points", color=colour)
-        key = [Line2D([], [], color=c, linewidth=4, label=f" {p}") for p, c in colours.items()]
-        key += [
+        legend = [Line2D([], [], color=c, linewidth=4, label=f" {p}") for p, c in colours.items()]
+        legend += [
             Line2D([], [], color=INK, marker=s, ls="", label=f" {n}") for n, s in shapes.items()
         ]
         if baseline is not None:
-            key.append(axes.axhline(baseline, color=INK, lw=0.8, ls=":", label=" host baseline"))
+            legend.append(axes.axhline(baseline, color=INK, lw=0.8, ls=":", label=" host baseline"))
         axes.set(
             xscale="log",
             xlabel="latency p50, ms",
@@ -104,28 +109,30 @@ def accuracy_against_latency(results: Sequence[Result], baseline: float | None) 
         axes.xaxis.set_minor_locator(NullLocator())
         axes.xaxis.set_major_formatter(lambda value, _: f"{value:g}")
         axes.yaxis.set_major_formatter(PercentFormatter(1))
-        axes.legend(handles=key, loc="upper left", bbox_to_anchor=(1, 1))
+        axes.legend(handles=legend, loc="upper left", bbox_to_anchor=(1, 1))
         return data_uri(axes)
 
 
 def candidates(search: Search) -> str:
-    """Accuracy against latency, or against size if that alone is limited."""
+    """Plot a search's accuracies against latency, or against size if that alone is limited."""
     by_time = search.budget.latency_ms is not None
     limit = search.budget.latency_ms if by_time else (search.budget.max_bytes or 0) / 1e3
 
     def cost(candidate: Candidate) -> float:
-        return candidate.p95_ms or math.nan if by_time else candidate.bytes / 1e3
+        return (candidate.p95_ms or math.nan) if by_time else candidate.bytes / 1e3
 
     models = dict.fromkeys(c.shape.model for c in (*search.ranked, *search.candidates))
     colours = dict(zip(models, itertools.cycle(SERIES), strict=False))
     with matplotlib.rc_context(STYLE):
         axes = Figure(figsize=(10, 4.2), layout="constrained").add_subplot()
         for candidate in search.candidates:
-            x, colour = cost(candidate), colours[candidate.shape.model]
-            scores = [own.accuracy for own in (candidate.head, candidate.tuned) if own]
+            x = cost(candidate)
+            colour = colours[candidate.shape.model]
+            scores = [score.accuracy for score in (candidate.head, candidate.tuned) if score]
             if not scores:  # one far past the budget would squeeze the rest together
                 edge = _PAST_THE_BUDGET * (limit or math.inf)
-                mark, on_axis = ">" if x > edge else "|", axes.get_xaxis_transform()
+                mark = ">" if x > edge else "|"
+                on_axis = axes.get_xaxis_transform()
                 axes.plot(min(x, edge), 0.025, mark, color=colour, transform=on_axis)
             axes.plot(len(scores) * [x], scores, color=colour, alpha=0.3)
             if candidate.head:
@@ -133,22 +140,25 @@ def candidates(search: Search) -> str:
             if candidate.tuned:
                 won = candidate.shape == search.winner
                 axes.plot(x, scores[-1], "*" if won else "o", color=colour, ms=17 if won else 7)
-        key = [Line2D([], [], color=c, linewidth=4, label=name) for name, c in colours.items()]
+        legend = [Line2D([], [], color=c, linewidth=4, label=name) for name, c in colours.items()]
         marks = {
             "not scored": "|",
             "off the scale": ">",
-            "head only": "o",
+            "linear probe": "o",
             "fine-tuned": "o",
             "chosen": "*",
         }
         for label, mark in marks.items():
-            fill, size = "white" if label == "head only" else INK, 12 if mark == "*" else 6
-            key.append(
+            fill = "white" if label == "linear probe" else INK
+            size = 12 if mark == "*" else 6
+            legend.append(
                 Line2D([], [], ls="", color=INK, marker=mark, mfc=fill, ms=size, label=label)
             )
-        key.append(axes.axvline(limit or 0, color=INK, lw=1, ls="--", label="budget"))
-        if taught := search.teacher_standing:
-            key.append(axes.axhline(taught.accuracy, color=INK, lw=0.8, ls=":", label="teacher"))
+        legend.append(axes.axvline(limit or 0, color=INK, lw=1, ls="--", label="budget"))
+        if teacher_score := search.teacher_standing:
+            legend.append(
+                axes.axhline(teacher_score.accuracy, color=INK, lw=0.8, ls=":", label="teacher")
+            )
         label = f"latency p95 on {search.device}, ms" if by_time else "file size, kB"
         axes.set(xscale="log", xlabel=label, ylabel="validation accuracy")
         axes.margins(y=0.12)
@@ -160,53 +170,60 @@ def candidates(search: Search) -> str:
         axes.xaxis.set_major_formatter(lambda value, _: f"{value:g}")
         axes.yaxis.set_major_formatter(PercentFormatter(1))
         axes.set_ylim(top=min(axes.get_ylim()[1], 1.01))
-        axes.legend(handles=key, loc="upper left", bbox_to_anchor=(1, 1))
+        axes.legend(handles=legend, loc="upper left", bbox_to_anchor=(1, 1))
         return data_uri(axes)
 
 
-def sustained(stretches: Sequence[SustainedPeriod]) -> str:
-    """Latency and temperature over time, and the one against the other. Throttling is shaded."""
-    minutes, p50 = [s.seconds / 60 for s in stretches], [s.p50_ms for s in stretches]
-    celsius = [math.nan if s.celsius is None else s.celsius for s in stretches]
-    sensed, hot = not all(map(math.isnan, celsius)), SERIES[1]
+def sustained(periods: Sequence[SustainedPeriod]) -> str:
+    """Plot latency and temperature over time, and against each other. Throttling is shaded."""
+    minutes = [period.seconds / 60 for period in periods]
+    p50 = [period.p50_ms for period in periods]
+    celsius = [math.nan if period.celsius is None else period.celsius for period in periods]
+    has_temperature = not all(map(math.isnan, celsius))
+    hot = SERIES[1]
     with matplotlib.rc_context(STYLE):
         figure = Figure(figsize=(10, 3.2), layout="constrained")
-        axes = figure.add_subplot(1, 3, (1, 2 if sensed else 3))
+        axes = figure.add_subplot(1, 3, (1, 2 if has_temperature else 3))
         axes.plot(minutes, p50, color=ACCENT, label="p50")
-        p95 = [stretch.p95_ms for stretch in stretches]
+        p95 = [period.p95_ms for period in periods]
         axes.fill_between(minutes, p50, p95, color=ACCENT, alpha=0.15, lw=0, label="up to p95")
-        if any(slowed := [bool(stretch.throttled) for stretch in stretches]):
+        throttled = [bool(period.throttled) for period in periods]
+        if any(throttled):
             whole_height = axes.get_xaxis_transform()
             shading: dict[str, Any] = {"color": hot, "alpha": 0.1, "lw": 0, "label": "throttled"}
-            axes.fill_between(minutes, 0, 1, slowed, transform=whole_height, **shading)
+            axes.fill_between(minutes, 0, 1, throttled, transform=whole_height, **shading)
         axes.set(xlabel="minutes", ylabel="latency, ms", ylim=(0, 1.1 * max(p95)))
-        if sensed:
+        if has_temperature:
             heat = axes.twinx()
             heat.plot(minutes, celsius, color=hot, label="temperature")
             heat.set_ylabel("°C", color=hot)
             heat.grid(visible=False)
             against = figure.add_subplot(1, 3, 3, sharey=axes)
-            against.scatter(celsius, p50, 14, [hot if s else ACCENT for s in slowed], linewidths=0)
+            colours = [hot if is_throttled else ACCENT for is_throttled in throttled]
+            against.scatter(celsius, p50, 14, colours, linewidths=0)
             against.set(xlabel="temperature, °C", ylabel="p50, ms")
         figure.legend(loc="outside upper left", ncols=4)
         return data_uri(axes)
 
 
-def accuracy_against_costs(survey: RunsComparison) -> str:
+def accuracy_against_costs(comparison: RunsComparison) -> str:
+    """Plot each run's accuracy against its parameters, MACs, latency and training photos."""
     costs = {
         "parameters": "parameters",
         "macs": "multiply-accumulates",
         "latency_ms": "latency p50, ms",
         "training_photos": "training photos",
     }
-    looks = list(
-        itertools.islice(itertools.cycle(itertools.product("os^Dv", SERIES)), len(survey.entries))
+    markers = list(
+        itertools.islice(
+            itertools.cycle(itertools.product("os^Dv", SERIES)), len(comparison.entries)
+        )
     )
     with matplotlib.rc_context(STYLE):
         figure = Figure(figsize=(10, 6), layout="constrained")
         panels = figure.subplots(2, 2, sharey=True).ravel()
         for axes, (field, title) in zip(panels, costs.items(), strict=True):
-            for entry, (shape, colour) in zip(survey.entries, looks, strict=True):
+            for entry, (shape, colour) in zip(comparison.entries, markers, strict=True):
                 if x := getattr(entry, field):
                     axes.plot([x, x], entry.accuracy_interval, color=colour, alpha=0.3)
                     axes.plot(
@@ -221,6 +238,6 @@ def accuracy_against_costs(survey: RunsComparison) -> str:
                 "{x:g}" if field == "latency_ms" else EngFormatter(sep=" ")
             )
             axes.yaxis.set_major_formatter(PercentFormatter(1))
-        figure.supylabel(survey.terms.accuracy, fontsize=9)
+        figure.supylabel(comparison.terms.accuracy, fontsize=9)
         figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right upper")
         return data_uri(panels[0])

@@ -1,5 +1,6 @@
 """The confusion matrix, normalised by row and cut to a size that can be read."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass
 
@@ -10,6 +11,8 @@ MOST_CLASSES = 24
 
 @dataclass(frozen=True)
 class Cell:
+    """The photos of one true class that were given one answer."""
+
     photos: int
     share: float
     right: bool
@@ -17,14 +20,18 @@ class Cell:
 
 @dataclass(frozen=True)
 class ConfusionMatrix:
+    """A row for each true class, and a column for each answer."""
+
     columns: list[str]
     rows: list[tuple[str, list[Cell]]]
     cut: bool  # only the weakest classes are shown, and a last column takes the rest
 
 
 def confusion_matrix(scores: Scores) -> ConfusionMatrix:
-    recalls = [2 if row.recall is None else row.recall for row in scores.classes]
-    shown = sorted(sorted(range(len(recalls)), key=recalls.__getitem__)[:MOST_CLASSES])
+    """Build the matrix, for at most the `MOST_CLASSES` classes with the lowest recall."""
+    recalls = [math.inf if row.recall is None else row.recall for row in scores.classes]
+    weakest_first = sorted(range(len(recalls)), key=recalls.__getitem__)
+    shown = sorted(weakest_first[:MOST_CLASSES])
     columns = [scores.classes[index].label for index in shown]
     cut = len(shown) < len(recalls)
     if cut:

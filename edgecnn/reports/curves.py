@@ -1,6 +1,7 @@
 """Charts of epochs: one run's scores and resource use, and a sweep's trials together."""
 
 import math
+import statistics
 from collections.abc import Sequence
 
 import matplotlib
@@ -8,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from edgecnn.reports.plotting import ACCENT, INK, MUTED, RULE, SERIES, STYLE, data_uri
+from edgecnn.reports.plotting import ACCENT, GRID, INK, MUTED, SERIES, STYLE, data_uri
 from edgecnn.runs.records import History, is_share
 from edgecnn.runs.sweeps import Trial
 
@@ -21,6 +22,7 @@ _RESOURCES = {
 
 
 def training_curve(history: History, metric: str) -> str:
+    """Plot a metric in each epoch, on training and validation photos, and mark the kept epoch."""
     with matplotlib.rc_context(STYLE):
         axes = _epoch_axes(history)
         keys = [key for key in (metric, f"val_{metric}") if key in history.kept.metrics]
@@ -35,20 +37,21 @@ def training_curve(history: History, metric: str) -> str:
 
 
 def resource_curves(history: History) -> dict[str, str]:
-    """By title. What was never measured has no line, and no chart."""
+    """Plot load, memory and power, by title. What was never measured gets no line or chart."""
     charts = {}
     for title, (unit, fields) in _RESOURCES.items():
         readings = {
             label: [getattr(epoch.usage, field, None) for epoch in history.epochs]
             for field, label in fields.items()
         }
-        if not (readings := {k: own for k, own in readings.items() if {*own} != {None}}):
+        readings = {label: values for label, values in readings.items() if {*values} != {None}}
+        if not readings:
             continue
         with matplotlib.rc_context(STYLE):
             axes = _epoch_axes(history)
-            for (label, own), colour in zip(readings.items(), SERIES, strict=False):
-                _plot(axes, history, [math.nan if x is None else x for x in own], label, colour)
-            highest = max(x or 0 for own in readings.values() for x in own)
+            for (label, values), colour in zip(readings.items(), SERIES, strict=False):
+                _plot(axes, history, [math.nan if x is None else x for x in values], label, colour)
+            highest = max(x or 0 for values in readings.values() for x in values)
             axes.set_ylim(0, 104 if title == "load" else 1.3 * highest or 1)
             axes.yaxis.set_major_formatter(f"{{x:g}}{unit}")
             charts[title] = _with_legend(axes)
@@ -56,7 +59,7 @@ def resource_curves(history: History) -> dict[str, str]:
 
 
 def trial_curves(trials: Sequence[Trial], labels: Sequence[str]) -> str:
-    """The trials come best first, and the first few get a colour and a name."""
+    """Plot each trial's validation curves. Only the first few, the best, get a colour and name."""
     drawn = [(t, label) for t, label in zip(trials, labels, strict=True) if t.history]
     with matplotlib.rc_context(STYLE):
         named = min(len(drawn), len(SERIES))
@@ -65,7 +68,8 @@ def trial_curves(trials: Sequence[Trial], labels: Sequence[str]) -> str:
             for rank, (trial, label) in enumerate(drawn):
                 assert trial.history
                 values = [epoch.metrics[f"val_{metric}"] for epoch in trial.history.epochs]
-                colour, name = (SERIES[rank], f" {label[:80]}") if rank < named else (RULE, None)
+                colour = SERIES[rank] if rank < named else GRID
+                name = f" {label[:80]}" if rank < named else None
                 _plot(axes, trial.history, values, name, colour)
                 style = "-" if trial.state == "finished" else "--"
                 axes.lines[-1].set(zorder=2 + 1 / (1 + rank), linestyle=style)
@@ -75,7 +79,8 @@ def trial_curves(trials: Sequence[Trial], labels: Sequence[str]) -> str:
                 _scale_for(axes, metric)
         # One trial that is about to diverge would flatten all the others.
         first_losses = [t.history.epochs[0].metrics["val_loss"] for t, _ in drawn if t.history]
-        if axes.get_ylim()[1] > (ceiling := 3 * sorted(first_losses)[(len(drawn) - 1) // 2]) > 0:
+        ceiling = 3 * statistics.median_low(first_losses)
+        if axes.get_ylim()[1] > ceiling > 0:
             axes.set_ylim(0, ceiling)
         columns = 2 if max(len(label) for _, label in drawn) > 25 else len(SERIES)
         figure.legend(*axes.get_legend_handles_labels(), loc="outside upper left", ncols=columns)
@@ -85,14 +90,15 @@ def trial_curves(trials: Sequence[Trial], labels: Sequence[str]) -> str:
 def _epoch_axes(history: History) -> Axes:
     axes = Figure(figsize=(4.8, 2.9), layout="constrained").add_subplot()
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    axes.set_xlabel("epoch" if history.epochs[0].number else "epoch (0: the head alone)")
+    axes.set_xlabel("epoch" if history.epochs[0].number else "epoch (0: the linear probe)")
     return axes
 
 
 def _plot(
     axes: Axes, history: History, values: Sequence[float], label: str | None, colour: str
 ) -> None:
-    numbers, marker = [e.number for e in history.epochs], "o" if len(values) <= 30 else None
+    numbers = [epoch.number for epoch in history.epochs]
+    marker = "o" if len(values) <= 30 else None
     axes.plot(numbers, values, label=label, color=colour, marker=marker, markersize=3.5)
 
 

@@ -22,6 +22,8 @@ from edgecnn.tasks.assessment import Assessment
 
 @dataclass(frozen=True)
 class DeviceTable:
+    """The results from one device, on one set of photos."""
+
     machine: Machine
     results: list[Result]
     baseline: HostBaseline
@@ -38,44 +40,49 @@ class DeviceTable:
 
 @dataclass(frozen=True)
 class Headline:
+    """The benchmark that the top of a report quotes."""
+
     benchmark: Benchmark
     result: Result
 
 
 def device_tables(run: Run) -> list[DeviceTable]:
-    """Newest first. A file that has been replaced takes its benchmarks with it."""
+    """Tabulate the benchmarks of the files that a run holds now, with the newest table first."""
     groups = defaultdict(list)
     for path in (*run.model_files(), *run.onnx_files()):
-        for b in sorted(run.benchmarks(file_sha256(path)), key=lambda b: b.measurement.threads):
-            groups[b.device, b.machine.model, b.photos].append(b)
+        benchmarks = run.benchmarks(file_sha256(path))
+        for benchmark in sorted(benchmarks, key=lambda b: b.measurement.threads):
+            groups[benchmark.device, benchmark.machine.model, benchmark.photos].append(benchmark)
     tables = []
     for group in sorted(groups.values(), key=lambda g: max(b.created for b in g), reverse=True):
-        last, baseline = group[-1], HostBaseline.of(group[-1].baseline)
-        results = make_results(
-            [b.measurement for b in group], baseline.accuracy, last.device, last.machine
-        )
+        last = group[-1]
+        baseline = HostBaseline.of(last.baseline)
+        measurements = [benchmark.measurement for benchmark in group]
+        results = make_results(measurements, baseline.accuracy, last.device, last.machine)
         tables.append(DeviceTable(last.machine, results, baseline, group))
     return tables
 
 
 def headline(tables: Sequence[DeviceTable], sha256: str) -> Headline | None:
-    """The file's figures from the fullest test, and from a real machine where there is one."""
-    found = [
+    """Choose a file's figures from the fullest test, and from real hardware where there is any."""
+    candidates = [
         Headline(benchmark, result)
-        for own in tables
-        for benchmark, result in zip(own.benchmarks, own.results, strict=True)
+        for table in tables
+        for benchmark, result in zip(table.benchmarks, table.results, strict=True)
         if result.sha256 == sha256 and result.threads == result.best_threads
     ]
     return max(
-        found, key=lambda h: (h.benchmark.whole_test_split, not h.result.emulated), default=None
+        candidates,
+        key=lambda h: (h.benchmark.whole_test_split, not h.result.emulated),
+        default=None,
     )
 
 
-def together(tables: Sequence[DeviceTable]) -> DeviceTable | None:
-    """The devices that scored the same photos as the newest did, if there are several."""
-    photos = [own.benchmarks[0].photos if own.benchmarks else None for own in tables]
-    same = [own for own, digest in zip(tables, photos, strict=True) if digest == photos[0]]
-    best = [r for own in same for r in own.results if r.threads == r.best_threads]
+def combined_table(tables: Sequence[DeviceTable]) -> DeviceTable | None:
+    """Join the devices that scored the same photos as the newest did, if there are several."""
+    photos = [table.benchmarks[0].photos if table.benchmarks else None for table in tables]
+    same = [table for table, digest in zip(tables, photos, strict=True) if digest == photos[0]]
+    best = [r for table in same for r in table.results if r.threads == r.best_threads]
     return DeviceTable(same[0].machine, best, same[0].baseline) if same[1:] else None
 
 
@@ -86,10 +93,11 @@ def write_benchmark_page(
     baseline: HostBaseline,
     assessments: Mapping[str, Assessment],
 ) -> None:
+    """Write a page for benchmarks that do not belong to one run."""
     tables = [
         DeviceTable(machine, [result for result in results if result.device == name], baseline)
         for name, machine in machines.items()
     ]
     write_page(
-        page, "bench.html", devices=tables, together=together(tables), assessments=assessments
+        page, "bench.html", devices=tables, together=combined_table(tables), assessments=assessments
     )

@@ -1,18 +1,21 @@
-"""What a user should know about an export. The terminal and the page say the same."""
+"""The sentences that describe an export, which the terminal and the report share."""
 
 from edgecnn.runs.exports import AbstentionRecord, Export
-from edgecnn.settings import METHODS
+from edgecnn.settings import METHODS, Method
 from edgecnn.tasks.gate import GATE_OFF, Verdict
 from edgecnn.text import counted, file_size, listed, milliseconds, percent, points
 
 
 def against_float(verdict: Verdict) -> str:
+    """Compare a file's scores with float's, as in "91.0% against float's 92.0% (-1.0 points)"."""
+
     def both(after: float, before: float) -> str:
         return (
             f"{percent(after)} against float's {percent(before)} ({points(after - before)} points)"
         )
 
-    after, before = verdict.candidate, verdict.reference
+    after = verdict.candidate
+    before = verdict.reference
     text = both(after.accuracy, before.accuracy)
     secondary = [
         f"{metric.name} {both(metric.of(after) or 0, metric.of(before) or 0)}"
@@ -22,20 +25,12 @@ def against_float(verdict: Verdict) -> str:
 
 
 def export_remarks(export: Export) -> list[str]:
-    original, shipped, settings = export.files[0], export.files[-1], export.settings
+    """Say how the file was repaired and compressed, and how fast it ran on the host."""
+    shipped = export.files[-1]
+    settings = export.settings
     remarks = []
     if export.method:
-        rung = f"rung {list(METHODS).index(export.method) + 1}, {METHODS[export.method]}"
-        if settings.method != "auto":
-            remarks.append(f"As asked, this is {rung}.")
-        elif settings.max_drop >= GATE_OFF:
-            remarks.append(f"No repair was tried: this is {rung}.")
-        elif export.rungs[-1].holds:
-            remarks.append(f"It holds at {rung}.")
-        else:
-            remarks.append(
-                f"No rung was clearly within --max-drop. The closest to float is {rung}."
-            )
+        remarks.append(_stage_remark(export, export.method))
     if export.swapped:
         remarks.append(f"The activations after {listed(export.swapped)} are now ReLUs.")
     if settings.prune:
@@ -44,38 +39,53 @@ def export_remarks(export: Export) -> list[str]:
             f"{export.macs / 1e6:.1f} M multiply-accumulates."
         )
     if export.reduced:
-        remarks.append(f"Before conversion it scored {percent(export.reduced.candidate.accuracy)}.")
+        accuracy = percent(export.reduced.candidate.accuracy)
+        remarks.append(f"Before conversion, the compressed float model scored {accuracy}.")
     if settings.sparsity or settings.clusters:
         remarks.append(
             f"Its {file_size(shipped.bytes)} compress to {file_size(shipped.compressed_bytes)} "
             "with gzip. Sparsity and clustering shrink the download, and not the latency."
         )
-    if shipped.precision == "int8" and shipped.host_ms and original.host_ms:
-        times = (
-            f"{milliseconds(shipped.host_ms)} ms against float's {milliseconds(original.host_ms)}"
-        )
-        if shipped.host_ms > original.host_ms:
-            remarks.append(
-                f"On this machine ({export.host}) int8 is slower than float: {times}. "
-                "A board may differ, so measure there."
-            )
-        else:
-            remarks.append(f"On this machine ({export.host}) it takes {times}.")
+    float_ms = export.files[0].host_ms
+    if shipped.precision == "int8" and shipped.host_ms and float_ms:
+        remarks.append(_speed_remark(export.host, shipped.host_ms, float_ms))
     return remarks
 
 
+def _stage_remark(export: Export, method: Method) -> str:
+    stage = f"repair stage {list(METHODS).index(method) + 1}: {METHODS[method]}"
+    if export.settings.method != "auto":
+        return f"As --method asked, it uses {stage}."
+    if export.settings.max_drop >= GATE_OFF:
+        return f"With the gate off, export stopped at {stage}."
+    if export.rungs[-1].holds:
+        return f"It passed at {stage}."
+    return f"No stage was clearly within --max-drop. The closest to float was {stage}."
+
+
+def _speed_remark(host: str, int8_ms: float, float_ms: float) -> str:
+    times = f"{milliseconds(int8_ms)} ms against float's {milliseconds(float_ms)} ms"
+    if int8_ms > float_ms:
+        return (
+            f"On this machine ({host}) int8 is slower than float: {times}. "
+            "A board may differ, so measure there."
+        )
+    return f"On this machine ({host}) it takes {times}."
+
+
 def unsure_remarks(unsure: AbstentionRecord) -> list[str]:
-    rule = f"It is unsure below a score of {unsure.threshold:.2f}"
+    """Say when the model abstains, and how often it accepts unrelated photos."""
+    threshold = f'It answers "unsure" below a score of {unsure.threshold:.2f}'
     target = f"{100 * unsure.target_precision:g}% precision"
     remarks = [
-        f"{rule}, chosen on validation photos for {target}."
+        f"{threshold}, which was chosen on validation photos for {target}."
         if unsure.confirmed
-        else f"{rule}. The validation photos were too few, or too hard, to confirm {target}."
+        else f"{threshold}. The validation photos were too few, or too hard, to confirm {target}."
     ]
     if unrelated := unsure.unrelated:
         remarks.append(
             f"It accepts {unrelated.answered:,} of {counted(unrelated.images, 'unrelated photo')} "
-            f"({percent(unrelated.share)}). A class of such photos is the way to lower that."
+            f"({percent(unrelated.share)}). To lower that, add a class of such photos."
         )
     else:
         remarks.append("`export --unrelated DATA` measures how often it accepts other things.")
@@ -83,7 +93,7 @@ def unsure_remarks(unsure: AbstentionRecord) -> list[str]:
 
 
 def extra_format_remarks(export: Export) -> list[str]:
-    """On the ONNX and C files."""
+    """Say how the ONNX and C files did, whether or not they were written."""
     remarks = []
     for file in (file for file in export.onnx if file.verdict.passed):
         remark = f"In ONNX Runtime, {file.name} {_scores(file.verdict)}."
@@ -93,7 +103,7 @@ def extra_format_remarks(export: Export) -> list[str]:
     if (micro := export.mcu) and micro.verdict and micro.verdict.passed:
         remarks.append(
             f"In TFLite Micro it {_scores(micro.verdict)}. It takes {micro.bytes:,} bytes of "
-            f"flash and an arena of {micro.arena_bytes:,}."
+            f"flash and an arena of {micro.arena_bytes:,} bytes."
         )
         if ethos := micro.ethos_u:
             remarks.append(
@@ -105,6 +115,7 @@ def extra_format_remarks(export: Export) -> list[str]:
 
 
 def extra_format_failures(export: Export) -> list[str]:
+    """Say why any ONNX or C files were not written."""
     failures = [
         f"{file.name} {_scores(file.verdict)}, so it was not written: {file.verdict.failures[0]}."
         for file in export.onnx
@@ -120,5 +131,6 @@ def extra_format_failures(export: Export) -> list[str]:
 
 
 def _scores(verdict: Verdict) -> str:
-    accuracy, change = percent(verdict.candidate.accuracy), points(-verdict.drop)
-    return f"scores {accuracy} ({change}) on validation photos"
+    accuracy = percent(verdict.candidate.accuracy)
+    change = points(-verdict.drop)
+    return f"scores {accuracy} ({change} points) on validation photos"

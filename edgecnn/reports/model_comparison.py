@@ -1,4 +1,4 @@
-"""The comparison's page."""
+"""The page of `edgecnn compare`."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,17 +12,20 @@ from edgecnn.tasks.compare import LostCase
 _MOST_PICTURES = 120
 
 
-def write_comparison(page: Path, versus: ModelComparison, newly_wrong: Sequence[LostCase]) -> None:
+def write_comparison(
+    page: Path, comparison: ModelComparison, newly_wrong: Sequence[LostCase]
+) -> None:
+    """Write the changes between two models, with pictures of what the new one gets wrong."""
     write_page(
         page,
-        "compare.html",
-        versus=versus,
-        setup=describe_setup(versus.device, [versus.old, versus.new]),
-        change_table=change_table(versus),
-        cost_table=cost_table(versus),
-        pictures=[embedded(_thumbnail(loss)) for loss in newly_wrong[:_MOST_PICTURES]],
+        "model_comparison.html",
+        comparison=comparison,
+        setup=describe_setup(comparison.device, [comparison.old, comparison.new]),
+        change_table=change_table(comparison),
+        cost_table=cost_table(comparison),
+        pictures=[embedded(_thumbnail(case)) for case in newly_wrong[:_MOST_PICTURES]],
     )
 
 
-def _thumbnail(loss: LostCase) -> bytes | None:
-    return thumbnail(loss.photo.path, [Outline(loss.edges, COLOURS[1])] if loss.edges else ())
+def _thumbnail(case: LostCase) -> bytes | None:
+    return thumbnail(case.photo.path, [Outline(case.edges, COLOURS[1])] if case.edges else ())

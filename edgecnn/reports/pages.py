@@ -47,6 +47,7 @@ def page_path(out: Path | None, name: str, data: Path | None) -> Path:
 
 
 def write_page(path: Path, template: str, **values: object) -> None:
+    """Render a template to `path`. A file there that edgecnn did not write is set aside."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("edgecnn.reports"),
         autoescape=True,
@@ -65,6 +66,7 @@ def write_page(path: Path, template: str, **values: object) -> None:
 
 
 def embedded(jpeg: bytes | None) -> str | None:
+    """Return a JPEG as a data URI, so that the page needs no other file."""
     return f"data:image/jpeg;base64,{base64.b64encode(jpeg).decode()}" if jpeg else None
 
 

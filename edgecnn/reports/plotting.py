@@ -7,10 +7,14 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-ACCENT, WARM, MUTED, INK, RULE = "#1f5fbf", "#f4b08a", "#98a2b3", "#475467", "#e4e7ec"
+ACCENT = "#1f5fbf"
+WARM = "#f4b08a"
+MUTED = "#98a2b3"
+INK = "#475467"
+GRID = "#e4e7ec"
 SERIES = (ACCENT, "#d9480f", "#067647", "#7a5af8", "#06aed4", INK)
 STYLE: dict[Any, Any] = {
-    "axes.edgecolor": RULE,
+    "axes.edgecolor": GRID,
     "axes.grid": True,
     "axes.grid.axis": "y",
     "axes.axisbelow": True,
@@ -19,7 +23,7 @@ STYLE: dict[Any, Any] = {
     "axes.spines.right": False,
     "axes.spines.top": False,
     "font.size": 9,
-    "grid.color": RULE,
+    "grid.color": GRID,
     "legend.frameon": False,
     "svg.hashsalt": "edgecnn",
     "text.color": INK,
@@ -31,6 +35,7 @@ STYLE: dict[Any, Any] = {
 
 
 def data_uri(axes: Axes) -> str:
+    """Return the figure that holds `axes` as an SVG data URI."""
     stream = io.BytesIO()
     assert isinstance(axes.figure, Figure)
     axes.figure.savefig(stream, format="svg", metadata={"Date": None, "Creator": None})

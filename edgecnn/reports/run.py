@@ -5,7 +5,7 @@ from pathlib import Path, PurePath
 from edgecnn import text
 from edgecnn.data.photos import SPLITS
 from edgecnn.reports.confusion import confusion_matrix
-from edgecnn.reports.devices import device_tables, headline, together
+from edgecnn.reports.devices import combined_table, device_tables, headline
 from edgecnn.reports.export_text import (
     against_float,
     export_remarks,
@@ -21,7 +21,9 @@ from edgecnn.tasks.review import GALLERY_PHOTOS
 
 
 def write_report(run: Run) -> Path:
-    record, manifest = run.record(), run.manifest()
+    """Write the run's report.html, and return its path."""
+    record = run.record()
+    manifest = run.manifest()
     common = {
         "name": text.printable(run.path.resolve().name),
         "data_name": PurePath(record.data).name,
@@ -35,7 +37,9 @@ def write_report(run: Run) -> Path:
         write_page(run.report_file, "encoder.html", photos=len(manifest.unlabelled), **common)
         return run.report_file
     baseline = run.baseline()
-    shipped, exports, devices = run.shipped_export(), run.exports(), device_tables(run)
+    shipped = run.shipped_export()
+    exports = run.exports()
+    devices = device_tables(run)
 
     def picture(sha256: str) -> str | None:
         path = run.thumbnail_file(sha256)
@@ -56,10 +60,10 @@ def write_report(run: Run) -> Path:
         paths={entry.sha256: entry.path for entry in manifest.photos},
         picture=picture,
         gallery_photos=GALLERY_PHOTOS,
-        remarks_on_unsure=unsure_remarks,
+        unsure_remarks=unsure_remarks,
         against_float=against_float,
         methods=METHODS,
-        remarks_on=export_remarks,
+        export_remarks=export_remarks,
         exports=exports,
         baseline=baseline,
         confusion_matrix=confusion_matrix,
@@ -67,8 +71,8 @@ def write_report(run: Run) -> Path:
         test_scores=shipped_scores(run, shipped) if shipped else None,
         rejected=exports[-1] if exports and not exports[-1].verdict.passed else None,
         devices=devices,
-        together=together(devices),
+        together=combined_table(devices),
         headline=headline(devices, shipped.files[-1].sha256) if shipped else None,
-        remarks_on_companions=extra_format_remarks,
+        extra_format_remarks=extra_format_remarks,
     )
     return run.report_file

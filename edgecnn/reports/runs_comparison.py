@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from edgecnn.reports.devices import device_tables
 from edgecnn.reports.pages import write_page
@@ -17,6 +18,8 @@ from edgecnn.text import counted, file_size, milliseconds, percent, printable
 
 @dataclass(frozen=True)
 class RunSummary:
+    """One run's accuracy and costs."""
+
     name: str
     model: str
     accuracy: float  # in full precision, on its own test photos
@@ -32,44 +35,59 @@ class RunSummary:
 
 @dataclass(frozen=True)
 class RunsComparison:
+    """Several runs, with the most accurate first."""
+
     entries: tuple[RunSummary, ...]
     latency_of: str  # the one setup that every latency is from
     same_test_photos: bool
     terms: Terms
 
 
+class _Setup(NamedTuple):
+    """How a latency was measured."""
+
+    realism: int  # 0: the training framework, 1: at export, 2: a benchmark, 3: one on a board
+    description: str
+
+
 def compare_runs(runs: Sequence[Run]) -> RunsComparison:
+    """Summarise runs of one task, taking all their latencies from one setup."""
     terms, *others = {run.baseline().scores.terms for run in runs}
     if others:
         raise InputError("Classifiers and detectors have no figure in common. Name one kind.")
-    latencies = [_latencies(run) for run in runs]
+    latencies_by_run = [_latencies(run) for run in runs]
     # The setup that covers the most runs; of those, the one nearest to a board's own figure.
-    counts = Counter(setup for own in latencies for setup in own)
-    setup = max(counts, key=lambda own: (counts[own], own[0]))
+    counts = Counter(setup for latencies in latencies_by_run for setup in latencies)
+    setup = max(counts, key=lambda setup: (counts[setup], setup.realism))
     names = [run.path.resolve().name for run in runs]
     if len({*names}) < len(names):
         names = [str(run.path) for run in runs]
     entries = [
-        _entry(run, printable(name), own.get(setup))
-        for run, name, own in zip(runs, names, latencies, strict=True)
+        _summarise(run, printable(name), latencies.get(setup))
+        for run, name, latencies in zip(runs, names, latencies_by_run, strict=True)
     ]
-    tests = {
+    test_sets = {
         frozenset((e.sha256, e.label) for e in run.manifest().in_split("test")) for run in runs
     }
     return RunsComparison(
-        tuple(sorted(entries, key=lambda e: -e.accuracy)), setup[1], len(tests) == 1, terms
+        tuple(sorted(entries, key=lambda e: -e.accuracy)),
+        setup.description,
+        len(test_sets) == 1,
+        terms,
     )
 
 
-def write_runs_comparison(page: Path, survey: RunsComparison) -> None:
-    write_page(page, "survey.html", survey=survey, lines=runs_table(survey))
+def write_runs_comparison(page: Path, comparison: RunsComparison) -> None:
+    """Write the page that plots each run's accuracy against its costs."""
+    write_page(page, "runs_comparison.html", comparison=comparison, lines=runs_table(comparison))
 
 
-def runs_table(survey: RunsComparison) -> list[list[str]]:
+def runs_table(comparison: RunsComparison) -> list[list[str]]:
+    """Tabulate the runs, for the terminal and the page."""
     header = [
         "Run",
         "Model",
-        survey.terms.heading,
+        comparison.terms.heading,
         "int8",
         "Parameters",
         "MACs",
@@ -91,12 +109,14 @@ def runs_table(survey: RunsComparison) -> list[list[str]]:
             file_size(entry.bytes),
             entry.assessment.grade,
         ]
-        for entry in survey.entries
+        for entry in comparison.entries
     ]
 
 
-def _entry(run: Run, name: str, latency_ms: float | None) -> RunSummary:
-    record, baseline, export = run.record(), run.baseline(), run.shipped_export()
+def _summarise(run: Run, name: str, latency_ms: float | None) -> RunSummary:
+    record = run.record()
+    baseline = run.baseline()
+    export = run.shipped_export()
     file = export.files[-1] if export else None
     scores = shipped_scores(run, export) if export and file and file.precision == "int8" else None
     return RunSummary(
@@ -114,19 +134,21 @@ def _entry(run: Run, name: str, latency_ms: float | None) -> RunSummary:
     )
 
 
-def _latencies(run: Run) -> dict[tuple[int, str], float]:
-    """By how telling each setup is, and its description. Emulated times are left out."""
-    baseline, export = run.baseline(), run.shipped_export()
-    found = {(0, f"{baseline.framework}, {baseline.hardware}"): baseline.latency_ms.p50}
+def _latencies(run: Run) -> dict[_Setup, float]:
+    """Return the run's median latency in each setup that it has, except emulated ones."""
+    baseline = run.baseline()
+    export = run.shipped_export()
+    latencies = {_Setup(0, f"{baseline.framework}, {baseline.hardware}"): baseline.latency_ms.p50}
     if not export:
-        return found
+        return latencies
     file = export.files[-1]
     if file.host_ms:
-        found[1, f"the {file.precision} file on {export.host}, at export"] = file.host_ms
+        description = f"the {file.precision} file on {export.host}, at export"
+        latencies[_Setup(1, description)] = file.host_ms
     for table in reversed(device_tables(run)):
         for result in table.results:
             if result.sha256 == file.sha256 and not result.emulated:
                 place = f"{result.device} ({table.machine.model})"
                 setup = f"the {file.precision} file on {place}, {counted(result.threads, 'thread')}"
-                found[2 + bool(table.machine.board), setup] = result.latency_ms.p50
-    return found
+                latencies[_Setup(3 if table.machine.board else 2, setup)] = result.latency_ms.p50
+    return latencies

@@ -7,30 +7,43 @@ from edgecnn.text import NOT_MEASURED, counted, file_size, milliseconds, percent
 
 
 def search_summary(search: Search) -> str:
+    """Say which candidate the search chose, and what its file measured."""
     [winner] = [candidate for candidate in search.candidates if candidate.shape == search.winner]
     place = f"{search.device} (emulated)" if search.machine.emulated else search.device
-    real = (
+    measured = (
         f"Its file has {winner.bytes:,} bytes, and took {milliseconds(winner.p95_ms)} ms at p95 on "
         f"{place} with {counted(search.threads, 'thread')}."
     )
     return (
         f"For a budget of {search.budget}, the search chose {winner.shape}, out of "
         f"{counted(len(search.candidates), 'candidate')}, in {search.seconds / 60:.1f} minutes. "
-        + (f"It is no good: {winner.dropped}." if winner.dropped else real)
+        + (f"It cannot be used: {winner.dropped}." if winner.dropped else measured)
     )
 
 
 def search_table(search: Search, candidates: Iterable[Candidate] | None = None) -> list[list[str]]:
-    """By default, of those that were scored."""
+    """Tabulate `candidates`, by default those that were scored, with the best first."""
+    rows = [["Candidate", "p95, ms", "Size", "Linear probe", "Fine-tuned", "Brier", ""]]
+    for candidate in search.ranked if candidates is None else candidates:
+        rows.append(
+            [
+                str(candidate.shape),
+                milliseconds(candidate.p95_ms),
+                file_size(candidate.bytes),
+                percent(candidate.head.accuracy if candidate.head else None),
+                percent(candidate.tuned.accuracy if candidate.tuned else None),
+                f"{candidate.standing.brier:.3f}" if candidate.standing else NOT_MEASURED,
+                _outcome(search, candidate),
+            ]
+        )
+    return rows
 
-    def line(c: Candidate) -> list[str]:
-        outcome = c.dropped or ("chosen" if c.shape == search.winner else "")
-        scores = [percent(own.accuracy if own else None) for own in (c.head, c.tuned)]
-        brier = f"{c.standing.brier:.3f}" if c.standing else NOT_MEASURED
-        if c.tuned and c.dropped:
-            outcome += f", after {counted(c.epochs or 0, 'epoch')}"
-        costs = milliseconds(c.p95_ms), file_size(c.bytes)
-        return [str(c.shape), *costs, *scores, brier, outcome or "over the budget" * (not c.fits)]
 
-    header = ["Candidate", "p95, ms", "Size", "Head only", "Fine-tuned", "Brier", ""]
-    return [header, *map(line, search.ranked if candidates is None else candidates)]
+def _outcome(search: Search, candidate: Candidate) -> str:
+    if candidate.dropped and candidate.tuned:
+        return f"{candidate.dropped}, after {counted(candidate.epochs or 0, 'epoch')}"
+    if candidate.dropped:
+        return candidate.dropped
+    if candidate.shape == search.winner:
+        return "chosen"
+    return "" if candidate.fits else "over the budget"

@@ -7,10 +7,11 @@ from edgecnn.runs.assessment import assess_winner
 from edgecnn.runs.sweeps import Stage, SweepFolder, Trial
 from edgecnn.text import NOT_MEASURED, counted, described, percent
 
-RANKED_BY = {"accuracy": "accuracy", "int8_accuracy": "int8 accuracy", "m_e": "M_e, least first"}
+RANKED_BY = {"accuracy": "accuracy", "int8_accuracy": "int8 accuracy", "m_e": "M_e, lowest first"}
 
 
 def write_sweep_report(folder: SweepFolder) -> Path:
+    """Write the sweep's report.html, and return its path."""
     record = folder.record()
     write_page(
         folder.report_file,
@@ -26,18 +27,18 @@ def write_sweep_report(folder: SweepFolder) -> Path:
 
 
 def trial_label(stage: Stage, trial: Trial) -> str:
-    """What sets it apart within its stage."""
-    own = {stage.name: trial.picks[stage.name]} if stage.name in trial.picks else trial.picks
-    return described(own)
+    """Describe the settings that set a trial apart within its stage."""
+    picks = {stage.name: trial.picks[stage.name]} if stage.name in trial.picks else trial.picks
+    return described(picks)
 
 
 def stage_table(stage: Stage) -> list[list[str]]:
-    """Without the columns that no trial has."""
+    """Tabulate a stage's trials, without the columns that no trial has a value for."""
 
     def figure(value: float | None, style: str) -> str:
         return NOT_MEASURED if value is None else style.format(value)
 
-    def line(trial: Trial) -> list[str]:
+    def row(trial: Trial) -> list[str]:
         loads = ("cpu_percent", "ram_percent", "gpu_percent", "gpu_memory_percent")
         outcome: str = "" if trial.state == "finished" else trial.state
         if outcome and trial.history:
@@ -66,6 +67,6 @@ def stage_table(stage: Stage) -> list[list[str]]:
         "M_e",
         "",
     ]
-    columns = zip(header, *map(line, stage.trials), strict=True)
+    columns = zip(header, *map(row, stage.trials), strict=True)
     shown = [column for column in columns if {*column[1:]} - {NOT_MEASURED, ""}]
     return [list(cells) for cells in zip(*shown, strict=True)]

@@ -1,4 +1,4 @@
-"""edgecnn models"""
+"""`edgecnn models`: list the architectures that can be trained."""
 
 from dataclasses import dataclass
 
@@ -9,6 +9,8 @@ from edgecnn.results import short_repr
 
 @dataclass(frozen=True)
 class ModelSummary:
+    """An architecture's costs, and the source and licence of its pretrained weights."""
+
     name: str
     parameters: int
     macs: int
@@ -19,6 +21,8 @@ class ModelSummary:
 
 @dataclass(frozen=True)
 class ModelList:
+    """The Keras models, and the YOLO models."""
+
     models: tuple[ModelSummary, ...]
     yolo: tuple[YoloSpec, ...]  # these need the yolo extra
 
@@ -27,7 +31,7 @@ class ModelList:
 
 
 def list_models() -> ModelList:
-    """Parameters and MACs are for ten classes, at each model's default size."""
+    """List the models, with parameters and MACs for ten classes at each one's default size."""
     return ModelList(
         tuple(
             ModelSummary(

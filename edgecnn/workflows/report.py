@@ -1,4 +1,4 @@
-"""edgecnn report"""
+"""`edgecnn report`: draw a page again from what is stored, or compare runs."""
 
 import logging
 from dataclasses import dataclass
@@ -27,6 +27,8 @@ _WORKER_WAIT_SECONDS = 20  # a sweep's workers lock its folder only while they s
 
 @dataclass(frozen=True)
 class ReportResult:
+    """The page that was written, and what the terminal shows of it."""
+
     report: Path
     comparison: RunsComparison | None = None
     assessment: Assessment | None = None  # of one run, or of a sweep's winner
@@ -38,23 +40,21 @@ class ReportResult:
 
 
 @holding_locks()
-def report(run: Path | None = None, *others: Path, out: Path | None = None) -> ReportResult:
+def report(
+    run: str | Path | None = None, *others: str | Path, out: str | Path | None = None
+) -> ReportResult:
     """Draw a run's or a sweep's page again, or compare several runs. It needs no photos."""
     if run and others:
-        runs = [finished_run(path) for path in {p.resolve(): p for p in (run, *others)}.values()]
-        for own in runs:
-            _follow_labels(own)
-        survey, page = compare_runs(runs), page_path(out, "comparison", None)
-        write_runs_comparison(page, survey)
-        return ReportResult(page, survey)
+        return _compare([Path(path) for path in (run, *others)], Path(out) if out else None)
     if out:
         raise InputError("--out is for a comparison of several runs. Name them, or drop it.")
-    if run and SweepFolder(run).exists():
-        with writing(run):
-            lock_folder(run, _WORKER_WAIT_SECONDS)
-        sweep = SweepFolder(run)
+    folder = Path(run) if run else None
+    if folder and SweepFolder(folder).exists():
+        with writing(folder):
+            lock_folder(folder, _WORKER_WAIT_SECONDS)
+        sweep = SweepFolder(folder)
         return ReportResult(write_sweep_report(sweep), assessment=assess_winner(sweep))
-    finished = run_to_change(run, encoders=True)
+    finished = run_to_change(folder, encoders=True)
     assessment = None
     if finished.record().kind != "encoder":
         rescore(finished)
@@ -62,8 +62,19 @@ def report(run: Path | None = None, *others: Path, out: Path | None = None) -> R
     return ReportResult(write_report(finished), assessment=assessment)
 
 
-def _follow_labels(run: Run) -> None:
-    """A run that is busy or read-only can still be compared, by the scores that it has."""
+def _compare(paths: list[Path], out: Path | None) -> ReportResult:
+    distinct_paths = {path.resolve(): path for path in paths}.values()
+    runs = [finished_run(path) for path in distinct_paths]
+    for run in runs:
+        _rescore_if_possible(run)
+    comparison = compare_runs(runs)
+    page = page_path(out, "comparison", None)
+    write_runs_comparison(page, comparison)
+    return ReportResult(page, comparison)
+
+
+def _rescore_if_possible(run: Run) -> None:
+    """Follow any change of labels. A busy or read-only run is compared by its stored scores."""
     try:
         with saving_in(run, run.record()):
             if rescore(run):

@@ -86,8 +86,8 @@ def test_an_outside_model_is_repaired_and_a_forced_bad_export_changes_nothing(
     assert plain.accuracy < 0.6 < 0.95 < refined.accuracy
     assert (plain.holds, refined.holds, shipped.method) == (False, True, "refine")
     assert max(shipped.layer_errors, key=lambda error: error.plain).layer == "planted"
-    assert "It holds at rung 2" in done.stdout
-    assert "It holds at rung 2" in run.report_file.read_text()
+    assert "It passed at repair stage 2" in done.stdout
+    assert "It passed at repair stage 2" in run.report_file.read_text()
     assert op_names((run.path / INT8_FILE).read_bytes()).count("QUANTIZE") == 1
     frame = corner_picture("10", np.random.default_rng(5))
     assert Classifier(run.path / INT8_FILE).predict(frame).label == "10"
