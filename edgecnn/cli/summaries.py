@@ -108,7 +108,7 @@ def _print_float_scores(console: Console, result: TrainResult) -> None:
         figures += f", {metric.name} {percent(metric.of(scores))}"
     if scores.top5_accuracy is not None and len(scores.classes) > 5:
         figures += f", top-5 accuracy {percent(scores.top5_accuracy)}"
-    kept = f"The weights of epoch {best_epoch} were" if best_epoch else "The linear probe was"
+    kept = f"Epoch {best_epoch} was" if best_epoch else "The linear probe was"
     console.print(
         f"\n{kept} kept. On {counted(scores.images, 'test photo')}, the float model has {figures}."
     )
