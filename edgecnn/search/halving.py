@@ -21,6 +21,7 @@ from edgecnn.runtime.errors import InputError, MachineError
 from edgecnn.search.candidate_runs import CandidateRuns
 from edgecnn.search.latency_proxy import LatencyProxy
 from edgecnn.search.ranking import (
+    capacity,
     pick_finalists,
     score_with_linear_probe,
     settings_for,
@@ -142,6 +143,36 @@ class SuccessiveHalving:
         if smaller := self._space.fit_size(shape, LatencyProxy(graph), slowdown):
             epochs = math.ceil(_ADAPTATION_EPOCHS * (finalist.planned_epochs or 0))
             self._add_finalist(smaller, graph, parent=replace(finalist, planned_epochs=epochs))
+
+    def replace_oversized(self, finalist: Candidate, measured: Candidate) -> None:
+        """Drop a finalist whose real file is too large, and put a smaller network in its place.
+
+        The successor leaves room for as many bytes as the first was underestimated by. A runner-up
+        is preferred, since it is partly trained. If no network leaves that room, any that is
+        estimated to fit is tried, so the search gives up only when none is left.
+        """
+        budget = self.search.budget
+        assert budget.max_bytes is not None
+        with_room = budget.max_bytes - max(0, measured.bytes - finalist.bytes)
+        spent = [c for c in self.search.candidates if c.planned_epochs is not None or c.dropped]
+        excluded = frozenset(network_of(candidate.shape) for candidate in spent)
+        runners_up = [c for c in _best_first(self._outscored()) if c.shape != finalist.shape]
+
+        for max_bytes in (with_room, budget.max_bytes):
+            self._space = replace(
+                self._space, budget=replace(budget, max_bytes=max_bytes), excluded=excluded
+            )
+            if fitting := [c for c in runners_up if c.bytes <= max_bytes]:
+                self.save(measured, replace(fitting[0], dropped=None))
+                return
+            if fitting := self._space.find_similar(finalist.shape):
+                best = max(fitting, key=lambda candidate: capacity(candidate.shape))
+                best = replace(best, seconds_per_photo=finalist.seconds_per_photo)
+                [successor] = self._with_planned_epochs([best])
+                self.save(measured, successor)
+                self._prune_if_needed(successor)
+                return
+        self.save(measured)
 
     def _remaining(self) -> list[Candidate]:
         return [c for c in self.search.candidates if c.planned_epochs is not None and not c.dropped]

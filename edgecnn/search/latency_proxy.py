@@ -15,7 +15,7 @@ from ai_edge_litert import schema_py_generated as schema
 from edgecnn.compress.quantization.lowering import lower_graph
 from edgecnn.compress.quantization.tensors import FUSES_A_RELU
 from edgecnn.graph.fold import rescaling_of
-from edgecnn.graph.graph import LINEAR_KINDS, Graph, Node
+from edgecnn.graph.graph import CONVOLUTIONS, LINEAR_KINDS, Graph, Node
 from edgecnn.graph.kernels import output_count
 from edgecnn.graph.simplify import simplify
 from edgecnn.tflite.flatbuffer import finish_classifier, make_op, pack
@@ -26,14 +26,18 @@ _TYPES = schema.TensorType
 _FUSED = {"relu": schema.ActivationFunctionType.RELU, "relu6": schema.ActivationFunctionType.RELU6}
 _PADDING = {"same": schema.Padding.SAME, "valid": schema.Padding.VALID}
 _WEIGHT_SCALE = 1e-3
-# Equalization gives the worst swishes an op more each, and which they are depends on the weights.
+# Equalization gives the worst swishes a depthwise op each. Which they are depends on the weights.
 _SWISH_REPAIR_SLOWDOWN = 1.18
+_SWISH_REPAIR_BYTES_PER_OP = 400
+# An int8 weight and an int32 bias, each with a float32 scale. Zero points are shared.
+_SWISH_REPAIR_BYTES_PER_CHANNEL = 1 + 4 + 2 * 4
 
 
 class LatencyProxy:
     """Writes one network's proxy file at any input size.
 
-    `repair_slowdown` allows for the time that export's repairs may add.
+    `repair_slowdown` allows for the time that export's repairs may add. `repair_bytes` is the most
+    that they can add to the file, which is when every swish needs them.
     """
 
     def __init__(self, graph: Graph) -> None:
@@ -41,6 +45,11 @@ class LatencyProxy:
         simplify(graph)
         swishes = [node for node in graph.nodes if node.activation in ("silu", "hard_silu")]
         self.repair_slowdown = _SWISH_REPAIR_SLOWDOWN if swishes else 1.0
+        self.repair_bytes = sum(
+            _SWISH_REPAIR_BYTES_PER_OP + _SWISH_REPAIR_BYTES_PER_CHANNEL * output_count(producer)
+            for producer in map(graph.producer, swishes)
+            if producer and producer.kind in CONVOLUTIONS
+        )
         self._graph, _ = lower_graph(graph)
         self._fused_activations = {}
         for node in self._graph.of_kind("Activation"):

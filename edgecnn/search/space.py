@@ -68,6 +68,7 @@ class SearchSpace:
     photo_size: float  # the longer edge of a typical photo, in pixels
     p95_ms: Callable[[bytes], float]  # times a .tflite file on the device
     photo_count: int = 0  # at most so many are recorded in the file
+    excluded: frozenset[Architecture] = frozenset()  # networks, as `network_of` gives them
     tried: dict[Architecture, Candidate] = field(default_factory=dict)
     _full_networks: dict[str, Graph] = field(default_factory=dict)
 
@@ -84,6 +85,11 @@ class SearchSpace:
         if may_be_scratch and (not fitting or self.photo_size <= TINY_PHOTO_SIZE):
             fitting += self._explore(hurried, pretrained=False)
         return fitting
+
+    def find_similar(self, shape: Architecture) -> list[Candidate]:
+        """Return the variants of `shape`'s backbone that fit, or else those of another backbone."""
+        variants = list(self._variants(shape, min_size=0))
+        return variants or self.find_fitting(hurried=lambda: True)
 
     def fit_size(
         self, shape: Architecture, proxy: LatencyProxy, slowdown: float = 1
@@ -171,6 +177,8 @@ class SearchSpace:
             if depth > max_depth:
                 continue
             variant = replace(shape, depth=depth, size=self._sizes(shape)[0])
+            if network_of(variant) in self.excluded:
+                continue
             proxy = self.proxy_for(variant)
             if self._examine(variant, proxy, timed=False).fits:
                 yield variant, proxy
@@ -220,7 +228,9 @@ class SearchSpace:
     ) -> Candidate:
         """Estimate an architecture's file size and, if that fits, its latency."""
         flatbuffer = proxy.flatbuffer(shape.size)
-        file_bytes = len(attach_card(flatbuffer, self.card)) + _PROVENANCE_BYTES
+        file_bytes = (
+            len(attach_card(flatbuffer, self.card)) + proxy.repair_bytes + _PROVENANCE_BYTES
+        )
         file_bytes += stored_bytes(self.photo_count, file_bytes)
         fits = self.budget.max_bytes is None or file_bytes <= self.budget.max_bytes
         p95 = None

@@ -80,7 +80,8 @@ class Verifier(Generic[ExportT, BenchT]):
                 benchmarked = cast(BenchT, error.result)
                 reasons = "; ".join(miss.reason for miss in error.misses)
             # An unstable measurement must not cost a model that fits.
-            if not _int8_result(benchmarked).unstable:
+            result = _int8_result(benchmarked)
+            if not result.unstable or _exceeds(result.bytes, limits.max_bytes):
                 break
         failure = f"The best model found misses its budget: {reasons}."
         return Outcome(run, exported, benchmarked, failure, over_budget=True)
@@ -105,6 +106,10 @@ def verify_finalists(
             halving.save(measured)
             break
         logger.info(f"Dropping {measured.shape}, because {measured.dropped}.")
+        if outcome.over_budget and _exceeds(measured.bytes, budget.max_bytes):
+            # This costs no attempt: it rules one network out for good, and they are finite.
+            halving.replace_oversized(finalist, measured)
+            continue
         failures_left -= 1
         if failures_left and _exceeds(measured.p95_ms, budget.latency_ms):
             halving.add_smaller_input(finalist, measured)

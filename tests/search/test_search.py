@@ -130,6 +130,19 @@ def test_a_real_file_that_is_too_slow_gives_way_to_a_smaller_input(photos, monke
     assert outcomes == ["", "its real file is over the budget", "outscored"]
 
 
+@pytest.mark.slow
+def test_a_real_file_that_is_too_large_gives_way_to_a_network_that_leaves_room(photos):
+    def too_large(result):
+        return replace(result, bytes=result.bytes + 55_000)
+
+    settings = TrainSettings(model="resnet8", pretrained=False, epochs=1)
+    search, measured = search_with(photos, Budget(max_bytes=100_000), settings, too_large)
+    # Width 0.7 takes about 52 kB, which would be too much with the same error.
+    assert [settings.width for settings in measured] == [1, 0.5]
+    assert search.winner.width == 0.5
+    assert search.ranked[0].bytes < 45_000
+
+
 def input_size(content):
     [graph] = unpack(content).subgraphs
     return float(graph.tensors[graph.inputs[0]].shape[1])

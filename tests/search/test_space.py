@@ -7,11 +7,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from edgecnn.compress.pruning.width_scaling import scale_width
+from edgecnn.compress.quantization.equalization import equalize
+from edgecnn.compress.quantization.lowering import lower_graph
+from edgecnn.compress.quantization.observer import Observation, TensorStats
+from edgecnn.compress.quantization.tensors import computed_tensors
 from edgecnn.graph.scaling import truncate_depth, with_input_size
+from edgecnn.graph.simplify import simplify
 from edgecnn.models.build import build_backbone, with_head
 from edgecnn.models.registry import MODELS
 from edgecnn.runs.searches import Architecture, Budget, Candidate, ValScore
-from edgecnn.runtime.card import ModelCard, Preprocessing
+from edgecnn.runtime.card import ModelCard, Preprocessing, attach_card
+from edgecnn.search.latency_proxy import LatencyProxy
 from edgecnn.search.ranking import pick_finalists
 from edgecnn.search.space import SIZES, SearchSpace
 from edgecnn.search.time_budget import plan_epochs
@@ -49,6 +55,29 @@ def test_room_is_left_for_the_record_of_training_photos():
         for count in (0, 10**6)
     )
     assert many == pytest.approx(1.05 * few, abs=100)
+
+
+@pytest.mark.parametrize("name", ["mobilenetv3-small", "efficientnet-b0"])
+def test_room_is_left_for_the_ops_that_equalization_gives_to_swishes(name):
+    searched = space(Budget(max_bytes=10**7), model=name, size=32, depth=0.5, width=1.0)
+    [estimate] = searched.find_fitting(hurried=lambda: False)
+
+    graph = truncate_depth(with_head(build_backbone(MODELS[name], 32), 2), 0.5)
+    simplify(graph)
+    graph, _ = lower_graph(graph)
+    model = graph.build()
+    stats = {}
+    for tensor in computed_tensors(graph):
+        channels = model.get_layer(tensor).output.shape[-1]
+        values = np.random.default_rng(0).normal(size=(20, channels)).astype(np.float32)
+        observation = Observation(values, values.min(0), values.max(0))
+        stats[tensor] = TensorStats.of(observation, np.ones(channels, np.float32))
+    before = len(attach_card(LatencyProxy(graph).flatbuffer(32), CARD))
+    equalize(graph, stats, output_variance=0)
+    after = len(attach_card(LatencyProxy(graph).flatbuffer(32), CARD))
+
+    assert after > before + 8000
+    assert after < estimate.bytes < 1.06 * after
 
 
 def test_a_size_alone_is_met_by_truncating_depth_and_needs_no_timing():
