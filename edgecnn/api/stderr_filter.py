@@ -22,9 +22,9 @@ _FRAMEWORK_LOG = re.compile(
 def main() -> None:
     is_log = False
     for line in sys.stdin.buffer:
-        ends_a_log_message = is_log and not line.strip()
-        is_log = bool(_FRAMEWORK_LOG.match(line))
-        if not (is_log or ends_a_log_message):
+        continues_a_log_message = is_log and line[:1].isspace()  # it is indented, or empty
+        is_log = continues_a_log_message or bool(_FRAMEWORK_LOG.match(line))
+        if not is_log:
             sys.stderr.buffer.write(line)
             sys.stderr.buffer.flush()
 

@@ -34,6 +34,7 @@ def call():
         logger.info("Epoch 1/1")
         logger.warning("Careful.")
         os.write(2, b"I0000 00:00:1798871160.148205    4242 port.cc:153] oneDNN is on.\n")
+        os.write(2, b"\t.  Registered:  <no registered kernels>\n\n\twhen importing GraphDef\n")
         os.write(2, b"The program's own line.\n")
 
 
