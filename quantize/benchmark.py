@@ -107,7 +107,7 @@ def repair_table(data_sets: list[Path], work: Path) -> str:
         "Float",
         "Stock int8",
         "edgecnn int8",
-        "Rung",
+        "Stage",
         "Speed against stock",
         "Export",
     ]
