@@ -67,6 +67,8 @@ def make_repeatable(seed: int) -> None:
         import tensorflow
 
         tensorflow.config.experimental.enable_op_determinism()
+        # With this graph optimization, a step sometimes sees a weight that it has already updated.
+        tensorflow.config.optimizer.set_experimental_options({"dependency_optimization": False})
         tensorflow.config.experimental.enable_tensor_float_32_execution(False)
     elif backend == "jax":
         import jax

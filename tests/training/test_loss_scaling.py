@@ -15,6 +15,7 @@ from edgecnn.graph.from_keras import read_graph
 from edgecnn.runtime.errors import InputError
 from edgecnn.settings import PLACEHOLDERS, TrainSettings
 from edgecnn.training.data_parallel import data_parallel, replica_count
+from edgecnn.training.hardware import make_repeatable
 from edgecnn.training.loop import FitConfig, fit
 from edgecnn.training.optimizers import make_optimizer
 from edgecnn.training.scratch import scratch_model
@@ -41,7 +42,7 @@ class Steps:
 
 @pytest.fixture(scope="module")
 def graph():
-    keras.utils.set_random_seed(0)
+    make_repeatable(0)
     pixels = keras.Input(PIXELS.shape[1:])
     features = keras.layers.GlobalAveragePooling2D()(keras.layers.Conv2D(4, 2)(pixels))
     return read_graph(keras.Model(pixels, keras.layers.Dense(1)(features)))
