@@ -48,12 +48,12 @@ def converter():
         yield Converter(child, ModelCard(("a", "b", "c"), Preprocessing(8, 8)))
 
 
-def noise_photos(side, brightest=256):
+def noise_photos(size, brightest=256):
     for number, pixels in enumerate(
-        np.random.default_rng(0).integers(5, brightest, (4, side, side, 3), np.uint8)
+        np.random.default_rng(0).integers(5, brightest, (4, size, size, 3), np.uint8)
     ):
         save(Path("noise", "a", f"{number}.png"), pixels)
-    dataset, cache = read_class_folders(Path("noise")), PixelCache(Preprocessing(side, side))
+    dataset, cache = read_class_folders(Path("noise")), PixelCache(Preprocessing(size, size))
     cache.add(dataset.photos)
     return Samples(dataset.photos, dataset.classes, cache)
 
@@ -66,14 +66,20 @@ def plain_int8(converter, graph, photos):
     return converter.convert(insert_fake_quant(graph, ranges), "int8", photos.pixels(range(2)))
 
 
-def run_on_the_oldest_runtime(*candidates):
-    for candidate in candidates:
-        Path(candidate.file.name).write_bytes(candidate.content)
+def relative_logit_error(probabilities, expected):
+    """0 for the same logits, and 1 for a model that gives every class the same probability."""
+    logits, expected_logits = np.log(probabilities), np.log(expected)
+    return np.sqrt((logits - expected_logits).var(axis=1).sum() / expected_logits.var(axis=1).sum())
+
+
+def run_on_the_oldest_runtime(*artifacts):
+    for artifact in artifacts:
+        Path(artifact.file.name).write_bytes(artifact.content)
     code = (
         "import sys; from tflite_runtime.interpreter import Interpreter\n"
         "for path in sys.argv[1:]: i = Interpreter(path); i.allocate_tensors(); i.invoke()"
     )
-    names = [candidate.file.name for candidate in candidates]
+    names = [artifact.file.name for artifact in artifacts]
     subprocess.run([outside("EDGECNN_OLDEST_PYTHON"), "-c", code, *names], check=True)
 
 
@@ -120,9 +126,14 @@ def test_every_model_converts_and_runs_on_the_oldest_runtime(spec, converter, we
 
     expected = model(photos.pixels(range(4)).astype(np.float32))
     np.testing.assert_allclose(np.array(float_file.run(photos))[:, 0], expected, atol=2e-3)
-    assert np.sum(int8.run(photos), axis=(1, 2)) == pytest.approx(4 * [1], abs=1e-5)
+    int8_probabilities = np.array(int8.run(photos))[:, 0]
+    if spec.name == "efficientnet-b0":  # min-max ranges leave little of its signal
+        np.testing.assert_allclose(int8_probabilities, expected, atol=0.1)
+    else:  # pretrained weights have uneven channels, which nothing here equalizes
+        limit = 0.7 if spec.checkpoint else 0.15
+        assert relative_logit_error(int8_probabilities, expected) < limit
     if spec.attention or spec.name in ("simple-cnn", "googlenet"):  # the unusual ops
-        np.testing.assert_allclose(np.array(int8.run(photos))[:, 0], expected, atol=0.1)
+        np.testing.assert_allclose(int8_probabilities, expected, atol=0.1)
     ops = op_names(int8.content)
     assert ("ELU" in ops) == (spec.name == "simple-cnn")
     assert ops[1] in ("PAD", "CONV_2D")  # no op is spent on scaling the input

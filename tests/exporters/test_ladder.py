@@ -117,6 +117,33 @@ def test_a_forced_import_replaces_a_run_only_once_an_export_passes(run, outside_
     assert "gate off" in run.report_file.read_text()
 
 
+def test_python_exports_a_model_file_as_the_command_does(outside_model, photos):
+    settings = ExportSettings(int8=False)
+    result = export(str(outside_model), settings, data=str(photos), pixel_range=(0, 1), out="mine")
+    assert (result.run.resolve(), result.written) == (Path("mine").resolve(), (FLOAT_FILE,))
+    assert result.verdict.candidate.accuracy > 0.95
+
+
+@pytest.mark.parametrize(
+    ("source", "options", "message"),
+    [
+        ("mine.keras", {"pixel_range": (1, 0)}, "two rising numbers"),
+        ("mine.keras", {}, "needs photos"),
+        ("a-run", {"size": 64}, "are for a model.keras file"),
+    ],
+)
+def test_options_that_do_not_suit_the_source_are_refused(source, options, message):
+    with pytest.raises(InputError, match=message):
+        export(source, **options)
+
+
+def test_onnx_quantizes_the_equalized_graph(adopted):
+    """Without equalization, the planted channel would round all the others to zero."""
+    _, int8 = export(adopted.path, ExportSettings(onnx=True, method="refine", max_drop=100)).onnx
+    assert int8.float_convolutions == 0
+    assert int8.verdict.candidate.accuracy > 0.95
+
+
 def test_when_every_stage_fails_nothing_is_written(adopted, monkeypatch):
     def hopeless(graph, stats, method):
         return {

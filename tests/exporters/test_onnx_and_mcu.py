@@ -34,7 +34,7 @@ from tests.support import CORNERS, absent, corner_picture, edgecnn, outside
 
 @pytest.fixture(scope="module")
 def everything(exported, tmp_path_factory):
-    run = Run(shutil.copytree(exported.path, tmp_path_factory.mktemp("companions") / "run"))
+    run = Run(shutil.copytree(exported.path, tmp_path_factory.mktemp("extra_formats") / "run"))
     home = tmp_path_factory.mktemp("home")
     env = {key: x for key, x in os.environ.items() if not key.startswith(("ORT_", "XDG_"))}
     edgecnn("export", run.path, "--onnx", "--mcu", env=env | {"HOME": str(home)})
@@ -59,8 +59,10 @@ def test_the_onnx_files_are_symmetric_and_answer_as_tflite_does(everything):
     for path, tolerance in ((float_file, 0.01), (int8_file, 0.1)):
         session = onnxruntime.InferenceSession(path)
         for frame in (corner_picture(label, rng) for label in CORNERS):
-            [found] = session.run(["probabilities"], {"image": frame[None].astype(np.float32)})
-            assert found[0] == pytest.approx(tflite.model.run(frame)[0], abs=tolerance)
+            [probabilities] = session.run(
+                ["probabilities"], {"image": frame[None].astype(np.float32)}
+            )
+            assert probabilities[0] == pytest.approx(tflite.model.run(frame)[0], abs=tolerance)
 
 
 def test_a_jetson_builds_engines_and_scores_their_real_outputs(everything, fake_board, monkeypatch):
@@ -100,8 +102,8 @@ def test_every_op_that_tflite_micro_lacks_is_named(exported):
             if code.builtinCode == getattr(schema.BuiltinOperator, old):
                 code.builtinCode = code.deprecatedBuiltinCode = getattr(schema.BuiltinOperator, new)
     with Child("edgecnn.exporters.mcu.process", "TFLite Micro") as child:
-        places, arena, _ = child.ask("load", pack(model))
-    assert ({op_names(pack(model))[place] for place in places}, arena) == (
+        positions, arena, _ = child.ask("load", pack(model))
+    assert ({op_names(pack(model))[position] for position in positions}, arena) == (
         {*changes.values()},
         None,
     )
@@ -125,7 +127,7 @@ def test_the_c_files_compile_to_the_model_and_its_labels(standard, tmp_path):
     assert subprocess.check_output(["./main"]) == "\n".join([*labels, ""]).encode() + content
 
 
-def test_a_new_model_takes_the_old_ones_companions_away(everything, tmp_path):
+def test_a_new_model_takes_the_old_ones_extra_formats_away(everything, tmp_path):
     run = Run(shutil.copytree(everything.path, tmp_path / "copy"))
     export(run.path, ExportSettings(calibration_photos=8))
     assert not run.onnx_files()
