@@ -239,7 +239,7 @@ def check_export(
         raise InputError(f"{option} is for classifiers. A detector's threshold is --min-score.")
     require("Export", "train", "scipy")
     if settings.int8:
-        require("Quantizing a .tflite", "quantizer", "ai_edge_quantizer")
+        require("Quantizing a .tflite", "quantizer", "litert_quantizer")
 
 
 def require_packages(settings: ExportSettings) -> None:

@@ -1,6 +1,6 @@
 """Post-training quantization (PTQ) of a float .tflite, for models that have no `Graph`.
 
-edgecnn calibrates the file and chooses the ranges, and ai-edge-quantizer rewrites the ops.
+edgecnn calibrates the file and chooses the ranges, and litert-quantizer rewrites the ops.
 Tensors are known by their index in the file. Importing this needs the `quantizer` extra.
 """
 
@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
-from ai_edge_quantizer import Quantizer, qtyping, recipe
+from litert_quantizer import Quantizer, qtyping, recipe
 from scipy.cluster.hierarchy import DisjointSet
 
 from edgecnn.compress.quantization.observer import (
@@ -78,7 +78,7 @@ def quantize_tflite(content: bytes, stats: Mapping[int, TensorStats], method: Ra
     model = _run_quantizer(model, ranges)
     if still_float := [kind for kind in float_ops(model) if kind != "QUANTIZE"]:
         raise InputError(
-            f"ai-edge-quantizer has no int8 form of {listed(still_float)}, so no file was written. "
+            f"litert-quantizer has no int8 form of {listed(still_float)}, so no file was written. "
             "Export the Keras model if there is one, or build the model without those ops."
         )
     _add_uint8_input(model)
@@ -164,7 +164,7 @@ def _run_quantizer(model: Any, ranges: Mapping[int, Range]) -> Any:
     except (ValueError, RuntimeError) as error:
         cause = str(error).strip().partition("\n")[0][:200].rstrip(".")
         raise MachineError(
-            f"ai-edge-quantizer failed ({cause}). No model file was changed."
+            f"litert-quantizer failed ({cause}). No model file was changed."
         ) from error
     return unpack(bytes(result.quantized_model))
 

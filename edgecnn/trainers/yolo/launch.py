@@ -52,7 +52,7 @@ class TrainedYolo:
 
 def require_ultralytics(model: str) -> None:
     """Name the extra to install, unless all that trains and exports a YOLO model is present."""
-    require(model, "yolo", "ultralytics", "litert_torch", "ai_edge_quantizer")
+    require(model, "yolo", "ultralytics", "litert_torch", "litert_quantizer")
 
 
 def ultralytics_environment(scratch: Path) -> dict[str, str]:
