@@ -21,7 +21,7 @@ from edgecnn.runtime.agent.measure import FRAME_SIZE
 from edgecnn.runtime.camera.frames import Frame
 from edgecnn.runtime.camera.inference import run_on_frames
 from edgecnn.runtime.card import Preprocessing
-from edgecnn.runtime.images import preprocess
+from edgecnn.runtime.preprocessing import preprocess
 from quantize.tables import markdown, publish
 
 _STARTS = 9

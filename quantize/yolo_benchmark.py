@@ -15,8 +15,8 @@ from edgecnn.data.samples import Samples
 from edgecnn.runs.folder import FLOAT_FILE, INT8_FILE, Run
 from edgecnn.runs.photos import find_photos
 from edgecnn.runtime import Detector
-from edgecnn.runtime.images import photo_box_in_input
-from edgecnn.runtime.pictures import read_picture
+from edgecnn.runtime.decoding import read_picture
+from edgecnn.runtime.preprocessing import photo_box_in_input
 from edgecnn.runtime.timing import interleaved_medians_ms
 from edgecnn.settings import TrainSettings
 from edgecnn.tasks import TASKS

@@ -50,7 +50,7 @@ def test_a_good_photo_is_not_skipped_when_memory_runs_out(name, options):
     Image.new("RGB", (4000, 3000), "teal").save(name, **options)
     done = in_a_command(
         f"leave(15); read_picture('{name}', None)",
-        before="from edgecnn.runtime.pictures import read_picture; import PIL.Image as I; I.init()",
+        before="from edgecnn.runtime.decoding import read_picture; import PIL.Image as I; I.init()",
     )
     assert done.stderr.startswith(f"Error: Cannot read {name}: out of memory.")
 

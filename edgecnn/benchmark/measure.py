@@ -21,7 +21,7 @@ from edgecnn.runs.model_files import ModelFile
 from edgecnn.runtime.agent.measure import FRAME_FILE, FRAME_SIZE
 from edgecnn.runtime.card import Preprocessing
 from edgecnn.runtime.errors import MachineError
-from edgecnn.runtime.images import preprocess
+from edgecnn.runtime.preprocessing import preprocess
 from edgecnn.runtime.timing import summarise_latency
 from edgecnn.tasks import TASKS, Answer
 from edgecnn.text import counted, printable

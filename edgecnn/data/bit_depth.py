@@ -10,7 +10,7 @@ from typing import NamedTuple
 from edgecnn.data.photos import Dataset
 from edgecnn.runtime.bit_depth import FULL_DEPTH, is_high_bit_depth, read_high_bit_depth
 from edgecnn.runtime.card import Preprocessing
-from edgecnn.runtime.pictures import UnreadableImageError, decoding, open_image
+from edgecnn.runtime.decoding import UnreadableImageError, decoding, open_image
 
 logger = logging.getLogger(__name__)
 

@@ -17,8 +17,8 @@ from edgecnn.caching.photo_sets import PhotoSet
 from edgecnn.caching.using import use
 from edgecnn.data.photos import Photo
 from edgecnn.progress import working
+from edgecnn.runtime.decoding import UnreadableImageError, decoding
 from edgecnn.runtime.errors import MachineError
-from edgecnn.runtime.pictures import UnreadableImageError, decoding
 from edgecnn.storage import file_sha256, file_stamp, writing
 from edgecnn.text import counted
 

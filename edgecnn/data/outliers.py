@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from edgecnn.data.photos import Photo
-from edgecnn.runtime.images import Pixels
+from edgecnn.runtime.preprocessing import Pixels
 
 Appearance: TypeAlias = Literal["photo", "plain", "placeholder", "mask", "blank"]
 

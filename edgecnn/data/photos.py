@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Literal, Self, TypeAlias
 
 from edgecnn.runtime.card import CLASSIFICATION
-from edgecnn.runtime.images import BoxXYXY, Size
+from edgecnn.runtime.preprocessing import BoxXYXY, Size
 from edgecnn.text import counted, printable
 
 logger = logging.getLogger(__name__)

@@ -8,7 +8,7 @@ import numpy as np
 from edgecnn.data.database import CacheTable
 from edgecnn.data.photos import Photo
 from edgecnn.runtime.card import Preprocessing
-from edgecnn.runtime.images import Pixels, preprocess
+from edgecnn.runtime.preprocessing import Pixels, preprocess
 
 
 class PixelCache:

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from edgecnn.data.photos import BOXED, SPLITS, Dataset, Photo
 from edgecnn.data.pixel_cache import PixelCache
 from edgecnn.runtime.card import CLASSIFICATION, DETECTION
-from edgecnn.runtime.images import BoxXYXY, Pixels, photo_box_in_input
+from edgecnn.runtime.preprocessing import BoxXYXY, Pixels, photo_box_in_input
 
 Indices = NDArray[np.intp]
 

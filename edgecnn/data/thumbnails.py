@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from PIL import Image, ImageDraw, ImageFont
 
-from edgecnn.runtime.images import BoxXYXY
-from edgecnn.runtime.pictures import UnreadableImageError, read_picture
+from edgecnn.runtime.decoding import UnreadableImageError, read_picture
+from edgecnn.runtime.preprocessing import BoxXYXY
 
 COLOURS = ("#2563eb", "#d9480f", "#0f8a4b", "#9333ea", "#0e7490", "#be185d", "#854d0e")
 

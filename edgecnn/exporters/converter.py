@@ -7,7 +7,7 @@ from edgecnn.exporters.artifact import Artifact
 from edgecnn.graph.graph import Graph
 from edgecnn.progress import working
 from edgecnn.runtime.card import ModelCard
-from edgecnn.runtime.images import Pixels
+from edgecnn.runtime.preprocessing import Pixels
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from edgecnn.child import serve
 from edgecnn.graph.frozen import freeze
 from edgecnn.graph.graph import Graph
 from edgecnn.graph.names import INPUT
-from edgecnn.runtime.images import Pixels
+from edgecnn.runtime.preprocessing import Pixels
 from edgecnn.tflite.elu import elu_placeholder, restore_elus
 
 # The first opset with a scale for each channel, and so the one that the oldest TensorRT can take.

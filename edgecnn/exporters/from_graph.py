@@ -56,7 +56,7 @@ def export_graph(
     if settings.float16:
         float_files.append(converter.convert(graph, "float16"))
         float_outputs.append(float_files[-1].run(photos))
-    repair = GraphRepair(converter, teacher, job.calibration, settings, constraints)
+    repair = GraphRepair(converter, teacher, job.calibration_photos, settings, constraints)
     ladder = None
     if settings.int8 and gate.verdict(float_outputs[-1]).passed:
         ladder = climb(repair.stages(graph), gate)

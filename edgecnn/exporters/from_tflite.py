@@ -32,7 +32,7 @@ def export_tflite(
 def _stages(source: bytes, job: ExportJob, card: ModelCard) -> Iterator[TfliteStage]:
     from edgecnn.compress.quantization import tflite_ptq  # it needs an extra
 
-    stats = tflite_ptq.calibrate_tflite(source, job.calibration)
+    stats = tflite_ptq.calibrate_tflite(source, job.calibration_photos)
     for method, range_method in _RANGE_METHODS.items():
         if job.settings.method in ("auto", method):
             flatbuffer = tflite_ptq.quantize_tflite(source, stats, range_method)

@@ -1,4 +1,4 @@
-"""Hold what an export works from, and judge each of its files at the accuracy gate."""
+"""An export's inputs, which are its splits and settings, and the accuracy gate for its files."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -37,7 +37,7 @@ class ExportJob:
     seen: SeenPhotos  # for each file's card
 
     @cached_property
-    def calibration(self) -> Samples:
+    def calibration_photos(self) -> Samples:
         """The class-balanced sample of training photos from which int8 ranges are chosen."""
         return self.train.balanced_sample(self.settings.calibration_photos, self.seed)
 
@@ -59,7 +59,7 @@ class ExportJob:
         """Keep the validation photos' part of a model's outputs on `gate_photos`."""
         return outputs[self.val_part]
 
-    def calibrated_scores(self, outputs: list[Outputs]) -> Probabilities:
+    def temperature_scaled(self, outputs: list[Outputs]) -> Probabilities:
         """Apply temperature scaling to outputs on `gate_photos`, as the finished file would."""
         probabilities = stack_probabilities(outputs)
         temperature = fit_temperature(probabilities[self.val_part], self.val.targets)
@@ -112,7 +112,7 @@ class Gate:
     def _describe_unsure_classes(self, outputs: list[Outputs]) -> tuple[str, ...]:
         """Describe the classes that the file, once calibrated, would always call "unsure"."""
         job = self.job
-        before, after = (job.calibrated_scores(model) for model in (self.original, outputs))
+        before, after = (job.temperature_scaled(model) for model in (self.original, outputs))
         # Both get the file's threshold, because two thresholds from few photos differ by chance.
         threshold, _ = choose_threshold(
             after[job.val_part], job.val.targets, job.settings.target_precision

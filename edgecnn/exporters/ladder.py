@@ -59,7 +59,9 @@ class Attempt(Generic[StageT]):
     stage: StageT
     outputs: list[Outputs]  # on the gate's photos
     verdict: Verdict
-    passes: bool  # with enough margin to end the ladder, which is stricter than `verdict.passed`
+    ends_ladder: (
+        bool  # with enough margin to end the ladder, which is stricter than `verdict.passed`
+    )
     seconds: float  # to make the file and judge it
 
 
@@ -75,7 +77,7 @@ class LadderResult(Generic[StageT]):
         return min(
             self.attempts,
             key=lambda attempt: (
-                not attempt.passes,
+                not attempt.ends_ladder,
                 not attempt.verdict.passed,
                 not attempt.verdict.within_limit,
                 attempt.verdict.divergence,
@@ -90,10 +92,10 @@ def climb(stages: Iterable[StageT], gate: Gate) -> LadderResult[StageT]:
     for stage in stages:
         outputs = stage.run(gate.job.gate_photos)
         verdict = gate.verdict(outputs)
-        passes = gate.needs_no_repair(outputs, verdict)
-        attempts.append(Attempt(stage, outputs, verdict, passes, time.perf_counter() - start))
+        ends_ladder = gate.needs_no_repair(outputs, verdict)
+        attempts.append(Attempt(stage, outputs, verdict, ends_ladder, time.perf_counter() - start))
         logger.info(_progress_line(attempts[-1]))
-        if passes:
+        if ends_ladder:
             break
         start = time.perf_counter()
     return LadderResult(tuple(attempts))
@@ -106,5 +108,5 @@ def _progress_line(attempt: Attempt[StageT]) -> str:
         f"{attempt.stage.title:<16} {scores.terms.accuracy} {percent(scores.accuracy)} "
         f"({points(-verdict.drop)})  agreement {percent(verdict.agreement)}  "
         f"divergence {verdict.divergence:.3f}  {attempt.seconds:.0f} s  "
-        f"{'passes' if attempt.passes else 'falls short'}"
+        f"{'passes' if attempt.ends_ladder else 'needs repair'}"
     )

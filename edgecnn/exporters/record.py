@@ -67,7 +67,7 @@ def _with_ladder(record: Export, ladder: LadderResult[TfliteStage], job: ExportJ
             drop=attempt.verdict.drop,
             agreement=attempt.verdict.agreement,
             divergence=attempt.verdict.divergence,
-            holds=attempt.passes,
+            holds=attempt.ends_ladder,
             seconds=attempt.seconds,
         )
         for attempt in ladder.attempts
@@ -75,7 +75,7 @@ def _with_ladder(record: Export, ladder: LadderResult[TfliteStage], job: ExportJ
     best = ladder.best.stage
     return replace(
         record,
-        calibration_photos=len(job.calibration),
+        calibration_photos=len(job.calibration_photos),
         method=best.method,
         rungs=stages,
         layer_errors=best.layer_errors,

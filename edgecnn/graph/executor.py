@@ -8,7 +8,7 @@ import numpy as np
 from keras import ops
 
 from edgecnn.graph.graph import Array, Graph, Node, as_function
-from edgecnn.runtime.images import Pixels
+from edgecnn.runtime.preprocessing import Pixels
 
 
 class Executor:

@@ -1,4 +1,4 @@
-"""Extend a set of excluded photos to their near-duplicates."""
+"""Extend a set of excluded photos to their near-duplicates, or to the rest of their groups."""
 
 from collections.abc import Collection, Iterable, Set
 

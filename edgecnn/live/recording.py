@@ -10,8 +10,8 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from edgecnn.file_marks import is_own_log
 from edgecnn.runtime.errors import InputError
-from edgecnn.signatures import is_own_log
 from edgecnn.storage import unused_path, write_bytes, writing
 from edgecnn.text import file_size
 

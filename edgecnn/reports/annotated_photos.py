@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from edgecnn.data.thumbnails import COLOURS, Outline, as_jpeg, outlined
+from edgecnn.file_marks import ANNOTATED_QUALITY, is_own_annotated_photo
 from edgecnn.runs.placing import refuse_among_photos
 from edgecnn.runtime.card import ModelCard
-from edgecnn.runtime.pictures import read_picture
+from edgecnn.runtime.decoding import read_picture
 from edgecnn.runtime.predictor import Prediction
-from edgecnn.signatures import ANNOTATED_QUALITY, is_own_annotated_photo
 from edgecnn.storage import refuse_overwriting
 
 _SUFFIX = ".predicted.jpg"

@@ -9,9 +9,9 @@ import jinja2
 
 from edgecnn import text
 from edgecnn.benchmark import remarks
+from edgecnn.file_marks import is_own_page, signed_page
 from edgecnn.runs.placing import refuse_among_photos
 from edgecnn.runtime.errors import InputError
-from edgecnn.signatures import is_own_page, signed_page
 from edgecnn.storage import refuse_overwriting, set_aside, write_bytes
 
 _FILTERS = (

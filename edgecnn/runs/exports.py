@@ -50,7 +50,7 @@ class RepairStage:
     drop: float
     agreement: float
     divergence: float
-    holds: bool  # it passed the gate
+    holds: bool  # it passed the gate with enough margin to end the ladder
     seconds: float
 
 

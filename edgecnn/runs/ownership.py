@@ -12,11 +12,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from edgecnn.file_marks import is_own_page
 from edgecnn.runs.benchmarks import Benchmark
 from edgecnn.runs.exports import Export
 from edgecnn.runs.records import Baseline, History, Manifest, RunRecord
 from edgecnn.runs.searches import Search
-from edgecnn.signatures import is_own_page
 from edgecnn.storage import file_sha256, is_scratch, record_or_none, remove_files, set_aside
 from edgecnn.tasks.review import Review
 

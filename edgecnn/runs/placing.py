@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 
+from edgecnn.file_marks import began_as_own_page
 from edgecnn.locking import BusyError, holding_locks, lock_folder
 from edgecnn.runs import ownership
 from edgecnn.runs.finding import RUNS, finished_run, newest_unfinished_run, resume_command
@@ -17,7 +18,6 @@ from edgecnn.runs.folder import Run
 from edgecnn.runs.moving import remove_if_empty, replace_run
 from edgecnn.runs.records import RunRecord
 from edgecnn.runtime.errors import InputError, MachineError
-from edgecnn.signatures import began_as_own_page
 from edgecnn.storage import (
     record_or_none,
     refuse_overwriting,

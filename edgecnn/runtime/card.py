@@ -24,7 +24,7 @@ InputRange = Union[PixelRange, Tuple[Tuple[float, ...], Tuple[float, ...]]]
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """How a photo becomes the model's input. `edgecnn.runtime.images` applies it."""
+    """How a photo becomes the model's input. `edgecnn.runtime.preprocessing` applies it."""
 
     width: int
     height: int

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgecnn.runtime.card import CLASSIFICATION
-from edgecnn.runtime.images import Pixels, Size
 from edgecnn.runtime.postprocessing import is_unsure, top_classes
 from edgecnn.runtime.predictor import Prediction, Predictor
+from edgecnn.runtime.preprocessing import Pixels, Size
 
 
 class Classifier(Predictor):

@@ -7,9 +7,9 @@ from numpy.typing import NDArray
 
 from edgecnn.runtime.boxes import decode_boxes
 from edgecnn.runtime.card import DETECTION
-from edgecnn.runtime.images import Pixels, Size, photo_box_in_input
 from edgecnn.runtime.postprocessing import top_classes
 from edgecnn.runtime.predictor import Found, Prediction, Predictor
+from edgecnn.runtime.preprocessing import Pixels, Size, photo_box_in_input
 
 _PATCHES = 8  # across, and down
 

@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 
 from edgecnn.runtime.card import InputRange
 from edgecnn.runtime.errors import InputError
-from edgecnn.runtime.images import ImageSource, Pixels, Size, preprocess_with_size
 from edgecnn.runtime.interpreter import ImageModel, TfliteModel
+from edgecnn.runtime.preprocessing import ImageSource, Pixels, Size, preprocess_with_size
 from edgecnn.runtime.third_party import resolve_card
 
 # Each int8 export that passes the accuracy gate leaves a copy under this name, at the top of its

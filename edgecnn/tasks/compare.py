@@ -9,7 +9,7 @@ from typing import Any
 
 from edgecnn.data.photos import Photo
 from edgecnn.data.samples import Samples
-from edgecnn.runtime.images import BoxXYXY
+from edgecnn.runtime.preprocessing import BoxXYXY
 from edgecnn.tasks.dead_classes import Tallies, dead_classes
 from edgecnn.text import points
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
 from edgecnn.data.thumbnails import COLOURS, Outline
-from edgecnn.runtime.images import BoxXYXY
+from edgecnn.runtime.preprocessing import BoxXYXY
 from edgecnn.tasks.classification.label_issues import unchecked_classes
 from edgecnn.tasks.classification.mistakes import Mistake
 

@@ -8,7 +8,7 @@ from edgecnn.data.samples import Samples, Splits
 from edgecnn.progress import Advance, working
 from edgecnn.runs.folder import Run
 from edgecnn.runs.records import Baseline, RunRecord
-from edgecnn.runtime.images import Pixels
+from edgecnn.runtime.preprocessing import Pixels
 from edgecnn.runtime.timing import Latency
 from edgecnn.storage import write_record
 from edgecnn.tasks import TASKS, Outputs

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgecnn.data.samples import Indices
-from edgecnn.runtime.images import Pixels
+from edgecnn.runtime.preprocessing import Pixels
 from edgecnn.settings import Augmentation
 
 _SAMPLING = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP

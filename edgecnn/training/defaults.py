@@ -13,8 +13,8 @@ from edgecnn.data.photos import Dataset
 from edgecnn.data.split.stratify import SplitFractions
 from edgecnn.models.registry import MODELS, SIZE_BASE, ModelSpec, find_model
 from edgecnn.runs.folder import Run
+from edgecnn.runtime.decoding import UnreadableImageError, open_image
 from edgecnn.runtime.errors import InputError
-from edgecnn.runtime.pictures import UnreadableImageError, open_image
 from edgecnn.settings import ResolvedTraining, TrainSettings
 from edgecnn.text import listed
 

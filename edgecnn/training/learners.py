@@ -1,4 +1,4 @@
-"""A model as the training loop sees it, which may have more outputs than the one that ships."""
+"""Bundle a model with its loss and accuracy for training. It may have extra, auxiliary outputs."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from edgecnn.benchmark.assessment import assess_measured
-from edgecnn.benchmark.class_losses import find_class_losses
+from edgecnn.benchmark.class_regressions import find_class_losses
 from edgecnn.benchmark.eval_sets import make_eval_sets
 from edgecnn.benchmark.labels import card_for_scoring
 from edgecnn.benchmark.measure import MeasurePlan, Measurer

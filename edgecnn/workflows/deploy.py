@@ -25,8 +25,8 @@ from edgecnn.runtime.camera.smoothing import DEFAULT_SMOOTH, smoothing_seconds
 from edgecnn.runtime.camera.sources import AUTO
 from edgecnn.runtime.card import ModelCard, attach_card
 from edgecnn.runtime.errors import InputError, MachineError, without_password
-from edgecnn.runtime.images import Pixels, preprocess
 from edgecnn.runtime.opening import open_model
+from edgecnn.runtime.preprocessing import Pixels, preprocess
 from edgecnn.runtime.third_party import resolve_card
 from edgecnn.text import printable
 

@@ -15,9 +15,9 @@ from edgecnn.reports.annotated_photos import annotated_paths, draw_prediction
 from edgecnn.results import short_repr
 from edgecnn.runs.finding import finished_run
 from edgecnn.runs.model_files import exported_files
+from edgecnn.runtime.decoding import UnreadableImageError
 from edgecnn.runtime.errors import InputError
 from edgecnn.runtime.opening import open_model
-from edgecnn.runtime.pictures import UnreadableImageError
 from edgecnn.runtime.predictor import Found
 from edgecnn.storage import write_bytes
 from edgecnn.text import listed, printable

@@ -23,7 +23,7 @@ from edgecnn.data.readers.folders import read_class_folders
 from edgecnn.data.readers.sources import locate
 from edgecnn.runtime.card import Preprocessing
 from edgecnn.runtime.errors import MachineError
-from edgecnn.runtime.images import preprocess
+from edgecnn.runtime.preprocessing import preprocess
 from edgecnn.workflows.audit import audit
 from tests.support import save, snapshot, write_noise
 

@@ -17,7 +17,7 @@ from edgecnn.data.readers.sources import locate
 from edgecnn.locking import holding_locks
 from edgecnn.runtime.card import Preprocessing
 from edgecnn.runtime.errors import InputError
-from edgecnn.runtime.images import preprocess
+from edgecnn.runtime.preprocessing import preprocess
 from edgecnn.workflows.audit import audit
 from edgecnn.workflows.cache import clear_cache, show_cache, trim_cache
 from tests.support import EDGECNN, edgecnn, edgecnn_json, snapshot, write_noise

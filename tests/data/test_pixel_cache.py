@@ -11,7 +11,7 @@ from edgecnn.data.pixel_cache import PixelCache
 from edgecnn.data.readers.folders import read_class_folders
 from edgecnn.data.samples import keep_readable
 from edgecnn.runtime.card import Preprocessing
-from edgecnn.runtime.images import preprocess
+from edgecnn.runtime.preprocessing import preprocess
 from edgecnn.storage import file_sha256
 from tests.support import labelled, save, write_noise
 

@@ -147,9 +147,9 @@ def test_every_model_converts_and_runs_on_the_oldest_runtime(spec, converter, we
     own, real = Counter(op_names(content)), Counter(ops)
     assert {*(own - real), *(real - own)} <= {"PAD", "RESHAPE"}  # neither takes time in XNNPACK
     assert 0.998 < len(content) / len(int8.content) < 1.02
-    stand_in = Artifact(replace(int8.file, name="stand-in.tflite"), content, int8.card)
-    assert stand_in.load().model.delegate == int8.load().model.delegate
-    run_on_the_oldest_runtime(float_file, int8, stand_in)
+    proxy = Artifact(replace(int8.file, name="proxy.tflite"), content, int8.card)
+    assert proxy.load().model.delegate == int8.load().model.delegate
+    run_on_the_oldest_runtime(float_file, int8, proxy)
 
 
 @pytest.mark.parametrize("seed", range(4))

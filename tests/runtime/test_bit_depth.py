@@ -18,7 +18,7 @@ from edgecnn.runs.folder import INT8_FILE, Run
 from edgecnn.runs.photos import find_photos
 from edgecnn.runtime import Classifier
 from edgecnn.runtime.card import ModelCard, Preprocessing, attach_card, card_text, read_card
-from edgecnn.runtime.images import preprocess
+from edgecnn.runtime.preprocessing import preprocess
 from edgecnn.settings import TrainSettings
 from edgecnn.workflows.bench import bench
 from edgecnn.workflows.camera import camera

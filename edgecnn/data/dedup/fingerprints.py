@@ -19,8 +19,8 @@ from edgecnn.data.database import CacheTable, Row
 from edgecnn.data.dedup.keypoints import KEYPOINT, Floats, find_keypoints
 from edgecnn.data.outliers import Appearance, appearance
 from edgecnn.data.photos import Photo
-from edgecnn.runtime.images import Pixels
-from edgecnn.runtime.pictures import read_picture
+from edgecnn.runtime.decoding import read_picture
+from edgecnn.runtime.preprocessing import Pixels
 
 FREQUENCIES = 8
 HISTOGRAM_BINS = 32

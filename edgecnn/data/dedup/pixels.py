@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgecnn.data.dedup.alignment import Affine, inverse, warp
-from edgecnn.runtime.images import Pixels
+from edgecnn.runtime.preprocessing import Pixels
 
 _Picture: TypeAlias = NDArray[np.float32]
 

@@ -18,8 +18,8 @@ from edgecnn.data.dedup.fingerprints import Fingerprint, Fingerprints, squeezed
 from edgecnn.data.dedup.pixels import same_picture
 from edgecnn.data.photos import Box, Photo
 from edgecnn.runtime.boxes import box_iou
-from edgecnn.runtime.images import Pixels
-from edgecnn.runtime.pictures import UnreadableImageError, read_picture
+from edgecnn.runtime.decoding import UnreadableImageError, read_picture
+from edgecnn.runtime.preprocessing import Pixels
 
 _MIN_OVERLAP = 0.3  # a crop of a fifth from each side leaves 0.36
 _MIN_SHARED_DETAIL = 0.1  # a small part on a plain background has less

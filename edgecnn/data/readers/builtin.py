@@ -12,7 +12,7 @@ from edgecnn.caching.files import cached_dataset
 from edgecnn.extras import require_training
 from edgecnn.progress import working
 from edgecnn.runtime.errors import MachineError
-from edgecnn.runtime.images import Pixels
+from edgecnn.runtime.preprocessing import Pixels
 
 DIGITS = "digits"
 

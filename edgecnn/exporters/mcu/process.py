@@ -13,7 +13,7 @@ import numpy as np
 from tflite_micro.python.tflite_micro.runtime import Interpreter
 
 from edgecnn.child import serve
-from edgecnn.runtime.images import Pixels
+from edgecnn.runtime.preprocessing import Pixels
 from edgecnn.tflite.flatbuffer import pack, unpack
 
 _AMPLE_ARENA_BYTES = 2**29

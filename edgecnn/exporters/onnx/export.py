@@ -56,7 +56,7 @@ def export_onnx(
     float_stage = _OnnxStage(onnx.load_from_string(converter.to_onnx(original)))
     float_outputs = float_stage.run(job.gate_photos)
     unquantized = onnx.load_from_string(converter.to_onnx(to_quantize))
-    int8 = climb(_int8_stages(unquantized, job.calibration), gate).best
+    int8 = climb(_int8_stages(unquantized, job.calibration_photos), gate).best
 
     records = []
     contents = {}

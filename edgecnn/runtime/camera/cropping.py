@@ -9,10 +9,10 @@ from dataclasses import replace
 import numpy as np
 
 from edgecnn.runtime.classifier import Classifier
+from edgecnn.runtime.decoding import read_picture
 from edgecnn.runtime.detector import Detector
-from edgecnn.runtime.images import BoxXYXY, Pixels
-from edgecnn.runtime.pictures import read_picture
 from edgecnn.runtime.predictor import Found, Prediction
+from edgecnn.runtime.preprocessing import BoxXYXY, Pixels
 
 
 class CropClassifier:

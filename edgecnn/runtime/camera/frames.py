@@ -7,7 +7,7 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from edgecnn.runtime.images import Pixels
+from edgecnn.runtime.preprocessing import Pixels
 
 
 @dataclass(frozen=True)

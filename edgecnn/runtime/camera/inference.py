@@ -20,12 +20,12 @@ from edgecnn.runtime.camera.smoothing import DEFAULT_SMOOTH, Smoother
 from edgecnn.runtime.camera.sources import open_source
 from edgecnn.runtime.card import Preprocessing
 from edgecnn.runtime.classifier import Classifier
+from edgecnn.runtime.decoding import UnreadableImageError, read_picture
 from edgecnn.runtime.detector import Detector
 from edgecnn.runtime.errors import InputError
-from edgecnn.runtime.images import Pixels
 from edgecnn.runtime.opening import open_model
-from edgecnn.runtime.pictures import UnreadableImageError, read_picture
 from edgecnn.runtime.predictor import Predictor
+from edgecnn.runtime.preprocessing import Pixels
 
 _PREVIEW_MAX_SIDE = 640
 _PREVIEW_INTERVAL_SECONDS = 1 / 15

@@ -11,8 +11,8 @@ from pathlib import Path
 from edgecnn.runtime.camera import backends, discovery
 from edgecnn.runtime.camera.frames import Frame
 from edgecnn.runtime.camera.live import newest_frames
+from edgecnn.runtime.decoding import PHOTO_SUFFIXES
 from edgecnn.runtime.errors import InputError, MachineError, without_password
-from edgecnn.runtime.pictures import PHOTO_SUFFIXES
 
 AUTO = "auto"
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from edgecnn.data.samples import Samples
 from edgecnn.runtime.errors import InputError
-from edgecnn.runtime.images import BoxXYXY
+from edgecnn.runtime.preprocessing import BoxXYXY
 from edgecnn.tasks.compare import (
     NO_SHARED_CLASS,
     Answers,

@@ -10,9 +10,9 @@ from edgecnn.runs.folder import Run
 from edgecnn.runs.records import History, RunRecord
 from edgecnn.runtime.card import RAW_PIXELS, ModelCard, PixelRange
 from edgecnn.runtime.errors import InputError
-from edgecnn.runtime.images import Pixels
 from edgecnn.runtime.interpreter import TfliteModel
 from edgecnn.runtime.machine import describe_machine
+from edgecnn.runtime.preprocessing import Pixels
 from edgecnn.runtime.third_party import class_count, resolve_card
 from edgecnn.runtime.timing import summarise_latency, time_calls
 from edgecnn.storage import write_bytes, write_record

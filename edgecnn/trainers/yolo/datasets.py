@@ -9,7 +9,7 @@ import torch
 from ultralytics.data.dataset import YOLODataset
 
 from edgecnn.data.samples import Samples
-from edgecnn.runtime.images import Pixels
+from edgecnn.runtime.preprocessing import Pixels
 from edgecnn.settings import Augmentation
 from edgecnn.training.augment import augment
 

@@ -21,8 +21,8 @@ from edgecnn.child import tell
 from edgecnn.locking import holding_locks
 from edgecnn.runs.records import Epoch, History
 from edgecnn.runtime.errors import InputError
-from edgecnn.runtime.images import Pixels
 from edgecnn.runtime.machine import describe_machine
+from edgecnn.runtime.preprocessing import Pixels
 from edgecnn.runtime.timing import time_calls
 from edgecnn.trainers.yolo.launch import EpochStarted, StepEnded, TrainedYolo, YoloJob
 from edgecnn.trainers.yolo.ultralytics_trainers import TRAINERS

@@ -14,7 +14,7 @@ from edgecnn.runs.folder import Run
 from edgecnn.runs.records import History, RunRecord
 from edgecnn.runtime.card import ModelCard
 from edgecnn.runtime.errors import MachineError
-from edgecnn.runtime.images import Pixels
+from edgecnn.runtime.preprocessing import Pixels
 from edgecnn.runtime.timing import summarise_latency
 from edgecnn.storage import write_bytes, write_record
 from edgecnn.tasks import Outputs

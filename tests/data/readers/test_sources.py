@@ -14,8 +14,8 @@ from edgecnn.caching.entries import cache_folder
 from edgecnn.data.readers import archives
 from edgecnn.data.readers.sources import locate, read_classes
 from edgecnn.data.split.groups import with_groups
+from edgecnn.runtime.decoding import read_picture
 from edgecnn.runtime.errors import InputError, MachineError
-from edgecnn.runtime.pictures import read_picture
 from tests.support import write_noise
 
 

@@ -25,7 +25,7 @@ from edgecnn.runtime.camera.frames import Frame
 from edgecnn.runtime.camera.sources import open_source
 from edgecnn.runtime.card import Preprocessing
 from edgecnn.runtime.errors import InputError, MachineError, without_password
-from edgecnn.runtime.images import preprocess
+from edgecnn.runtime.preprocessing import preprocess
 from edgecnn.workflows.camera import camera
 from edgecnn.workflows.devices import add_device
 from tests.support import (

@@ -24,7 +24,7 @@ from edgecnn.runtime import Classifier, Detector
 from edgecnn.runtime.boxes import box_iou
 from edgecnn.runtime.card import attach_card
 from edgecnn.runtime.errors import GateError, InputError
-from edgecnn.runtime.images import preprocess
+from edgecnn.runtime.preprocessing import preprocess
 from edgecnn.settings import PLACEHOLDERS, ExportSettings, TrainSettings
 from edgecnn.storage import to_json
 from edgecnn.tflite.flatbuffer import op_kinds, pack, unpack

@@ -16,9 +16,9 @@ from edgecnn.data.readers.annotations.faults import UnusableLabelsError
 from edgecnn.data.readers.folders import SUBFOLDER
 from edgecnn.data.readers.user_splits.finding import with_user_split
 from edgecnn.runtime.card import DETECTION
+from edgecnn.runtime.decoding import exif_transposition, open_image, read_picture
 from edgecnn.runtime.errors import InputError
-from edgecnn.runtime.images import BoxXYXY, Size
-from edgecnn.runtime.pictures import exif_transposition, open_image, read_picture
+from edgecnn.runtime.preprocessing import BoxXYXY, Size
 from edgecnn.text import printable
 
 # Rounding, and tools that count pixels from 1, put edges this far outside.

@@ -20,7 +20,7 @@ from edgecnn.data.readers.user_splits.names import (
     words_of,
 )
 from edgecnn.data.readers.user_splits.paths import split_folders
-from edgecnn.runtime.pictures import PHOTO_SUFFIXES
+from edgecnn.runtime.decoding import PHOTO_SUFFIXES
 
 _ANNOTATION_FOLDER = re.compile(r"annot|^(anns?|labels?|xmls?|voc|coco)$", re.IGNORECASE)
 

@@ -13,8 +13,8 @@ from edgecnn.data.readers.listing import files_in, subfolders, walk_files
 from edgecnn.data.readers.user_splits.columns import is_split_title, row_splits
 from edgecnn.data.readers.user_splits.matching import PhotoIndex, parts_of
 from edgecnn.data.readers.user_splits.names import parse_name, split_named, splits_among, words_of
+from edgecnn.runtime.decoding import PHOTO_SUFFIXES
 from edgecnn.runtime.errors import InputError, reading
-from edgecnn.runtime.pictures import PHOTO_SUFFIXES
 
 TABLE_SUFFIXES = (".csv", ".tsv")
 JSON_SUFFIXES = (".json", ".jsonl")

@@ -22,8 +22,8 @@ from edgecnn.data.readers.user_splits.list_files import (
 from edgecnn.data.readers.user_splits.matching import PhotoIndex, folded, parts_of
 from edgecnn.data.readers.user_splits.names import parse_name, split_named, splits_among, words_of
 from edgecnn.data.readers.user_splits.paths import one_for_each_folder
+from edgecnn.runtime.decoding import PHOTO_SUFFIXES
 from edgecnn.runtime.errors import InputError
-from edgecnn.runtime.pictures import PHOTO_SUFFIXES
 from edgecnn.text import counted, listed
 
 logger = logging.getLogger(__name__)

@@ -13,7 +13,7 @@ from urllib.parse import unquote
 
 from edgecnn.data.hashing import ListedFile
 from edgecnn.data.readers.user_splits.names import split_named
-from edgecnn.runtime.pictures import PHOTO_SUFFIXES
+from edgecnn.runtime.decoding import PHOTO_SUFFIXES
 
 
 def folded(text: str) -> str:

@@ -11,8 +11,8 @@ from edgecnn.data.hashing import ListedFile
 from edgecnn.data.photos import SPLITS, Split
 from edgecnn.data.readers.user_splits.matching import folded
 from edgecnn.data.readers.user_splits.names import parse_name, splits_among, words_of
+from edgecnn.runtime.decoding import PHOTO_SUFFIXES
 from edgecnn.runtime.errors import InputError
-from edgecnn.runtime.pictures import PHOTO_SUFFIXES
 
 logger = logging.getLogger(__name__)
 

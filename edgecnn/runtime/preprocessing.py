@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from edgecnn.runtime.card import Preprocessing
+from edgecnn.runtime.decoding import read_picture, to_upright_rgb
 from edgecnn.runtime.errors import InputError
-from edgecnn.runtime.pictures import read_picture, to_upright_rgb
 
 Pixels = NDArray[np.uint8]
 Size = Tuple[int, int]  # width and height

@@ -13,9 +13,9 @@ from edgecnn.data.readers.sources import read_classes
 from edgecnn.runs.folder import INT8_FILE
 from edgecnn.runtime import Classifier
 from edgecnn.runtime.card import Preprocessing
+from edgecnn.runtime.decoding import UnreadableImageError, open_image, read_picture
 from edgecnn.runtime.errors import InputError
-from edgecnn.runtime.images import preprocess
-from edgecnn.runtime.pictures import UnreadableImageError, open_image, read_picture
+from edgecnn.runtime.preprocessing import preprocess
 from tests.support import in_chromium, scene
 
 T = Image.Transpose

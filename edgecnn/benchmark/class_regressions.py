@@ -31,7 +31,7 @@ from edgecnn.text import listed
 
 
 @dataclass(frozen=True)
-class ClassLosses:
+class ClassRegressions:
     regressions: tuple[str, ...]  # those that the held-out accuracy does not show
     doubts: tuple[str, ...]
 
@@ -47,7 +47,7 @@ def find_class_losses(
     held_out: Tallies,
     max_drop: float,
     case: str,
-) -> ClassLosses:
+) -> ClassRegressions:
     """Describe the classes that the second file of `pair` has lost, or may have lost.
 
     `held_out` counts both files' right answers in `eval_sets`. `case` is the word for what is
@@ -74,7 +74,7 @@ def find_class_losses(
             "to rule out chance. Compare them on more photos."
         )
     unreported = [text for label, text in regressions.items() if label not in already_reported]
-    return ClassLosses(tuple(unreported), tuple(doubts))
+    return ClassRegressions(tuple(unreported), tuple(doubts))
 
 
 def _training_eval_sets(pair: Sequence[ModelFile], eval_sets: Sequence[EvalSet]) -> list[EvalSet]:
