@@ -1,13 +1,12 @@
 """The child process that runs TensorFlow's converter."""
 
-from typing import Any
-
+import keras
 import numpy as np
 import tensorflow as tf
 
 from edgecnn.child import serve
 from edgecnn.graph.frozen import freeze
-from edgecnn.graph.graph import Graph
+from edgecnn.graph.graph import Graph, Node
 from edgecnn.graph.names import INPUT
 from edgecnn.runtime.preprocessing import Pixels
 from edgecnn.tflite.elu import elu_placeholder, restore_elus
@@ -22,10 +21,10 @@ def convert(graph: Graph, precision: str, photos: Pixels | None) -> bytes:
     For int8, the graph's FakeQuant layers give the ranges, and `photos`, which are
     (count, height, width, 3), give any that they omit.
     """
+    if precision == "onnx":
+        return _to_onnx(graph)
     has_elu = precision == "int8" and any(node.activation == "elu" for node in graph.nodes)
     model = graph.build(replace=elu_placeholder) if has_elu else graph.build()
-    if precision == "onnx":
-        return _to_onnx(model, graph.input_shape)
     frozen = freeze(lambda image: model(image, training=False), graph.input_shape)
     converter = tf.lite.TFLiteConverter.from_concrete_functions([frozen])
     if precision != "float32":
@@ -45,14 +44,22 @@ def convert(graph: Graph, precision: str, photos: Pixels | None) -> bytes:
     return restore_elus(flatbuffer) if has_elu else flatbuffer
 
 
-def _to_onnx(model: Any, image_shape: tuple[int, ...]) -> bytes:
+def _to_onnx(graph: Graph) -> bytes:
     import tf2onnx
 
-    signature = [tf.TensorSpec((1, *image_shape), tf.float32, name=INPUT)]
+    model = graph.build(replace=_gelu_through_erf)
+    signature = [tf.TensorSpec((1, *graph.input_shape), tf.float32, name=INPUT)]
     forward = tf.function(lambda image: model(image, training=False), signature, autograph=False)
     converted, _ = tf2onnx.convert.from_function(forward, signature, opset=_OPSET)
     converted.graph.doc_string = ""
     return bytes(converted.SerializeToString())
+
+
+def _gelu_through_erf(node: Node, _dtype: str) -> keras.Layer | None:
+    """TensorFlow computes GELU with Erfc, which ONNX lacks."""
+    if node.activation != "gelu":
+        return None
+    return keras.layers.Activation(lambda x: x * (1 + tf.math.erf(x / 2**0.5)) / 2, name=node.name)
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import keras
 import numpy as np
+import onnxruntime
 import pytest
 
 from edgecnn import child
@@ -159,6 +160,15 @@ def test_random_networks_convert_without_stray_ops_and_stay_close(seed, converte
     assert op_names(int8.content).count("QUANTIZE") == 1
     np.testing.assert_allclose(int8.run(photos), half.run(photos), atol=0.05)
     run_on_the_oldest_runtime(half, int8)
+
+
+@pytest.mark.slow
+def test_gelu_converts_to_onnx(converter):
+    stack = [keras.layers.Conv2D(4, 3, activation="gelu"), keras.layers.Flatten()]
+    model = keras.Sequential([keras.Input((8, 8, 3)), keras.layers.Rescaling(1 / 64), *stack])
+    pixels = noise_photos(8).pixels([0]).astype(np.float32)
+    session = onnxruntime.InferenceSession(converter.to_onnx(logits_graph(model)))
+    np.testing.assert_allclose(session.run(None, {"image": pixels})[0], model(pixels), atol=1e-4)
 
 
 def test_dark_photos_and_a_dead_layer_change_neither_the_input_nor_the_delegate(
