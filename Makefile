@@ -8,7 +8,9 @@ demo: $(VENV)/.installed
 	"$(BIN)/edgecnn" run digits
 
 # The tests start many processes, and each would otherwise compile TensorFlow's modules again.
-PYTEST = PYTHONDONTWRITEBYTECODE= "$(BIN)/pytest" --numprocesses 2 --dist loadfile
+# Each worker keeps to one thread, since threads that compete for a core only slow each other.
+ONE_THREAD = OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 TF_NUM_INTRAOP_THREADS=1 TF_NUM_INTEROP_THREADS=1
+PYTEST = PYTHONDONTWRITEBYTECODE= $(ONE_THREAD) "$(BIN)/pytest" --numprocesses 2 --dist loadfile
 
 test: $(VENV)/.installed-dev
 	$(PYTEST) --durations 10

@@ -22,8 +22,11 @@ from tests.support import ROOT, absent, outside, script, write_corner_photos
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
 
-# Each of these trains a model, or needs something from outside the project.
-SLOW_FIXTURES = {"exported", "emulated_pi", "emulated_pi_32", "shared_data", "weights_of"}
+# Each of these trains or converts a model, or needs something from outside the project.
+SLOW_FIXTURES = {
+    "converter", "emulated_pi", "emulated_pi_32", "encoder", "exported", "extra", "shared_data",
+    "successor", "weights_of",
+}  # fmt: skip
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -87,6 +87,7 @@ def test_limits_gate_the_shipped_file_and_still_show_the_table(run):
     assert "over --max-size 1,000" in done.stderr
 
 
+@pytest.mark.slow
 def test_accuracy_limits(successor, tmp_path):
     done = edgecnn("bench", successor.path, "--min-accuracy", "99%", "--min-recall", 60, code=1)
     assert "under --min-accuracy 99.0%" in done.stderr

@@ -148,6 +148,7 @@ def test_a_killed_command_holds_nothing():
     assert bytes_on_disk() == 0
 
 
+@pytest.mark.slow
 def test_commands_that_start_together_survive_constant_clearing():
     archive = zip_photos()
     commands = [[*EDGECNN, "audit", archive, "--out", f"{name}.html"] for name in "ab"]

@@ -82,6 +82,7 @@ def test_simplifying_lowering_and_equalizing_change_nothing(seed):
     same(tunable(pictures()), model(pictures()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
     [

@@ -16,6 +16,7 @@ from tests.support import edgecnn, in_chromium, save, scene, snapshot, write_noi
 MARKUP = "<img src=x onerror=alert(1)> [red]"
 
 
+@pytest.mark.slow
 def test_every_kind_of_finding_is_named_and_shown(tmp_path):
     counts = {"train/cat": 20, f"train/{MARKUP}": 20, "train/rare": 12, "test/cat": 3}
     root = write_scenes(tmp_path / "data", counts | {f"test/{MARKUP}": 3})

@@ -50,6 +50,7 @@ def test_googlenets_aux_heads_have_the_papers_shapes_and_weight():
     assert float(learner.loss(wanted, given)[0]) == pytest.approx(0.3 * np.log(3), abs=1e-5)
 
 
+@pytest.mark.slow
 def test_googlenet_trains_with_aux_heads_and_keeps_none(photos):
     settings = TrainSettings(model="googlenet", size=32, epochs=1, per_class=4, activation="elu")
     run = Run(train(photos, settings).run)
@@ -61,6 +62,7 @@ def test_googlenet_trains_with_aux_heads_and_keeps_none(photos):
     assert model.get_layer("inception5b.3x3.act").activation is keras.activations.elu
 
 
+@pytest.mark.slow
 def test_each_step_of_compound_scaling_about_doubles_the_arithmetic(photos):
     dataset, macs = read_classes(photos), []
     for scaling in (-2, 1):
@@ -113,6 +115,7 @@ def test_a_relative_bias_depends_on_the_offset_alone():
     assert len(pairs) == len({value for _, value in pairs}) == 25
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["swinv2", "coatnet"])
 def test_learned_tables_are_saved_as_constants_of_stock_layers(name):
     graph = random_graph(name, 16)
@@ -128,6 +131,7 @@ def test_learned_tables_are_saved_as_constants_of_stock_layers(name):
     np.testing.assert_allclose(loaded(noise(16)), keras.ops.softmax(model(noise(16))), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_vit_learns_where_things_are_and_ships_in_int8(photos):
     run = train(photos, TrainSettings(model="vit", size=24, epochs=8)).run
     assert export(run, ExportSettings(method="refine")).verdict.candidate.accuracy > 0.9

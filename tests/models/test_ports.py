@@ -18,6 +18,7 @@ def test_a_backbone_gives_timms_features(name, weights_of):
     assert fingerprint(features) == pytest.approx(json.loads(RECORD.read_text())[name], abs=2e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("spec", MODELS.values(), ids=MODELS)
 def test_the_listed_counts_are_the_built_models(spec):
     graph = with_head(build_backbone(spec, spec.size), 10)

@@ -56,6 +56,7 @@ def test_saved_devices_are_there(released):
     assert (device.host, device.python) == ("me@raspberrypi.local", "edgecnn-env/bin/python")
 
 
+@pytest.mark.slow
 def test_a_run_is_reported_benchmarked_and_exported(released):
     page = report(released.path).report.read_text()
     assert "passed the accuracy gate" in page
@@ -64,6 +65,7 @@ def test_a_run_is_reported_benchmarked_and_exported(released):
     assert export(released.path, data="photos").unsure.test.images == 23
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("released", ARCHIVES[:1], indirect=True)
 def test_the_oldest_run_has_a_successor(released):
     write_corner_photos(Path("photos"), per_class=10, seed=1)
@@ -73,6 +75,7 @@ def test_the_oldest_run_has_a_successor(released):
     assert compare(released.path, new.path).overall.images == len(new.manifest().in_split("test"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("released", ARCHIVES[2:3], indirect=True)
 def test_an_encoder_is_trained_from_and_a_sweep_is_reported(released):
     assert "batch_size 16" in report(Path("sweep")).report.read_text()
@@ -81,6 +84,7 @@ def test_an_encoder_is_trained_from_and_a_sweep_is_reported(released):
     assert frozen.baseline.accuracy > 0.9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("released", ARCHIVES[3:4], indirect=True)
 def test_a_detector_gives_the_same_detections_and_its_run_opens(released):
     write_yolo(Path("shapes"), SHAPES)

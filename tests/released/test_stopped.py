@@ -34,6 +34,7 @@ def _unpacked(tmp_path, monkeypatch):
     )
 
 
+@pytest.mark.slow
 def test_a_run_goes_on_from_its_checkpoint():
     stopped = Run(Path("stopped-run"))
     manifest = stopped.manifest()
@@ -45,6 +46,7 @@ def test_a_run_goes_on_from_its_checkpoint():
     assert result.baseline.accuracy > 0.9
 
 
+@pytest.mark.slow
 def test_a_search_goes_on_from_its_finalists_checkpoint():
     stopped = Run(Path("stopped-search"))
     manifest = stopped.manifest()
@@ -56,6 +58,7 @@ def test_a_search_goes_on_from_its_finalists_checkpoint():
     assert result.train.baseline.accuracy > 0.9
 
 
+@pytest.mark.slow
 def test_a_sweep_is_found_by_its_recipe_and_keeps_its_trials():
     [folder] = map(SweepFolder, Path("sweeps").iterdir())
     [first] = folder.record().stages[0].trials

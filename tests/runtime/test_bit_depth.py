@@ -146,6 +146,7 @@ def test_the_depth_travels_in_the_file_and_older_boards_refuse_only_what_they_wo
     assert "bit_depth" not in document["preprocessing"]
 
 
+@pytest.mark.slow
 def test_training_export_bench_predict_and_camera_see_one_picture():
     """Only brightness tells the classes apart, and a dim frame alone would pass for 8-bit."""
     for place, (label, brightest) in enumerate({"dim": 250, "lit": 1000}.items()):

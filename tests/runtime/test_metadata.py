@@ -106,6 +106,7 @@ def test_predict_bench_and_export_need_no_option(colours):
     assert (run.record().classes, run.baseline().scores.accuracy) == (LABELS, 1)
 
 
+@pytest.mark.slow
 def test_options_for_a_bare_file_leave_the_one_beside_it_alone(colours):
     Path("bare.tflite").write_bytes(flatbuffer())
     Path("labels.txt").write_text("blue\nred\ngreen")

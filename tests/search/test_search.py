@@ -148,6 +148,7 @@ def input_size(content):
     return float(graph.tensors[graph.inputs[0]].shape[1])
 
 
+@pytest.mark.slow
 def test_when_nothing_fits_it_says_what_came_closest_and_writes_nothing(photos):
     message = error_of("run", photos, "--latency", "0.0001", "--no-pretrained", code=1)
     assert "The fastest candidate (" in message
@@ -162,6 +163,7 @@ def test_options_that_make_no_sense_with_or_without_a_budget(photos):
         run_workflow(photos, None, ExportSettings(prune=0.5), budget=Budget(max_bytes=10**6))
 
 
+@pytest.mark.slow
 def test_a_timing_is_kept_for_its_board_and_threads(monkeypatch):
     proxy = LatencyProxy(with_head(build_backbone(MODELS["resnet8"], 32), 7))
     jobs, real_run = [], Connection.run

@@ -37,6 +37,7 @@ def space(budget, photo_size=300, **fixed):
     return SearchSpace(budget, TrainSettings(**fixed), CARD, photo_size, values_ms)
 
 
+@pytest.mark.slow
 def test_each_variant_gets_its_largest_size_from_a_few_timings():
     searched = space(Budget(latency_ms=0.6), model="mobilenetv4-small")
     fitting = searched.find_fitting(hurried=lambda: False)
@@ -57,6 +58,7 @@ def test_room_is_left_for_the_record_of_training_photos():
     assert many == pytest.approx(1.05 * few, abs=100)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["mobilenetv3-small", "efficientnet-b0"])
 def test_room_is_left_for_the_ops_that_equalization_gives_to_swishes(name):
     searched = space(Budget(max_bytes=10**7), model=name, size=32, depth=0.5, width=1.0)
@@ -87,6 +89,7 @@ def test_a_size_alone_is_met_by_truncating_depth_and_needs_no_timing():
     assert max(c.bytes for c in fitting) > 350_000
 
 
+@pytest.mark.slow
 def test_a_generous_budget_leaves_one_candidate_and_what_the_user_fixed_stays():
     [only] = space(Budget(latency_ms=1e3), model="mobilenetv2", size=100).find_fitting(
         lambda: False

@@ -64,6 +64,7 @@ def test_the_staged_search_carries_each_winner_on_and_ends_with_a_full_run():
     assert plan.full_run(ended).picks == plan.winner(ended).picks
 
 
+@pytest.mark.slow
 def test_tpe_stops_poor_trials_finds_the_peak_and_can_be_extended():
     text = "[sweep]\nmethod = 'tpe'\ntrials = {}\n[sweep.space]\n"
     space = "learning_rate = {low = 1e-5, high = 1, log = true}\naugment.flip = [true, false]"
@@ -78,6 +79,7 @@ def test_tpe_stops_poor_trials_finds_the_peak_and_can_be_extended():
     assert 3e-3 < plan.winner(ended).picks["learning_rate"] < 3e-2
 
 
+@pytest.mark.slow
 def test_workers_that_start_together_try_each_point_once():
     plan, log = plan_of("[sweep.space]\nseed = [1, 2, 3, 4]\nbatch_size = [2, 4, 8]"), []
     workers = [

@@ -50,6 +50,7 @@ def checkpoints(folder):
     return list(Path(folder).glob("trials/*/checkpoint.npz"))
 
 
+@pytest.mark.slow
 def test_a_sweep_survives_a_kill_a_divergence_and_a_trial_that_is_killed(photos):
     Path("r.toml").write_text(
         "model = 'lenet5'\nepochs = 20\noptimizer = 'sgd'\n"
@@ -85,6 +86,7 @@ def test_a_sweep_survives_a_kill_a_divergence_and_a_trial_that_is_killed(photos)
     assert "validation accuracy and loss in each epoch" in page
 
 
+@pytest.mark.slow
 def test_two_workers_share_a_server_and_one_takes_over_when_the_other_is_killed(postgres, photos):
     Path("r.toml").write_text(
         "model = 'lenet5'\nepochs = 12\n[sweep]\nheartbeat = 2\nspace.batch_size = [8, 32]"

@@ -119,6 +119,7 @@ sys.exit(pytest.main([sys.argv[1], "-k", "not elsewhere", "-p", "no:cacheprovide
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("backend", "replicas"), [("tensorflow", 2), ("jax", 2), ("torch", 1)])
 def test_all_of_that_holds_elsewhere(backend, replicas):
     paths = [ROOT] if backend == "tensorflow" else [ROOT, outside("EDGECNN_BACKENDS")]

@@ -47,6 +47,7 @@ def encoder(photos, tmp_path_factory):
     return Run(pretrain(folder / "pool", TrainSettings(**SMALL), out=folder / "encoder").run)
 
 
+@pytest.mark.slow
 def test_an_encoder_leaves_the_test_photos_unseen_down_a_chain_of_runs(encoder, photos):
     set_aside = hashes(read_classes(photos).photos) - hashes(encoder.manifest().unlabelled)
     assert len(set_aside) == 40
@@ -82,6 +83,7 @@ def test_an_encoder_is_no_classifier_and_has_one_architecture(encoder, photos):
     assert "kNN accuracy in" not in page
 
 
+@pytest.mark.slow
 def test_with_labels_it_tracks_knn_spares_their_test_photos_and_resumes(photos):
     data = Path("data")
     shutil.copytree(photos, "pool")
@@ -99,6 +101,7 @@ def test_with_labels_it_tracks_knn_spares_their_test_photos_and_resumes(photos):
     assert whole.history.kept.metrics["loss"] < whole.history.epochs[0].metrics["loss"]
 
 
+@pytest.mark.slow
 def test_a_constant_encoder_trips_the_collapse_check_and_is_not_used(photos, monkeypatch):
     real = encoder_trainer.initial_encoder
 
@@ -147,6 +150,7 @@ def test_cutout_and_colour_change_only_what_they_should():
     assert (greyed[:, 0] == 88).mean() == pytest.approx(0.25, abs=0.1)
 
 
+@pytest.mark.slow
 def test_a_mirrored_copy_of_a_test_photo_is_set_aside():
     data = write_scenes(Path("data"), {"train/a": 20, "train/b": 20, "test/a": 2, "test/b": 2})
     write_scenes(Path("pool"), {".": 16}, seed=1)

@@ -83,6 +83,7 @@ def test_a_gpu_is_named_only_if_it_is_the_one_in_use(visible, order, name, monke
     assert find_hardware().name == name
 
 
+@pytest.mark.slow
 def test_tensorboard_gets_every_epoch_and_a_trace_and_the_schedule_is_applied(photos):
     settings = TrainSettings(model="lenet5", epochs=8, schedule="step", tensorboard=True)
     run = Run(train(photos, settings).run)
@@ -135,6 +136,7 @@ if keras.backend.backend() == "tensorflow":
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["tensorflow", "jax"])
 def test_two_devices_share_each_batch(backend, photos):
     settings = {"model": "lenet5", "epochs": 5, "optimizer": "sgd", "learning_rate": 0.02}

@@ -66,6 +66,7 @@ def test_the_kept_model_is_the_best_epochs(exported):
     assert mean_of_classes == pytest.approx(best.metrics["val_loss"], rel=1e-3 if exact else 0.05)
 
 
+@pytest.mark.slow
 def test_a_run_stopped_twice_ends_as_an_unbroken_one_does(photos):
     arguments = ["train", str(photos), "--epochs", "12", "--size", "32", "--out", "broken"]
     for stop, extra, epoch in ((signal.SIGINT, [], 1), (signal.SIGKILL, ["--resume"], 4)):
@@ -95,6 +96,7 @@ def test_a_run_stopped_twice_ends_as_an_unbroken_one_does(photos):
     assert not broken.checkpoint_file.exists()
 
 
+@pytest.mark.slow
 def test_another_seed_gives_other_weights_and_the_same_split(photos):
     before = snapshot(photos)
     first, second = (Run(train(photos, QUICK.model_copy(update={"seed": n})).run) for n in (1, 2))
@@ -145,6 +147,7 @@ def test_fine_tuning_improves_on_the_head_and_leaves_frozen_layers_alone(exporte
         )
 
 
+@pytest.mark.slow
 def test_mixed_precision_trains_and_leaves_a_float32_model(photos):
     result = train(photos, TrainSettings(model="lenet5", epochs=6, precision="mixed_float16"))
     assert Run(result.run).baseline().trained_in == "mixed_float16"
@@ -153,6 +156,7 @@ def test_mixed_precision_trains_and_leaves_a_float32_model(photos):
     assert {layer.compute_dtype for layer in model.layers} == {"float32"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("optimizer", ["sgd", "muon"])
 def test_each_other_optimizer_learns(photos, optimizer):
     settings = TrainSettings(model="tinyconv", size=16, epochs=8, optimizer=optimizer)
@@ -183,6 +187,7 @@ def test_a_cpu_uses_bfloat16_only_where_it_gains():
     assert cpu.dtype_policy("auto", plain) == "float32"
 
 
+@pytest.mark.slow
 def test_weights_that_cannot_be_had_are_an_error(photos, tmp_path):
     offline = os.environ | {"HF_HOME": str(tmp_path / "hub"), "HF_HUB_OFFLINE": "1"}
     message = error_of("train", photos, "--model", "mobilenetv2", code=3, env=offline)
@@ -230,6 +235,7 @@ def test_a_missing_folder_is_named():
     assert "no such place does not exist" in error_of("train", "no such place", code=2)
 
 
+@pytest.mark.slow
 def test_a_csv_with_groups_trains_and_a_later_run_keeps_its_sides(tmp_path, caplog):
     def write_table():
         paths = sorted(Path("data").glob("*/*.bmp"))

@@ -114,6 +114,7 @@ def test_class_folders_stay_a_classifiers_even_with_boxes_beside_their_photos():
     assert photo.path == root / "train/cat/0-0.bmp"
 
 
+@pytest.mark.slow
 def test_audit_names_each_fault_and_train_gets_only_what_is_sound(tmp_path):
     root = write_yolo(tmp_path / "set", {"train": 16, "val": 3, "test": 3})
     labels = {

@@ -127,6 +127,7 @@ def facts(detector, frozen, data, offline):
     return json.loads((folder / "facts.json").read_text())
 
 
+@pytest.mark.slow
 def test_it_learns_and_bench_gives_both_maps(detector):
     assert [epoch.number for epoch in detector.history().epochs] == list(range(1, 11))
     found = to_json(bench([detector.path]))
@@ -136,10 +137,11 @@ def test_it_learns_and_bench_gives_both_maps(detector):
     assert 0.3 < int8["map50_95"] < int8["map50"]
     assert (int8["precision"], int8["delegate"], int8["images"]) == ("int8", "XNNPACK", 16)
     page = in_chromium(detector.report_file)
-    assert all(text in page for text in ("int8 mAP50", "Where it errs most", "AGPL-3.0"))
+    assert all(text in page for text in ("int8 mAP50", "the most errors", "AGPL-3.0"))
     assert NAMES[1] not in page
 
 
+@pytest.mark.slow
 def test_ultralytics_agrees(detector, facts):
     assert facts["names"] == NAMES
     assert facts["map50"] == pytest.approx(detector.baseline().scores.map50, abs=0.03)
@@ -175,6 +177,7 @@ def test_the_file_keeps_the_contract_with_boxes_and_scores_apart(detector, tmp_p
         Classifier("swapped.tflite")
 
 
+@pytest.mark.slow
 def test_predict_gives_boxes_in_the_upright_photo_and_saves_pictures(detector):
     pixels, boxes = shapes([9, 1])
     large, exif = Image.fromarray(pixels).resize((960, 720)), Image.Exif()
@@ -208,6 +211,7 @@ def test_it_runs_on_the_oldest_runtime_and_passes_its_self_test_on_arm(detector,
     assert deploy(detector.path, "pi").self_test.difference < 0.05
 
 
+@pytest.mark.slow
 def test_compare_fails_a_detector_that_mixes_up_its_classes(detector, data):
     path = detector.path / INT8_FILE
     card = replace(Detector(path).card, labels=tuple(NAMES[::-1]))
@@ -218,6 +222,7 @@ def test_compare_fails_a_detector_that_mixes_up_its_classes(detector, data):
     assert "missed" in caught.value.result.page.read_text()
 
 
+@pytest.mark.slow
 def test_the_camera_page_draws_each_box_where_it_is(detector):
     pixels = shapes([9, 1])[0]
     for number in range(150):
