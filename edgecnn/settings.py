@@ -142,7 +142,13 @@ class TrainSettings(SettingsTable):
             raise ValueError("There is no preprocessing until a size has been chosen.")
         resize = self.resize or _DEFAULT_RESIZE
         return Preprocessing(
-            self.size, self.size, resize, self.roi, colour_managed=True, block_means=True
+            self.size,
+            self.size,
+            resize,
+            self.roi,
+            colour_managed=True,
+            block_means=True,
+            block_samples=4,  # fewer lose accuracy and thin lines, as docs/results.md shows
         )
 
     def resolve(self, defaults: Mapping[str, Any]) -> "ResolvedTraining":

@@ -10,11 +10,12 @@ from typing import Any, Tuple, Union
 
 from edgecnn.runtime.errors import InputError
 
-CARD_FORMAT = 4
+CARD_FORMAT = 5
 CARD_NAME = "edgecnn.json"
 LABELS_NAME = "labels.txt"  # for the programs that read TFLite's standard metadata
 CLASSIFICATION = "classification"
 DETECTION = "detection"
+_MAX_BLOCK_SAMPLES = 16  # so that a block's sum fits in 16 bits
 
 PixelRange = Tuple[float, float]  # the input values that stand for black and for white
 RAW_PIXELS: PixelRange = (0, 255)
@@ -37,6 +38,13 @@ class Preprocessing:
     # How many of a 16-bit file's bits its camera uses. With None, each file's values decide.
     # Models from before edgecnn 0.5 were trained with all 16.
     bit_depth: int | None = 16
+    # A large block's mean is taken from this many rows, and this many pixels in each, so that the
+    # cost does not grow with the frame's area. With None, as before edgecnn 0.5, it takes them all.
+    block_samples: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.block_samples not in (None, *range(1, _MAX_BLOCK_SAMPLES + 1)):
+            raise ValueError(f"block_samples must be from 1 to {_MAX_BLOCK_SAMPLES}")
 
 
 @dataclass(frozen=True)
@@ -65,13 +73,17 @@ def card_text(card: ModelCard) -> str:
     document = {"format": _oldest_format(card), **asdict(card)}
     # Older runtimes ignore a key that they do not know, unless it is in the preprocessing.
     document["bit_depth"] = document["preprocessing"].pop("bit_depth")
+    if card.preprocessing.block_samples is None:
+        del document["preprocessing"]["block_samples"]
     return json.dumps(document, ensure_ascii=False, separators=(",", ":"))
 
 
 def _oldest_format(card: ModelCard) -> int:
     """Return the oldest format that holds this card, so that an older runtime can run it."""
-    if card.preprocessing.bit_depth not in (None, 16) or isinstance(card.pixel_range[0], tuple):
+    if card.preprocessing.block_samples is not None:
         return CARD_FORMAT
+    if card.preprocessing.bit_depth not in (None, 16) or isinstance(card.pixel_range[0], tuple):
+        return 4
     return 3 if card.strides else 2
 
 

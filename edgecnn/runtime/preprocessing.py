@@ -28,6 +28,8 @@ _PAD_GREY = 128
 _MIN_BLOCK_PIXELS = 2
 # Larger scratch arrays get fresh pages from the system each time, which costs more than the sums.
 _VALUES_AT_ONCE = 55_000
+# Sampling costs more for each pixel that it reads, so it pays only if it skips over half of them.
+_MIN_PIXELS_PER_SAMPLE = 2
 # JPEGs decode at 1/2 to 1/8 scale as long as this many pixels remain for each one kept.
 _DRAFT_OVERSAMPLING = 2
 
@@ -67,6 +69,20 @@ def photo_box_in_input(photo_size: Size, preprocessing: Preprocessing) -> BoxXYX
     x = (preprocessing.width - width) // 2 - left * x_scale
     y = (preprocessing.height - height) // 2 - top * y_scale
     return x, y, x + photo_width * x_scale, y + photo_height * y_scale
+
+
+def frame_as_image(frame: Pixels) -> Image.Image:
+    """Make a Pillow image of an RGB array, quickly even if that is a view of a BGR one."""
+    if _is_view_of_bgr(frame):
+        height, width, _ = frame.shape
+        frame_bgr = np.ascontiguousarray(frame[..., ::-1])
+        return Image.frombytes("RGB", (width, height), frame_bgr.data, "raw", "BGR")
+    return Image.fromarray(frame)
+
+
+def _is_view_of_bgr(frame: Pixels) -> bool:
+    """Recognise `frame_bgr[..., ::-1]`, which is slow to copy, as its bytes are not in order."""
+    return frame.strides[-1] < 0
 
 
 def _as_rgb(frame: Pixels) -> Pixels:
@@ -121,9 +137,16 @@ def _layout(photo_size: Size, preprocessing: Preprocessing) -> _Layout:
 
 
 def _resize(pixels: Pixels, preprocessing: Preprocessing) -> Pixels:
+    if _is_view_of_bgr(pixels):  # every channel is resized alike, so they can be swapped afterwards
+        return _from_planes(_resize(pixels[..., ::-1], preprocessing).transpose(2, 0, 1)[::-1])
     crop, size, shrinkage = _layout((pixels.shape[1], pixels.shape[0]), preprocessing)
     if preprocessing.block_means and shrinkage >= _MIN_BLOCK_PIXELS:
-        resized = _block_means(pixels, size, crop)
+        samples = preprocessing.block_samples
+        block_area = (crop[2] - crop[0]) * (crop[3] - crop[1]) / (size[0] * size[1])
+        if samples and block_area > _MIN_PIXELS_PER_SAMPLE * samples**2:
+            resized = _sampled_means(pixels, size, crop, samples)
+        else:
+            resized = _block_means(pixels, size, crop)
     else:
         # reducing_gap averages whole blocks first, which is about three times faster on a frame.
         image = Image.fromarray(pixels)
@@ -175,3 +198,58 @@ def _blocks(start: float, end: float, count: int, limit: int) -> tuple[NDArray[n
     length = math.floor(step + 0.5)
     begins = np.floor(start + (np.arange(count) + 0.5) * step - length / 2 + 0.5)
     return begins.clip(0, limit - length).astype(np.intp), length
+
+
+def _sampled_means(pixels: Pixels, size: Size, crop: BoxXYXY, samples: int) -> Pixels:
+    """Shrink by the mean of `samples` rows of each block, and of `samples` pixels in each row.
+
+    The rows are read at different columns, so that a thin vertical line cannot fall between them.
+    Doing the same for horizontal lines would mean fetching the whole frame from memory.
+    """
+    width, height = size
+    span, rows, columns = _sample_positions(crop, size, samples)
+    region = pixels[:, span]
+    sums = np.zeros((width, 4 * height), np.uint16)
+    for row_numbers, column_numbers in zip(rows, columns):
+        lines = np.ascontiguousarray(region[row_numbers])
+        # NumPy picks a 4-byte word far faster than three bytes, so each pixel is read with the
+        # byte that follows it. The shape is (columns, rows), since it is also faster at picking
+        # along the first axis.
+        words = np.ndarray((lines.shape[1], height), np.uint32, lines, 0, (3, lines[0].size))
+        for picked in np.ascontiguousarray(words[column_numbers]).view(np.uint8):
+            sums += picked.astype(np.uint16)
+        del lines, words, picked  # so that the next rows reuse memory that is in the CPU's cache
+    sums += samples**2 // 2
+    sums //= samples**2
+    return _from_planes(sums.astype(np.uint8).reshape(width, height, 4).T[:3])
+
+
+@lru_cache(maxsize=16)
+def _sample_positions(
+    crop: BoxXYXY, size: Size, samples: int
+) -> tuple[slice, NDArray[np.intp], NDArray[np.intp]]:
+    """Return the span of the columns that are read, the rows, and the columns within that span.
+
+    The rows are (samples, height + 1), and the columns are (samples, samples, width). The extra row
+    is there to give the last pixel a following byte.
+    """
+    left, top, right, bottom = crop
+    width, height = size
+    rows = _evenly_spaced(top, bottom, height * samples).reshape(height, samples).T
+    columns = _evenly_spaced(left, right, width * samples**2)
+    span = slice(columns[0], columns[-1] + 1)
+    columns = (columns - span.start).reshape(width, samples, samples).T
+    return span, np.hstack([rows, rows[:, -1:]]), np.ascontiguousarray(columns)
+
+
+def _evenly_spaced(start: float, end: float, count: int) -> NDArray[np.intp]:
+    """Return the pixels at the centres of `count` equal parts of a range."""
+    return np.floor(start + (np.arange(count) + 0.5) * (end - start) / count).astype(np.intp)
+
+
+def _from_planes(planes: Pixels) -> Pixels:
+    """Turn (3, height, width) into (height, width, 3), which is far slower as a single copy."""
+    pixels = np.empty((*planes.shape[1:], 3), np.uint8)
+    for channel, plane in enumerate(planes):
+        pixels[..., channel] = plane
+    return pixels

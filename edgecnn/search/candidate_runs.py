@@ -71,5 +71,8 @@ class CandidateRuns:
         return True
 
     def _preprocessing(self, settings: ResolvedTraining) -> Preprocessing:
-        bit_depth = self.splits.train.cache.preprocessing.bit_depth  # measured once for them all
-        return replace(settings.preprocessing, bit_depth=bit_depth)
+        # The depth is measured once for them all, and a resumed search resizes as it did before.
+        shared = self.splits.train.cache.preprocessing
+        return replace(
+            settings.preprocessing, bit_depth=shared.bit_depth, block_samples=shared.block_samples
+        )

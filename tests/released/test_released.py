@@ -49,6 +49,8 @@ def test_a_model_file_gives_the_same_predictions(released):
         assert now.unsure == then.get("unsure", False)
     is_first_release = released.record().format == 1
     assert classifier.card.preprocessing.colour_managed != is_first_release
+    assert classifier.card.preprocessing.block_samples is None
+    assert released.record().preprocessing.block_samples is None
 
 
 def test_saved_devices_are_there(released):

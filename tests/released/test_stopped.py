@@ -56,6 +56,7 @@ def test_a_search_goes_on_from_its_finalists_checkpoint():
     assert stopped.manifest() == manifest
     assert (stopped.path / INT8_FILE).stat().st_size <= 60_000
     assert result.train.baseline.accuracy > 0.9
+    assert stopped.record().preprocessing.block_samples is None
 
 
 @pytest.mark.slow

@@ -65,7 +65,7 @@ def test_any_labels_survive_the_card(labels, flatbuffer):
 def test_a_newer_card_is_refused(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(card, "CARD_FORMAT", card.CARD_FORMAT + 1)
-        content = attach_card(b"", ModelCard(("a", "b"), Preprocessing(8, 8, bit_depth=10)))
+        content = attach_card(b"", ModelCard(("a", "b"), Preprocessing(8, 8, block_samples=4)))
     with pytest.raises(InputError, match="newer edgecnn"):
         read_card(content, "file")
 

@@ -85,7 +85,7 @@ def usb_frames(device: int | str) -> Generator[Frame, None, None]:
     capture = cv2.VideoCapture(device, cv2.CAP_V4L2 if sys.platform == "linux" else cv2.CAP_ANY)
     capture.set(cv2.CAP_PROP_FRAME_WIDTH, _WIDTH)
     capture.set(cv2.CAP_PROP_FRAME_HEIGHT, _HEIGHT)
-    return _read(capture)
+    return opencv_frames(capture)
 
 
 def csi_frames(sensor: int, names: list[str]) -> Generator[Frame, None, None]:
@@ -96,7 +96,7 @@ def csi_frames(sensor: int, names: list[str]) -> Generator[Frame, None, None]:
     mode = ", width=(int)1640, height=(int)1232" if is_imx219 else ""
     height = _HEIGHT if is_imx219 else 360
     pipeline = _CSI_PIPELINE.format(sensor=sensor, mode=mode, width=_WIDTH, height=height)
-    return _read(cv2.VideoCapture(pipeline, cv2.CAP_GSTREAMER))
+    return opencv_frames(cv2.VideoCapture(pipeline, cv2.CAP_GSTREAMER))
 
 
 def video_frames(address: str) -> Generator[Frame, None, None]:
@@ -108,7 +108,7 @@ def video_frames(address: str) -> Generator[Frame, None, None]:
     capture = cv2.VideoCapture(address)
     rate = capture.get(cv2.CAP_PROP_FPS)
     previous = None
-    with closing(_read(capture)) as frames:
+    with closing(opencv_frames(capture)) as frames:
         for frame in frames:
             seconds = capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
             # A raw H.264 file has no timestamps, and OpenCV may lose those of the last few frames.
@@ -118,13 +118,14 @@ def video_frames(address: str) -> Generator[Frame, None, None]:
             previous = seconds
 
 
-def _read(capture: Any) -> Generator[Frame, None, None]:
-    cv2 = import_camera_library("cv2")
+def opencv_frames(capture: Any) -> Generator[Frame, None, None]:
+    """Read an open `cv2.VideoCapture` until it ends."""
     try:
         while True:
             arrived, frame_bgr = capture.read()
             if not arrived:
                 return
-            yield Frame(cv2.cvtColor(frame_bgr, cv2.COLOR_BGR2RGB))
+            # A view, since converting a large frame takes longer than a small model does.
+            yield Frame(frame_bgr[..., ::-1])
     finally:
         capture.release()

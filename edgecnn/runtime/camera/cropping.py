@@ -50,7 +50,7 @@ class CropClassifier:
     def _classify_crop(self, frame: Pixels, box: BoxXYXY) -> Prediction:
         left, top, right, bottom = box
         crop = frame[int(top) : math.ceil(bottom), int(left) : math.ceil(right)]
-        answer = self._classifier.predict(np.ascontiguousarray(crop))
+        answer = self._classifier.predict(crop)
         self.resize_ms += self._classifier.resize_ms
         self.inference_ms += self._classifier.inference_ms
         return answer

@@ -11,8 +11,6 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from PIL import Image
-
 from edgecnn.runtime.agent.jobs import caller_caught_up, send_event
 from edgecnn.runtime.camera.cropping import CropClassifier
 from edgecnn.runtime.camera.frames import Frame
@@ -25,7 +23,7 @@ from edgecnn.runtime.detector import Detector
 from edgecnn.runtime.errors import InputError
 from edgecnn.runtime.opening import open_model
 from edgecnn.runtime.predictor import Predictor
-from edgecnn.runtime.preprocessing import Pixels
+from edgecnn.runtime.preprocessing import Pixels, frame_as_image
 
 _PREVIEW_MAX_SIDE = 640
 _PREVIEW_INTERVAL_SECONDS = 1 / 15
@@ -155,7 +153,7 @@ def _base64_jpeg(
     if isinstance(image, Path):
         picture = read_picture(image, max_side, bit_depth=preprocessing.bit_depth)
     else:
-        picture = Image.fromarray(image)
+        picture = frame_as_image(image)
     picture.thumbnail((max_side, max_side))
     stream = io.BytesIO()
     picture.save(stream, "JPEG", quality=quality)
