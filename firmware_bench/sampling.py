@@ -44,14 +44,14 @@ def fine_detail(large: list[Path], rng: np.random.Generator) -> NDArray[np.int16
     tiles = [read(large[index])[:360, :_LARGE_SIDE] for index in rng.choice(len(large), 15)]
     mosaic = np.vstack([np.hstack(tiles[row::3]) for row in range(3)])
     coarse = cv2.resize(cv2.resize(mosaic, (192, 108), interpolation=cv2.INTER_AREA), _FRAME)
-    return mosaic.astype(np.int16) - coarse
+    return np.subtract(mosaic, coarse, dtype=np.int16)
 
 
 def enlarged(photos: list[Path], layers: list[NDArray[np.int16]]) -> Iterator[Pixels]:
     """Enlarge each photo to 1080p, and add one of the layers to it."""
     for number, path in enumerate(photos):
         frame = cv2.resize(read(path), _FRAME)
-        yield cv2.add(frame, layers[number % len(layers)], dtype=cv2.CV_8U)
+        yield np.asarray(cv2.add(frame, layers[number % len(layers)], dtype=cv2.CV_8U), np.uint8)
 
 
 def accuracy_rows(
