@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from edgecnn.models.registry import MODELS
+from edgecnn.models.registry import DINOV2, MODELS
 from edgecnn.runs.folder import Run
 from edgecnn.runtime.errors import MachineError
 from edgecnn.settings import TrainSettings
@@ -67,7 +67,7 @@ def weights_of():
 
     def fetch(name):
         try:
-            return download_weights(MODELS[name].checkpoint)
+            return download_weights(DINOV2 if name == "dinov2" else MODELS[name].checkpoint)
         except MachineError:
             absent(f"the weights of {name}")
 

@@ -30,12 +30,16 @@ def build_backbone(spec: ModelSpec, size: int, **options: Any) -> keras.Model:
         importlib.import_module(f"edgecnn.models.architectures.{module}"), function
     )
     image = keras.Input((size, size, 3), name=INPUT)
-    normalised = keras.layers.Rescaling(
+    return keras.Model(image, architecture(normalise_pixels(image), **options), name=spec.name)
+
+
+def normalise_pixels(image: Any) -> Any:
+    """Standardise RGB pixels by ImageNet's statistics, as all the pretrained weights expect."""
+    return keras.layers.Rescaling(
         scale=(1 / (255 * _IMAGENET_DEVIATION)).tolist(),
         offset=(-_IMAGENET_MEAN / _IMAGENET_DEVIATION).tolist(),
         name=NORMALISE,
     )(image)
-    return keras.Model(image, architecture(normalised, **options), name=spec.name)
 
 
 def add_logits(backbone: keras.Model, class_count: int) -> keras.Model:

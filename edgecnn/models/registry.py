@@ -16,7 +16,7 @@ SIZE_BASE = 1.15
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """ImageNet weights on the Hugging Face Hub, pinned."""
+    """Pretrained weights on the Hugging Face Hub, pinned."""
 
     repository: str
     revision: str
@@ -44,6 +44,12 @@ class ModelSpec:
     task: str = CLASSIFICATION
     aux_head_layers: tuple[str, ...] = ()  # layers that an auxiliary classifier reads in training
 
+
+DINOV2 = Checkpoint(
+    "facebook/dinov2-small",
+    "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+    "ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1",
+)
 
 # Without BatchNorm, a network needs small steps.
 _classic = partial(ModelSpec, options=("activation", "dropout"), learning_rate=1e-3, any_size=False)

@@ -14,6 +14,10 @@ if TYPE_CHECKING:
     import keras
 
 _FILE_NAME = "model.safetensors"
+_BACKBONE_REMEDY = (
+    f"Pass that repository's {_FILE_NAME} as --weights FILE, "
+    "or train from scratch with --no-pretrained."
+)
 _TORCH_NAMES = {
     "kernel": "weight",
     "bias": "bias",
@@ -25,12 +29,11 @@ _TORCH_NAMES = {
 _TORCH_AXES = {"Conv2D": (2, 3, 1, 0), "DepthwiseConv2D": (2, 3, 0, 1), "Dense": (1, 0)}
 
 
-def download_weights(checkpoint: Checkpoint) -> Path:
-    """Return the checkpoint's verified file, from the Hugging Face cache or else from the Hub."""
-    remedy = (
-        f"Pass that repository's {_FILE_NAME} as --weights FILE, "
-        "or train from scratch with --no-pretrained."
-    )
+def download_weights(checkpoint: Checkpoint, remedy: str = _BACKBONE_REMEDY) -> Path:
+    """Return the checkpoint's verified file, from the Hugging Face cache or else from the Hub.
+
+    `remedy` ends the message if that fails.
+    """
     try:
         path = Path(
             huggingface_hub.hf_hub_download(

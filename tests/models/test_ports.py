@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 
 from edgecnn.models.build import build_backbone, with_head
+from edgecnn.models.dinov2 import build_dinov2
 from edgecnn.models.registry import MODELS
 from edgecnn.models.weights import load_weights
 from edgecnn.runtime.errors import InputError
+from tests.models.record_dinov2_features import DINOV2_RECORD, DINOV2_SIZE
 from tests.models.record_timm_features import RECORD, fingerprint, pattern
 
 
@@ -16,6 +18,12 @@ def test_a_backbone_gives_timms_features(name, weights_of):
     load_weights(backbone, weights_of(name))
     features = backbone.predict_on_batch(np.stack([pattern(), pattern()]))[0]
     assert fingerprint(features) == pytest.approx(json.loads(RECORD.read_text())[name], abs=2e-3)
+
+
+def test_dinov2_gives_the_originals_features(weights_of):
+    model = build_dinov2(weights_of("dinov2"), DINOV2_SIZE)
+    features = model.predict_on_batch(np.stack(2 * [pattern()[:DINOV2_SIZE, :DINOV2_SIZE]]))[0]
+    assert fingerprint(features) == pytest.approx(json.loads(DINOV2_RECORD.read_text()), abs=2e-3)
 
 
 @pytest.mark.slow
