@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from edgecnn.runtime.errors import InputError
 from edgecnn.settings import (
+    PATH_SETTINGS,
     Augmentation,
     ExportSettings,
     LoosePath,
@@ -60,7 +61,7 @@ def load_recipe(path: Path | None, **options: Any) -> Recipe:
     """
     from_file = validated(_read_toml(path), f"{path}: ").given() if path else {}
     if path:
-        for key in {"weights", "teacher", "out"} & from_file.keys():
+        for key in {*PATH_SETTINGS, "out"} & from_file.keys():
             from_file[key] = path.parent / from_file[key].expanduser()
         for key in {"data", "labels", "split_from"} & from_file.keys():
             beside = path.parent / Path(from_file[key]).expanduser()

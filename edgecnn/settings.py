@@ -26,8 +26,14 @@ METHODS: dict[Method, str] = {
     "swap": "replaced activations, then fine-tuning",
 }
 
+# What the last layer reads: the backbone's own averaged features, or several stages' maxima too.
+Head = Literal["mean", "multi-stage"]
+
 # Settings that only some models take.
 ARCHITECTURE = ("activation", "dropout", "scaling", "shake_shake")
+
+# Settings that name a file or a folder, which may be elsewhere on another day or machine.
+PATH_SETTINGS = ("weights", "teacher", "unlabelled")
 
 MOST_TRIALS = 2000
 
@@ -60,8 +66,9 @@ class SettingsTable(BaseModel):
 class Augmentation(SettingsTable):
     """Random changes to the training photos.
 
-    The defaults are a classifier's, and cannot change a label: nothing is mirrored, rotated or
-    recoloured. Detectors and pretraining use stronger values for the fields that are not set.
+    The defaults cannot change a label: nothing is mirrored, rotated or recoloured. Where the user
+    sets none of this, fine-tuning turns on more, as far as the validation photos allow. Detectors
+    and pretraining use stronger values for the fields that are not set.
     """
 
     shift: float = Field(default=0.05, ge=0, le=0.25)  # as a fraction of the photo's width
@@ -69,7 +76,10 @@ class Augmentation(SettingsTable):
     zoom_out: float = Field(default=0.15, ge=0, le=0.5)
     rotate: float = Field(default=0.0, ge=0, le=180)  # degrees
     brightness: float = Field(default=0.0, ge=0, le=1)
-    flip: bool = False
+    flip: bool = False  # left to right
+    flip_vertical: bool = False
+    crop: float = Field(default=1.0, ge=0.05, le=1)  # the least of the area that a crop keeps
+    mixup: _Fraction = 0.0  # the share of photos that are blended with another
     colour: float = Field(default=0.0, ge=0, le=1)  # contrast, saturation and hue
     grey: _Fraction = 0.0  # the share of photos that lose their colour
     cutout: _Fraction = 0.0  # the width of a grey square, as a fraction of the photo's
@@ -95,8 +105,11 @@ class TrainSettings(SettingsTable):
     shake_shake: bool = False
     depth: float = Field(default=1.0, gt=0, le=1)
     width: float = Field(default=1.0, gt=0, le=1)
+    head: Head | None = None
     teacher: LoosePath | None = None
+    unlabelled: LoosePath | None = None
     unfreeze: _Fraction | None = None
+    freeze_depthwise: bool | None = None
     epochs: NonNegativeInt | None = None
     batch_size: _BatchSize | None = None
     optimizer: Literal["adamw", "muon", "sgd"] = "adamw"
@@ -166,7 +179,9 @@ class ResolvedTraining(TrainSettings):
     size: _Size
     resize: _Resize = _DEFAULT_RESIZE
     pretrained: bool
+    head: Head = "mean"
     unfreeze: _Fraction = 1.0
+    freeze_depthwise: bool = False
     epochs: NonNegativeInt
     batch_size: _BatchSize
     learning_rate: PositiveFloat

@@ -21,7 +21,7 @@ Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 _STRICT = ConfigDict(strict=True, allow_inf_nan=False)
-_PATH_SETTINGS = ("data", "labels", "out", "weights", "teacher", "split_from")
+_PATH_SETTINGS = ("data", "labels", "out", "weights", "teacher", "unlabelled", "split_from")
 
 
 def command(

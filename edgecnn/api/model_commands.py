@@ -106,7 +106,7 @@ def train(
 
     `data` is class folders, a zip, a CSV, a data.yaml or a built-in name, by default "digits".
     `settings` override the TOML file `recipe`, and have the names of its keys: `model`, `size`,
-    `epochs`, `seed`, `weights`, `teacher`, `learning_rate`, `augment={"flip": True}`, and the other
+    `epochs`, `seed`, `weights`, `teacher`, `unlabelled`, `augment={"flip": True}`, and the other
     fields of `edgecnn.settings.TrainSettings`. Those that are left out are chosen from the data.
 
     `resume` continues `out`, or the newest unfinished run. `force` replaces a run in `out`.

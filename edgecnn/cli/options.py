@@ -71,6 +71,10 @@ TensorBoard = Annotated[
 Teacher = Annotated[
     Path | None, Option(metavar="RUN", help="Distil from this run, which has the same classes.")
 ]
+Unlabelled = Annotated[
+    Path | None,
+    Option(metavar="DIR", help="Also learn from these photos, which DINOv2 will label."),
+]
 Out = Annotated[Path | None, Option(metavar="RUN", help="Default: a new folder in ./runs.")]
 Resume = Annotated[bool, Option("--resume", help="Continue --out, or the newest unfinished run.")]
 Force = Annotated[bool, Option("--force", help="Replace the run in --out once this one finishes.")]
@@ -186,6 +190,7 @@ def _training_options(
     pretrained: Pretrained = None,
     freeze: Freeze = None,
     teacher: Teacher = None,
+    unlabelled: Unlabelled = None,
     group_by: GroupBy = None,
     split_from: SplitFrom = None,
     recipe: Recipe = None,

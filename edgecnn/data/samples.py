@@ -1,8 +1,8 @@
 """Photos as a model sees them: pixels from the cache, and class indices or boxes."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from edgecnn.data.photos import BOXED, SPLITS, Dataset, Photo
 from edgecnn.data.pixel_cache import PixelCache
-from edgecnn.runtime.card import CLASSIFICATION, DETECTION
+from edgecnn.runtime.card import CLASSIFICATION, DETECTION, Preprocessing
 from edgecnn.runtime.preprocessing import BoxXYXY, Pixels, photo_box_in_input
 
 Indices = NDArray[np.intp]
@@ -23,6 +23,8 @@ class Samples:
     photos: Sequence[Photo]
     classes: Sequence[str]
     cache: PixelCache
+    # Class probabilities by hash, for the photos whose label is a teacher's guess.
+    soft_labels: Mapping[str, NDArray[np.float32]] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.photos)
@@ -97,6 +99,18 @@ class Samples:
         for start in range(0, len(self), size):
             yield self.pixels(range(start, min(start + size, len(self))))
 
+    def decoded_as(self, preprocessing: Preprocessing) -> "Samples":
+        """Return the same photos with another preprocessing, and decode any that need it."""
+        if preprocessing == self.cache.preprocessing:
+            return self
+        cache = PixelCache(preprocessing)
+        cache.add(self.photos)
+        return replace(self, cache=cache)
+
+    def at_size(self, size: int) -> "Samples":
+        """Return the same photos as squares of another size."""
+        return self.decoded_as(replace(self.cache.preprocessing, width=size, height=size))
+
     def balanced_sample(self, count: int, seed: int) -> "Samples":
         """Draw `count` photos from the classes in turn, and shuffle them.
 
@@ -131,9 +145,9 @@ class Splits:
         """The photos of all three splits."""
         return [*self.train.photos, *self.val.photos, *self.test.photos]
 
-    def with_cache(self, cache: PixelCache) -> "Splits":
-        """Read the same photos from another cache, which the caller fills."""
-        return Splits(*(replace(split, cache=cache) for split in (self.train, self.val, self.test)))
+    def decoded_as(self, preprocessing: Preprocessing) -> "Splits":
+        """Return the same photos with another preprocessing, and decode any that need it."""
+        return Splits(*(s.decoded_as(preprocessing) for s in (self.train, self.val, self.test)))
 
 
 def keep_readable(dataset: Dataset, cache: PixelCache) -> Dataset:

@@ -167,6 +167,8 @@ def _data_sources(run: Run) -> list[tuple[Callable[[Path], Dataset], str]]:
             record = ancestor.record()
             read = read_unlabelled if record.kind == "encoder" else TASKS[record.task].read_labels
             sources += [(read, data) for data in (record.data, record.labels) if data]
+            if record.settings.unlabelled:
+                sources.append((read_unlabelled, str(record.settings.unlabelled)))
             parents = record.settings.start_run, record.settings.teacher
             lineage += [Run(path) for path in parents if path and Run(path) not in lineage]
     return list(dict.fromkeys(sources))

@@ -2,14 +2,11 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import replace
 
 from edgecnn.data.photos import Dataset, Photo
-from edgecnn.data.readers.unlabelled import NO_LABEL
-from edgecnn.data.scan import Scan
 from edgecnn.data.split.groups import NO_GROUPS, with_groups
 from edgecnn.data.split.stratify import SplitFractions
-from edgecnn.leakage.duplicates import with_duplicates
+from edgecnn.leakage.unlabelled import without_held_out
 from edgecnn.runtime.errors import InputError
 from edgecnn.settings import TrainSettings
 from edgecnn.text import counted
@@ -37,17 +34,7 @@ def pretraining_pool(
     unlabelled: Dataset, test_photos: Sequence[Photo], settings: TrainSettings
 ) -> Dataset:
     """Return one of each readable photo, without the test photos and their near-duplicates."""
-    # Without labels, a mirror image counts as a near-duplicate too.
-    stripped = (
-        replace(photo, label=NO_LABEL, split=None, group=None)
-        for photo in (*unlabelled.photos, *test_photos)
-    )
-    combined = replace(unlabelled, photos=tuple(dict.fromkeys(stripped)))
-    scan = Scan.of(combined, near_duplicates=settings.near_copies)
-    excluded = with_duplicates({photo.sha256 for photo in test_photos}, scan.near_duplicates)
-
-    if count := len(excluded & {photo.sha256 for photo in unlabelled.photos}):
+    pool, count = without_held_out(unlabelled, test_photos, near_duplicates=settings.near_copies)
+    if count:
         logger.info(f"Setting aside {counted(count, 'photo')}, to be test photos later.")
-    usable = {photo.sha256: photo for photo in scan.dataset.photos if photo.sha256 not in excluded}
-    photos = tuple(replace(photo, split="train") for photo in usable.values())
-    return replace(scan.dataset, photos=photos)
+    return pool

@@ -16,7 +16,8 @@ from edgecnn.reports.pages import embedded, write_page
 from edgecnn.reports.search import search_summary, search_table
 from edgecnn.runs.assessment import assess_run, shipped_scores
 from edgecnn.runs.folder import Run
-from edgecnn.settings import METHODS
+from edgecnn.runs.tuned import describe_tuned
+from edgecnn.settings import METHODS, PATH_SETTINGS
 from edgecnn.tasks.review import GALLERY_PHOTOS
 
 
@@ -28,10 +29,9 @@ def write_report(run: Run) -> Path:
         "name": text.printable(run.path.resolve().name),
         "data_name": PurePath(record.data).name,
         "record": record,
-        "settings": record.settings.model_dump(
-            mode="json", exclude={"weights", "teacher", "split_from"}
-        ),
+        "settings": record.settings.model_dump(mode="json", exclude={*PATH_SETTINGS, "split_from"}),
         "history": run.history(),
+        "tuned": describe_tuned(record.settings, record.tuned),
     }
     if record.kind == "encoder":
         write_page(run.report_file, "encoder.html", photos=len(manifest.unlabelled), **common)
@@ -57,6 +57,7 @@ def write_report(run: Run) -> Path:
         skipped=manifest.skipped,
         left_out=manifest.left_out,
         review=run.review(),
+        pool=manifest.pool,
         paths={entry.sha256: entry.path for entry in manifest.photos},
         picture=picture,
         gallery_photos=GALLERY_PHOTOS,

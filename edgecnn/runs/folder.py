@@ -14,6 +14,7 @@ from edgecnn.data.thumbnails import thumbnail
 from edgecnn.runs import ownership
 from edgecnn.runs.benchmarks import Benchmark
 from edgecnn.runs.exports import Export
+from edgecnn.runs.pool import PhotoToLabel
 from edgecnn.runs.records import RUN_FORMAT, Baseline, History, Manifest, RunRecord
 from edgecnn.runs.searches import SEARCH_FORMAT, Search
 from edgecnn.settings import ExportSettings
@@ -208,9 +209,11 @@ class Run:
     def thumbnail_file(self, sha256: str) -> Path:
         return self.thumbnails_folder / f"{sha256[:16]}.jpg"
 
-    def save_thumbnails(self, gallery: Sequence[Mistake], photos: Iterable[Photo]) -> None:
+    def save_thumbnails(
+        self, gallery: Sequence[Mistake | PhotoToLabel], photos: Iterable[Photo]
+    ) -> None:
         """Store a gallery's thumbnails, so that the report can be drawn without the photos."""
-        shown = {mistake.sha256 for mistake in gallery[:GALLERY_PHOTOS]}
+        shown = {item.sha256 for item in gallery[:GALLERY_PHOTOS]}
         for photo in photos:
             if photo.sha256 in shown and (content := thumbnail(photo.path)):
                 write_bytes(self.thumbnail_file(photo.sha256), content)

@@ -188,7 +188,9 @@ def _thumbnails(run: "Run") -> Iterator[Path]:
     """Each is named by the hash of one of the run's photos."""
     present = {*run.thumbnails_folder.glob("*.jpg")}
     if present and (manifest := record_or_none(run.manifest_file, Manifest)):
-        yield from present & {run.thumbnail_file(entry.sha256) for entry in manifest.photos}
+        hashes = [entry.sha256 for entry in manifest.photos]
+        hashes += [photo.sha256 for photo in manifest.pool.to_label] if manifest.pool else []
+        yield from present & set(map(run.thumbnail_file, hashes))
 
 
 def _tensorboard_files(run: "Run") -> Iterator[Path]:

@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeAlias
 from edgecnn.data.photos import SkippedFile, Split
 from edgecnn.data.split.exclusions import LeftOut
 from edgecnn.models.yolo import YOLO_MODELS
+from edgecnn.runs.pool import Pool
 from edgecnn.runtime.boxes import MIN_SCORE
 from edgecnn.runtime.card import DETECTION, AbstainRule, ModelCard, Preprocessing
 from edgecnn.runtime.timing import Latency
@@ -59,6 +60,7 @@ class RunRecord:
     strides: tuple[int, ...] = ()  # of a detector's grids
     licence: str | None = None  # that the model is under, from the tool that trained it
     model_sha256: dict[str, str] | None = None  # of the trained model's files, by name
+    tuned: tuple[str, ...] = ()  # the settings that the validation photos chose
 
     @property
     def model_name(self) -> str:
@@ -112,13 +114,19 @@ class Manifest:
     # Photos that a parent run, or one of its parents, trained or validated on and this run did not.
     inherited: tuple[ManifestEntry, ...] = ()
     inherited_unknown: bool = False  # one of those runs was trained elsewhere
-    unlabelled: tuple[ManifestEntry, ...] = ()  # what an encoder learned from
+    unlabelled: tuple[ManifestEntry, ...] = ()  # what an encoder or a pseudo-label rests on
+    pool: Pool | None = None  # with `--unlabelled`
 
     @property
     def seen(self) -> list[ManifestEntry]:
         """Every photo that can have shaped the model."""
         trained_on = (entry for entry in self.photos if entry.split != "test")
         return [*self.unlabelled, *trained_on, *self.inherited]
+
+    @property
+    def training_photos(self) -> int:
+        """The number of photos in an epoch, with labels or with pseudo-labels."""
+        return len(self.in_split("train")) + len((self.pool and self.pool.pseudo_labels) or ())
 
     def in_split(self, split: Split) -> list[ManifestEntry]:
         """Return the entries of one split."""

@@ -1,13 +1,14 @@
 """search.json: what a budget search has tried. It is also what a stopped search resumes from."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self
 
 from edgecnn.runtime.machine import Machine
-from edgecnn.settings import ExportSettings
+from edgecnn.settings import ExportSettings, TrainSettings
 from edgecnn.text import file_size, milliseconds
 
-SEARCH_FORMAT = 1
+SEARCH_FORMAT = 2
 DEFAULT_MINUTES = 30.0
 
 
@@ -42,6 +43,10 @@ class Architecture:
             words.append("scratch")
         return ", ".join([self.model, f"{self.size} px", *words])
 
+    def fixed_in(self, settings: TrainSettings) -> TrainSettings:
+        """Return the settings with this architecture in place of any of their own."""
+        return settings.model_validate(settings.given() | vars(self))
+
     @property
     def folder_name(self) -> str:
         """The name of its finalist's run. Stopped searches resume by it, so it must not change."""
@@ -50,10 +55,15 @@ class Architecture:
 
 @dataclass(frozen=True)
 class ValScore:
-    """A candidate's accuracy and Brier score on the validation photos."""
+    """A model's accuracy and Brier score on the validation photos."""
 
     accuracy: float
     brier: float  # what candidates are ranked by. Less is better
+
+    @classmethod
+    def of(cls, metrics: Mapping[str, float]) -> Self:
+        """Take the two figures from an epoch's metrics."""
+        return cls(metrics["val_accuracy"], metrics["val_brier"])
 
 
 @dataclass(frozen=True)
@@ -93,6 +103,7 @@ class Search:
     teacher: Architecture | None = None
     teacher_standing: ValScore | None = None
     winner: Architecture | None = None
+    tuned: dict[str, Any] = field(default_factory=dict)  # what the validation photos chose
 
     @property
     def ranked(self) -> list[Candidate]:

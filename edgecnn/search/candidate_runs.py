@@ -1,8 +1,10 @@
 """The models that a budget search trains. Each has a run of its own, inside the search's."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
-from edgecnn.data.pixel_cache import PixelCache
+from edgecnn.data.photos import Photo
 from edgecnn.data.samples import Splits
 from edgecnn.graph.from_keras import load_keras, read_graph
 from edgecnn.graph.graph import Graph
@@ -10,7 +12,7 @@ from edgecnn.graph.scaling import with_input_size
 from edgecnn.runs.folder import Run
 from edgecnn.runs.searches import Architecture
 from edgecnn.runtime.card import Preprocessing
-from edgecnn.settings import ResolvedTraining
+from edgecnn.settings import PATH_SETTINGS, ResolvedTraining, TrainSettings
 from edgecnn.storage import replacing, write_record
 from edgecnn.trainers.keras_trainer import KerasTrainer, initial_graph
 from edgecnn.training.distillation.teacher import Teacher
@@ -24,15 +26,15 @@ class CandidateRuns:
     parent: Run
     splits: Splits
     hardware: Hardware
+    unlabelled: Sequence[Photo]
+    tuned: Mapping[str, Any]  # the settings that the validation photos chose
 
     def run_of(self, shape: Architecture) -> Run:
         return Run(self.parent.search_folder / shape.folder_name)
 
     def initial_graph(self, settings: ResolvedTraining) -> Graph:
         """Build the untrained network that the settings describe, pruning it if they say so."""
-        cache = PixelCache(self._preprocessing(settings))
-        cache.add([*self.splits.train.photos, *self.splits.val.photos])
-        splits = self.splits.with_cache(cache)
+        splits = self.splits.decoded_as(self._preprocessing(settings))
         return initial_graph(settings, splits.train, splits.val)
 
     def save_start(self, shape: Architecture, graph: Graph) -> None:
@@ -49,19 +51,29 @@ class CandidateRuns:
     def trainer(
         self, run: Run, settings: ResolvedTraining, teacher: Teacher | None
     ) -> KerasTrainer:
-        """Begin the run if it is new, and return its trainer."""
+        """Begin the run if it is new, and return its trainer.
+
+        A run that has begun keeps its settings, which its checkpoint was made with.
+        """
+        if run.exists():
+            paths = {key: getattr(settings, key) for key in PATH_SETTINGS}
+            settings = run.record().settings.model_copy(update=paths)
         preprocessing = self._preprocessing(settings)
-        record = replace(self.parent.record(), settings=settings, preprocessing=preprocessing)
+        tuned = TrainSettings(**self.tuned)
+        record = replace(
+            self.parent.record(),
+            settings=settings,
+            preprocessing=preprocessing,
+            tuned=tuple(key for key in self.tuned if getattr(settings, key) == getattr(tuned, key)),
+        )
         if run.start_file.exists():
             graph = read_graph(load_keras(run.start_file))
         else:
             graph = self.initial_graph(settings)
         if not run.exists():
             run.begin(record, self.parent.manifest())
-        cache = PixelCache(preprocessing)
-        cache.add(self.splits.photos)
-        splits = self.splits.with_cache(cache)
-        return KerasTrainer(run, record, splits, graph, self.hardware, teacher)
+        splits = self.splits.decoded_as(preprocessing)
+        return KerasTrainer(run, record, splits, graph, self.hardware, teacher, self.unlabelled)
 
     def is_finished(self, run: Run) -> bool:
         """Say whether the run has finished. If so, point it at the photos, which may have moved."""

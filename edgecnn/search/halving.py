@@ -1,7 +1,8 @@
 """The training stages of a search: linear probes, the teacher, and successive halving.
 
 A finalist is a candidate that has been given epochs to train for. In successive halving, all the
-finalists train for a few epochs, and only the better half goes on to the next round.
+finalists train for a few epochs, and only the better ones go on. The last one left trains for all
+the time that remains.
 """
 
 import logging
@@ -16,8 +17,10 @@ from edgecnn.data.samples import Splits
 from edgecnn.graph.graph import Graph
 from edgecnn.runs.folder import Run
 from edgecnn.runs.records import History
-from edgecnn.runs.searches import Architecture, Candidate, Search
+from edgecnn.runs.searches import Architecture, Candidate, Search, ValScore
+from edgecnn.runs.tuned import describe_tuned
 from edgecnn.runtime.errors import InputError, MachineError
+from edgecnn.runtime.preprocessing import BoxXYXY
 from edgecnn.search.candidate_runs import CandidateRuns
 from edgecnn.search.latency_proxy import LatencyProxy
 from edgecnn.search.ranking import (
@@ -26,25 +29,28 @@ from edgecnn.search.ranking import (
     score_with_linear_probe,
     settings_for,
     shortlist,
-    val_score,
 )
 from edgecnn.search.space import SearchSpace, network_of
-from edgecnn.search.time_budget import ROUNDS, TimeBudget, finishing_seconds, plan_epochs
-from edgecnn.settings import PLACEHOLDERS, ResolvedTraining
+from edgecnn.search.teacher import train_teacher
+from edgecnn.search.time_budget import Pacer, TimeBudget, epochs_in, train_on_time
+from edgecnn.settings import PLACEHOLDERS, ResolvedTraining, TrainSettings, merged
 from edgecnn.storage import write_record
 from edgecnn.text import percent
 from edgecnn.trainers.keras_trainer import KerasTrainer, load_teacher
-from edgecnn.training.defaults import choose_schedule, choose_teacher
+from edgecnn.trainers.pool import find_pool
+from edgecnn.training.defaults import choose_schedule
 from edgecnn.training.distillation.teacher import Teacher
 from edgecnn.training.hardware import find_hardware
+from edgecnn.training.tuning.central_crop import choose_central_crop
 
 logger = logging.getLogger(__name__)
 
-# The fractions of the search's time by which these stages must have ended.
-_RANKING_DEADLINE = 0.25
-_TEACHER_DEADLINE = 0.5
-# A teacher's training and answers, in units of the time that the best candidate's features take.
-_TEACHER_COST = 20
+# After this fraction of their epochs, this many finalists go on.
+_ROUNDS = ((1 / 24, 2), (1 / 12, 1))
+# A finalist after the first needs this many seconds of training time. A choice between models is
+# worth less than training one of them well.
+_SECONDS_PER_RIVAL = 240
+_RANKING_DEADLINE = 0.25  # as a fraction of the search's time
 _PRUNING_ATTEMPTS = 3
 # The fraction of its epochs that a trained network needs to adapt to a slightly smaller input.
 _ADAPTATION_EPOCHS = 0.4
@@ -66,7 +72,10 @@ class SuccessiveHalving:
         clock: TimeBudget,
     ) -> None:
         self.search = search
-        self.runs = CandidateRuns(run, splits, find_hardware())
+        manifest = run.manifest()
+        unlabelled = find_pool(space.given.unlabelled, manifest.pool)
+        self.runs = CandidateRuns(run, splits, find_hardware(), unlabelled, search.tuned)
+        self._photo_count = manifest.training_photos
         self._run = run
         self._space = space
         self._given = space.given
@@ -98,22 +107,25 @@ class SuccessiveHalving:
                 self._rank(candidate)
         finalists = pick_finalists(self.search.candidates, fitting)
         self._train_teacher(finalists[0])
-        self.save(*self._with_planned_epochs(finalists))
+        rivals = max(0, math.floor(self._seconds_left(finalists[0]) / _SECONDS_PER_RIVAL))
+        self.save(*map(self._with_planned_epochs, finalists[: 1 + rivals]))
 
     def run_rounds(self) -> None:
         """Train the finalists round by round, until one is left."""
         for finalist in self._remaining():
             self._prune_if_needed(finalist)
-        for fraction, places in ROUNDS:
+        for fraction, places in _ROUNDS:
             finalists = self._remaining()
             if len(finalists) <= places:
                 continue
             for finalist in finalists:
                 epochs = math.ceil(fraction * (finalist.planned_epochs or 0))
                 needs_training = finalist.epochs is None or finalist.epochs < epochs
-                if needs_training and (finalist is finalists[0] or self._has_time(finalist)):
+                if needs_training and (
+                    finalist is finalists[0] or self._seconds_left(finalist) > 0
+                ):
                     with self._drop_on_failure(finalist, has_rivals=len(self._remaining()) > 1):
-                        self._train(finalist, epochs)
+                        self._train(finalist, fraction)
             losers = _best_first(self._remaining())[places:]
             self.save(*(replace(loser, dropped=_OUTSCORED) for loser in losers))
 
@@ -123,12 +135,17 @@ class SuccessiveHalving:
 
     def finish_training(self, finalist: Candidate) -> Candidate:
         """Train a finalist for the rest of its epochs, and finish its run."""
-        planned = finalist.planned_epochs or 0
-        if not self.runs.is_finished(self.runs.run_of(finalist.shape)):
-            graph, history = self._train(replace(finalist, dropped=None), planned)
-            self._trainer(finalist).finish(graph, history)
-        [trained] = [c for c in self.search.candidates if c.shape == finalist.shape]
-        _warn_if_hurried(trained.shape, trained.epochs or 0, planned)
+        shape = finalist.shape
+        if not self.runs.is_finished(self.runs.run_of(shape)):
+            graph, history = self._train(replace(finalist, dropped=None))
+            self._trainer(finalist).finish(graph, history, self._central_crop(shape, graph))
+        trained = self._candidate(shape)
+        wanted = self._settings(shape).epochs
+        if (trained.epochs or 0) < wanted and not self._is_retry:
+            logger.warning(
+                f"The time allowed {trained.epochs} of the {wanted} epochs that {shape} should "
+                "have. A longer --time would make it more accurate."
+            )
         return trained
 
     def add_smaller_input(self, finalist: Candidate, measured: Candidate) -> None:
@@ -168,7 +185,7 @@ class SuccessiveHalving:
             if fitting := self._space.find_similar(finalist.shape):
                 best = max(fitting, key=lambda candidate: capacity(candidate.shape))
                 best = replace(best, seconds_per_photo=finalist.seconds_per_photo)
-                [successor] = self._with_planned_epochs([best])
+                successor = self._with_planned_epochs(best)
                 self.save(measured, successor)
                 self._prune_if_needed(successor)
                 return
@@ -180,8 +197,20 @@ class SuccessiveHalving:
     def _outscored(self) -> list[Candidate]:
         return [c for c in self.search.candidates if c.dropped == _OUTSCORED]
 
-    def _has_time(self, finalist: Candidate) -> bool:
-        return self._clock.left > finishing_seconds(finalist, len(self._splits.train))
+    def _candidate(self, shape: Architecture) -> Candidate:
+        return next(c for c in self.search.candidates if c.shape == shape)
+
+    @property
+    def _is_retry(self) -> bool:
+        """Whether some finalist has been trained out and has then failed."""
+        return any(c.tuned and c.dropped not in (None, _OUTSCORED) for c in self.search.candidates)
+
+    def _seconds_left(self, finalist: Candidate) -> float:
+        return self._clock.left_to_train(finalist, len(self._splits.train), is_retry=self._is_retry)
+
+    @property
+    def _most_epochs(self) -> int:
+        return self._clock.most_epochs if self._given.epochs is None else self._given.epochs
 
     @contextmanager
     def _drop_on_failure(self, candidate: Candidate, *, has_rivals: bool) -> Iterator[None]:
@@ -196,7 +225,8 @@ class SuccessiveHalving:
 
     def _rank(self, candidate: Candidate) -> None:
         with self._drop_on_failure(candidate, has_rivals=bool(self.search.ranked)):
-            scored = score_with_linear_probe(candidate, self._given, self._splits)
+            settings = self._open_settings(candidate.shape).resolve(PLACEHOLDERS)
+            scored = score_with_linear_probe(candidate, settings, self._splits)
             self.save(scored)
             assert scored.head
             logger.info(
@@ -204,15 +234,12 @@ class SuccessiveHalving:
                 f"val accuracy {percent(scored.head.accuracy)}  Brier {scored.head.brier:.3f}"
             )
 
-    def _with_planned_epochs(self, finalists: Sequence[Candidate]) -> list[Candidate]:
-        """Return as many of the finalists as there is time for, each with its epochs."""
-        wanted = [self._settings(finalist.shape).epochs for finalist in finalists]
-        planned = plan_epochs(finalists, wanted, len(self._splits.train), self._clock.left)
-        _warn_if_hurried(finalists[0].shape, planned[0], wanted[0])
-        return [
-            replace(finalist, planned_epochs=epochs)
-            for finalist, epochs in zip(finalists, planned, strict=False)
-        ]
+    def _with_planned_epochs(self, finalist: Candidate) -> Candidate:
+        """Give a candidate as many epochs as it could have if it had all the time that is left."""
+        epochs = epochs_in(self._seconds_left(finalist), finalist, self._photo_count)
+        # With no epochs, a pretrained network still has its linear probe.
+        fewest = 0 if finalist.shape.pretrained else 1
+        return replace(finalist, planned_epochs=max(fewest, min(epochs, self._most_epochs)))
 
     def _prune_if_needed(self, finalist: Candidate) -> None:
         """Prune a pretrained finalist to its width, and check the result against the budget.
@@ -225,7 +252,7 @@ class SuccessiveHalving:
         max_bytes = self._space.budget.max_bytes
         for _ in range(_PRUNING_ATTEMPTS):
             logger.info(f"Pruning {shape}.")
-            graph = self.runs.initial_graph(settings_for(shape, self._given).resolve(PLACEHOLDERS))
+            graph = self.runs.initial_graph(self._open_settings(shape).resolve(PLACEHOLDERS))
             fitted = self._space.fit_size(shape, LatencyProxy(graph))
             pruned_bytes = self._space.tried[shape].bytes
             if not max_bytes or pruned_bytes <= max_bytes or "width" in self._given.given():
@@ -251,45 +278,54 @@ class SuccessiveHalving:
         )
         self.save(finalist)
 
-    def _train(self, finalist: Candidate, last_epoch: int) -> tuple[Graph, History]:
-        def should_start(epoch: int) -> bool:
-            self.save()  # the time spent, in case of a kill
-            return epoch <= last_epoch and self._has_time(finalist)
-
-        logger.info(
-            f"Training {finalist.shape}, to epoch {last_epoch} of {finalist.planned_epochs}."
+    def _train(self, finalist: Candidate, fraction: float = 1) -> tuple[Graph, History]:
+        """Train a finalist to this fraction of the epochs that the time allows."""
+        planned = finalist.planned_epochs or 0
+        pacer = Pacer(
+            planned, max(planned, self._most_epochs), lambda: self._seconds_left(finalist)
         )
-        self.save(finalist)
-        graph, history = self._trainer(finalist).train(should_start)
-        score = val_score(history.kept.metrics)
-        self.save(replace(finalist, epochs=history.epochs[-1].number, tuned=score))
+
+        def save_progress() -> None:  # in case of a kill
+            self.save(replace(finalist, planned_epochs=pacer.epochs))
+
+        share = "" if fraction == 1 else f", for 1/{1 / fraction:.0f} of its epochs"
+        logger.info(f"Training {finalist.shape}{share}.")
+        save_progress()
+        graph, history = train_on_time(
+            self._trainer(finalist).train, pacer, save_progress, fraction
+        )
+        score = ValScore.of(history.kept.metrics)
+        epochs = history.epochs[-1].number
+        self.save(replace(finalist, planned_epochs=pacer.epochs, epochs=epochs, tuned=score))
         return graph, history
+
+    def _central_crop(self, shape: Architecture, graph: Graph) -> BoxXYXY | None:
+        """Return a better region of interest for a trained finalist, and record its score there."""
+        trainer = self._trainer(self._candidate(shape))
+        # Only crops that the validation photos allowed show that the border says nothing.
+        may_crop = "augment" in trainer.record.tuned and trainer.record.settings.augment.crop < 1
+        if self._given.roi or not may_crop:
+            return None
+        if not (choice := choose_central_crop(graph.build(), trainer.splits.val)):
+            return None
+        roi, metrics = choice
+        self.save(replace(self._candidate(shape), tuned=ValScore.of(metrics)))
+        logger.info(" ".join(describe_tuned(TrainSettings(roi=roi), ["roi"])))
+        return roi
 
     def _train_teacher(self, best: Candidate) -> None:
         """Train a teacher if there is time, and record it if it beats the best linear probe."""
-
-        def should_start(_epoch: int) -> bool:
-            self.save()
-            return not self._clock.past(_TEACHER_DEADLINE)
-
         given = self._given
         if given.teacher or given.weights or given.epochs == 0 or not best.head:
             return
-        run = self._run.teacher
-        train = self._splits.train
-        seconds = _TEACHER_COST * len(train) * (best.seconds_per_photo or 0)
-        is_late = self._clock.spent + seconds > _TEACHER_DEADLINE * self._clock.allowed
-        if is_late and not run.exists():
-            return
-        shape = Architecture(pretrained=True, **choose_teacher(train.cache.preprocessing.width))
-        if not self.runs.is_finished(run):
-            logger.info(f"Training a teacher: {shape}.")
-            settings = choose_schedule(settings_for(shape, given), len(train))
-            trainer = self.runs.trainer(run, settings, teacher=None)
-            trainer.finish(*trainer.train(should_start))
-        score = val_score(run.history().kept.metrics)
-        if score.brier < best.head.brier:
-            self.save(teacher=shape, teacher_standing=score)
+        tuned = self.search.tuned
+        if "augment" in tuned:  # the teacher has no teacher, and a short schedule
+            tuned = merged(tuned, {"augment": {"mixup": 0.0}})
+        settings = given.over(tuned)
+        if trained := train_teacher(self.runs, settings, best, self._clock, self.save):
+            shape, score = trained
+            if score.brier < best.head.brier:
+                self.save(teacher=shape, teacher_standing=score)
 
     @property
     def _teacher_run(self) -> Run | None:
@@ -301,18 +337,20 @@ class SuccessiveHalving:
     def _teacher(self) -> Teacher | None:
         return load_teacher(self._teacher_run, self._splits.train) if self._teacher_run else None
 
+    def _open_settings(self, shape: Architecture) -> TrainSettings:
+        return settings_for(shape, self._given, self.search.tuned)
+
     def _settings(self, shape: Architecture) -> ResolvedTraining:
-        settings = settings_for(shape, self._given)
+        settings = self._open_settings(shape)
         if self._teacher_run:
             settings = settings.over({"teacher": self._teacher_run.path})
-        return choose_schedule(settings, len(self._splits.train))
+        return choose_schedule(settings, self._photo_count)
 
     def _trainer(self, finalist: Candidate) -> KerasTrainer:
         shape = finalist.shape
         if shape not in self._trainers:
-            settings = self._settings(shape).model_copy(update={"epochs": finalist.planned_epochs})
             run = self.runs.run_of(shape)
-            self._trainers[shape] = self.runs.trainer(run, settings, self._teacher)
+            self._trainers[shape] = self.runs.trainer(run, self._settings(shape), self._teacher)
         return self._trainers[shape]
 
 
@@ -325,11 +363,3 @@ def _at_largest_size(candidates: Sequence[Candidate]) -> list[Candidate]:
 
 def _best_first(finalists: Sequence[Candidate]) -> list[Candidate]:
     return sorted(finalists, key=lambda c: c.tuned.brier if c.tuned else math.inf)
-
-
-def _warn_if_hurried(shape: Architecture, epochs: int, wanted: int) -> None:
-    if epochs < wanted:
-        logger.warning(
-            f"The time allows {epochs} of the {wanted} epochs that {shape} should have. "
-            "A longer --time would make it more accurate."
-        )

@@ -50,6 +50,7 @@ class LatencyProxy:
             for producer in map(graph.producer, swishes)
             if producer and producer.kind in CONVOLUTIONS
         )
+        self._global_maxima = {node.name for node in graph.of_kind("GlobalMaxPooling2D")}
         self._graph, _ = lower_graph(graph)
         self._fused_activations = {}
         for node in self._graph.of_kind("Activation"):
@@ -65,6 +66,8 @@ class LatencyProxy:
         tensors = {self._graph.input_name: file.add_op("QUANTIZE", [image], file.shape(image))}
         for node in self._graph.nodes:
             inputs = [tensors[name] for name in node.inputs]
+            if node.name in self._global_maxima:  # its window follows the input's size
+                node.config["pool_size"] = file.shape(inputs[0])[1:3]
             output = _add_node(file, node, inputs, self._fused_activations.get(node.name, 0))
             file.graph.tensors[output].name = f"model/{node.name}/op"  # as long as a real name
             tensors[node.name] = output

@@ -2,6 +2,7 @@
 
 import json
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -19,18 +20,27 @@ from edgecnn.runs.folder import Run
 from edgecnn.runs.moving import promote
 from edgecnn.runs.photos import find_splits
 from edgecnn.runs.placing import settle
-from edgecnn.runs.searches import DEFAULT_MINUTES, SEARCH_FORMAT, Budget, Search
+from edgecnn.runs.searches import (
+    DEFAULT_MINUTES,
+    SEARCH_FORMAT,
+    Architecture,
+    Budget,
+    Candidate,
+    Search,
+)
 from edgecnn.runtime.card import ModelCard
 from edgecnn.runtime.errors import GateError, InputError, MachineError
 from edgecnn.search.latency_cache import LatencyCache
 from edgecnn.search.time_budget import TimeBudget
 from edgecnn.search.verification import BenchT, ExportT, Outcome, Verifier, verify_finalists
-from edgecnn.settings import PLACEHOLDERS, ExportSettings, TrainSettings
+from edgecnn.settings import PATH_SETTINGS, PLACEHOLDERS, ExportSettings, TrainSettings
 from edgecnn.storage import write_record
 from edgecnn.text import counted, milliseconds
+from edgecnn.trainers.families import tune_on_validation
 from edgecnn.trainers.lifecycle import NewRun
 from edgecnn.trainers.parents import check_same_parent_runs, with_parent_runs
-from edgecnn.training.defaults import choose_model, typical_photo_size
+from edgecnn.trainers.pool import read_pool, with_labelled_pool
+from edgecnn.training.defaults import choose_model, choose_teacher, typical_photo_size
 
 if TYPE_CHECKING:
     from edgecnn.search.space import SearchSpace
@@ -38,8 +48,6 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 _TIMING_DEADLINE = 0.15  # as a fraction of the search's time
-# Settings that name a file or a run, which may have moved by the time that a search is resumed.
-_PATH_SETTINGS = ("teacher", "weights")
 
 
 @dataclass(frozen=True)
@@ -66,9 +74,11 @@ def start_search(
     _check_settings(given, export_settings, dataset)
     clock = TimeBudget(60 * (target.budget.minutes or DEFAULT_MINUTES))
     given = with_parent_runs(given, dataset)
+    unlabelled = read_pool(given.unlabelled, dataset, new_run.run) if given.unlabelled else None
     photo_size = typical_photo_size(dataset, given)
     # The photos are not split yet, so the test photos are counted too.
     hashes = {photo.sha256 for photo in dataset.photos}
+    hashes.update(photo.sha256 for photo in (unlabelled.photos if unlabelled else ()))
     hashes.update(entry.sha256 for run in parent_runs(given) for entry in run.manifest().seen)
     space, latency_cache = _make_space(target, given, dataset.classes, photo_size, len(hashes))
     with latency_cache.connected() as connection, working("Timing untrained candidates"):
@@ -92,10 +102,24 @@ def start_search(
     logger.info(f"Checked {counted(len(space.tried), 'candidate')} against {target.budget}.")
 
     # The photos are decoded once at this size, and scaled down to rank each candidate.
-    settings = given.resolve({**PLACEHOLDERS, "size": space.largest_size(fitting)})
+    size = space.largest_size(fitting)
+    settings = given.model_copy(update={"size": size}).resolve(PLACEHOLDERS)
     manifest, splits = new_run.split_photos(settings)
+    probed = _settings_to_probe(given, size, fitting)
+    tuned = tune_on_validation(probed, splits, distils=True)
+    if tuned.get("head") == "multi-stage":
+        with_head = replace(space, tuned_head="multi-stage", tried={})
+        with latency_cache.connected(), working("Timing the candidates with that head"):
+            fitting = with_head.find_fitting(lambda: clock.past(_TIMING_DEADLINE))
+        if any(candidate.shape.pretrained for candidate in fitting):
+            space = with_head
+        else:
+            tuned["head"] = "mean"
+    if unlabelled:
+        manifest = with_labelled_pool(manifest, unlabelled, splits, probed.over(tuned))
     record = new_run.record(settings, splits.train.classes, splits.train.cache.preprocessing)
-    search = replace(search, seconds=clock.spent)
+    candidates = tuple(space.tried.values())
+    search = replace(search, candidates=candidates, seconds=clock.spent, tuned=tuned)
     new_run.run.begin(replace(record, searched=True), manifest, search)
     return _train_and_verify(new_run.run, search, space, splits, clock, verifier)
 
@@ -122,6 +146,7 @@ def resume_search(
     target = Target(budget, search.device, search.threads)
     photo_count = len(SeenPhotos.of(run).hashes)
     space, _ = _make_space(target, given, record.classes, record.preprocessing.width, photo_count)
+    space = replace(space, tuned_head=search.tuned.get("head"))
     if data is not None:
         write_record(run.record_file, replace(record, data=source_to_store(data)))
     return _train_and_verify(run, search, space, splits, clock, verifier)
@@ -148,6 +173,16 @@ def _train_and_verify(
         raise
     promote(outcome.run, run)
     return replace(outcome, run=run if outcome.failure else settle(run))
+
+
+def _settings_to_probe(
+    given: TrainSettings, size: int, fitting: Sequence[Candidate]
+) -> TrainSettings:
+    """Return the model whose linear probe chooses settings for all. It is usually the teacher."""
+    pretrained = any(candidate.shape.pretrained for candidate in fitting)
+    model = given.model if given.weights else choose_teacher(size)["model"]
+    assert model
+    return Architecture(model, pretrained, size).fixed_in(given)
 
 
 def _make_space(
@@ -189,7 +224,7 @@ def _check_unchanged(run: Run, search: Search, given: TrainSettings, budget: Bud
     before = search.given | vars(search.budget)
     now = _to_store(given) | vars(replace(budget, minutes=None))
     for key, value in now.items():
-        may_have_moved = key in _PATH_SETTINGS and key in before
+        may_have_moved = key in PATH_SETTINGS and key in before
         if value not in (None, {}, before.get(key)) and not may_have_moved:
             raise InputError(
                 f"{run.path} was started with {key} = {before.get(key)!r}, not {value!r}. "
@@ -199,7 +234,7 @@ def _check_unchanged(run: Run, search: Search, given: TrainSettings, budget: Bud
 
 def _to_store(given: TrainSettings) -> dict[str, object]:
     """Return the settings as search.json holds them, with absolute paths."""
-    paths = {key: path.resolve() for key in _PATH_SETTINGS if (path := getattr(given, key))}
+    paths = {key: path.resolve() for key in PATH_SETTINGS if (path := getattr(given, key))}
     return given.model_copy(update=paths).model_dump(mode="json", exclude_unset=True)
 
 

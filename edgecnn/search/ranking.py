@@ -2,33 +2,37 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from edgecnn.data.pixel_cache import DownscaledCache
 from edgecnn.data.samples import Splits
-from edgecnn.runs.records import Metrics
 from edgecnn.runs.searches import Architecture, Candidate, ValScore
-from edgecnn.settings import PLACEHOLDERS, TrainSettings
-from edgecnn.training.initial_model import build_base_graph
+from edgecnn.settings import ResolvedTraining, TrainSettings
+from edgecnn.training.initial_model import build_classifier
 from edgecnn.training.linear_probe import LinearProbe
 
-_FINALISTS = 4
+_FINALISTS = 3
 _SHORTLIST = 10
-# A shallower network whose Brier score is over this many times the best will not catch up.
-_MAX_BRIER_RATIO = 2
+# A network whose Brier score is over this many times the best will not catch up. One whose last
+# layers were cut off has more to gain from fine-tuning.
+_MAX_BRIER_RATIO = 1.2
+_MAX_BRIER_RATIO_IF_SHALLOWER = 2
 _PROBE_PHOTOS = 800
 _MIN_PHOTOS_PER_CLASS = 10
 
 
-def settings_for(shape: Architecture, given: TrainSettings) -> TrainSettings:
-    """Return the user's settings with this architecture filled in."""
-    return given.model_validate(given.given() | vars(shape))
-
-
-def val_score(metrics: Metrics) -> ValScore:
-    """Take the figures that a search compares from an epoch's metrics."""
-    return ValScore(metrics["val_accuracy"], metrics["val_brier"])
+def settings_for(
+    shape: Architecture, given: TrainSettings, tuned: Mapping[str, Any]
+) -> TrainSettings:
+    """Return a candidate's settings: the user's, then those that the validation photos chose."""
+    if shape.pretrained:
+        # Its input is smaller than the one that any layer of it was trained for.
+        return shape.fixed_in(given).over({**tuned, "unfreeze": 1.0})
+    # A small network that starts from nothing underfits, and only mirrors come free.
+    flips = {key: on for key, on in tuned.get("augment", {}).items() if key.startswith("flip")}
+    return shape.fixed_in(given).over({"augment": flips} if flips else {})
 
 
 def capacity(shape: Architecture) -> float:
@@ -43,30 +47,29 @@ def shortlist(fitting: Sequence[Candidate]) -> list[Candidate]:
 
 
 def score_with_linear_probe(
-    candidate: Candidate, given: TrainSettings, splits: Splits
+    candidate: Candidate, settings: ResolvedTraining, splits: Splits
 ) -> Candidate:
     """Return the candidate with its linear probe's score, and the time that its features took.
 
     A width-scaled network gets the score of the one that it would be pruned from.
     """
-    settings = settings_for(candidate.shape, given).resolve(PLACEHOLDERS)
     class_count = len(splits.train.classes)
     photo_count = max(_PROBE_PHOTOS, _MIN_PHOTOS_PER_CLASS * class_count)
     cache = DownscaledCache(splits.train.cache, settings.size)
     train = replace(splits.train.balanced_sample(photo_count, 0), cache=cache)
     val = replace(splits.val.balanced_sample(photo_count, 0), cache=cache)
-    graph = build_base_graph(settings, class_count, train.task)
+    graph = build_classifier(settings, train)
 
     start = time.perf_counter()
     _, _, epoch = LinearProbe(graph, train, val, settings).fit_head()
     seconds_per_photo = (time.perf_counter() - start) / (len(train) + len(val))
-    return replace(candidate, head=val_score(epoch.metrics), seconds_per_photo=seconds_per_photo)
+    return replace(candidate, head=ValScore.of(epoch.metrics), seconds_per_photo=seconds_per_photo)
 
 
 def pick_finalists(
     candidates: Sequence[Candidate], fitting: Sequence[Candidate]
 ) -> list[Candidate]:
-    """Pick the best full-width, pruned, from-scratch and shallower candidates, then the next best.
+    """Pick the best full-width, pruned, from-scratch and shallower candidates, and any close ones.
 
     A linear probe is unfair to a depth-truncated network, flatters one that is yet to be pruned,
     and says nothing of one without weights. Only fine-tuning can compare those.
@@ -81,7 +84,8 @@ def pick_finalists(
         c
         for c in full_width
         if c.shape.depth < full_width[0].shape.depth
-        and brier[c] < _MAX_BRIER_RATIO * brier[ranked[0]]
+        and brier[c] < _MAX_BRIER_RATIO_IF_SHALLOWER * brier[ranked[0]]
     ]
     best_of_each = [kind[0] for kind in (full_width, pruned, scratch, shallower) if kind]
-    return list(dict.fromkeys([*best_of_each, *ranked, *scratch]))[:_FINALISTS]
+    close = [c for c in ranked if brier[c] <= _MAX_BRIER_RATIO * brier[ranked[0]]]
+    return list(dict.fromkeys([*best_of_each, *close, *scratch]))[:_FINALISTS]

@@ -17,10 +17,11 @@ from edgecnn.models.registry import MODELS, ModelSpec, find_model
 from edgecnn.runs.searches import Architecture, Budget, Candidate
 from edgecnn.runtime.card import ModelCard, attach_card
 from edgecnn.search.latency_proxy import LatencyProxy
-from edgecnn.settings import TrainSettings
-from edgecnn.training.defaults import TINY_PHOTO_SIZE
+from edgecnn.settings import Head, TrainSettings
+from edgecnn.training.defaults import TINY_PHOTO_SIZE, choose_teacher
+from edgecnn.training.multi_stage_head import with_multi_stage_head
 
-SIZES: tuple[int, ...] = (*range(16, 128, 8), *range(128, 257, 16))
+SIZES: tuple[int, ...] = tuple(range(16, 257, 8))
 # Stands for the input size, unless the user fixed one, before the search has chosen any. Only
 # backbones that accept it take part, and the model card that counts towards a file's size names it.
 NOMINAL_SIZE = 160
@@ -41,9 +42,13 @@ _DEPTH_STEP = 0.195
 # For each backbone, stop after this many depths and this many widths that fit.
 _MAX_DEPTHS = 3
 _MAX_WIDTHS = 2
+# A whole network that fits at this size beats its shallower and narrower variants at a larger one.
+_ENOUGH_SIZE = 64
 # A backbone that gets under this fraction of the best one's input size is not worth more timing.
 _MIN_RELATIVE_SIZE = 0.55
 _MAX_SCRATCH_SIZE = 96
+# The least at which the last stage is still a map, which a multi-stage head pools.
+_BUILD_SIZE = 64
 _PROVENANCE_BYTES = 1500
 _LATENCY_MARGIN = 0.02
 
@@ -68,6 +73,7 @@ class SearchSpace:
     photo_size: float  # the longer edge of a typical photo, in pixels
     p95_ms: Callable[[bytes], float]  # times a .tflite file on the device
     photo_count: int = 0  # at most so many are recorded in the file
+    tuned_head: Head | None = None  # for pretrained networks
     excluded: frozenset[Architecture] = frozenset()  # networks, as `network_of` gives them
     tried: dict[Architecture, Candidate] = field(default_factory=dict)
     _full_networks: dict[str, Graph] = field(default_factory=dict)
@@ -103,17 +109,24 @@ class SearchSpace:
 
     def largest_size(self, fitting: Sequence[Candidate]) -> int:
         """Return the largest input size that these candidates or their teacher will need."""
-        return max(
-            self._max_pretrained_size if c.shape.pretrained else c.shape.size for c in fitting
-        )
+        sizes = [candidate.shape.size for candidate in fitting]
+        if any(candidate.shape.pretrained for candidate in fitting):
+            sizes.append(choose_teacher(self._max_pretrained_size)["size"])
+        return max(sizes)
 
     def proxy_for(self, shape: Architecture) -> LatencyProxy:
         """Build the latency proxy of an architecture. It serves for any input size."""
         if shape.model not in self._full_networks:
             spec = find_model(shape.model)
-            backbone = build_backbone(spec, max(32, spec.min_size), **self.given.architecture)
+            backbone = build_backbone(
+                spec, max(_BUILD_SIZE, spec.min_size), **self.given.architecture
+            )
             self._full_networks[shape.model] = with_head(backbone, len(self.card.labels))
         graph = truncate_depth(self._full_networks[shape.model], shape.depth)
+        if self.given.head == "multi-stage" or (
+            self.tuned_head == "multi-stage" and shape.pretrained
+        ):
+            graph = with_multi_stage_head(graph)
         return LatencyProxy(scale_width(graph, shape.width))
 
     @property
@@ -141,7 +154,7 @@ class SearchSpace:
     def _variants(self, backbone: Architecture, min_size: float) -> Iterator[Candidate]:
         """Yield the depths and widths of one backbone that fit, each at its largest size.
 
-        Less depth or width is worth trying only for a larger input, or to fit at all.
+        Less depth or width is worth trying only to fit at all, or if the input would be tiny.
         """
         sizes = self._sizes(backbone)
         widths = [self.given.width] if "width" in self.given.given() else _WIDTHS
@@ -156,7 +169,8 @@ class SearchSpace:
                     reached = best.shape.size
                     guess = reached
                     yield best
-                    if reached < min_size or (reached == sizes[-1] and shape.depth == 1):
+                    is_enough = reached >= min(_ENOUGH_SIZE, sizes[-1]) and shape.depth == 1
+                    if reached < min_size or is_enough:
                         return
                 has_tried_enough = depths_tried >= _MAX_DEPTHS or width < 1
                 if reached == sizes[-1] or (reached and has_tried_enough):

@@ -12,6 +12,7 @@ from edgecnn.settings import ResolvedTraining, merged
 # Trials are compared on the same validation photos, which each of these would change.
 FIXED_SETTINGS = (
     "val_fraction", "test_fraction", "group_by", "split_from", "near_copies", "teacher", "weights",
+    "unlabelled",
 )  # fmt: skip
 
 _ADAM = {"optimizer": "adamw", "momentum": 0.9}

@@ -49,6 +49,7 @@ class Review:
     boxed: tuple[BoxedPhoto, ...] = ()  # the test photos on which a detector errs most
     # The model knows these too poorly to doubt their labels. None for a detector, and up to 0.4.0.
     unchecked_classes: tuple[str, ...] | None = None
+    checked_by: str | None = None  # the model that found the suspects, if not the run's own
 
     def limited_to_known_classes(self, recalls: Mapping[str, float | None]) -> "Review":
         """Drop the suspects of the classes whose recall on held-out photos is weak."""
@@ -63,4 +64,5 @@ class Review:
             present = (replace(m, label=labels[m.sha256]) for m in gallery if m.sha256 in labels)
             return tuple(mistake for mistake in present if mistake.label != mistake.answer)
 
-        return Review(still_wrong(self.mistakes), still_wrong(self.suspects))
+        mistakes, suspects = still_wrong(self.mistakes), still_wrong(self.suspects)
+        return Review(mistakes, suspects, checked_by=self.checked_by)

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from edgecnn.data.photos import Dataset
 from edgecnn.data.samples import Splits
 from edgecnn.models.registry import find_model
 from edgecnn.models.yolo import DEFAULT_MODELS, YOLO_MODELS
 from edgecnn.runs.folder import Run
-from edgecnn.runs.records import RunRecord
+from edgecnn.runs.records import Manifest, RunRecord
 from edgecnn.settings import ResolvedTraining, TrainSettings
 from edgecnn.tasks import TASKS, Task
 from edgecnn.trainers.protocol import Trainer
@@ -43,6 +44,16 @@ def choose_model_and_size(settings: TrainSettings, dataset: Dataset) -> TrainSet
     return choose_model(settings, dataset)
 
 
+def tune_on_validation(settings: TrainSettings, splits: Splits, *, distils: bool) -> dict[str, Any]:
+    """Return the settings that the validation photos choose, which only a linear probe can tell."""
+    if settings.model in YOLO_MODELS or not settings.pretrained:
+        return {}
+    # Imported late: the framework takes seconds, and bad input should not wait for it.
+    from edgecnn.training.tuning.fine_tuning import tune_fine_tuning
+
+    return tune_fine_tuning(settings, splits.train, splits.val, distils=distils)
+
+
 def resolve_training(settings: TrainSettings, training_photos: int) -> ResolvedTraining:
     """Choose the remaining settings for the result of `choose_model_and_size`."""
     if settings.model in YOLO_MODELS:
@@ -51,7 +62,9 @@ def resolve_training(settings: TrainSettings, training_photos: int) -> ResolvedT
 
 
 @contextmanager
-def open_trainer(run: Run, record: RunRecord, splits: Splits, *, is_new: bool) -> Iterator[Trainer]:
+def open_trainer(
+    run: Run, record: RunRecord, manifest: Manifest, splits: Splits, *, is_new: bool
+) -> Iterator[Trainer]:
     """Yield the trainer for the record's model, and end any process that it needed."""
     if record.family == "ultralytics":
         require_ultralytics(record.settings.model)
@@ -61,4 +74,4 @@ def open_trainer(run: Run, record: RunRecord, splits: Splits, *, is_new: bool) -
         # Imported late: the framework takes seconds, and bad input should not wait for it.
         from edgecnn.trainers.keras_trainer import KerasTrainer
 
-        yield KerasTrainer.from_record(run, record, splits)
+        yield KerasTrainer.from_record(run, record, manifest, splits)

@@ -1,6 +1,7 @@
 """Save a Keras model and its results in a run, and mark the run finished."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
 
@@ -45,10 +46,11 @@ def save_classifier(
         parameters=graph.parameters,
         macs=read_graph(model).macs,
     )
-    out_of_fold = (probe.photos, probe.out_of_fold_probabilities()) if probe else None
+    out_of_fold = probe.out_of_fold() if probe else None
     save_baseline(
         trainer.run, trainer.record, splits, partial(_outputs, model), profile, out_of_fold
     )
+    _prefer_teachers_suspects(trainer.run, history, splits)
     _mark_finished(trainer)
 
 
@@ -56,6 +58,16 @@ def save_encoder(trainer: Trainer, encoder: Graph, history: History) -> None:
     """Finish the trainer's run with an encoder, which has no classes and so no baseline."""
     _save_model(trainer.run, encoder.build(), history)
     _mark_finished(trainer)
+
+
+def _prefer_teachers_suspects(run: Run, history: History, splits: Splits) -> None:
+    """Let DINOv2 say which labels are probably wrong, if it knows the classes better."""
+    pool = run.manifest().pool
+    review = run.review()
+    if not (pool and pool.trial and pool.review and review):
+        return
+    if pool.trial.teacher.brier < history.kept.metrics["val_brier"]:
+        run.save_review(replace(pool.review, mistakes=review.mistakes), splits.photos)
 
 
 def _save_model(run: Run, model: keras.Model, history: History) -> None:

@@ -1,27 +1,30 @@
 """Train a Keras classifier in its run folder. Importing this loads the framework."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
 from edgecnn.compress.pruning.width_scaling import prune_to_width, scale_width
-from edgecnn.data.pixel_cache import PixelCache
+from edgecnn.data.photos import Photo
 from edgecnn.data.samples import Samples, Splits
 from edgecnn.exporters.keras_import import logits_graph
 from edgecnn.graph.from_keras import load_keras
 from edgecnn.graph.graph import Graph
 from edgecnn.runs.finding import finished_run
 from edgecnn.runs.folder import Run
-from edgecnn.runs.records import History, RunRecord
+from edgecnn.runs.records import History, Manifest, RunRecord
 from edgecnn.runtime.errors import InputError
+from edgecnn.runtime.preprocessing import BoxXYXY
 from edgecnn.settings import ResolvedTraining
 from edgecnn.trainers.keras_results import save_classifier
+from edgecnn.trainers.pool import find_pool, save_photos_to_label
 from edgecnn.training.classifier import train_classifier
 from edgecnn.training.distillation.teacher import Teacher
 from edgecnn.training.hardware import Hardware, find_hardware
-from edgecnn.training.initial_model import build_base_graph
+from edgecnn.training.initial_model import build_classifier
 from edgecnn.training.linear_probe import LinearProbe
+from edgecnn.training.pseudo_labelling.pool import with_pseudo_labels
 from edgecnn.training.tensorboard import log_to_tensorboard
 
 
@@ -38,17 +41,19 @@ class KerasTrainer:
     graph: Graph  # before training
     hardware: Hardware
     teacher: Teacher | None = None
+    unlabelled: Sequence[Photo] = ()  # the manifest says which of them have pseudo-labels
 
     @classmethod
-    def from_record(cls, run: Run, record: RunRecord, splits: Splits) -> Self:
-        """Build the network, and load the teacher, that the record's settings describe."""
+    def from_record(cls, run: Run, record: RunRecord, manifest: Manifest, splits: Splits) -> Self:
+        """Build the network, and find the teacher and the pool, that the settings describe."""
         settings = record.settings
+        unlabelled = find_pool(settings.unlabelled, manifest.pool)
         hardware = find_hardware()
         graph = initial_graph(settings, splits.train, splits.val)
         teacher = None
         if settings.teacher:
             teacher = load_teacher(finished_run(settings.teacher), splits.train)
-        return cls(run, record, splits, graph, hardware, teacher)
+        return cls(run, record, splits, graph, hardware, teacher, unlabelled)
 
     @property
     def hardware_name(self) -> str:
@@ -61,16 +66,21 @@ class KerasTrainer:
     def complete_run(self) -> None:
         self.finish(*self.train())
 
-    def train(self, may_start_epoch: Callable[[int], bool] | None = None) -> tuple[Graph, History]:
+    def train(
+        self, epochs: int | None = None, may_start_epoch: Callable[[int], bool] | None = None
+    ) -> tuple[Graph, History]:
         """Train, from the checkpoint if there is one, and return the best epoch's graph.
 
-        Training pauses before an epoch whose number `may_start_epoch` refuses.
+        `epochs` gives the schedule another length than the record's. Training pauses before an
+        epoch whose number `may_start_epoch` refuses.
         """
         settings = self.record.settings
+        if epochs is not None:
+            settings = settings.model_copy(update={"epochs": epochs})
         with log_to_tensorboard(self.run.tensorboard_folder if settings.tensorboard else None):
             return train_classifier(
                 self.graph,
-                self.splits.train,
+                self._training_photos,
                 self.splits.val,
                 settings,
                 self._probe,
@@ -80,22 +90,43 @@ class KerasTrainer:
                 may_start_epoch,
             )
 
-    def finish(self, graph: Graph, history: History) -> None:
-        """Save what `train` returned as the run's model, and drop the checkpoint."""
-        save_classifier(self, graph, history, self.splits, self._probe)
+    def finish(self, graph: Graph, history: History, roi: BoxXYXY | None = None) -> None:
+        """Save what `train` returned as the run's model, and drop the checkpoint.
+
+        With a `roi`, the saved model looks only at that part of the frame.
+        """
+        settings = self.record.settings.model_copy(update={"epochs": history.epochs[-1].number})
+        record = replace(self.record, settings=settings)
+        if roi:
+            record = replace(
+                record,
+                settings=settings.model_copy(update={"roi": roi}),
+                preprocessing=replace(record.preprocessing, roi=roi),
+                tuned=(*record.tuned, "roi"),
+            )
+        splits = self.splits.decoded_as(record.preprocessing)
+        save_photos_to_label(self.run, self.unlabelled)
+        save_classifier(replace(self, record=record), graph, history, splits, self._probe)
         self.run.checkpoint_file.unlink()
+
+    @cached_property
+    def _training_photos(self) -> Samples:
+        pool = self.run.manifest().pool
+        if not (pool and pool.pseudo_labels):
+            return self.splits.train
+        return with_pseudo_labels(self.splits.train, self.unlabelled, pool.pseudo_labels)
 
     @cached_property
     def _probe(self) -> LinearProbe | None:
         settings = self.record.settings
         if not settings.transfers:
             return None
-        return LinearProbe(self.graph, self.splits.train, self.splits.val, settings)
+        return LinearProbe(self.graph, self._training_photos, self.splits.val, settings)
 
 
 def initial_graph(settings: ResolvedTraining, training: Samples, val: Samples) -> Graph:
     """Build the network that the settings describe, at its final depth and width."""
-    graph = build_base_graph(settings, len(training.classes), training.task)
+    graph = build_classifier(settings, training)
     if settings.start_run:  # that run has already been truncated and pruned
         return graph
     if settings.pretrained and settings.width < 1:
@@ -108,7 +139,8 @@ def load_teacher(run: Run, training: Samples) -> Teacher:
     record = run.record()
     if record.family != "keras":
         raise InputError(f"{run.path} has no Keras model, which --teacher needs.")
-    cache = PixelCache(record.preprocessing)
-    cache.add(training.photos)
+    preprocessing = record.preprocessing
+    if "roi" in record.tuned:  # it was trained on crops of the whole frame, as its student will be
+        preprocessing = replace(preprocessing, roi=None)
     graph = logits_graph(load_keras(run.keras_file))
-    return Teacher(graph, record.classes, replace(training, cache=cache))
+    return Teacher(graph, record.classes, training.decoded_as(preprocessing))

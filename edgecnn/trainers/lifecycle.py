@@ -1,7 +1,7 @@
 """Start a run, or resume one that was stopped, whichever trainer produces its model."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -22,7 +22,7 @@ from edgecnn.runs.placing import place_run, refuse_among_photos
 from edgecnn.runs.records import RUN_FORMAT, Manifest, RunRecord
 from edgecnn.runtime.card import Preprocessing
 from edgecnn.runtime.errors import InputError
-from edgecnn.settings import ResolvedTraining, TrainSettings
+from edgecnn.settings import PATH_SETTINGS, ResolvedTraining, TrainSettings
 from edgecnn.tasks import Task, task_of
 from edgecnn.trainers.parents import weights_sha256
 from edgecnn.trainers.prepare import split_and_decode
@@ -30,8 +30,8 @@ from edgecnn.trainers.protocol import Trainer
 
 logger = logging.getLogger(__name__)
 
-# Parent runs may have moved, and logging to TensorBoard does not affect the weights.
-_MAY_CHANGE_ON_RESUME = ("weights", "teacher", "tensorboard")
+# Files may have moved, and logging to TensorBoard does not affect the weights.
+_MAY_CHANGE_ON_RESUME = (*PATH_SETTINGS, "tensorboard")
 
 
 @dataclass(frozen=True)
@@ -69,9 +69,13 @@ class NewRun:
         return manifest, Splits.of(dataset, dataset.classes, cache)
 
     def record(
-        self, settings: ResolvedTraining, classes: Sequence[str], preprocessing: Preprocessing
+        self,
+        settings: ResolvedTraining,
+        classes: Sequence[str],
+        preprocessing: Preprocessing,
+        tuned: Iterable[str] = (),
     ) -> RunRecord:
-        """Return the record that the run starts with."""
+        """Return the record that the run starts with. Validation chose the `tuned` settings."""
         return RunRecord(
             format=RUN_FORMAT,
             task=self.dataset.task,
@@ -82,6 +86,7 @@ class NewRun:
             versions={"edgecnn": __version__},
             started=datetime.now(UTC),
             weights_sha256=weights_sha256(settings.weights),
+            tuned=tuple(tuned),
         )
 
 
@@ -94,7 +99,8 @@ def record_for_resuming(run: Run, requested: TrainSettings, data: str | Path | N
     stored = record.settings.model_dump()
     settings = requested.resolve(stored)
     for key, value in settings.model_dump().items():
-        if value != stored[key] and key not in _MAY_CHANGE_ON_RESUME:
+        is_new_pool = key == "unlabelled" and not stored[key]
+        if value != stored[key] and (is_new_pool or key not in _MAY_CHANGE_ON_RESUME):
             raise InputError(
                 f"{run.path} was started with {key} = {stored[key]!r}, not {value!r}. "
                 "Resume without that setting, or start a new run."

@@ -18,7 +18,7 @@ from edgecnn.storage import file_sha256
 from edgecnn.text import listed
 
 # What a new run takes from the run whose weights it starts with.
-_INHERITED = {"model", "size", "resize", "depth", "width", *ARCHITECTURE}
+_INHERITED = {"model", "size", "resize", "depth", "width", "head", *ARCHITECTURE}
 
 
 def weights_sha256(path: Path | None) -> str | None:
@@ -57,6 +57,8 @@ def with_parent_runs(settings: TrainSettings, dataset: Dataset) -> TrainSettings
                 f"of them has {listed(unshared)}. Train a teacher on these classes."
             )
         settings = settings.model_copy(update={"teacher": settings.teacher.resolve()})
+    if settings.unlabelled:
+        settings = settings.model_copy(update={"unlabelled": settings.unlabelled.resolve()})
     if start_run := settings.start_run:
         settings = _with_architecture_of(Run(start_run), settings)
         settings = settings.model_copy(update={"weights": start_run.resolve()})

@@ -12,6 +12,7 @@ from edgecnn.settings import Augmentation
 
 _SAMPLING = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
 _GREY = 128
+_WIDEST_CROP = 4 / 3  # its aspect ratio, relative to the photo's
 _TO_YIQ = np.array([[0.299, 0.587, 0.114], [0.596, -0.274, -0.322], [0.211, -0.523, 0.312]])
 
 
@@ -24,6 +25,7 @@ class Views:
     gains: NDArray[np.float64]  # (photos,): brightness
     colours: NDArray[np.float64] | None  # (photos, 3, 4): new RGB values from the old ones and 1
     cutouts: NDArray[np.float64] | None  # (photos, 2, 2): two corners, as fractions too
+    own_shares: NDArray[np.float32] | None  # (photos,): how much of a photo mixup leaves
 
     @classmethod
     def draw(
@@ -43,17 +45,31 @@ class Views:
         cutouts = None
         if settings.cutout:
             cutouts = rng.random((count, 1, 2)) + np.array([[-0.5], [0.5]]) * settings.cutout
-        return cls(matrices, shifts, gains, colours, cutouts)
+        if settings.flip_vertical:
+            matrices[rng.random(count) < 0.5, :, 1] *= -1
+        if settings.crop < 1:
+            sides = _draw_crops(settings.crop, rng, count)
+            matrices *= sides[..., np.newaxis]
+            shifts += rng.uniform(-0.5, 0.5, (count, 2)) * (1 - sides)
+        own_shares = None
+        if settings.mixup:
+            is_mixed = rng.random(count) < settings.mixup
+            own_shares = np.where(is_mixed, rng.uniform(0.5, 1, count), 1).astype(np.float32)
+        return cls(matrices, shifts, gains, colours, cutouts, own_shares)
 
-    def apply(self, indices: Indices, batch: Pixels) -> Pixels:
-        """Augment a batch of the photos at these indices, repeating the edge where it is bare."""
-        _, height, width, _ = batch.shape
-        centre = np.array([width - 1, height - 1]) / 2
-        matrices = self.matrices[indices]
+    def apply(self, indices: Indices, batch: Pixels, size: int | None = None) -> Pixels:
+        """Augment a batch of the photos at these indices, repeating the edge where it is bare.
+
+        With a `size`, the results are squares of that many pixels.
+        """
+        source = np.array(batch.shape[2:0:-1])  # width and height
+        width, height = (size, size) if size else source.tolist()
+        matrices = self.matrices[indices] * source / (width, height)
         # Whole pixels, so that a shift alone does not blur a tiny photo.
-        offsets = centre + np.round(self.shifts[indices] * (width, height)) - matrices @ centre
+        centres = (source - 1) / 2 + np.round(self.shifts[indices] * source)
+        offsets = centres - matrices @ (np.array([width - 1, height - 1]) / 2)
         affines = np.concatenate([matrices, offsets[..., np.newaxis]], axis=2)
-        result = np.empty_like(batch)
+        result = np.empty((len(batch), height, width, 3), np.uint8)
         gains = self.gains[indices]
         for pixels, affine, gain, out in zip(batch, affines, gains, result, strict=True):
             cv2.warpAffine(pixels, affine, (width, height), out, _SAMPLING, cv2.BORDER_REPLICATE)
@@ -66,13 +82,32 @@ class Views:
             corners = np.round(self.cutouts[indices].clip(0, 1) * (width, height)).astype(int)
             for out, ((left, top), (right, bottom)) in zip(result, corners, strict=True):
                 out[top:bottom, left:right] = _GREY
+        if self.own_shares is not None:
+            partners = np.roll(result, 1, axis=0)
+            for out, other, share in zip(result, partners, self.own_shares[indices], strict=True):
+                if share < 1:
+                    cv2.addWeighted(out, float(share), other, 1 - float(share), 0, out)
         return result
+
+    def mix(self, indices: Indices, values: NDArray[np.float32]) -> NDArray[np.float32]:
+        """Blend a batch's (photos, columns) values as `apply` blends its pixels (mixup)."""
+        if self.own_shares is None:
+            return values
+        shares = self.own_shares[indices, np.newaxis]
+        return np.asarray(shares * values + (1 - shares) * np.roll(values, 1, axis=0))
 
 
 def augment(batch: Pixels, settings: Augmentation, rng: np.random.Generator) -> Pixels:
     """Augment a batch of (photos, height, width, 3) pixels at random."""
     views = Views.draw(settings, rng, rng.random(len(batch)) < 0.5)
     return views.apply(np.arange(len(batch)), batch)
+
+
+def _draw_crops(least_area: float, rng: np.random.Generator, count: int) -> NDArray[np.float64]:
+    """Draw the (photos, 2) widths and heights of random crops, as fractions of the photo's."""
+    areas = rng.uniform(least_area, 1, (count, 1))
+    aspects = _WIDEST_CROP ** (rng.uniform(-1, 1, (count, 1)) * (1, -1))
+    return np.asarray(np.sqrt(areas * aspects).clip(max=1))
 
 
 def _draw_colours(

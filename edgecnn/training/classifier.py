@@ -15,16 +15,26 @@ from edgecnn.settings import ResolvedTraining
 from edgecnn.training.aux_heads import with_aux_heads
 from edgecnn.training.batches import LabelledBatches
 from edgecnn.training.data_parallel import data_parallel
-from edgecnn.training.distillation.teacher import DistillationBatches, Student, Teacher
-from edgecnn.training.finetune import finetune_model, finetuned_graph, init_step_scales
+from edgecnn.training.defaults import median_photo_size
+from edgecnn.training.distillation.teacher import Student, Teacher
+from edgecnn.training.finetune import (
+    KernelConstraints,
+    finetune_model,
+    finetuned_graph,
+    init_step_scales,
+)
 from edgecnn.training.inference import predict
-from edgecnn.training.learners import Learner, supervised_learner
+from edgecnn.training.learners import supervised_learner
 from edgecnn.training.linear_probe import LinearProbe
 from edgecnn.training.loop import FitConfig, fit
 from edgecnn.training.objectives import objective_for
 from edgecnn.training.optimizers import epoch_schedule, make_optimizer
 from edgecnn.training.scratch import learned_graph, scratch_model
 from edgecnn.training.wise_ft import apply_wise_ft
+
+_MOST_SOURCE_SIZE = 224
+# From epoch to epoch, a Brier score on n photos wanders by about this share of it over √n.
+_BRIER_NOISE = 2
 
 
 def train_classifier(
@@ -48,19 +58,20 @@ def train_classifier(
     has_batch_norm = not probe and bool(graph.of_kind("BatchNormalization"))
     with data_parallel(settings.batch_size, batch_norm=has_batch_norm):
         if probe:
-            model = finetune_model(graph, _top_layers(graph, settings.unfreeze), dtype_policy)
+            constraints = KernelConstraints(freeze_depthwise=settings.freeze_depthwise)
+            layers = _top_layers(graph, settings.unfreeze)
+            model = finetune_model(graph, layers, dtype_policy, constraints)
         else:
             model = scratch_model(graph, dtype_policy)
 
-        batches: LabelledBatches
+        learner = supervised_learner(model, objective, settings)
+        photos = _sharp_enough_to_crop(train, settings)
+        batches = LabelledBatches(samples=photos, settings=settings, size=settings.size)
+        student = None
         if teacher:
-            student = Student(model, teacher, settings)
-            learner = Learner(student.model, student.loss, student.accuracy)
-            batches = DistillationBatches(train, settings, teacher)
-        else:
-            student = None
-            learner = supervised_learner(model, objective, settings)
-            batches = LabelledBatches(train, settings)
+            student = Student(learner, teacher, is_pretrained=bool(probe))
+            learner = student.learner
+            batches = teacher.teaching(batches)
         if not probe:
             aux_head_layers = find_model(settings.model).aux_head_layers
             learner = with_aux_heads(learner, aux_head_layers, len(train.classes), settings)
@@ -71,7 +82,7 @@ def train_classifier(
             model.get_layer(LOGITS).start_kernel.assign(kernel)
             model.get_layer(LOGITS).start_bias.assign(bias)
             if student:
-                student.fit_projection(train)
+                student.fit_projection(batches)
             init_step_scales(learner.model, train, settings.seed)
             return epoch
 
@@ -86,6 +97,7 @@ def train_classifier(
             batches=batches,
             validate=lambda: objective.validate(predict(model, val), val),
             selection_score=objective.selection_score,
+            tolerance=_BRIER_NOISE / len(val) ** 0.5,
             prepare=start_from_probe if probe else None,
             learning_rate=epoch_schedule(settings),
         )
@@ -95,6 +107,14 @@ def train_classifier(
         if history.best:  # epoch 0 is the probe, which has no fine-tuning to take back
             history = apply_wise_ft(model, config, history)
         return finetuned_graph(graph, model), history
+
+
+def _sharp_enough_to_crop(train: Samples, settings: ResolvedTraining) -> Samples:
+    """Decode the photos larger than a small input, so that its crops need not be enlarged."""
+    if settings.augment.crop == 1:
+        return train
+    size = min(2 * settings.size, _MOST_SOURCE_SIZE, round(median_photo_size(train.photos)))
+    return train.at_size(size) if size > settings.size else train
 
 
 def _top_layers(graph: Graph, share: float) -> list[str]:

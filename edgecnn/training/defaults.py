@@ -7,15 +7,16 @@ follows, once the number of training photos is known. Nothing here depends on th
 import contextlib
 import math
 import statistics
+from collections.abc import Iterable
 from typing import Any
 
-from edgecnn.data.photos import Dataset
+from edgecnn.data.photos import Dataset, Photo
 from edgecnn.data.split.stratify import SplitFractions
 from edgecnn.models.registry import MODELS, SIZE_BASE, ModelSpec, find_model
 from edgecnn.runs.folder import Run
 from edgecnn.runtime.decoding import UnreadableImageError, open_image
 from edgecnn.runtime.errors import InputError
-from edgecnn.settings import ResolvedTraining, TrainSettings
+from edgecnn.settings import PLACEHOLDERS, Augmentation, ResolvedTraining, TrainSettings
 from edgecnn.text import listed
 
 # A photo is tiny if its longer edge has at most this many pixels.
@@ -25,9 +26,12 @@ _PHOTO_MODEL = "mobilenetv4-small"
 _TINY_MODEL = "resnet8"
 _PHOTOS_TO_MEASURE = 101
 # How many images a default run shows the model, over all its epochs.
-_FINE_TUNE_VIEWS = 11_000
 _SCRATCH_VIEWS = 600_000
 _PRETRAINING_VIEWS = 2_500_000
+# The same for fine-tuning, and the most epochs that it takes.
+_SHORT_FINE_TUNING = (11_000, 10)
+_LONG_FINE_TUNING = (26_000, 30)
+_TEACHER_SIZE = 224
 # BatchNorm's statistics and the weights both need a few hundred steps, whatever the data.
 _FEWEST_STEPS = 300
 # Two views of a photo must have little in common but their subject.
@@ -88,9 +92,11 @@ def choose_schedule(settings: TrainSettings, training_photos: int) -> ResolvedTr
 
 def choose_encoder(settings: TrainSettings, dataset: Dataset) -> TrainSettings:
     """Fill in the model and its input size for pretraining, which starts from random weights."""
-    for key in ("pretrained", "weights", "teacher", "freeze", "per_class"):
+    for key in ("pretrained", "weights", "teacher", "unlabelled", "freeze", "per_class", "head"):
         if getattr(settings, key):
             raise InputError(f"Pretraining starts afresh and learns no classes. Drop {key}.")
+    if settings.augment and settings.augment.mixup:
+        raise InputError("Pretraining compares views of one photo, and cannot use augment.mixup.")
     chosen = choose_model(settings.over({"pretrained": False}), dataset)
     assert chosen.model
     if find_model(chosen.model).attention:
@@ -108,18 +114,44 @@ def choose_pretraining(settings: TrainSettings, photos: int) -> ResolvedTraining
     return choose_schedule(settings.over(schedule), photos)
 
 
+def needs_all_layers(settings: TrainSettings) -> bool:
+    """Say whether every layer must be fine-tuned, whatever the photos are like.
+
+    An encoder has never seen a class, a pruned network has lost channels everywhere, and a student
+    has to give its teacher's features from another input.
+    """
+    return _starts_from_encoder(settings) or _is_pruned(settings) or bool(settings.teacher)
+
+
 def choose_teacher(largest_size: int) -> dict[str, Any]:
     """Return the model and input size of the teacher that a budget search trains."""
-    return {"model": _PHOTO_MODEL, "size": largest_size}
+    return {"model": _PHOTO_MODEL, "size": min(largest_size, _TEACHER_SIZE)}
+
+
+def pool_probe_settings(settings: TrainSettings) -> ResolvedTraining:
+    """Return the settings of the linear probe that tries a pool's pseudo-labels.
+
+    It is on the model's own backbone, or on the default one for a model that has no weights yet.
+    """
+    if not settings.pretrained:
+        settings = TrainSettings(**choose_teacher(_TEACHER_SIZE))
+    return settings.resolve(PLACEHOLDERS)
 
 
 def typical_photo_size(dataset: Dataset, settings: TrainSettings) -> float:
-    """Return the median longer edge, in pixels, from the headers of some training photos."""
+    """Return the `median_photo_size` of photos that will be training photos."""
     fractions = SplitFractions(settings.val_fraction, settings.test_fraction)
+    return median_photo_size(
+        photo
+        for photo in dataset.photos
+        if photo.split not in ("val", "test") and fractions.split_by_hash(photo.sha256) == "train"
+    )
+
+
+def median_photo_size(photos: Iterable[Photo]) -> float:
+    """Return the median longer edge, in pixels, from the headers of the first hundred photos."""
     longer_edges = []
-    for photo in dataset.photos:
-        if photo.split in ("val", "test") or fractions.split_by_hash(photo.sha256) != "train":
-            continue
+    for photo in photos:
         with contextlib.suppress(UnreadableImageError), open_image(photo.path) as image:
             longer_edges.append(max(image.size))
         if len(longer_edges) == _PHOTOS_TO_MEASURE:
@@ -132,23 +164,42 @@ def _check_architecture(spec: ModelSpec, size: int, settings: TrainSettings) -> 
         raise InputError(f"{spec.name} needs a --size of at least {spec.min_size} pixels.")
     if size % spec.size_step:
         raise InputError(f"{spec.name} needs a --size that is a multiple of {spec.size_step}.")
+    if settings.head == "multi-stage" and spec.attention:
+        raise InputError(f"The multi-stage head is for convolutional models, and not {spec.name}.")
     for option in settings.architecture.keys() - {*spec.options}:
         models = [other.name for other in MODELS.values() if option in other.options]
         raise InputError(f"{spec.name} has no {option} to set. It is for {listed(models)}.")
 
 
 def _fine_tuning_schedule(settings: TrainSettings, photos: int) -> dict[str, Any]:
-    epochs = _clamp(round(_FINE_TUNE_VIEWS / photos), 2, 10)
-    schedule = {"epochs": epochs, "batch_size": 16, "learning_rate": 4e-3, "unfreeze": 0.65}
-    if settings.start_run and Run(settings.start_run).record().kind == "encoder":
+    def epochs(views: int, most: int) -> int:
+        return _clamp(round(views / photos), 2, most)
+
+    if _starts_from_encoder(settings):
         # An encoder has never seen a class, so it has further to go than ImageNet's weights have.
-        return schedule | {"epochs": 3 * epochs, "learning_rate": 1.2e-2, "unfreeze": 1.0}
-    if settings.width < 1 and not settings.start_run:
-        # Every layer has been pruned, and must move far to recover.
-        return schedule | {"epochs": 2 * epochs, "learning_rate": 1.2e-2, "unfreeze": 1.0}
-    if settings.teacher or settings.depth < 1:
-        return schedule | {"epochs": epochs + epochs // 2}
-    return schedule
+        return {
+            "epochs": 3 * epochs(*_SHORT_FINE_TUNING),
+            "batch_size": 16,
+            "learning_rate": 1.2e-2,
+        }
+    augment = settings.augment or Augmentation()
+    # Without these the photos are soon learned by heart, and more epochs only overfit.
+    is_varied = bool(settings.teacher) or augment.flip or augment.flip_vertical or augment.crop < 1
+    schedule = {
+        "epochs": epochs(*(_LONG_FINE_TUNING if is_varied else _SHORT_FINE_TUNING)),
+        "batch_size": 32 if photos > 500 else 16,
+    }
+    if _is_pruned(settings):  # every layer must move far to recover
+        return schedule | {"epochs": 2 * schedule["epochs"], "learning_rate": 1.2e-2}
+    return schedule | {"learning_rate": 4e-3, "freeze_depthwise": True}
+
+
+def _starts_from_encoder(settings: TrainSettings) -> bool:
+    return bool(settings.start_run and Run(settings.start_run).record().kind == "encoder")
+
+
+def _is_pruned(settings: TrainSettings) -> bool:
+    return settings.width < 1 and not settings.start_run
 
 
 def _scratch_schedule(spec: ModelSpec, photos: int) -> dict[str, Any]:

@@ -31,6 +31,8 @@ class KernelConstraints:
     # Layers whose weights share a few values. Only their biases learn.
     clustered: Collection[str] = ()
     round_to_int8: bool = False  # for QAT
+    # They hold 2% of a MobileNet's weights, and on a CPU their gradients take a fifth of a step.
+    freeze_depthwise: bool = False
 
 
 class FineTuneLayer(keras.layers.Layer):
@@ -48,7 +50,8 @@ class FineTuneLayer(keras.layers.Layer):
         self.input_mean = self._variable("input_mean", np.zeros(kernel.shape[-2:]))
         self.kernel_step_scale = self._variable("kernel_step_scale", np.zeros(kernel.shape[-2:]))
         self.bias_step_scale = self._variable("bias_step_scale", np.zeros(outputs))
-        self.kernel_change = self._variable("kernel_change", np.zeros(kernel.shape), trainable=True)
+        is_frozen = constraints.freeze_depthwise and node.kind == "DepthwiseConv2D"
+        self.kernel_change = self._variable("kernel_change", np.zeros(kernel.shape), not is_frozen)
         self.bias_change = self._variable("bias_change", np.zeros(outputs), trainable=True)
         self.built = True
 
@@ -57,9 +60,17 @@ class FineTuneLayer(keras.layers.Layer):
         kernel, bias = (ops.cast(weight, self.compute_dtype) for weight in self.current_weights())
         if node.kind == "Dense":
             return ops.matmul(x, kernel) + bias
+        if _is_pointwise(node):
+            # As a matrix product, its gradients take half of the time.
+            rows = ops.matmul(ops.reshape(x, (-1, x.shape[-1])), ops.squeeze(kernel, (0, 1)))
+            return ops.reshape(rows + bias, (-1, *x.shape[1:-1], bias.shape[0]))
         convolve = ops.depthwise_conv if node.kind == "DepthwiseConv2D" else ops.conv
         geometry = {key: node.config[key] for key in ("strides", "padding", "dilation_rate")}
         return convolve(x, kernel, **geometry) + bias
+
+    def compute_output_shape(self, shape: tuple[int | None, ...]) -> tuple[int | None, ...]:
+        """Without this, Keras would trace every layer once more, only to find its shape."""
+        return (shape[0], *self._node.spatial, self.start_bias.shape[0])
 
     def current_weights(self) -> tuple[Any, Any]:
         """Return the kernel and the bias, with the learned change and the constraints applied."""
@@ -102,6 +113,12 @@ class FineTuneLayer(keras.layers.Layer):
         )
         variable.assign(value)
         return variable
+
+
+def _is_pointwise(node: Node) -> bool:
+    if node.kind != "Conv2D" or node.config.get("groups", 1) > 1:
+        return False
+    return (*node.config["kernel_size"], *node.config["strides"]) == (1, 1, 1, 1)
 
 
 def finetune_model(

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import keras
 
+from edgecnn.data.samples import Samples
 from edgecnn.graph.fold import fold_batch_norm
 from edgecnn.graph.from_keras import load_keras, read_graph
 from edgecnn.graph.graph import Graph
@@ -15,7 +16,18 @@ from edgecnn.runs.folder import Run
 from edgecnn.runtime.card import CLASSIFICATION
 from edgecnn.settings import ResolvedTraining
 from edgecnn.training.hardware import make_repeatable
+from edgecnn.training.multi_stage_head import standardise_stages, with_multi_stage_head
 from edgecnn.training.objectives import objective_for
+
+
+def build_classifier(settings: ResolvedTraining, train: Samples) -> Graph:
+    """Build the network for these photos with the head that the settings name, at full width."""
+    graph = build_base_graph(settings, len(train.classes), train.task)
+    if settings.head == "multi-stage" and not settings.start_run:  # a run's weights have theirs
+        graph = with_multi_stage_head(graph)
+        if settings.transfers:
+            standardise_stages(graph, train)
+    return graph
 
 
 def build_base_graph(

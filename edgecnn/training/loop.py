@@ -47,6 +47,9 @@ class FitConfig:
     validate: Callable[[], Metrics]
     # The epoch with the greatest score is kept. Without this function, the last one is.
     selection_score: Callable[[Metrics], tuple[float, ...]] | None
+    # A later epoch is kept unless its score falls short of the best by this share of it. On a few
+    # photos the very best is mostly luck, and the end of a schedule is the safer choice.
+    tolerance: float = 0
     # Sets the starting weights and reports on them as epoch 0, which the others must beat.
     prepare: Callable[[], Epoch] | None = None
     # The next epoch's learning rate, from the epochs so far, unless the optimizer has a schedule.
@@ -146,7 +149,11 @@ def _record_epoch(
     """Add an epoch to the history, and remember the model's weights if it is the best so far."""
     epochs = (*(before.history.epochs if before else ()), epoch)
     score = config.selection_score
-    best = max(epochs, key=lambda candidate: score(candidate.metrics)) if score else epoch
+    best = epoch
+    if before and score:
+        top = max(score(earlier.metrics) for earlier in before.history.epochs)
+        if score(epoch.metrics) <= (top[0] - config.tolerance * abs(top[0]), *top[1:]):
+            best = before.history.kept
     weights = before.best_weights if before and best is not epoch else model.get_weights()
     return Progress(History(epochs, best.number), weights)
 

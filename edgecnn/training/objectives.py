@@ -63,9 +63,12 @@ def cross_entropy(targets: Any, logits: Any, settings: ResolvedTraining) -> Any:
     )
 
 
-def _one_hot(samples: Samples, indices: Indices) -> Array:
+def _class_probabilities(samples: Samples, indices: Indices) -> Array:
     classes = np.arange(len(samples.classes))
-    return np.asarray(samples.targets[indices, np.newaxis] == classes, np.float32)
+    rows = np.asarray(samples.targets[indices, np.newaxis] == classes, np.float32)
+    for row, index in zip(rows, indices, strict=True):
+        row[:] = samples.soft_labels.get(samples.photos[index].sha256, row)
+    return rows
 
 
 # Adding one number to all the logits changes no probability, so the next three ignore their mean.
@@ -97,7 +100,7 @@ def _validate_against_logits(reference: Array, logits: Array, samples: Samples) 
 OBJECTIVES = {
     CLASSIFICATION: Objective(
         add_head=add_logits,
-        targets=_one_hot,
+        targets=_class_probabilities,
         loss=cross_entropy,
         accuracy=keras.metrics.categorical_accuracy,
         validate=lambda logits, samples: validation_metrics(logits, samples.targets),

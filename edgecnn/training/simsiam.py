@@ -55,12 +55,12 @@ def pretrain_encoder(
     with data_parallel(settings.batch_size, batch_norm=True):
         model = scratch_model(_without_dropout(encoder), dtype_policy)
         embedder, learner = _add_projector_and_predictor(model, settings.views)
-        batches = _ViewBatches(photos, settings)
+        batches = _ViewBatches(samples=photos, settings=settings)
         optimizer = make_optimizer(learner, settings, settings.epochs * len(batches))
         learner.compile(optimizer, siamese_loss)
         sample = photos.balanced_sample(_PHOTOS_FOR_SPREAD, settings.seed)
         # As training sees them, since BatchNorm's statistics are of those.
-        sample_views = LabelledBatches(sample, settings).views(0)
+        sample_views = LabelledBatches(samples=sample, settings=settings).views(0)
 
         def validate() -> Metrics:
             metrics = {"spread": spread(predict(embedder, sample, views=sample_views))}

@@ -23,16 +23,35 @@ def validation_metrics(logits: NDArray[np.float32], targets: Indices) -> Metrics
     weights = sample_weights(targets, balance=True)
     losses = -log_softmax(logits, axis=1)[np.arange(len(targets)), targets]
     right = logits.argmax(axis=1) == targets
-    # Temperature-scaled first, as an export is, so that mere confidence counts for nothing.
-    scores = softmax(logits, axis=1)
-    errors = apply_temperature(scores, fit_temperature(scores, targets))
-    errors[np.arange(len(targets)), targets] -= 1
     return {
         "val_loss": float(np.average(losses, weights=weights)),
         "val_accuracy": float(right.mean()),
         "val_balanced_accuracy": float(np.average(right, weights=weights)),
-        "val_brier": float(np.average((errors**2).sum(axis=1), weights=weights)),
+        "val_brier": float(np.average(brier_errors(logits, targets), weights=weights)),
     }
+
+
+def brier_errors(logits: NDArray[np.float32], targets: Indices) -> NDArray[np.float32]:
+    """Return each photo's squared error in its probabilities. Their mean is the Brier score."""
+    # Temperature-scaled first, as an export is, so that mere confidence counts for nothing.
+    scores = softmax(logits, axis=1)
+    errors = apply_temperature(scores, fit_temperature(scores, targets))
+    errors[np.arange(len(targets)), targets] -= 1
+    return np.asarray((errors**2).sum(axis=1))
+
+
+def is_clearly_greater(
+    errors: NDArray[np.float32],
+    others: NDArray[np.float32],
+    targets: Indices,
+    standard_errors: float = 1,
+) -> bool:
+    """Say whether one error for each photo exceeds another by more than chance would explain.
+
+    The test is paired, and weighs every class the same.
+    """
+    differences = (errors - others) * sample_weights(targets, balance=True)
+    return bool(differences.mean() > standard_errors * differences.std() / len(targets) ** 0.5)
 
 
 def selection_score(metrics: Metrics) -> tuple[float]:

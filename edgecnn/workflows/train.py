@@ -27,9 +27,11 @@ from edgecnn.trainers.families import (
     open_trainer,
     resolve_training,
     task_of_model,
+    tune_on_validation,
 )
 from edgecnn.trainers.lifecycle import NewRun, record_for_resuming, resume_run, start_run
 from edgecnn.trainers.parents import check_same_parent_runs, with_model_of_weights, with_parent_runs
+from edgecnn.trainers.pool import read_pool, with_labelled_pool
 from edgecnn.trainers.protocol import Trainer
 
 logger = logging.getLogger(__name__)
@@ -96,10 +98,17 @@ def _start(data: str | Path | None, settings: TrainSettings, out: Path | None, f
     new = NewRun.of(data, out, force, task_of_model(settings.model))
     settings = with_parent_runs(settings, new.dataset)
     settings = choose_model_and_size(settings, new.dataset)
+    unlabelled = (
+        read_pool(settings.unlabelled, new.dataset, new.run) if settings.unlabelled else None
+    )
     manifest, splits = new.split_photos(settings)
-    resolved = resolve_training(settings, len(splits.train))
-    record = new.record(resolved, splits.train.classes, splits.train.cache.preprocessing)
-    with open_trainer(new.run, record, splits, is_new=True) as trainer:
+    tuned = tune_on_validation(settings, splits, distils=bool(settings.teacher))
+    settings = settings.over(tuned)
+    if unlabelled:
+        manifest = with_labelled_pool(manifest, unlabelled, splits, settings)
+    resolved = resolve_training(settings, manifest.training_photos)
+    record = new.record(resolved, splits.train.classes, splits.train.cache.preprocessing, tuned)
+    with open_trainer(new.run, record, manifest, splits, is_new=True) as trainer:
         _log_plan(trainer, splits)
         start_run(trainer, manifest)
     return new.run
@@ -118,7 +127,7 @@ def _resume(data: str | Path | None, settings: TrainSettings, out: Path | None) 
     record = record_for_resuming(run, settings, data)
     check_same_parent_runs(record.settings, run)
     splits = find_splits(run, data)
-    with open_trainer(run, record, splits, is_new=False) as trainer:
+    with open_trainer(run, record, run.manifest(), splits, is_new=False) as trainer:
         _log_plan(trainer, splits)
         resume_run(trainer)
     return run

@@ -38,6 +38,7 @@ from edgecnn.runtime.errors import InputError, MachineError
 from edgecnn.runtime.interpreter import TfliteModel
 from edgecnn.search.latency_proxy import LatencyProxy
 from edgecnn.tflite.checks import inspect_file, op_names
+from edgecnn.training.multi_stage_head import standardise_stages, with_multi_stage_head
 from edgecnn.workflows.export import export
 from tests.graph.random_graphs import random_network
 from tests.support import outside, save, snapshot
@@ -151,6 +152,23 @@ def test_every_model_converts_and_runs_on_the_oldest_runtime(spec, converter, we
     proxy = Artifact(replace(int8.file, name="proxy.tflite"), content, int8.card)
     assert proxy.load().model.delegate == int8.load().model.delegate
     run_on_the_oldest_runtime(float_file, int8, proxy)
+
+
+def test_a_multi_stage_head_runs_in_xnnpack_as_its_latency_proxy_does(converter):
+    def network(size):
+        graph = with_head(build_backbone(MODELS["tinyconv"], size), 3)
+        return with_multi_stage_head(graph)
+
+    graph, photos = network(48), noise_photos(48)
+    standardise_stages(graph, photos)
+    graph = logits_graph(with_softmax(graph))
+    float_file, int8 = converter.convert(graph, "float32"), plain_int8(converter, graph, photos)
+    np.testing.assert_allclose(int8.run(photos), float_file.run(photos), atol=0.1)
+    real = Counter(op_names(int8.content))
+    assert (real["MAX_POOL_2D"], real["QUANTIZE"]) == (3, 1)
+    own = Counter(op_names(LatencyProxy(network(32)).flatbuffer(48)))
+    assert {*(own - real), *(real - own)} <= {"PAD", "RESHAPE"}
+    run_on_the_oldest_runtime(float_file, int8)
 
 
 @pytest.mark.parametrize("seed", range(4))

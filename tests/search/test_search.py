@@ -48,7 +48,8 @@ def test_a_killed_search_resumes_with_its_teacher_and_ships_a_file_within_its_bu
     weights_of(name)  # with --weights, a search would train no teacher
     photos = write_corner_photos(Path("data"), per_class=40, side=66)
     fake_board("pi")
-    Path("r.toml").write_text("epochs = 2\nsize = 48\ndepth = 0.3\n[export]\nmax_drop = 100")
+    fixed = 'epochs = 2\nsize = 48\ndepth = 0.3\nhead = "mean"\nunfreeze = 1.0\n[augment]\n'
+    Path("r.toml").write_text(f"{fixed}[export]\nmax_drop = 100")
     options = "--model", name, "--recipe", "r.toml"
     budget = "--latency", 50, "--max-size", "100kB", "--device", "pi"
     command = [*EDGECNN, *map(str, ("run", photos, *options, *budget, "--out", "runs/best"))]
@@ -67,7 +68,7 @@ def test_a_killed_search_resumes_with_its_teacher_and_ships_a_file_within_its_bu
     search = run.search()
     shipped = result["bench"]["results"][-1]
     assert ranked == {c.shape: c.head for c in search.candidates if c.head}
-    assert search.teacher == Architecture(name, pretrained=True, size=48)
+    assert search.teacher == Architecture(name, pretrained=True, size=224), "not the student's size"
     assert search.teacher_standing.brier == teacher["val_brier"]
     assert teacher["val_brier"] < min(score.brier for score in ranked.values())
     assert run.record().settings.teacher.resolve() == run.teacher.path.resolve()

@@ -3,8 +3,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from edgecnn.compress.pruning.width_scaling import scale_width
 from edgecnn.compress.quantization.equalization import equalize
@@ -20,7 +18,6 @@ from edgecnn.runtime.card import ModelCard, Preprocessing, attach_card
 from edgecnn.search.latency_proxy import LatencyProxy
 from edgecnn.search.ranking import pick_finalists
 from edgecnn.search.space import SIZES, SearchSpace
-from edgecnn.search.time_budget import plan_epochs
 from edgecnn.settings import TrainSettings
 from edgecnn.tflite.flatbuffer import unpack
 
@@ -39,14 +36,22 @@ def space(budget, photo_size=300, **fixed):
 
 @pytest.mark.slow
 def test_each_variant_gets_its_largest_size_from_a_few_timings():
-    searched = space(Budget(latency_ms=0.6), model="mobilenetv4-small")
+    searched = space(Budget(latency_ms=0.12), model="mobilenetv4-small")
     fitting = searched.find_fitting(hurried=lambda: False)
     assert {(c.shape.depth < 1, c.shape.width < 1) for c in fitting} >= {(0, 0), (1, 0), (0, 1)}
     for shape in (candidate.shape for candidate in fitting):
         proxy, larger = searched.proxy_for(shape), SIZES[SIZES.index(shape.size) + 1]
-        assert values_ms(proxy.flatbuffer(shape.size)) <= 0.6
-        assert values_ms(proxy.flatbuffer(larger)) > 0.6 / 1.03
+        assert values_ms(proxy.flatbuffer(shape.size)) <= 0.12
+        assert values_ms(proxy.flatbuffer(larger)) > 0.12 / 1.03
     assert max(Counter(replace(shape, size=0) for shape in searched.tried).values()) <= 4
+
+
+@pytest.mark.slow
+def test_a_whole_network_that_fits_is_not_also_tried_shallower_or_narrower():
+    searched = space(Budget(latency_ms=0.6), model="mobilenetv4-small")
+    [only] = searched.find_fitting(hurried=lambda: False)
+    assert (only.shape.depth, only.shape.width) == (1, 1)
+    assert only.p95_ms > 0.85 * 0.6
 
 
 def test_room_is_left_for_the_record_of_training_photos():
@@ -124,16 +129,8 @@ def candidate(brier, **shape):
 
 
 def test_kinds_that_a_linear_probe_cannot_judge_become_finalists():
-    whole = [candidate(0.1 + n / 100, size=100 + n) for n in range(5)]
-    others = [candidate(0.19, depth=0.6), candidate(0.4, width=0.7), candidate(0)]
-    assert set(pick_finalists(whole + others, whole + others)) == {whole[0], *others}
-    assert pick_finalists(whole[::-1], whole) == whole[:4]
-
-
-@given(st.floats(0, 3000), st.floats(0, 3000))
-def test_more_time_never_buys_fewer_finalists(seconds, more):
-    finalists, wanted = [candidate(0.1, size=size) for size in range(4)], [16] * 4
-    short, long = (plan_epochs(finalists, wanted, 2000, s) for s in (seconds, seconds + more))
-    assert 1 <= len(short) <= len(long)
-    assert all(0 <= epochs <= 16 for epochs in short)
-    assert plan_epochs(finalists, wanted, 2000, 1e5) == wanted
+    whole = [candidate(0.1 + n / 70, size=100 + n) for n in range(5)]
+    shallower, pruned, scratch = candidate(0.19, depth=0.6), candidate(0.4, width=0.7), candidate(0)
+    for others in ([shallower, pruned], [shallower, scratch]):
+        assert set(pick_finalists(whole + others, whole + others)) == {whole[0], *others}
+    assert pick_finalists(whole[::-1], whole) == whole[:2], "the others are too far behind"

@@ -50,6 +50,8 @@ def lower_graph(graph: Graph) -> tuple[Graph, dict[str, Range]]:
         _lower_layer_norm(graph, node)
     for node in graph.of_kind("UnitNormalization"):
         _lower_unit_norm(graph, node)
+    for node in graph.of_kind("GlobalMaxPooling2D"):
+        _lower_global_max(graph, node)
     fold_rescaling(graph)
     for node in graph.of_kind("Rescaling"):
         _lower_rescaling(graph, node)
@@ -82,6 +84,14 @@ def _lower_hard_sigmoid(graph: Graph, node: Node) -> None:
         graph.insert_after(
             node.name, f"{node.name}{DERIVED}sixth", "Rescaling", scale=1 / 6, offset=0
         )
+
+
+def _lower_global_max(graph: Graph, node: Node) -> None:
+    """Pool over one window of the whole map. TFLite's REDUCE_MAX is slow without XNNPACK."""
+    [name] = node.inputs
+    if node.config["keepdims"] and name != graph.input_name:
+        node.kind = "MaxPooling2D"
+        node.config = {"pool_size": graph[name].spatial, "strides": (1, 1), "padding": "valid"}
 
 
 def _lower_layer_norm(graph: Graph, node: Node) -> None:

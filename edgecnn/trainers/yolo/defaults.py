@@ -26,11 +26,17 @@ _TASK_DEFAULTS: dict[str, dict[str, Any]] = {
         "augment": {"shift": 0.1, "zoom_in": 0.5, "zoom_out": 0.5, "brightness": 0.4},
     },
 }
-_KERAS_ONLY = (*ARCHITECTURE, "depth", "width", "teacher", "tensorboard")
+_KERAS_ONLY = (
+    *ARCHITECTURE, "depth", "width", "head", "teacher", "unlabelled", "freeze_depthwise",
+    "tensorboard", "augment.mixup",
+)  # fmt: skip
 _UNSUPPORTED = {
     CLASSIFICATION: _KERAS_ONLY,
-    DETECTION: (*_KERAS_ONLY, "per_class", "label_smoothing", "augment.grey", "augment.cutout"),
-}
+    DETECTION: (
+        *_KERAS_ONLY, "per_class", "label_smoothing", "augment.grey", "augment.cutout",
+        "augment.crop", "augment.flip_vertical",
+    ),
+}  # fmt: skip
 
 
 def choose_yolo(spec: YoloSpec, settings: TrainSettings) -> TrainSettings:
@@ -64,8 +70,10 @@ def choose_yolo_schedule(
 
 def _refuse_unsupported(spec: YoloSpec, settings: TrainSettings, size: int) -> None:
     defaults = TrainSettings().over(_TASK_DEFAULTS[spec.task])
+    # A run's stored settings say "mean" and False, where a user's would leave these open.
+    unset = {"augment": {}, "head": "mean", "freeze_depthwise": False}
     for key in _UNSUPPORTED[spec.task]:
-        if attrgetter(key)(settings) != attrgetter(key)(defaults):
+        if attrgetter(key)(settings.over(unset)) != attrgetter(key)(defaults.over(unset)):
             raise InputError(f"{spec.name} is trained by Ultralytics, without {key}. Drop it.")
     if settings.schedule not in ("cosine", "constant"):
         raise InputError(

@@ -4,7 +4,7 @@ QAT and the recovery after pruning both use it. Labels play no part.
 """
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -16,28 +16,32 @@ from keras import ops
 from edgecnn.data.samples import Indices, Samples
 from edgecnn.graph.graph import LINEAR_KINDS, Array, Graph
 from edgecnn.graph.kernels import output_count
-from edgecnn.graph.names import DERIVED
 from edgecnn.runs.records import Metrics
 from edgecnn.settings import PLACEHOLDERS, Augmentation, TrainSettings
-from edgecnn.training.augment import augment
-from edgecnn.training.batches import Batch
+from edgecnn.training.distillation.function_matching import (
+    DistillationBatches,
+    student_learner,
+    with_features,
+)
 from edgecnn.training.finetune import (
     KernelConstraints,
     finetune_model,
     finetuned_graph,
     init_step_scales,
 )
-from edgecnn.training.inference import predict
+from edgecnn.training.frozen_model import frozen_forward
+from edgecnn.training.inference import channel_moments, predict
+from edgecnn.training.learners import Learner
 from edgecnn.training.loop import FitConfig, fit
 from edgecnn.training.objectives import Objective, objective_for
 from edgecnn.training.optimizers import make_optimizer
 
 _BATCH_SIZE = 16
-_OUTPUT = f"{DERIVED}output"
+_PHOTOS_FOR_VARIANCE = 32
 # The weight of all the feature maps together, against 1 for the output.
 _FEATURE_WEIGHT = 3
 # The teacher says what each augmented photo shows, so even a mirror cannot mislead.
-_AUGMENTATION = Augmentation(shift=0.1, zoom_in=0.3, zoom_out=0.15, flip=True, brightness=0.15)
+_AUGMENTATION = Augmentation(crop=0.4, flip=True, brightness=0.15, mixup=0.5)
 
 
 @dataclass(frozen=True)
@@ -87,25 +91,40 @@ def distil(
     layer_names = [node.name for node in student.of_kind(*LINEAR_KINDS)]
     model = finetune_model(student, layer_names, constraints=constraints)
     init_step_scales(model, teacher.train, teacher.seed)
-    feature_maps = [] if kept_channels is None else _stage_ends(student)
-    learner = _with_feature_maps(model, feature_maps)
-    batches = _TeacherBatches(
-        _with_feature_maps(teacher.model, feature_maps),
-        kept_channels or {},
-        teacher.train,
-        teacher.seed,
-        steps=max(1, schedule.views // schedule.epochs // _BATCH_SIZE),
-    )
+    names = [] if kept_channels is None else _stage_ends(student)
+    teacher_maps = [teacher.model.get_layer(name).output for name in names]
+    for position, name in enumerate(names):
+        if kept_channels and name in kept_channels:
+            teacher_maps[position] = ops.take(teacher_maps[position], kept_channels[name], axis=-1)
+    scales = _feature_scales(teacher, teacher_maps)
+
+    def scaled(maps: list[Any]) -> list[Any]:
+        return [tensor * scale for tensor, scale in zip(maps, scales, strict=True)]
 
     def output_loss(targets: Any, outputs: Any) -> Any:
         return objective.distance(targets, outputs) / teacher.output_variance
 
-    _, examples = next(batches.epoch(0))
-    losses: dict[str, Callable[[Any, Any], Any]] = {_OUTPUT: output_loss}
-    for name in feature_maps:
-        losses[name] = _relative_mse(examples[name], _FEATURE_WEIGHT / len(feature_maps))
-    settings = TrainSettings(learning_rate=schedule.learning_rate).resolve(PLACEHOLDERS)
-    learner.compile(make_optimizer(learner, settings, schedule.epochs * len(batches)), losses)
+    learner = student_learner(
+        Learner(model, output_loss, objective.accuracy),
+        scaled([model.get_layer(name).output for name in names]),
+        _FEATURE_WEIGHT,
+    )
+    settings = TrainSettings(
+        learning_rate=schedule.learning_rate,
+        batch_size=_BATCH_SIZE,
+        augment=_AUGMENTATION,
+        seed=teacher.seed,
+    ).resolve(PLACEHOLDERS)
+    teacher_model = with_features(teacher.model, teacher.model.output, scaled(teacher_maps))
+    batches = DistillationBatches(
+        samples=teacher.train,
+        settings=settings,
+        steps=max(1, schedule.views // schedule.epochs // _BATCH_SIZE),
+        teacher=frozen_forward(teacher_model, schedule.views * student.macs),
+        teacher_photos=teacher.train,
+    )
+    optimizer = make_optimizer(learner.model, settings, schedule.epochs * len(batches))
+    learner.model.compile(optimizer, learner.loss)
 
     def validate() -> Metrics:
         if schedule.epochs == 1:  # there is no epoch to choose
@@ -120,7 +139,7 @@ def distil(
         validate,
         selection_score=lambda metrics: (-metrics.get("val_divergence", 0),),
     )
-    fit(learner, config)
+    fit(learner.model, config)
     return finetuned_graph(student, model)
 
 
@@ -152,37 +171,11 @@ def _stage_ends(graph: Graph) -> list[str]:
     return names
 
 
-def _with_feature_maps(model: keras.Model, names: list[str]) -> keras.Model:
-    feature_maps = {name: model.get_layer(name).output for name in names}
-    return keras.Model(model.input, {_OUTPUT: model.output, **feature_maps})
-
-
-def _relative_mse(example: Array, weight: float) -> Callable[[Any, Any], Any]:
-    """Return a loss: the mean squared error, over the variance of the example's channels."""
-    variance = float(example.reshape(-1, example.shape[-1]).var(axis=0).mean()) or 1.0
-    return lambda targets, outputs: weight * ops.mean(ops.square(outputs - targets)) / variance
-
-
-@dataclass(frozen=True)
-class _TeacherBatches:
-    """Augmented photos, with the teacher's outputs by name as their targets."""
-
-    teacher: keras.Model
-    kept_channels: Mapping[str, Indices]
-    photos: Samples
-    seed: int
-    steps: int
-
-    def __len__(self) -> int:
-        return self.steps
-
-    def epoch(self, number: int) -> Iterator[Batch]:
-        rng = np.random.default_rng([self.seed, number])
-        order = np.resize(rng.permutation(len(self.photos)), (self.steps, _BATCH_SIZE))
-        for indices in order:
-            pixels = augment(self.photos.pixels(indices), _AUGMENTATION, rng).astype(np.float32)
-            targets = {
-                name: values[..., self.kept_channels.get(name, slice(None))]
-                for name, values in self.teacher.predict_on_batch(pixels).items()
-            }
-            yield pixels, targets
+def _feature_scales(teacher: ReferenceModel, maps: list[Any]) -> list[float]:
+    """Return a factor for each feature map, so that all count the same, whatever their size."""
+    if not maps:
+        return []
+    photos = teacher.train.balanced_sample(_PHOTOS_FOR_VARIANCE, teacher.seed)
+    variances = [np.mean(std**2) or 1 for _, std in channel_moments(teacher.model, maps, photos)]
+    sizes = np.array([math.prod(tensor.shape[1:]) for tensor in maps])
+    return list(map(float, np.sqrt(sizes.mean() / sizes / variances)))

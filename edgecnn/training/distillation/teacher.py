@@ -1,14 +1,13 @@
-"""Knowledge distillation from a teacher of any architecture and resolution (`--teacher`).
+"""Learn from a trained classifier of any architecture and resolution (`--teacher`, the search).
 
-Besides the labels, the student learns the teacher's probabilities (Hinton et al. 2015) and,
-through a linear projection, its features (as in FitNets, Romero et al. 2015). A few classes say
-little about a photo, and a teacher's features say much of what it knows.
+The student learns the labels, the teacher's probabilities (Hinton et al. 2015) and, through a
+linear projection that only training uses, the teacher's features.
 """
 
+import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import keras
 import numpy as np
@@ -16,139 +15,108 @@ from keras import ops
 from sklearn.decomposition import PCA
 from sklearn.linear_model import Ridge
 
-from edgecnn.data.samples import Indices, Samples
+from edgecnn.data.samples import Samples
 from edgecnn.graph.graph import Array, Graph, Node
 from edgecnn.models.build import LOGITS
-from edgecnn.progress import working
-from edgecnn.settings import Augmentation, ResolvedTraining
-from edgecnn.training.batches import LabelledBatches, Targets
+from edgecnn.training.batches import LabelledBatches
+from edgecnn.training.distillation.function_matching import (
+    DistillationBatches,
+    student_learner,
+    with_features,
+)
 from edgecnn.training.finetune import FineTuneLayer, KernelConstraints
+from edgecnn.training.frozen_model import Forward, frozen_forward
 from edgecnn.training.inference import predict
-from edgecnn.training.objectives import cross_entropy
+from edgecnn.training.learners import Learner
 
 _PROJECTION = "feature_projection"
 _MAX_FEATURES = 256
 _PHOTOS_FOR_PCA = 2000
-_PHOTOS_FOR_PROJECTION = 4000
+_BATCHES_FOR_PROJECTION = 100
 _RIDGE = 0.3
 # The weight of the features' error, against 1 for the classes.
 _FEATURE_WEIGHT = 4.0
-# The teacher's share of the class targets. The labels have the rest.
-_TEACHER_SHARE = 0.5
-# The teacher costs more than the student, so a short schedule repeats a few views of each photo.
-_REPEATED_VIEWS = 4
-_SHORT_SCHEDULE_EPOCHS = 30
+# The labels' share of the class targets. The teacher has the rest.
+_LABEL_SHARE = 0.5
+# A teacher is run on at least about this many views of each photo.
+_FEWEST_VIEWS = 10
 
 
 @dataclass(frozen=True)
 class Teacher:
-    """A trained classifier whose outputs are cached, for students that see the same views."""
+    """A trained classifier, and the photos that it teaches on."""
 
     graph: Graph  # pixels to logits
     classes: Sequence[str]  # in the order of those logits
-    train: Samples  # the students' training photos, preprocessed as the teacher needs
-    # By augmentation, seed and view number.
-    _cache: dict[tuple[Augmentation, int, int], Array] = field(default_factory=dict)
+    train: Samples  # the students' labelled photos, preprocessed as the teacher needs
 
-    def targets(self, settings: ResolvedTraining, view_number: int) -> Array:
-        """Return (photos, classes + features): probabilities and feature targets for one view."""
-        key = settings.augment, settings.seed, view_number
-        if key not in self._cache:
-            if view_number > _REPEATED_VIEWS:  # such views never come again, so one is enough
-                for stale in [cached for cached in self._cache if cached[-1] > _REPEATED_VIEWS]:
-                    del self._cache[stale]
-            views = LabelledBatches(self.train, settings).views(view_number)
-            with working("Running the teacher", len(self.train)) as advance:
-                self._cache[key] = predict(self._model, self.train, advance, views)
-        return self._cache[key]
+    @cached_property
+    def forward(self) -> Forward:
+        """Gives the probabilities in the students' class order, and then the features."""
+        work = _FEWEST_VIEWS * len(self.train) * self.graph.macs
+        # The layers of an imported model may be beyond the converter, so Keras runs those.
+        has_other_layers = any(node.call for node in self.graph.nodes)
+        return frozen_forward(self._model, 0 if has_other_layers else work)
 
     @property
     def feature_count(self) -> int:
         return int(self._model.output.shape[-1]) - len(self.train.classes)
 
+    def teaching(self, batches: LabelledBatches) -> DistillationBatches:
+        """Return the same batches, with this teacher's outputs added to their targets."""
+        return DistillationBatches(
+            samples=batches.samples,
+            settings=batches.settings,
+            size=batches.size,
+            teacher=self.forward,
+            teacher_photos=batches.samples.decoded_as(self.train.cache.preprocessing),
+            label_share=_LABEL_SHARE,
+        )
+
     @cached_property
     def _model(self) -> keras.Model:
-        """Maps pixels to probabilities in the students' class order, followed by features."""
         model = self.graph.build()
         features = keras.layers.Flatten(name="teacher-features")(model.layers[-1].input)
         sample = self.train.balanced_sample(_PHOTOS_FOR_PCA, 0)
         values = predict(keras.Model(model.input, features), sample)
-        # The principal components, scaled so that a student that knows nothing has an error of 1.
         pca = PCA(min(_MAX_FEATURES, *values.shape), random_state=0).fit(values)
         kernel = pca.components_.T / np.sqrt(pca.explained_variance_.mean() + 1e-12)
-        components = keras.layers.Dense(kernel.shape[1], name="teacher-components")
+        projection = keras.layers.Dense(kernel.shape[1], name="teacher-components")
+        components = projection(features)
+        projection.set_weights([kernel, -pca.mean_ @ kernel])
         order = np.array([self.classes.index(name) for name in self.train.classes])
         probabilities = ops.softmax(ops.take(model.output, order, axis=1))
-        outputs = ops.concatenate([probabilities, components(features)], axis=1)
-        components.set_weights([kernel, -pca.mean_ @ kernel])
-        return keras.Model(model.input, outputs)
-
-
-@dataclass(frozen=True)
-class DistillationBatches(LabelledBatches):
-    """Batches whose targets mix the labels with the teacher's outputs for the same views."""
-
-    teacher: Teacher
-
-    def view_number(self, epoch: int) -> int:
-        if self.settings.epochs > _SHORT_SCHEDULE_EPOCHS:
-            return epoch
-        return (epoch - 1) % _REPEATED_VIEWS + 1
-
-    def targets(self, epoch: int) -> Targets:
-        labels = super().targets(epoch)
-        teacher_targets = self.teacher.targets(self.settings, self.view_number(epoch))
-
-        def mixed(indices: Indices) -> Array:
-            targets = teacher_targets[indices]
-            probabilities = targets[:, : len(self.samples.classes)]  # a view, changed in place
-            probabilities += (1 - _TEACHER_SHARE) * (labels(indices) - probabilities)
-            return targets
-
-        return mixed
+        return with_features(model, probabilities, [components])
 
 
 class Student:
-    """A classifier with a projection onto the teacher's features, which only training uses.
+    """A classifier's learner, with a projection from its features onto the teacher's."""
 
-    Its outputs and its targets are (photos, classes + features).
-    """
-
-    def __init__(self, model: keras.Model, teacher: Teacher, settings: ResolvedTraining) -> None:
-        self._teacher = teacher
-        self._settings = settings
-        self._class_count = model.output.shape[-1]
-        features = model.get_layer(LOGITS).input
-        self._backbone = keras.Model(model.input, features)
+    def __init__(self, learner: Learner, teacher: Teacher, *, is_pretrained: bool) -> None:
+        features = learner.model.get_layer(LOGITS).input
+        self._backbone = keras.Model(learner.model.input, features)
         width = teacher.feature_count
-        if settings.transfers:
+        if is_pretrained:
             kernel = np.zeros((features.shape[-1], width), np.float32)
             node = Node(_PROJECTION, "Dense", config={}, inputs=[], weights={"kernel": kernel})
             self._projection = FineTuneLayer(node, KernelConstraints(), "float32")
         else:
             self._projection = keras.layers.Dense(width, name=_PROJECTION, dtype="float32")
-        outputs = ops.concatenate([model.output, self._projection(features)], axis=1)
-        self.model = keras.Model(model.input, outputs)
+        self.learner = student_learner(learner, [self._projection(features)], _FEATURE_WEIGHT)
 
-    def fit_projection(self, train: Samples) -> None:
+    def fit_projection(self, batches: LabelledBatches) -> None:
         """Fit a pretrained student's projection by ridge regression.
 
         The errors of a random one would undo what the student knows.
         """
-        subset = replace(train, photos=train.photos[:_PHOTOS_FOR_PROJECTION])
-        views = LabelledBatches(train, self._settings).views(1)
-        features = predict(self._backbone, subset, views=views)
-        targets = self._teacher.targets(self._settings, 1)[: len(subset), self._class_count :]
-        ridge = Ridge(_RIDGE * features.shape[1] * features.var() + 1e-9).fit(features, targets)
-        self._projection.start_kernel.assign(ridge.coef_.reshape(targets.shape[1], -1).T)
+        width = self._projection.start_bias.shape[0]
+        inputs: list[Array] = []
+        outputs: list[Array] = []
+        for pixels, targets, _ in itertools.islice(batches.epoch(1), _BATCHES_FOR_PROJECTION):
+            inputs.append(np.asarray(self._backbone.predict_on_batch(pixels), np.float32))
+            outputs.append(targets[:, -width:])
+        features = np.concatenate(inputs)
+        ridge = Ridge(_RIDGE * features.shape[1] * features.var() + 1e-9)
+        ridge.fit(features, np.concatenate(outputs))
+        self._projection.start_kernel.assign(ridge.coef_.reshape(width, -1).T)
         self._projection.start_bias.assign(ridge.intercept_)
-
-    def loss(self, targets: Any, outputs: Any) -> Any:
-        count = self._class_count
-        class_loss = cross_entropy(targets[:, :count], outputs[:, :count], self._settings)
-        feature_loss = ops.mean(ops.square(outputs[:, count:] - targets[:, count:]), axis=1)
-        return class_loss + _FEATURE_WEIGHT * feature_loss
-
-    def accuracy(self, targets: Any, outputs: Any) -> Any:
-        count = self._class_count
-        return keras.metrics.categorical_accuracy(targets[:, :count], outputs[:, :count])

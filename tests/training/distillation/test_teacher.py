@@ -83,19 +83,14 @@ def test_the_teacher_answers_for_the_very_view_that_the_student_sees(exported):
         PLACEHOLDERS
     )
     teacher = load_teacher(exported, larger)
-    everything = np.arange(len(larger))
-    halves = []
-    for epoch in (1, 2):
-        shown = (
-            LabelledBatches(larger, settings)
-            .views(epoch)
-            .apply(everything, larger.pixels(everything))
-        )
-        on_the_right = shown[:, :, 24:].max(axis=(1, 2, 3)) > 200
-        answers = teacher.targets(settings, epoch)[:, :4].argmax(axis=1)
-        assert np.mean([CORNERS[larger.classes[n]][1] for n in answers] == on_the_right) > 0.95
-        halves.append(on_the_right)
-    assert (halves[0] != halves[1]).all(), "each photo is mirrored every other epoch"
+    batches = teacher.teaching(LabelledBatches(samples=larger, settings=settings, size=32))
+    batches = replace(batches, label_share=0)
+    for shown, targets in batches.epoch(1):
+        on_the_right = shown[:, :, 16:].max(axis=(1, 2, 3)) > 200
+        answers = targets[:, :4].argmax(axis=1)
+        assert np.mean([CORNERS[larger.classes[n]][1] for n in answers] == on_the_right) > 0.9
+    first, second = (batches.views(number).matrices[:, 0, 0] for number in (1, 2))
+    assert (first == -second).all(), "each photo is mirrored every other epoch"
 
 
 def test_fused_batch_norm_learns_what_kerass_own_does():

@@ -1,0 +1,1 @@
+"""Choices that the validation photos make before fine-tuning, through linear probes."""
