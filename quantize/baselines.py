@@ -15,6 +15,8 @@ import keras
 import numpy as np
 import psutil
 import tensorflow as tf
+from numpy.typing import NDArray
+from sklearn.metrics import roc_auc_score
 
 from edgecnn.data.samples import Samples
 from edgecnn.runtime.interpreter import ImageModel, TfliteModel
@@ -59,6 +61,18 @@ def stock_int8(model: keras.Model, training: Samples, path: Path) -> None:
 
 
 def accuracy(path: Path, photos: Samples) -> float:
+    return float(np.mean(_scores(path, photos).argmax(axis=1) == photos.targets))
+
+
+def auroc(path: Path, photos: Samples) -> float | None:
+    """The area under the ROC curve, where there are two classes."""
+    if len(photos.classes) != 2:
+        return None
+    return float(roc_auc_score(photos.targets, _scores(path, photos)[:, 1]))
+
+
+def _scores(path: Path, photos: Samples) -> NDArray[np.float32]:
     model = ImageModel(TfliteModel(path), (0, 255))
-    answers = [model.run(pixels)[0].argmax() for batch in photos.batches() for pixels in batch]
-    return float(np.mean(answers == photos.targets))
+    return np.stack(
+        [model.run(pixels)[0].ravel() for batch in photos.batches() for pixels in batch]
+    )

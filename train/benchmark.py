@@ -1,10 +1,13 @@
 """`edgecnn run` with no options, beside the textbook model. Writes its table in docs/results.md.
 
-    python -m train.benchmark DATA... --work FOLDER
+    python -m train.benchmark DATA... --timed FILE --work FOLDER
 
 The textbook model is ImageNet MobileNetV2 at 224 px, frozen, with a linear head and stock int8
 conversion. Its head is fitted on the training and validation photos together, since it has no
-other use for the second. Run this on an idle machine.
+other use for the second. Speeds are against --timed, which is Google's own int8 MobileNetV2. That
+is faster than the stock conversion of this one, and so is the harder mark.
+
+Run this on an idle machine.
 """
 
 import argparse
@@ -13,7 +16,7 @@ from functools import partial
 from pathlib import Path
 
 import keras
-import tensorflow as tf
+import numpy as np
 from sklearn.linear_model import LogisticRegression
 
 from edgecnn.data.photos import SPLITS
@@ -26,7 +29,7 @@ from edgecnn.runs.photos import find_photos
 from edgecnn.runtime.card import Preprocessing
 from edgecnn.text import percent
 from edgecnn.training.inference import predict
-from quantize.baselines import accuracy, edgecnn, stock_int8
+from quantize.baselines import accuracy, auroc, edgecnn, stock_int8
 from quantize.benchmark import Row, kept, speed_ratios
 from quantize.tables import markdown, publish
 
@@ -46,18 +49,21 @@ def textbook_row(run: Run) -> Row:
     regression.fit(features, seen.targets)
     head = keras.layers.Dense(len(seen.classes), activation="softmax")
     model = keras.Model(backbone.input, head(backbone.output))
-    head.set_weights([regression.coef_.T, regression.intercept_])
+    kernel, bias = regression.coef_.T, regression.intercept_
+    if len(seen.classes) == 2:  # it then gives only the second class's logit
+        kernel, bias = np.hstack([0 * kernel, kernel]), np.hstack([0, bias])
+    head.set_weights([kernel, bias])
     path = run.path / "textbook.tflite"
-    float_file = tf.lite.TFLiteConverter.from_keras_model(model).convert()
-    path.with_name("textbook-float.tflite").write_bytes(float_file)
     stock_int8(model, training, path)
-    return {"file": str(path), "int8": accuracy(path, test)}
+    return {"file": str(path), "int8": accuracy(path, test), "auroc": auroc(path, test)}
 
 
-def default_row(data: Path, run: Run) -> Row:
-    command = edgecnn("run", data, "--out", run.path, "--force")
+def run_row(data: Path, run: Run, *options: object) -> Row:
+    command = edgecnn("run", data, *options, "--out", run.path, "--force")
     float_file, int8_file = command.result["bench"]["results"]
+    [test] = find_photos(run, None, "test")
     return {
+        "auroc": auroc(run.path / INT8_FILE, test),
         "images": int8_file["images"],
         "float": float_file["accuracy"],
         "int8": int8_file["accuracy"],
@@ -68,25 +74,28 @@ def default_row(data: Path, run: Run) -> Row:
 
 def baseline_rows(data: Path, work: Path) -> tuple[Run, Row, Row]:
     """The default run, its figures, and the textbook model's."""
-    run = Run(work / f"{data.name}-default")
-    ours = kept(Path(f"{run.path}.json"), partial(default_row, data, run))
-    return run, ours, kept(work / f"{data.name}-textbook.json", partial(textbook_row, run))
+    run = Run(work / f"{data.stem}-default")
+    ours = kept(Path(f"{run.path}.json"), partial(run_row, data, run))
+    return run, ours, kept(work / f"{data.stem}-textbook.json", partial(textbook_row, run))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", nargs="+", type=Path, help="folders of three or more class folders")
+    parser.add_argument("data", nargs="+", type=Path, help="class folders, or CSVs")
+    parser.add_argument("--timed", required=True)
     parser.add_argument("--work", required=True, type=Path)
     arguments = parser.parse_args()
     arguments.work.mkdir(parents=True, exist_ok=True)
     lines = []
     for data in arguments.data:
         run, ours, textbook = baseline_rows(data, arguments.work)
-        [speed] = speed_ratios(textbook["file"], str(run.path / INT8_FILE))
+        [speed] = speed_ratios(arguments.timed, str(run.path / INT8_FILE))
         scores = map(percent, (textbook["int8"], ours["float"], ours["int8"]))
         cost = f"{ours['seconds'] / 60:.1f} min, {ours['peak_bytes'] / 1e9:.1f} GB"
-        lines.append([data.name, str(ours["images"]), *scores, f"{speed:.2f}×", cost])
+        areas = f"{textbook['auroc']:.3f}, {ours['auroc']:.3f}" if ours["auroc"] else ""
+        lines.append([data.stem, f"{ours['images']:,}", *scores, areas, f"{speed:.2f}×", cost])
     header = ["Data", "Test photos", "Textbook int8", "edgecnn float", "edgecnn int8"]
+    header.append("AUROC of the two int8 files")
     publish("defaults", markdown([*header, "Speed against textbook", "`run` took"], lines))
 
 

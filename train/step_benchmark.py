@@ -1,0 +1,61 @@
+"""The speed of fine-tuning, beside that of another release. Writes its table in docs/results.md.
+
+    python -m train.step_benchmark DATA OTHER --work FOLDER
+
+OTHER is a checkout of the other release. Both fine-tune the same layers of the default model, with
+their own batch size. An epoch includes its augmentation and validation. Run it on an idle machine.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+from pathlib import Path
+
+from edgecnn.text import times
+from quantize.tables import markdown, publish
+
+_CASES = ((96, 1.0), (224, 0.65))  # the input size, and the share of the MACs that learn
+_PHOTOS_PER_CLASS = 100
+_EPOCHS = 4
+
+
+def ms_per_photo(checkout: Path, data: Path, recipe: str, work: Path) -> float:
+    recipe_file = work / "step.toml"
+    recipe_file.write_text(recipe)
+    out = work / f"step-{checkout.name}"
+    command = [sys.executable, "-m", "edgecnn", "train", str(data), "--recipe", str(recipe_file)]
+    command += ["--out", str(out), "--force", "--split-from", "none", "--json"]
+    environment = os.environ | {"PYTHONPATH": str(checkout)}
+    result = json.loads(subprocess.check_output(command, env=environment, cwd=work))
+    # Epoch 0 is the linear probe, and epoch 1 includes tracing the model.
+    seconds = statistics.median(epoch["seconds"] for epoch in result["history"]["epochs"][2:])
+    return float(1000 * seconds / result["photos"]["train"])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("other", type=Path)
+    parser.add_argument("--work", required=True, type=Path)
+    arguments = parser.parse_args()
+    work = arguments.work.resolve()
+    work.mkdir(parents=True, exist_ok=True)
+    rows = []
+    for size, unfreeze in _CASES:
+        recipe = f"size = {size}\nunfreeze = {unfreeze}\nepochs = {_EPOCHS}\n"
+        recipe += f"per_class = {_PHOTOS_PER_CLASS}\nval_fraction = 0.03\n"
+        data = arguments.data.resolve()
+        other = ms_per_photo(arguments.other.resolve(), data, recipe, work)
+        ours = ms_per_photo(Path(__file__).parent.parent, data, f'{recipe}head = "mean"', work)
+        rows.append(
+            [f"{size} px", f"{unfreeze:.0%}", f"{other:.2f}", f"{ours:.2f}", times(other / ours)]
+        )
+    header = ["Input", "MACs that learn", "0.4.0, ms a photo", "Now, ms a photo", "Speed"]
+    publish("step", markdown(header, rows))
+
+
+if __name__ == "__main__":
+    main()
