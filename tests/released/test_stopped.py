@@ -1,5 +1,6 @@
 """Work that 0.4.0 was killed in the middle of goes on, with the split that it began with."""
 
+import logging
 import tarfile
 from pathlib import Path
 
@@ -47,12 +48,13 @@ def test_a_run_goes_on_from_its_checkpoint():
 
 
 @pytest.mark.slow
-def test_a_search_goes_on_from_its_finalists_checkpoint():
+def test_a_search_goes_on_from_its_finalists_checkpoint(caplog):
     stopped = Run(Path("stopped-search"))
     manifest = stopped.manifest()
-    with using_callback(epochs := Epochs()):
+    with caplog.at_level(logging.INFO, "edgecnn"):
         result = run("photos", out=stopped.path, resume=True)
-    assert epochs.numbers[0] > 1
+    progress = [line for line in caplog.messages if line.startswith(("Resuming after", "Epoch "))]
+    assert progress[0].startswith("Resuming after")
     assert stopped.manifest() == manifest
     assert (stopped.path / INT8_FILE).stat().st_size <= 60_000
     assert result.train.baseline.accuracy > 0.9

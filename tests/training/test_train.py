@@ -57,7 +57,9 @@ def test_defaults_learn_classes_that_differ_only_in_a_corner(exported):
 def test_the_kept_model_is_the_best_epochs(exported):
     history = exported.history()
     [best] = [epoch for epoch in history.epochs if epoch.number == history.best]
-    assert best.metrics["val_brier"] == min(epoch.metrics["val_brier"] for epoch in history.epochs)
+    briers = [epoch.metrics["val_brier"] for epoch in history.epochs]
+    limit = min(briers) * (1 + 2 / len(exported.manifest().in_split("val")) ** 0.5)
+    assert best.number == max(e.number for e in history.epochs if e.metrics["val_brier"] < limit)
     [val] = find_photos(exported, None, "val")
     probabilities = predict(keras.saving.load_model(exported.keras_file), val)
     losses = -np.log(probabilities[np.arange(len(val)), val.targets])
@@ -127,7 +129,7 @@ def test_fine_tuning_improves_on_the_head_and_leaves_frozen_layers_alone(exporte
     graph = with_head(build_backbone(MODELS["resnet8"], 24), 4)
     fold_batch_norm(graph)
     training, val = find_photos(exported, None, "train", "val")
-    settings = TrainSettings(epochs=8, batch_size=16, learning_rate=0.01, unfreeze=0.7).resolve(
+    settings = TrainSettings(size=24, epochs=8, batch_size=16, learning_rate=0.01, unfreeze=0.7).resolve(
         PLACEHOLDERS
     )
     tuned, history = train_classifier(

@@ -16,8 +16,8 @@ _NEIGHBOURS_SHARE = 0.8  # of a photo's scores. The head has the rest
 _ROUNDS = 15
 # A photo is unfamiliar if it is further from the training photos than nearly all validation
 # photos are, by this share of the way to a photo that has nothing in common with them.
-_FAMILIAR_QUANTILE = 0.98
-_FAMILIAR_MARGIN = 0.25
+_FAMILIAR_QUANTILE = 0.95
+_FAMILIAR_MARGIN = 0.1
 # A class may grow by this many times as much as the median class does.
 _MOST_RELATIVE_GROWTH = 2
 # Photos with this cosine similarity would teach much the same if both were labelled.

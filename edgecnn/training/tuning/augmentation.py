@@ -99,12 +99,12 @@ def _stay_apart(
         float(roc_auc_score(is_first, logits[rows, first] - logits[rows, second]))
         for logits in (plain, changed)
     )
-    if before < least_auroc and fewest >= _PHOTOS_TO_TRUST_A_LOW_AUROC:
+    one_photo = 0.5 / fewest  # about what one photo on the wrong side costs
+    if before + one_photo < least_auroc and fewest >= _PHOTOS_TO_TRUST_A_LOW_AUROC:
         return False
     if before < _LEAST_AUROC:  # on so few photos this pair says nothing, and the others decide
         return True
     factor, margin = _AUROC_ERROR_ALLOWANCE
-    one_photo = 0.5 / fewest  # about what one photo on the wrong side costs
     halfway_to_chance = (before + 0.5) / 2
     least = max(1 - factor * (1 - before) - margin, halfway_to_chance)
     return bool(after + one_photo >= least)
