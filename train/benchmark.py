@@ -17,6 +17,7 @@ from pathlib import Path
 
 import keras
 import numpy as np
+import tensorflow as tf
 from sklearn.linear_model import LogisticRegression
 
 from edgecnn.data.photos import SPLITS
@@ -54,6 +55,8 @@ def textbook_row(run: Run) -> Row:
         kernel, bias = np.hstack([0 * kernel, kernel]), np.hstack([0, bias])
     head.set_weights([kernel, bias])
     path = run.path / "textbook.tflite"
+    float_file = tf.lite.TFLiteConverter.from_keras_model(model).convert()
+    path.with_name("textbook-float.tflite").write_bytes(float_file)  # for its instruction count
     stock_int8(model, training, path)
     return {"file": str(path), "int8": accuracy(path, test), "auroc": auroc(path, test)}
 

@@ -148,8 +148,19 @@ class SearchSpace:
                 break
             best_size = max((candidate.shape.size for candidate in fitting), default=0)
             backbone = Architecture(spec.name, pretrained, spec.size)
-            fitting += self._variants(backbone, _MIN_RELATIVE_SIZE * best_size)
+            if any(self._is_enough(candidate.shape) for candidate in fitting):
+                whole = self.fit_size(
+                    replace(backbone, size=self._sizes(backbone)[-1]), self.proxy_for(backbone)
+                )
+                fitting += [whole] if whole and network_of(backbone) not in self.excluded else []
+            else:
+                fitting += self._variants(backbone, _MIN_RELATIVE_SIZE * best_size)
         return fitting
+
+    def _is_enough(self, shape: Architecture) -> bool:
+        """Say whether this is a whole network with an input that no cut-down one will beat."""
+        is_whole = shape.depth == shape.width == 1
+        return is_whole and shape.size >= min(_ENOUGH_SIZE, self._sizes(shape)[-1])
 
     def _variants(self, backbone: Architecture, min_size: float) -> Iterator[Candidate]:
         """Yield the depths and widths of one backbone that fit, each at its largest size.
@@ -169,8 +180,8 @@ class SearchSpace:
                     reached = best.shape.size
                     guess = reached
                     yield best
-                    is_enough = reached >= min(_ENOUGH_SIZE, sizes[-1]) and shape.depth == 1
-                    if reached < min_size or is_enough:
+                    is_largest = reached == sizes[-1] and shape.depth == 1
+                    if reached < min_size or is_largest or self._is_enough(best.shape):
                         return
                 has_tried_enough = depths_tried >= _MAX_DEPTHS or width < 1
                 if reached == sizes[-1] or (reached and has_tried_enough):

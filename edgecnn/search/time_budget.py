@@ -1,6 +1,7 @@
 """Share a search's minutes between its stages, and fit a training schedule into its share."""
 
 import itertools
+import logging
 import math
 import statistics
 import time
@@ -10,6 +11,9 @@ from typing import TypeVar
 
 from edgecnn.runs.records import History
 from edgecnn.runs.searches import Candidate
+from edgecnn.text import counted
+
+logger = logging.getLogger(__name__)
 
 Model = TypeVar("Model")
 
@@ -25,7 +29,8 @@ _TRAINING_COST = 2.5
 _SCORING_COST = 3
 _SCRATCH_SECONDS_PER_PIXEL = 7e-7
 
-_EPOCHS_TO_TIME = 5
+_FEWEST_EPOCHS_TO_TIME = 3
+_MOST_EPOCHS_TO_TIME = 5
 # The first epoch includes the time to trace the model, which only a long one can hide.
 _LONG_EPOCH_SECONDS = 40
 # A schedule is planned to end this much early, so that ordinary noise does not change it again.
@@ -90,11 +95,11 @@ class Pacer:
         """Say whether to start this epoch as planned. If not, `epochs` has been changed."""
         left = self.seconds_left()
         done = epoch - 1
-        self._marks = [*self._marks[-_EPOCHS_TO_TIME:], left]
+        self._marks = [*self._marks[-_MOST_EPOCHS_TO_TIME:], left]
         durations = [before - after for before, after in itertools.pairwise(self._marks)]
         if left <= 0:
             possible = 0.0
-        elif len(durations) < 2 and sum(durations) < _LONG_EPOCH_SECONDS:
+        elif len(durations) < _FEWEST_EPOCHS_TO_TIME and sum(durations) < _LONG_EPOCH_SECONDS:
             return True
         else:
             possible = left / max(statistics.median_low(durations), 1e-3)
@@ -103,6 +108,9 @@ class Pacer:
         may_grow = done < self.epochs / 2 and possible > _WORTH_LENGTHENING * remaining + 1
         planned = min(self.most_epochs, done + math.floor((1 - _SLACK) * possible + 0.5))
         if (possible < remaining - 0.5 or may_grow) and planned != self.epochs:
+            logger.info(
+                f"The time allows {counted(planned, 'epoch')} in all, and not {self.epochs}."
+            )
             self.epochs = planned
             self._marks = []
             return False

@@ -139,13 +139,12 @@ def pool_probe_settings(settings: TrainSettings) -> ResolvedTraining:
 
 
 def typical_photo_size(dataset: Dataset, settings: TrainSettings) -> float:
-    """Return the `median_photo_size` of photos that will be training photos."""
+    """Return the `median_photo_size` of photos that are likely to be training photos."""
     fractions = SplitFractions(settings.val_fraction, settings.test_fraction)
-    return median_photo_size(
-        photo
-        for photo in dataset.photos
-        if photo.split not in ("val", "test") and fractions.split_by_hash(photo.sha256) == "train"
-    )
+    allowed = [photo for photo in dataset.photos if photo.split not in ("val", "test")]
+    likely = [photo for photo in allowed if fractions.split_by_hash(photo.sha256) == "train"]
+    # The first few files of a folder that is named by hashes have none of the likely ones.
+    return median_photo_size(likely or allowed)
 
 
 def median_photo_size(photos: Iterable[Photo]) -> float:

@@ -1,9 +1,12 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from edgecnn.data.readers.folders import read_class_folders
+from edgecnn.data.split.stratify import SplitFractions
 from edgecnn.runtime.errors import InputError
 from edgecnn.settings import Augmentation, TrainSettings
 from edgecnn.training.augment import augment
@@ -22,6 +25,13 @@ def test_tiny_images_get_a_small_network_and_photos_a_pretrained_one(tmp_path):
     assert (tiny.model, tiny.size, tiny.pretrained) == ("resnet8", 28, False)
     assert photos.pretrained
     assert photos.preprocessing.resize == "stretch"
+
+
+def test_photos_whose_hashes_all_look_held_out_are_still_measured(tmp_path):
+    dataset = read_class_folders(write_noise(tmp_path / "data", {"a": 30, "b": 30}, side=80))
+    fractions = SplitFractions(0.15, 0.15)
+    photos = [p for p in dataset.photos if fractions.split_by_hash(p.sha256) != "train"]
+    assert choose_model(TrainSettings(), replace(dataset, photos=tuple(photos))).size == 224
 
 
 @pytest.mark.parametrize(

@@ -129,9 +129,9 @@ def test_fine_tuning_improves_on_the_head_and_leaves_frozen_layers_alone(exporte
     graph = with_head(build_backbone(MODELS["resnet8"], 24), 4)
     fold_batch_norm(graph)
     training, val = find_photos(exported, None, "train", "val")
-    settings = TrainSettings(size=24, epochs=8, batch_size=16, learning_rate=0.01, unfreeze=0.7).resolve(
-        PLACEHOLDERS
-    )
+    settings = TrainSettings(
+        size=24, epochs=8, batch_size=16, learning_rate=0.01, unfreeze=0.7
+    ).resolve(PLACEHOLDERS)
     tuned, history = train_classifier(
         graph, training, val, settings, LinearProbe(graph, training, val, settings)
     )

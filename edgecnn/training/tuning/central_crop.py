@@ -16,8 +16,6 @@ from edgecnn.training.validation import brier_errors, is_clearly_greater, valida
 
 # The share of each side to keep, in the order in which they are tried.
 _SIDES = (0.875, 0.75)
-# The border is lost for good, so the gain must be this many standard errors.
-_STANDARD_ERRORS = 2
 
 
 def choose_central_crop(model: keras.Model, val: Samples) -> tuple[BoxXYXY, Metrics] | None:
@@ -29,6 +27,6 @@ def choose_central_crop(model: keras.Model, val: Samples) -> tuple[BoxXYXY, Metr
         roi = (margin, margin, 1 - margin, 1 - margin)
         logits = predict(model, val.decoded_as(replace(val.cache.preprocessing, roi=roi)))
         errors = brier_errors(logits, val.targets)
-        if is_clearly_greater(whole, errors, val.targets, _STANDARD_ERRORS):
+        if is_clearly_greater(whole, errors, val.targets):
             better.append((roi, validation_metrics(logits, val.targets)))
     return min(better, key=lambda option: option[1]["val_brier"], default=None)
