@@ -72,4 +72,6 @@ class Pool:
             )
             if not self.pseudo_labels:
                 sentences.append("DINOv2, or the probe with its labels, is clearly the worse.")
+            elif after.brier > before.brier:
+                sentences.append("That loss is within chance, so the pool is kept.")
         return sentences

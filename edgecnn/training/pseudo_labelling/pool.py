@@ -30,6 +30,7 @@ _CLASSES_TO_STORE = 3
 # Propagation blurs the scores, and this power makes them about as sure as they are right.
 _SHARPENING = 2
 _TRIAL_PHOTOS = 2000
+_FEW_VALIDATION_PHOTOS = 100
 
 
 def label_pool(
@@ -137,8 +138,12 @@ def _try_pool(
         LinearProbe(graph, photos, val, settings).val_logits() for photos in (labelled, enlarged)
     )
     baseline = brier_errors(without_pool, val.targets)
+    # Where labels are this few a pool nearly always helps, so it takes more to turn it down.
+    standard_errors = 2 if len(val) < _FEW_VALIDATION_PHOTOS else 1
     harms = any(
-        is_clearly_greater(brier_errors(logits, val.targets), baseline, val.targets)
+        is_clearly_greater(
+            brier_errors(logits, val.targets), baseline, val.targets, standard_errors
+        )
         for logits in (teacher_logits, with_pool)
     )
     scores = (
