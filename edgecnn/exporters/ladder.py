@@ -20,6 +20,9 @@ from edgecnn.text import percent, points
 
 logger = logging.getLogger(__name__)
 
+# A file is about as close to float as the closest if its divergence is at most this many times its.
+_CLOSE_DIVERGENCE = 2
+
 
 class Stage(Protocol):
     """One int8 file on the ladder, in any format."""
@@ -74,12 +77,14 @@ class LadderResult(Generic[StageT]):
     @property
     def best(self) -> Attempt[StageT]:
         """The attempt that passes, or else the one closest to the float model."""
+        # On few photos one lucky answer can put a rough file within the limit, and a close one not.
+        close = _CLOSE_DIVERGENCE * min(attempt.verdict.divergence for attempt in self.attempts)
         return min(
             self.attempts,
             key=lambda attempt: (
                 not attempt.ends_ladder,
                 not attempt.verdict.passed,
-                not attempt.verdict.within_limit,
+                not (attempt.verdict.within_limit and attempt.verdict.divergence <= close),
                 attempt.verdict.divergence,
             ),
         )

@@ -1,6 +1,7 @@
 import json
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import keras
 import numpy as np
@@ -10,6 +11,7 @@ from keras import layers
 
 from edgecnn.compress.quantization.activation_swap import fit_relu
 from edgecnn.exporters import graph_repair
+from edgecnn.exporters.ladder import Attempt, LadderResult
 from edgecnn.runs.folder import FLOAT_FILE, INT8_FILE, Run
 from edgecnn.runs.photos import find_photos
 from edgecnn.runtime import Classifier
@@ -230,3 +232,13 @@ def test_outside_models_that_cannot_be_used(stack, message, photos, tmp_path):
     with pytest.raises(InputError, match=message):
         import_model(tmp_path / "model.keras", photos)
     assert not (tmp_path / "runs").exists()
+
+
+@pytest.mark.parametrize(("lucky_divergence", "kept"), [(0.07, "refine"), (0.004, "plain")])
+def test_a_lucky_answer_does_not_outweigh_a_far_closer_file(lucky_divergence, kept):
+    def attempt(stage, divergence, within_limit):
+        verdict = SimpleNamespace(passed=True, within_limit=within_limit, divergence=divergence)
+        return Attempt(stage, [], verdict, ends_ladder=False, seconds=0)
+
+    attempts = attempt("plain", lucky_divergence, True), attempt("refine", 0.003, False)
+    assert LadderResult(attempts).best.stage == kept
