@@ -105,7 +105,8 @@ class Pacer:
             possible = left / max(statistics.median_low(durations), 1e-3)
         remaining = self.epochs - done
         # Late in a schedule, more epochs would raise the learning rate again.
-        may_grow = done < self.epochs / 2 and possible > _WORTH_LENGTHENING * remaining + 1
+        is_early = done < self.epochs / 2 or done <= _FEWEST_EPOCHS_TO_TIME + 1
+        may_grow = is_early and possible > _WORTH_LENGTHENING * remaining + 1
         planned = min(self.most_epochs, done + math.floor((1 - _SLACK) * possible + 0.5))
         if (possible < remaining - 0.5 or may_grow) and planned != self.epochs:
             logger.info(

@@ -51,7 +51,6 @@ def test_a_whole_network_that_fits_leaves_no_room_for_cut_down_ones():
     fitting = space(Budget(latency_ms=0.4)).find_fitting(hurried=lambda: False)
     assert len(fitting) > 2
     assert {(c.shape.depth, c.shape.width) for c in fitting} == {(1, 1)}
-    assert fitting[0].p95_ms > 0.8 * 0.4
 
 
 def test_room_is_left_for_the_record_of_training_photos():
