@@ -83,7 +83,8 @@ def main() -> None:
     lines = []
     curves: dict[str, list[Point]] = defaultdict(list)
     for search in arguments.searches:
-        folder, fraction, minutes, *_ = *search.split(":"), f"{DEFAULT_MINUTES:g}"
+        folder, fraction, *time = str(search).split(":")
+        minutes = time[0] if time else f"{DEFAULT_MINUTES:g}"
         data, share = Path(folder), Fraction(fraction)
         default_run, default, textbook = baseline_rows(data, arguments.work)
         run = Run(arguments.work / f"{data.name}-budget-{share.denominator}-{minutes}")

@@ -112,7 +112,7 @@ def with_pseudo_labels(
 
 
 def _top_classes(scores: Array, classes: Sequence[str]) -> ClassScores:
-    likeliest = np.argsort(-scores, kind="stable")[:_CLASSES_TO_STORE].tolist()
+    likeliest: list[int] = np.argsort(-scores, kind="stable")[:_CLASSES_TO_STORE].tolist()
     return {classes[index]: round(float(scores[index] / scores.sum()), 3) for index in likeliest}
 
 
