@@ -107,12 +107,12 @@ def with_pseudo_labels(
             scores = pseudo_labels[photo.sha256]
             row = np.array([scores.get(name, 0) for name in train.classes], np.float32)
             soft_labels[photo.sha256] = row / row.sum()
-            added.append(replace(photo, label=train.classes[row.argmax()], split="train"))
+            added.append(replace(photo, label=train.classes[int(row.argmax())], split="train"))
     return replace(train, photos=[*train.photos, *added], soft_labels=soft_labels)
 
 
 def _top_classes(scores: Array, classes: Sequence[str]) -> ClassScores:
-    likeliest: list[int] = np.argsort(-scores, kind="stable")[:_CLASSES_TO_STORE].tolist()
+    likeliest = np.argsort(-scores, kind="stable")[:_CLASSES_TO_STORE].tolist()
     return {classes[index]: round(float(scores[index] / scores.sum()), 3) for index in likeliest}
 
 
