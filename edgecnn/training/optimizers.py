@@ -32,6 +32,28 @@ class _ConvolutionMuon(keras.optimizers.Muon):
         return ops.reshape(orthogonal, x.shape) * _STEP_RMS * math.sqrt(max(matrix.shape))
 
 
+class _FusedAdam(keras.optimizers.Adam):
+    """Adam through TensorFlow's fused kernel. Keras's makes a dozen passes over every weight."""
+
+    def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
+        import tensorflow as tf
+
+        index = self._get_variable_index(variable)
+        step = ops.cast(self.iterations + 1, variable.dtype)
+        tf.raw_ops.ResourceApplyAdam(
+            var=variable.handle,
+            m=self._momentums[index].value.handle,
+            v=self._velocities[index].value.handle,
+            beta1_power=self.beta_1**step,
+            beta2_power=self.beta_2**step,
+            lr=ops.cast(learning_rate, variable.dtype),
+            beta1=self.beta_1,
+            beta2=self.beta_2,
+            epsilon=self.epsilon,
+            grad=ops.cast(gradient, variable.dtype),
+        )
+
+
 def make_optimizer(
     model: keras.Model, settings: ResolvedTraining, total_steps: int
 ) -> keras.Optimizer:
@@ -58,7 +80,8 @@ def make_optimizer(
         )
     else:
         # Keras decouples weight decay in every optimizer, so this is AdamW.
-        optimizer = keras.optimizers.Adam(beta_1=settings.momentum, **options)
+        adam = _FusedAdam if keras.backend.backend() == "tensorflow" else keras.optimizers.Adam
+        optimizer = adam(name="adam", beta_1=settings.momentum, **options)
     optimizer.exclude_from_weight_decay(var_names=["bias", "beta", "gamma"])
     return with_loss_scaling(optimizer, model)
 
