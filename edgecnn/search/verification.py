@@ -79,9 +79,10 @@ class Verifier(Generic[ExportT, BenchT]):
             except LimitsMissedError as error:
                 benchmarked = cast(BenchT, error.result)
                 reasons = "; ".join(miss.reason for miss in error.misses)
-            # An unstable measurement must not cost a model that fits.
+            # A passing disturbance lifts the p95, and must not cost a model that fits.
             result = _int8_result(benchmarked)
-            if not result.unstable or _exceeds(result.bytes, limits.max_bytes):
+            is_too_slow = _exceeds(result.latency_ms.p50, limits.latency_ms) and not result.unstable
+            if is_too_slow or _exceeds(result.bytes, limits.max_bytes):
                 break
         failure = f"The best model found misses its budget: {reasons}."
         return Outcome(run, exported, benchmarked, failure, over_budget=True)
