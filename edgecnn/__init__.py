@@ -8,7 +8,7 @@
 Each command of the command line is a function here, and each option is a keyword argument:
 `--max-drop` is `max_drop`. A function returns what `--json` prints, as a frozen dataclass, and
 raises an `EdgeCnnError` where the command would exit with an error. `set_verbosity` chooses how
-much progress is shown. `Classifier` and `Detector` run an exported model in your own program.
+much progress is shown. `Classifier`, `Detector` and `watch` run a model in your own program.
 """
 
 # A board gets this file with `runtime` and nothing else, and may run it on Python 3.8.
@@ -36,6 +36,7 @@ __all__ = [
     "compare",
     "deploy",
     "export",
+    "fetch",
     "list_devices",
     "list_models",
     "predict",
@@ -48,6 +49,7 @@ __all__ = [
     "sweep",
     "to_json",
     "train",
+    "watch",
 ]
 
 if TYPE_CHECKING:
@@ -61,6 +63,7 @@ if TYPE_CHECKING:
         compare,
         deploy,
         export,
+        fetch,
         list_devices,
         list_models,
         predict,
@@ -74,14 +77,14 @@ if TYPE_CHECKING:
         to_json,
         train,
     )
-    from edgecnn.runtime import Classifier, Detector
+    from edgecnn.runtime import Classifier, Detector, watch
 else:
 
     def __getattr__(name):
         """Import a public name when it is first used, so that `import edgecnn` is instant."""
         if name not in __all__:
             raise AttributeError(f"module 'edgecnn' has no attribute {name!r}")
-        if name in ("Classifier", "Detector"):
+        if name in ("Classifier", "Detector", "watch"):
             return getattr(import_module("edgecnn.runtime"), name)
         try:
             return getattr(import_module("edgecnn.api"), name)
@@ -90,7 +93,7 @@ else:
                 raise
             raise AttributeError(
                 f"edgecnn.{name} needs edgecnn to be installed. This copy holds only the runtime, "
-                "with Classifier and Detector."
+                "with Classifier, Detector and watch."
             ) from None
 
     def __dir__():

@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from edgecnn.runtime.errors import InputError
+from edgecnn.runtime.text import closest
 from edgecnn.settings import (
     PATH_SETTINGS,
     Augmentation,
@@ -18,7 +19,6 @@ from edgecnn.settings import (
     TrainSettings,
     merged,
 )
-from edgecnn.text import closest
 
 logger = logging.getLogger(__name__)
 

@@ -6,7 +6,6 @@ import json
 import logging
 import os
 import re
-import secrets
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -17,7 +16,9 @@ from typing import Any, NoReturn, TypeVar
 from pydantic import TypeAdapter, ValidationError
 
 from edgecnn.locking import check_still_locked
-from edgecnn.runtime.errors import InputError, MachineError
+from edgecnn.runtime import files
+from edgecnn.runtime.errors import InputError
+from edgecnn.runtime.files import writing
 
 logger = logging.getLogger(__name__)
 
@@ -32,31 +33,12 @@ class _Versioned:
 
 
 @contextmanager
-def writing(path: Path) -> Iterator[None]:
-    """Turn an error from the disk into a `MachineError` that names the path."""
-    try:
-        yield
-    except OSError as error:
-        raise MachineError(
-            f"Cannot write {path}: {os.strerror(error.errno) if error.errno else error}. "
-            "Free some space or choose another folder, then try again."
-        ) from error
-
-
-@contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a scratch path that takes the place of `path` only if the block succeeds."""
-    scratch = path.with_name(f".{secrets.token_hex(4)}.partial{path.suffix}")
+    """Yield a scratch path that takes the place of `path`, unless its run's lock has been lost."""
     with writing(path):
         check_still_locked(path)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            yield scratch
-            with scratch.open("rb+") as stream:
-                os.fsync(stream.fileno())
-            scratch.replace(path)
-        finally:
-            scratch.unlink(missing_ok=True)
+    with files.replacing(path) as scratch:
+        yield scratch
 
 
 @contextmanager

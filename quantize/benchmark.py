@@ -19,8 +19,8 @@ from edgecnn.models.registry import MODELS
 from edgecnn.runs.folder import INT8_FILE, Run
 from edgecnn.runs.photos import find_photos
 from edgecnn.runtime.interpreter import TfliteModel
+from edgecnn.runtime.text import file_size, percent, points
 from edgecnn.runtime.timing import interleaved_medians_ms
-from edgecnn.text import file_size, percent, points
 from quantize.baselines import accuracy, edgecnn, stock_int8
 from quantize.tables import markdown, publish
 

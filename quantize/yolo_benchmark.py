@@ -17,10 +17,10 @@ from edgecnn.runs.photos import find_photos
 from edgecnn.runtime import Detector
 from edgecnn.runtime.decoding import read_picture
 from edgecnn.runtime.preprocessing import photo_box_in_input
+from edgecnn.runtime.text import file_size, points, times
 from edgecnn.runtime.timing import interleaved_medians_ms
 from edgecnn.settings import TrainSettings
 from edgecnn.tasks import TASKS
-from edgecnn.text import file_size, points, times
 from edgecnn.trainers.yolo.launch import ultralytics_environment
 from edgecnn.workflows.bench import bench
 from edgecnn.workflows.export import export

@@ -28,7 +28,7 @@ from edgecnn.models.weights import download_weights, load_weights
 from edgecnn.runs.folder import INT8_FILE, Run
 from edgecnn.runs.photos import find_photos
 from edgecnn.runtime.card import Preprocessing
-from edgecnn.text import percent
+from edgecnn.runtime.text import percent
 from edgecnn.training.inference import predict
 from quantize.baselines import accuracy, auroc, edgecnn, stock_int8
 from quantize.benchmark import Row, kept, speed_ratios

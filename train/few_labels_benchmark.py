@@ -12,7 +12,7 @@ from pathlib import Path
 
 from edgecnn.runs.folder import Run
 from edgecnn.runs.photos import find_splits
-from edgecnn.text import percent, points
+from edgecnn.runtime.text import percent, points
 from quantize.benchmark import kept
 from quantize.tables import markdown, publish
 from train.animals_data import copy_photos, of_class

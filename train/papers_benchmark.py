@@ -13,8 +13,8 @@ from pathlib import Path
 from edgecnn.reports.sweep import trial_label
 from edgecnn.runs.folder import Run
 from edgecnn.runtime.errors import GateError
+from edgecnn.runtime.text import NOT_MEASURED, counted, file_size, milliseconds, percent
 from edgecnn.settings import ExportSettings
-from edgecnn.text import NOT_MEASURED, counted, file_size, milliseconds, percent
 from edgecnn.workflows.bench import bench
 from edgecnn.workflows.export import export
 from quantize.tables import RESULTS_PAGE, markdown, publish

@@ -20,7 +20,7 @@ from matplotlib.ticker import NullLocator, PercentFormatter
 from edgecnn.reports.plotting import STYLE
 from edgecnn.runs.folder import INT8_FILE, Run
 from edgecnn.runs.searches import DEFAULT_MINUTES, Architecture
-from edgecnn.text import percent, points
+from edgecnn.runtime.text import percent, points
 from quantize.baselines import edgecnn
 from quantize.benchmark import Row, kept, speed_ratios
 from quantize.tables import RESULTS_PAGE, markdown, publish

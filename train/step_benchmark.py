@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
-from edgecnn.text import times
+from edgecnn.runtime.text import times
 from quantize.tables import markdown, publish
 
 _CASES = ((96, 1.0), (224, 0.65))  # the input size, and the share of the MACs that learn

@@ -11,6 +11,7 @@ from edgecnn.api.board_commands import (
     check_device,
     compare,
     deploy,
+    fetch,
     list_devices,
     predict,
     remove_device,
@@ -32,6 +33,6 @@ from edgecnn.storage import to_json
 
 __all__ = [
     "add_device", "audit", "bench", "cache", "camera", "check_device", "compare", "deploy",
-    "export", "list_devices", "list_models", "predict", "pretrain", "remove_device", "report",
-    "run", "set_verbosity", "setup_device", "sweep", "to_json", "train",
+    "export", "fetch", "list_devices", "list_models", "predict", "pretrain", "remove_device",
+    "report", "run", "set_verbosity", "setup_device", "sweep", "to_json", "train",
 ]  # fmt: skip

@@ -14,8 +14,8 @@ from edgecnn.api.output import showing_progress
 from edgecnn.api.values import PathLike, as_path, as_text, read_fraction
 from edgecnn.recipes import ALIASES, Recipe, load_recipe
 from edgecnn.runtime.errors import InputError
+from edgecnn.runtime.text import closest
 from edgecnn.settings import Augmentation, ExportSettings, SettingsTable, TrainSettings
-from edgecnn.text import closest
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")

@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from edgecnn.workflows.compare import CompareResult
     from edgecnn.workflows.deploy import DeployResult
     from edgecnn.workflows.devices import DeviceCheck, DeviceList, DeviceSetup
+    from edgecnn.workflows.fetch import FetchResult
     from edgecnn.workflows.predict import PredictResult
 
 
@@ -131,6 +132,7 @@ def predict(
     model: PathLike,
     *images: Paths,
     save: PathLike | None = None,
+    explain: bool = False,
     min_score: float | str | None = None,
     threads: Threads = 1,
     labels: PathLike | None = None,
@@ -138,7 +140,8 @@ def predict(
 ) -> PredictResult:
     """Classify photos, or find the objects in them. `images` are files or folders.
 
-    `save` is a folder for copies with the answers drawn on them. For arrays, use `Classifier`.
+    `save` is a folder for copies with the answers drawn on them, and `explain` adds a class
+    activation map to each. For arrays, use `Classifier`.
     """
     from edgecnn.workflows import predict as workflow
 
@@ -148,6 +151,7 @@ def predict(
         as_path(model),
         paths,
         save=as_path(save),
+        explain=explain,
         min_score=read_fraction("min_score", min_score),
         threads=threads,
         labels=as_path(labels),
@@ -171,6 +175,10 @@ def camera(
     log: PathLike | None = None,
     save_unsure: PathLike | None = None,
     save_limit: float | str | None = None,
+    exec: str | None = None,
+    webhook: str | None = None,
+    mqtt: str | None = None,
+    on: str | Sequence[str] | None = None,
     frames: Count | None = None,
     labels: PathLike | None = None,
     pixel_range: PixelRange | None = None,
@@ -180,7 +188,8 @@ def camera(
 
     `on_frame(frame, fps)` is called with each frame's result, which is also what `log` gets as a
     JSON line. The frames of the last `smooth` seconds vote on the answer. With a `detector`,
-    `model` classifies each object that it finds. `web` serves a live page.
+    `model` classifies each object that it finds. `web` serves a live page. Each event, or each
+    with a label in `on`, runs the command `exec` and goes to the URLs `webhook` and `mqtt`.
     """
     from edgecnn.workflows import camera as workflow
 
@@ -198,6 +207,10 @@ def camera(
         log=as_path(log),
         save_unsure=as_path(save_unsure),
         save_limit=read_bytes("save_limit", save_limit),
+        exec=exec,
+        webhook=webhook,
+        mqtt=mqtt,
+        on=on,
         frames=frames,
         labels=as_path(labels),
         pixel_range=read_pixel_range(pixel_range),
@@ -212,16 +225,28 @@ def deploy(
     device: str,
     rollback: bool = False,
     service: bool = False,
-    source: PathLike = "auto",
+    detector: PathLike | None = None,
+    min_score: float | str | None = None,
+    source: PathLike | int = "auto",
     smooth: float | None = None,
+    web: bool = False,
+    port: Port | None = None,
+    listen: str | None = None,
+    log: PathLike | None = None,
+    save_unsure: PathLike | None = None,
+    save_limit: float | str | None = None,
+    exec: str | None = None,
+    webhook: str | None = None,
+    mqtt: str | None = None,
+    on: str | Sequence[str] | None = None,
     threads: Threads | None = None,
     labels: PathLike | None = None,
     pixel_range: PixelRange | None = None,
 ) -> DeployResult:
     """Put a model on a board, test it there, and switch to it.
 
-    `service` installs a systemd unit that runs it on the camera `source`. `rollback` returns to
-    the model that was deployed before.
+    `service` installs a systemd unit that runs it with the options of `camera`, whose paths are
+    then on the board. `rollback` returns to the model that was deployed before.
     """
     from edgecnn.workflows import deploy as workflow
 
@@ -230,12 +255,32 @@ def deploy(
         device,
         rollback=rollback,
         service=service,
+        detector=as_path(detector),
+        min_score=read_fraction("min_score", min_score),
         source=str(source),
         smooth=smooth,
+        web=web,
+        port=port,
+        listen=listen,
+        log=log,
+        save_unsure=save_unsure,
+        save_limit=read_bytes("save_limit", save_limit),
+        exec=exec,
+        webhook=webhook,
+        mqtt=mqtt,
+        on=on,
         threads=threads,
         labels=as_path(labels),
         pixel_range=read_pixel_range(pixel_range),
     )
+
+
+@command()
+def fetch(*, device: str, out: PathLike | None = None) -> FetchResult:
+    """Move the frames that a board's service was unsure of into a folder for each guessed class."""
+    from edgecnn.workflows import fetch as workflow
+
+    return workflow.fetch(device, as_path(out))
 
 
 @command()

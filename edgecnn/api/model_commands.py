@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 @command(TrainSettings, ExportSettings)
 def run(
     data: PathLike | None = None,
-    *,
+    *more_data: PathLike,
     device: str = "local",
     threads: Threads = 1,
     latency: float | str | None = None,
@@ -69,6 +69,7 @@ def run(
         asked.data,
         asked.train,
         asked.export,
+        more_data=[as_text(source) for source in more_data],
         budget=budget,
         device=device,
         threads=threads,
@@ -81,7 +82,11 @@ def run(
 
 @command(TrainSettings)
 def audit(
-    data: PathLike, *, recipe: PathLike | None = None, out: PathLike | None = None, **settings: Any
+    data: PathLike,
+    *more_data: PathLike,
+    recipe: PathLike | None = None,
+    out: PathLike | None = None,
+    **settings: Any,
 ) -> AuditResult:
     """Check photos for duplicates, leakage, bad boxes and stray files, and write the page `out`.
 
@@ -89,13 +94,18 @@ def audit(
     """
     from edgecnn.workflows import audit as workflow
 
-    return workflow.audit(as_text(data), recipe_with(recipe, settings).train, out=as_path(out))
+    return workflow.audit(
+        as_text(data),
+        recipe_with(recipe, settings).train,
+        more_data=[as_text(source) for source in more_data],
+        out=as_path(out),
+    )
 
 
 @command(TrainSettings)
 def train(
     data: PathLike | None = None,
-    *,
+    *more_data: PathLike,
     recipe: PathLike | None = None,
     out: PathLike | None = None,
     resume: bool = False,
@@ -105,6 +115,7 @@ def train(
     """Train a classifier or a detector, and save it in the run folder `out`.
 
     `data` is class folders, a zip, a CSV, a data.yaml or a built-in name, by default "digits".
+    A classifier can be given several sources.
     `settings` override the TOML file `recipe`, and have the names of its keys: `model`, `size`,
     `epochs`, `seed`, `weights`, `teacher`, `unlabelled`, `augment={"flip": True}`, and the other
     fields of `edgecnn.settings.TrainSettings`. Those that are left out are chosen from the data.
@@ -115,7 +126,14 @@ def train(
 
     asked = recipe_with(recipe, settings, data=data, out=out)
     asked.warn_if_a_sweep()
-    return workflow.train(asked.data, asked.train, out=asked.out, resume=resume, force=force)
+    return workflow.train(
+        asked.data,
+        asked.train,
+        more_data=[as_text(source) for source in more_data],
+        out=asked.out,
+        resume=resume,
+        force=force,
+    )
 
 
 @command(ExportSettings)

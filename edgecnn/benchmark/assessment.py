@@ -8,11 +8,11 @@ from edgecnn.benchmark.eval_sets import EvalSet, outputs_on_host
 from edgecnn.benchmark.measure import MeasuredFile
 from edgecnn.runs.assessment import abstention_of, origin_of
 from edgecnn.runtime.card import CLASSIFICATION
+from edgecnn.runtime.text import printable
 from edgecnn.tasks import stack_probabilities
 from edgecnn.tasks.assessment import GRADES, Assessment, Origin, assess
 from edgecnn.tasks.classification.confidence import Abstention
 from edgecnn.tasks.scores import Scores
-from edgecnn.text import printable
 
 
 def assess_files(

@@ -10,9 +10,10 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from edgecnn.benchmark.eval_sets import EvalSet, make_eval_sets, outputs_on_host
-from edgecnn.data.readers.sources import locate
 from edgecnn.runs.model_files import ModelFile
+from edgecnn.runs.photos import read_sources
 from edgecnn.runtime.errors import InputError
+from edgecnn.runtime.text import listed
 from edgecnn.tasks import TASKS, stack_probabilities
 from edgecnn.tasks.classification.compare import tally_sure_answers
 from edgecnn.tasks.classification.confidence import is_answered
@@ -27,7 +28,6 @@ from edgecnn.tasks.dead_classes import (
     training_evidence,
     unsure_classes,
 )
-from edgecnn.text import listed
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ def _training_eval_sets(pair: Sequence[ModelFile], eval_sets: Sequence[EvalSet])
         return []
     for run in (file.run for file in reversed(pair) if file.run):
         with suppress(InputError):  # its photos may be gone
-            dataset = TASKS[old_card.task].read_labels(locate(run.record().data))
+            dataset = read_sources(run.record())
             seen = {entry.sha256 for entry in run.manifest().seen}
             photos = [photo for photo in dataset.photos if photo.sha256 in seen]
             dataset = replace(dataset, photos=tuple(training_evidence(shared, held_out, photos)))

@@ -6,8 +6,8 @@ from edgecnn.data.photos import Dataset
 from edgecnn.runs.model_files import ModelFile
 from edgecnn.runtime.card import ModelCard
 from edgecnn.runtime.errors import InputError
+from edgecnn.runtime.text import counted, listed
 from edgecnn.runtime.third_party import class_count, metadata_pixel_range, resolve_card
-from edgecnn.text import counted, listed
 
 
 def describes_itself(file: ModelFile, dataset: Dataset) -> bool:

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from edgecnn.runs.benchmarks import Measurement
 from edgecnn.runtime.errors import GateError
+from edgecnn.runtime.text import listed, milliseconds, percent
 from edgecnn.tasks.dead_classes import CONCLUSIVE_CASES
 from edgecnn.tasks.scores import Scores
-from edgecnn.text import listed, milliseconds, percent
 
 
 @dataclass(frozen=True)

@@ -22,9 +22,9 @@ from edgecnn.runtime.agent.measure import FRAME_FILE, FRAME_SIZE
 from edgecnn.runtime.card import Preprocessing
 from edgecnn.runtime.errors import MachineError
 from edgecnn.runtime.preprocessing import preprocess
+from edgecnn.runtime.text import counted, printable
 from edgecnn.runtime.timing import summarise_latency
 from edgecnn.tasks import TASKS, Answer
-from edgecnn.text import counted, printable
 
 logger = logging.getLogger(__name__)
 

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 from edgecnn.benchmark.results import Result
 from edgecnn.runtime.machine import Machine
+from edgecnn.runtime.text import file_size, milliseconds, percent, points, times
 from edgecnn.tasks.assessment import Assessment
 from edgecnn.tasks.compare import Change
 from edgecnn.tasks.named_metrics import metrics_of
-from edgecnn.text import file_size, milliseconds, percent, points, times
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from edgecnn.benchmark.results import Result, display_names
-from edgecnn.text import counted, milliseconds, percent
+from edgecnn.runtime.text import counted, milliseconds, percent
 
 EMULATION_CAVEAT = (
     "This device is emulated. Its accuracy is real; its times and memory say nothing about a board."

@@ -9,10 +9,10 @@ from typing import Self
 from edgecnn.results import short_repr
 from edgecnn.runs.benchmarks import Conditions, Measurement, OpTime, SustainedPeriod
 from edgecnn.runtime.machine import Machine
+from edgecnn.runtime.text import counted, file_size, milliseconds, percent, points, span, times
 from edgecnn.runtime.timing import Latency
 from edgecnn.tasks.named_metrics import Metric, Terms, metrics_of
 from edgecnn.tasks.scores import Scores
-from edgecnn.text import counted, file_size, milliseconds, percent, points, span, times
 
 _UNKNOWN = "unknown"
 # A timing is unstable past either ratio: of the slowest process's median to the fastest's, or of

@@ -15,7 +15,8 @@ import filelock
 import platformdirs
 
 from edgecnn.runtime.errors import MachineError
-from edgecnn.storage import file_stamp, record_or_none, write_record, writing
+from edgecnn.runtime.files import writing
+from edgecnn.storage import file_stamp, record_or_none, write_record
 
 TABLES = "tables"
 DATASETS = "datasets"

@@ -20,7 +20,8 @@ from edgecnn.caching.entries import (
     locked,
 )
 from edgecnn.caching.using import use
-from edgecnn.storage import file_sha256, file_stamp, writing
+from edgecnn.runtime.files import writing
+from edgecnn.storage import file_sha256, file_stamp
 
 logger = logging.getLogger(__name__)
 

@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import Self
 
 from edgecnn.caching.entries import Entry
-from edgecnn.storage import file_stamp, write_bytes, writing
+from edgecnn.runtime.files import writing
+from edgecnn.storage import file_stamp, write_bytes
 
 _SUFFIX = ".photos"
 

@@ -12,8 +12,8 @@ from pydantic import ByteSize, TypeAdapter, ValidationError
 from edgecnn.caching.entries import Entry, index_locked, list_entries
 from edgecnn.caching.photo_sets import TableTrimmer
 from edgecnn.runtime.errors import InputError
-from edgecnn.storage import writing
-from edgecnn.text import file_size
+from edgecnn.runtime.files import writing
+from edgecnn.runtime.text import file_size
 
 logger = logging.getLogger(__name__)
 

@@ -16,7 +16,7 @@ from edgecnn.caching.entries import Entry, index_locked
 from edgecnn.caching.trimming import size_limit, trim
 from edgecnn.locking import hold_for_command
 from edgecnn.runtime.errors import MachineError
-from edgecnn.storage import writing
+from edgecnn.runtime.files import writing
 
 logger = logging.getLogger(__name__)
 

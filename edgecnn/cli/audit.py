@@ -20,6 +20,7 @@ _EXAMPLES = 5
 
 def audit(
     data: Annotated[str, Argument(metavar="DATA", help=options.DATA_HELP)],
+    more_data: options.MoreData = None,
     model: Annotated[
         str | None,
         Option(metavar="NAME", help="A detector's name reads the boxes in class folders."),
@@ -35,13 +36,14 @@ def audit(
 ) -> None:
     """Check photos for duplicates, leakage, bad boxes and files that do not belong."""
     with terminal(as_json=as_json, verbose=verbose) as screen:
-        from edgecnn.text import shell_path
+        from edgecnn.runtime.text import shell_path
 
         shared = {"model": model, "group_by": group_by, "split_from": split_from, "recipe": recipe}
+        sources = [data, *(more_data or ())]
         result = edgecnn.audit(
-            data, model=model, group_by=group_by, split_from=split_from, recipe=recipe, out=out
+            *sources, model=model, group_by=group_by, split_from=split_from, recipe=recipe, out=out
         )
-        next_command = f"edgecnn train {shell_path(data)}"
+        next_command = f"edgecnn train {' '.join(map(shell_path, sources))}"
         for name, value in shared.items():
             if value:
                 next_command += f" --{name.replace('_', '-')} {shell_path(value)}"
@@ -49,7 +51,7 @@ def audit(
 
 
 def _render(console: "Console", result: "AuditResult", next_command: str) -> None:
-    from edgecnn.text import counted
+    from edgecnn.runtime.text import counted
 
     _print_classes(console, result)
     console.print()
@@ -69,7 +71,7 @@ def _render(console: "Console", result: "AuditResult", next_command: str) -> Non
 def _print_classes(console: "Console", result: "AuditResult") -> None:
     from edgecnn.cli.tables import print_table
     from edgecnn.data.photos import SPLIT_NAMES
-    from edgecnn.text import counted
+    from edgecnn.runtime.text import counted
 
     classes = result.classes
     console.print(f"{counted(result.photos, 'photo')} in {counted(len(classes), 'class')}.\n")
@@ -83,7 +85,7 @@ def _print_classes(console: "Console", result: "AuditResult") -> None:
 def _print_findings(console: "Console", result: "AuditResult") -> None:
     from edgecnn.data.findings import KINDS
     from edgecnn.data.readers.annotations.faults import FAULTS
-    from edgecnn.text import counted, listed
+    from edgecnn.runtime.text import counted, listed
 
     unreadable = [f"{file.path!r}: {file.reason}" for file in result.unreadable]
     _print_section(

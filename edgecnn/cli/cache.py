@@ -39,7 +39,7 @@ def cache(
 
 def _render(console: "Console", result: "CacheResult") -> None:
     from edgecnn.cli.tables import print_table
-    from edgecnn.text import file_size
+    from edgecnn.runtime.text import file_size
 
     rows = [["Entry", "Size", "Last used"]]
     for entry in result.entries:

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
@@ -21,60 +20,20 @@ _MOST_CLASSES_NAMED = 10
 _SECONDS_BETWEEN_REDRAWS = 0.1
 
 
+@options.with_camera_options
 def camera(
     model: options.ModelFile,
-    detector: Annotated[
-        Path | None, Option(metavar="MODEL", help="Find objects with this, and classify each.")
-    ] = None,
-    min_score: options.MinScore = None,
-    source: options.Source = "auto",
-    smooth: options.Smooth = None,
     device: options.Device = "local",
-    threads: options.SavedThreads = None,
-    web: Annotated[bool, Option("--web", help="Serve a live page, on this machine only.")] = False,
-    port: Annotated[int | None, Option(metavar="N", help="The page's port. Default: 8000.")] = None,
-    listen: Annotated[
-        str | None,
-        Option(metavar="ADDRESS", help="Serve the page to others too, behind a token: 0.0.0.0."),
-    ] = None,
-    log: Annotated[
-        Path | None, Option(metavar="FILE", help="Append a JSON line for each frame.")
-    ] = None,
-    save_unsure: Annotated[
-        Path | None, Option(metavar="DIR", help="Keep the unsure frames, for retraining.")
-    ] = None,
-    save_limit: Annotated[
-        str | None,
-        Option(metavar="BYTES", help="The most that folder may hold. Default: 200MB."),
-    ] = None,
+    *,
     frames: Annotated[int | None, Option(metavar="N", help="Stop after this many frames.")] = None,
-    labels: options.Labels = None,
-    pixel_range: options.PixelRange = None,
     as_json: options.Json = False,
     verbose: options.Verbose = False,
+    **shared: Any,
 ) -> None:
     """Run a model on a camera, a stream, a video or a folder of images, live."""
     with terminal(as_json=as_json, verbose=verbose) as screen:
         with _live_line(screen.status) as show:
-            result = edgecnn.camera(
-                model,
-                detector=detector,
-                min_score=min_score,
-                source=source,
-                smooth=smooth,
-                device=device,
-                threads=threads,
-                frames=frames,
-                log=log,
-                save_unsure=save_unsure,
-                save_limit=save_limit,
-                web=web,
-                port=port,
-                listen=listen,
-                labels=labels,
-                pixel_range=pixel_range,
-                on_frame=show,
-            )
+            result = edgecnn.camera(model, device=device, frames=frames, on_frame=show, **shared)
         screen.show(result, _render)
 
 
@@ -84,8 +43,8 @@ def _live_line(console: "Console") -> Iterator[Callable[[dict[str, Any], float |
     from rich.live import Live
     from rich.text import Text
 
-    from edgecnn.live.answers import answer_text, event_text
-    from edgecnn.text import milliseconds
+    from edgecnn.runtime.live.answers import answer_text, event_text
+    from edgecnn.runtime.text import milliseconds
 
     live = Live(console=console, auto_refresh=False, transient=True)
     next_redraw = 0.0
@@ -112,7 +71,7 @@ def _live_line(console: "Console") -> Iterator[Callable[[dict[str, Any], float |
 
 
 def _render(console: "Console", result: "CameraResult") -> None:
-    from edgecnn.text import counted
+    from edgecnn.runtime.text import counted
 
     counts = result.labels if result.objects is None else result.objects
     parts = [f"{label} {count:,}" for label, count in counts.items()][:_MOST_CLASSES_NAMED]

@@ -63,7 +63,7 @@ def _render(console: "Console", result: "CompareResult") -> None:
     from edgecnn.benchmark.results import describe_setup
     from edgecnn.cli.summaries import show_assessment
     from edgecnn.cli.tables import print_table
-    from edgecnn.text import counted
+    from edgecnn.runtime.text import counted
 
     console.print(f"Old: {result.old.file}\nNew: {result.new.file}")
     console.print(f"{describe_setup(result.device, [result.old, result.new])}")

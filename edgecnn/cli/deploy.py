@@ -1,7 +1,8 @@
 """`edgecnn deploy`"""
 
+import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from edgecnn.workflows.deploy import DeployResult
 
 
+@options.with_camera_options
 def deploy(
     device: options.Device,
     model: Annotated[
@@ -26,33 +28,27 @@ def deploy(
     service: Annotated[
         bool, Option("--service", help="Install a systemd unit that runs it on the camera.")
     ] = False,
-    source: options.Source = "auto",
-    smooth: options.Smooth = None,
-    threads: options.SavedThreads = None,
-    labels: options.Labels = None,
-    pixel_range: options.PixelRange = None,
+    *,
     as_json: options.Json = False,
     verbose: options.Verbose = False,
+    **shared: Any,
 ) -> None:
-    """Put a model on a board, test it there, and switch to it."""
+    """Put a model on a board, test it there, and switch to it.
+
+    The options that `camera` has too are for --service, and their paths are on the board.
+    """
     with terminal(as_json=as_json, verbose=verbose) as screen:
-        result = edgecnn.deploy(
-            model,
-            device=device,
-            rollback=rollback,
-            service=service,
-            source=source,
-            smooth=smooth,
-            threads=threads,
-            labels=labels,
-            pixel_range=pixel_range,
-        )
+        if not service:  # they may be in the environment for `camera`, and are not meant here
+            for name in ("webhook", "mqtt"):
+                if shared[name] == os.environ.get(f"EDGECNN_{name.upper()}"):
+                    shared[name] = None
+        result = edgecnn.deploy(model, device=device, rollback=rollback, service=service, **shared)
         screen.show(result, _render)
 
 
 def _render(console: "Console", result: "DeployResult") -> None:
     from edgecnn.runtime.agent.service import UNIT
-    from edgecnn.text import counted, shell_path
+    from edgecnn.runtime.text import counted, shell_path
 
     test = result.self_test
     service = result.service
@@ -75,6 +71,8 @@ def _render(console: "Console", result: "DeployResult") -> None:
         )
     elif service:
         console.print(f"{UNIT} is {'running' if service.running else 'stopped'}.")
+    if service and service.page:
+        console.print(f"The board serves its page at {service.page}")
     if service and not service.starts_at_boot:
         fix = "`sudo loginctl enable-linger $USER`"
         console.print(f"It runs only during a login until you run {fix} there.", style="yellow")

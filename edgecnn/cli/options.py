@@ -5,12 +5,15 @@ Values with a unit, such as 90% or 1MB, stay text here. `edgecnn.api` reads and 
 
 import inspect
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
 from edgecnn.runtime.camera.smoothing import DEFAULT_SMOOTH
+
+Command = Callable[..., None]
 
 Json = Annotated[
     bool, Option("--json", help="Print one JSON document on stdout, and nothing else.")
@@ -24,6 +27,10 @@ DATA_HELP = (
 Data = Annotated[
     str | None,
     Argument(metavar="[DATA]", help=f"{DATA_HELP} Default: digits."),
+]
+MoreData = Annotated[
+    list[str] | None,
+    Argument(metavar="[MORE]...", help="Further photos in classes, such as those from `fetch`."),
 ]
 GroupBy = Annotated[
     str | None,
@@ -202,14 +209,64 @@ def _training_options(
     """Only the signature is used."""
 
 
-def with_training_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command the options of `train`, which it receives as `**training`.
+def _camera_options(
+    *,
+    source: Source = "auto",
+    smooth: Smooth = None,
+    detector: Annotated[
+        Path | None, Option(metavar="MODEL", help="Find objects with this, and classify each.")
+    ] = None,
+    min_score: MinScore = None,
+    threads: SavedThreads = None,
+    exec: Annotated[
+        str | None,
+        Option(metavar="COMMAND", help="Run this at each event, with $EDGECNN_LABEL set."),
+    ] = None,
+    webhook: Annotated[
+        str | None, Option(metavar="URL", envvar="EDGECNN_WEBHOOK", help="POST each event as JSON.")
+    ] = None,
+    mqtt: Annotated[
+        str | None,
+        Option(metavar="URL", envvar="EDGECNN_MQTT", help="Publish each event: mqtt://HOST/TOPIC."),
+    ] = None,
+    on: Annotated[
+        list[str] | None,
+        Option(metavar="LABEL", help="Act only when this class, or unsure, appears. Repeatable."),
+    ] = None,
+    web: Annotated[bool, Option("--web", help="Serve a live page, on loopback only.")] = False,
+    port: Annotated[int | None, Option(metavar="N", help="The page's port. Default: 8000.")] = None,
+    listen: Annotated[
+        str | None,
+        Option(metavar="ADDRESS", help="Serve the page to others too, behind a token: 0.0.0.0."),
+    ] = None,
+    log: Annotated[
+        Path | None, Option(metavar="FILE", help="Append a JSON line for each frame.")
+    ] = None,
+    save_unsure: Annotated[
+        Path | None, Option(metavar="DIR", help="Keep the unsure frames here, for retraining.")
+    ] = None,
+    save_limit: Annotated[
+        str | None,
+        Option(metavar="BYTES", help="The most that folder may hold. Default: 200MB."),
+    ] = None,
+    labels: Labels = None,
+    pixel_range: PixelRange = None,
+) -> None:
+    """Only the signature is used."""
+
+
+def _with_options_of(template: Command, command: Command) -> Command:
+    """Give a command the options of `template`, which it receives as keyword arguments.
 
     Typer reads options from the signature. These go before the command's keyword-only ones.
     """
     parameters = inspect.signature(command).parameters.values()
     leading = [p for p in parameters if p.kind == p.POSITIONAL_OR_KEYWORD]
     trailing = [p for p in parameters if p.kind == p.KEYWORD_ONLY]
-    shared = inspect.signature(_training_options).parameters.values()
+    shared = inspect.signature(template).parameters.values()
     command.__signature__ = inspect.Signature([*leading, *shared, *trailing])  # type: ignore[attr-defined]
     return command
+
+
+with_training_options = partial(_with_options_of, _training_options)
+with_camera_options = partial(_with_options_of, _camera_options)

@@ -21,6 +21,10 @@ def predict(
     save: Annotated[
         Path | None, Option(metavar="DIR", help="Write copies with the answers drawn on them.")
     ] = None,
+    explain: Annotated[
+        bool,
+        Option("--explain", help="Draw where each answer came from, in --save or ./explained."),
+    ] = False,
     min_score: options.MinScore = None,
     threads: options.Threads = 1,
     labels: options.Labels = None,
@@ -38,12 +42,13 @@ def predict(
             pixel_range=pixel_range,
             min_score=min_score,
             save=save,
+            explain=explain,
         )
         screen.show(result, _render)
 
 
 def _render(console: "Console", result: "PredictResult") -> None:
-    from edgecnn.text import counted
+    from edgecnn.runtime.text import counted
 
     answers = [_answer(prediction) for prediction in result.predictions]
     width = max(map(len, answers))
@@ -54,7 +59,7 @@ def _render(console: "Console", result: "PredictResult") -> None:
 
 
 def _answer(prediction: "FilePrediction") -> str:
-    from edgecnn.text import tallied
+    from edgecnn.runtime.text import tallied
 
     if prediction.objects is not None:
         return tallied(box.label for box in prediction.objects)

@@ -62,7 +62,7 @@ def pretrain(
 
 
 def _render(console: "Console", result: "PretrainResult") -> None:
-    from edgecnn.text import percent, shell_path
+    from edgecnn.runtime.text import percent, shell_path
 
     metrics = result.history.kept.metrics
     console.print(

@@ -10,6 +10,7 @@ from edgecnn.cli.terminal import terminal
 @options.with_training_options
 def run(
     data: options.Data = None,
+    more_data: options.MoreData = None,
     device: options.Device = "local",
     threads: options.Threads = 1,
     latency: options.LatencyBudget = None,
@@ -29,6 +30,7 @@ def run(
 
         result = edgecnn.run(
             data,
+            *(more_data or ()),
             device=device,
             threads=threads,
             latency=latency,

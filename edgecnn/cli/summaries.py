@@ -13,9 +13,9 @@ from edgecnn.reports.export_text import (
     unsure_remarks,
 )
 from edgecnn.reports.search import search_summary, search_table
+from edgecnn.runtime.text import counted, file_size, milliseconds, percent, points, shell_path, span
 from edgecnn.tasks.assessment import Assessment, Grade
 from edgecnn.tasks.gate import GATE_OFF
-from edgecnn.text import counted, file_size, milliseconds, percent, points, shell_path, span
 from edgecnn.workflows.bench import BenchResult
 from edgecnn.workflows.export import ExportResult
 from edgecnn.workflows.run import RunResult

@@ -60,7 +60,7 @@ def _render(console: "Console", result: "SweepResult") -> None:
     from edgecnn.cli.summaries import show_assessment, show_next
     from edgecnn.cli.tables import print_table
     from edgecnn.reports.sweep import RANKED_BY, stage_table
-    from edgecnn.text import described, percent, shell_path
+    from edgecnn.runtime.text import described, percent, shell_path
 
     for stage in (stage for stage in result.stages if stage.trials):
         console.print()

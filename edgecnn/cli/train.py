@@ -10,6 +10,7 @@ from edgecnn.cli.terminal import terminal
 @options.with_training_options
 def train(
     data: options.Data = None,
+    more_data: options.MoreData = None,
     *,
     as_json: options.Json = False,
     verbose: options.Verbose = False,
@@ -19,4 +20,4 @@ def train(
     with terminal(as_json=as_json, verbose=verbose) as screen:
         from edgecnn.cli.summaries import show_train
 
-        screen.show(edgecnn.train(data, **training), show_train)
+        screen.show(edgecnn.train(data, *(more_data or ()), **training), show_train)

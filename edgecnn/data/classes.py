@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from edgecnn.data.photos import BOXED, SPLIT_NAMES, SPLITS, Dataset
 from edgecnn.runtime.card import CLASSIFICATION, DETECTION
 from edgecnn.runtime.errors import InputError
-from edgecnn.text import counted, listed
+from edgecnn.runtime.text import counted, listed
 
 MIN_PHOTOS_PER_CLASS = 5
 

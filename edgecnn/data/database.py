@@ -19,8 +19,9 @@ from edgecnn.data.photos import Photo
 from edgecnn.progress import working
 from edgecnn.runtime.decoding import UnreadableImageError, decoding
 from edgecnn.runtime.errors import MachineError
-from edgecnn.storage import file_sha256, file_stamp, writing
-from edgecnn.text import counted
+from edgecnn.runtime.files import writing
+from edgecnn.runtime.text import counted
+from edgecnn.storage import file_sha256, file_stamp
 
 Row = tuple[Any, ...]
 Result = TypeVar("Result")

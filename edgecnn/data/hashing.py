@@ -11,8 +11,8 @@ from edgecnn.data.database import CacheTable
 from edgecnn.data.photos import Dataset, Photo, Split
 from edgecnn.progress import working
 from edgecnn.runtime.errors import raise_if_machine_failed
+from edgecnn.runtime.text import counted
 from edgecnn.storage import file_sha256, file_stamp
-from edgecnn.text import counted
 
 # A file system's clock may tick this slowly, so a younger file could change again unnoticed.
 _SETTLED_SECONDS = 3

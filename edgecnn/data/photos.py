@@ -10,7 +10,7 @@ from typing import Literal, Self, TypeAlias
 
 from edgecnn.runtime.card import CLASSIFICATION
 from edgecnn.runtime.preprocessing import BoxXYXY, Size
-from edgecnn.text import counted, printable
+from edgecnn.runtime.text import counted, printable
 
 logger = logging.getLogger(__name__)
 

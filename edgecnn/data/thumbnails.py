@@ -1,6 +1,5 @@
 """Small JPEGs of photos, for pages, and boxes drawn on them."""
 
-import io
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -8,12 +7,13 @@ from typing import NamedTuple
 from PIL import Image, ImageDraw, ImageFont
 
 from edgecnn.runtime.decoding import UnreadableImageError, read_picture
+from edgecnn.runtime.live.pictures import as_jpeg
 from edgecnn.runtime.preprocessing import BoxXYXY
 
 COLOURS = ("#2563eb", "#d9480f", "#0f8a4b", "#9333ea", "#0e7490", "#be185d", "#854d0e")
 
-_SIZE_PX = 160
-_SIZE_WITH_BOXES_PX = 400
+SMALL_PX = 160
+LARGE_PX = 400  # enough to show boxes, or to be enlarged
 
 
 class Outline(NamedTuple):
@@ -24,15 +24,17 @@ class Outline(NamedTuple):
     caption: str = ""
 
 
-def thumbnail(path: Path, outlines: Sequence[Outline] = ()) -> bytes | None:
+def thumbnail(
+    path: Path, outlines: Sequence[Outline] = (), size_px: int = SMALL_PX
+) -> bytes | None:
     """Return a small JPEG of a photo, or None if it cannot be read."""
-    size_px = _SIZE_WITH_BOXES_PX if outlines else _SIZE_PX
+    size_px = LARGE_PX if outlines else size_px
     try:
         picture = read_picture(path, size_px)
     except UnreadableImageError:
         return None
     picture.thumbnail((size_px, size_px))
-    return as_jpeg(outlined(picture, outlines), quality=80 if max(picture.size) == size_px else 95)
+    return as_jpeg(outlined(picture, outlines), quality=75 if max(picture.size) >= SMALL_PX else 95)
 
 
 def outlined(picture: Image.Image, outlines: Sequence[Outline]) -> Image.Image:
@@ -52,10 +54,3 @@ def outlined(picture: Image.Image, outlines: Sequence[Outline]) -> Image.Image:
             pen.rectangle((left, top, left + width, top + height), fill=colour)
             pen.text((left + 2 * unit, top), text, "white", font)
     return picture
-
-
-def as_jpeg(picture: Image.Image, quality: int) -> bytes:
-    """Encode a picture as a JPEG file's bytes."""
-    stream = io.BytesIO()
-    picture.save(stream, "JPEG", quality=quality)
-    return stream.getvalue()

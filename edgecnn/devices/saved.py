@@ -12,9 +12,10 @@ import platformdirs
 
 from edgecnn.locking import holding_locks, lock_folder
 from edgecnn.runtime.errors import InputError
+from edgecnn.runtime.files import writing
 from edgecnn.runtime.machine import describe_machine
-from edgecnn.storage import read_record, write_record, writing
-from edgecnn.text import did_you_mean
+from edgecnn.runtime.text import did_you_mean
+from edgecnn.storage import read_record, write_record
 
 LOCAL = "local"
 DEVICES_FORMAT = 1

@@ -1,5 +1,6 @@
 """Pack the runtime as one zipapp, so that a board needs no edgecnn install."""
 
+import importlib.metadata
 import io
 import zipfile
 from pathlib import Path
@@ -39,13 +40,21 @@ BOOTSTRAP = (
 
 
 def build_zipapp() -> bytes:
-    """Return the bytes of edgecnn.pyz."""
+    """Return the bytes of edgecnn.pyz. paho-mqtt is pure Python, so it goes along."""
     package = Path(edgecnn.__file__).parent
+    files = {
+        path.relative_to(package.parent).as_posix(): path.read_bytes()
+        for path in (package / "__init__.py", *sorted((package / "runtime").rglob("*")))
+        if path.suffix in (".py", ".html", ".js")
+    }
+    for file in importlib.metadata.files("paho-mqtt") or ():
+        if file.suffix == ".py" or "licenses" in file.parts:
+            files[file.as_posix()] = file.read_binary()
     stream = io.BytesIO()
-    with zipfile.ZipFile(stream, "w", zipfile.ZIP_DEFLATED) as archive:
+    with zipfile.ZipFile(stream, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         archive.writestr("__main__.py", "from edgecnn.runtime.main import main\nmain()\n")
-        for module in (package / "__init__.py", *sorted((package / "runtime").rglob("*.py"))):
-            archive.writestr(module.relative_to(package.parent).as_posix(), module.read_bytes())
+        for name, content in files.items():
+            archive.writestr(name, content)
     return stream.getvalue()
 
 

@@ -13,8 +13,8 @@ from edgecnn.runs.exports import ExportedFile
 from edgecnn.runs.folder import MODEL_FILES
 from edgecnn.runtime.card import RAW_PIXELS, AbstainRule, ModelCard, attach_card
 from edgecnn.runtime.errors import InputError, MachineError
+from edgecnn.runtime.files import writing
 from edgecnn.runtime.interpreter import ImageModel, TfliteModel
-from edgecnn.storage import writing
 from edgecnn.tasks import TASKS, Outputs
 from edgecnn.tflite.checks import inspect_file
 from edgecnn.tflite.flatbuffer import FINISHERS, pack, unpack, with_temperature

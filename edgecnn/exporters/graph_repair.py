@@ -25,8 +25,8 @@ from edgecnn.exporters.converter import Converter
 from edgecnn.exporters.ladder import TfliteStage
 from edgecnn.graph.graph import Array, Graph, Node
 from edgecnn.runs.exports import LayerError
+from edgecnn.runtime.text import listed
 from edgecnn.settings import ExportSettings, Method
-from edgecnn.text import listed
 from edgecnn.training.distillation.recovery import ReferenceModel
 from edgecnn.training.finetune import KernelConstraints
 

@@ -13,10 +13,10 @@ from edgecnn.data.samples import Samples
 from edgecnn.exporters.artifact import Artifact
 from edgecnn.exporters.job import Gate
 from edgecnn.runs.exports import LayerError
+from edgecnn.runtime.text import percent, points
 from edgecnn.settings import METHODS, Method
 from edgecnn.tasks import Outputs
 from edgecnn.tasks.gate import Verdict
-from edgecnn.text import percent, points
 
 logger = logging.getLogger(__name__)
 

@@ -22,8 +22,8 @@ from edgecnn.runs.model_files import ModelFile, common_task
 from edgecnn.runs.photos import find_photos
 from edgecnn.runtime.card import ModelCard
 from edgecnn.runtime.errors import InputError
+from edgecnn.runtime.text import counted, listed
 from edgecnn.tasks import TASKS
-from edgecnn.text import counted, listed
 
 logger = logging.getLogger(__name__)
 
@@ -166,7 +166,8 @@ def _data_sources(run: Run) -> list[tuple[Callable[[Path], Dataset], str]]:
         with suppress(InputError):  # it may be gone
             record = ancestor.record()
             read = read_unlabelled if record.kind == "encoder" else TASKS[record.task].read_labels
-            sources += [(read, data) for data in (record.data, record.labels) if data]
+            places = record.data, *record.more_data, record.labels
+            sources += [(read, data) for data in places if data]
             if record.settings.unlabelled:
                 sources.append((read_unlabelled, str(record.settings.unlabelled)))
             parents = record.settings.start_run, record.settings.teacher

@@ -10,7 +10,7 @@ from edgecnn.leakage.held_out import seen_by_file
 from edgecnn.runs.records import Manifest
 from edgecnn.runtime.card import ModelCard
 from edgecnn.runtime.errors import InputError
-from edgecnn.text import counted
+from edgecnn.runtime.text import counted
 
 logger = logging.getLogger(__name__)
 

@@ -8,8 +8,8 @@ from edgecnn.data.split.groups import NO_GROUPS, with_groups
 from edgecnn.data.split.stratify import SplitFractions
 from edgecnn.leakage.unlabelled import without_held_out
 from edgecnn.runtime.errors import InputError
+from edgecnn.runtime.text import counted
 from edgecnn.settings import TrainSettings
-from edgecnn.text import counted
 
 logger = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ from functools import partial
 from edgecnn.models.yolo import YOLO_MODELS
 from edgecnn.runtime.card import CLASSIFICATION
 from edgecnn.runtime.errors import InputError
-from edgecnn.text import did_you_mean
+from edgecnn.runtime.text import did_you_mean
 
 # EfficientNet's compound scaling raises each to one power, and each step doubles the arithmetic.
 DEPTH_BASE = 1.2

@@ -5,13 +5,18 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from edgecnn.data.thumbnails import COLOURS, Outline, as_jpeg, outlined
+from PIL import Image
+
+from edgecnn.data.thumbnails import COLOURS, Outline, outlined
 from edgecnn.file_marks import ANNOTATED_QUALITY, is_own_annotated_photo
+from edgecnn.reports.heat_maps import coloured
 from edgecnn.runs.placing import refuse_among_photos
 from edgecnn.runtime.card import ModelCard
 from edgecnn.runtime.decoding import read_picture
+from edgecnn.runtime.live.pictures import as_jpeg
 from edgecnn.runtime.predictor import Prediction
 from edgecnn.storage import refuse_overwriting
+from edgecnn.tflite.activation_maps import ActivationMaps
 
 _SUFFIX = ".predicted.jpg"
 
@@ -37,9 +42,15 @@ def annotated_paths(
     return copies
 
 
-def draw_prediction(photo: Path, answer: Prediction, card: ModelCard) -> bytes:
-    """Return a JPEG of the photo, with its label or its detected boxes drawn on it."""
+def draw_prediction(
+    photo: Path, answer: Prediction, card: ModelCard, maps: ActivationMaps | None
+) -> bytes:
+    """Return a JPEG of the photo, with its label or boxes, and any map, drawn on it."""
     picture = read_picture(photo, None, bit_depth=card.preprocessing.bit_depth)
+    if maps:
+        grey = maps.of(photo, answer.label).resize(picture.size, Image.Resampling.BILINEAR)
+        heat = coloured(grey)
+        picture.paste(heat, mask=heat)
     width, height = picture.size
     colours = dict(zip(card.labels, itertools.cycle(COLOURS), strict=False))
     outlines = []

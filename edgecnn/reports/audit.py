@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -29,7 +29,8 @@ def write_audit(
 ) -> None:
     """Write the page of class balance, pixel statistics and everything that the audit flagged."""
     dataset = scan.dataset
-    examples = _examples_by_class(scan)
+    left_out = split_result.left_out if split_result else {}
+    examples = _examples_by_class(scan, left_out)
     boxed = dict.fromkeys(
         photo for photos in examples.values() for photo in photos[:3] if photo.boxes
     )
@@ -47,7 +48,7 @@ def write_audit(
         scan=scan,
         problems=problems,
         notes=split_result.notes if split_result else (),
-        left_out=split_result.left_out if split_result else {},
+        left_out=left_out,
         reasons=REASONS,
         split_words=SPLIT_NAMES,
         classes=class_counts(scan, split_result),
@@ -63,9 +64,12 @@ def write_audit(
     )
 
 
-def _examples_by_class(scan: Scan) -> dict[str, list[Photo]]:
+def _examples_by_class(scan: Scan, left_out: Container[Photo]) -> dict[str, list[Photo]]:
+    """Choose photos of each class that training would use, and that are no outliers."""
     examples: dict[str, list[Photo]] = {label: [] for label in scan.dataset.classes}
     for photo in scan.dataset.photos:
+        if photo in left_out or photo in scan.outliers:
+            continue
         for label in photo.class_names:
             room = min(_MOST_EXAMPLES_OF_A_CLASS, _MOST_EXAMPLES // len(examples))
             if len(examples[label]) < room:

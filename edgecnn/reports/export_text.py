@@ -1,9 +1,9 @@
 """The sentences that describe an export, which the terminal and the report share."""
 
 from edgecnn.runs.exports import AbstentionRecord, Export
+from edgecnn.runtime.text import counted, file_size, listed, milliseconds, percent, points
 from edgecnn.settings import METHODS, Method
 from edgecnn.tasks.gate import GATE_OFF, Verdict
-from edgecnn.text import counted, file_size, listed, milliseconds, percent, points
 
 
 def against_float(verdict: Verdict) -> str:

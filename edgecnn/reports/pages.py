@@ -1,16 +1,17 @@
 """What every page shares: where it goes, its templates, its charts and its pictures."""
 
 import base64
+import re
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
 import jinja2
 
-from edgecnn import text
 from edgecnn.benchmark import remarks
 from edgecnn.file_marks import is_own_page, signed_page
 from edgecnn.runs.placing import refuse_among_photos
+from edgecnn.runtime import text
 from edgecnn.runtime.errors import InputError
 from edgecnn.storage import refuse_overwriting, set_aside, write_bytes
 
@@ -23,6 +24,9 @@ _FILTERS = (
     text.points,
     text.times,
     text.span,
+)
+_SECTION = re.compile(
+    r'<section(?: id="(?P<id>[^"]*)")?(?P<rest>[^>]*>\s*<h2>(?P<title>[^<]*)</h2>)'
 )
 
 
@@ -59,7 +63,9 @@ def write_page(path: Path, template: str, **values: object) -> None:
     # A board's light install has no Matplotlib, which would replace the system's NumPy.
     for name in ("charts", "curves"):
         values[name] = import_module(f"edgecnn.reports.{name}") if find_spec("matplotlib") else None
-    page = environment.get_template(template).render(bench_remarks=remarks, **values)
+    page = _with_contents(
+        environment.get_template(template).render(bench_remarks=remarks, **values)
+    )
     if not _may_replace(path):
         set_aside(path)
     write_bytes(path, signed_page(page.encode(errors="backslashreplace")))
@@ -68,6 +74,22 @@ def write_page(path: Path, template: str, **values: object) -> None:
 def embedded(jpeg: bytes | None) -> str | None:
     """Return a JPEG as a data URI, so that the page needs no other file."""
     return f"data:image/jpeg;base64,{base64.b64encode(jpeg).decode()}" if jpeg else None
+
+
+def _with_contents(page: str) -> str:
+    """List the page's sections where it has a place for that, and give each one an id.
+
+    Users' text has been escaped by now, so only the templates' own markup can match.
+    """
+    links: list[str] = []
+
+    def link(section: re.Match[str]) -> str:
+        name = section["id"] or f"section-{len(links) + 1}"
+        links.append(f'<a href="#{name}">{section["title"]}</a>')
+        return f'<section id="{name}"{section["rest"]}'
+
+    page = _SECTION.sub(link, page)
+    return page.replace("<nav></nav>", f'<nav aria-label="Contents">{" ".join(links)}</nav>')
 
 
 def _may_replace(path: Path) -> bool:

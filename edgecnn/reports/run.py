@@ -2,7 +2,6 @@
 
 from pathlib import Path, PurePath
 
-from edgecnn import text
 from edgecnn.data.photos import SPLITS
 from edgecnn.reports.confusion import confusion_matrix
 from edgecnn.reports.devices import combined_table, device_tables, headline
@@ -12,12 +11,15 @@ from edgecnn.reports.export_text import (
     extra_format_remarks,
     unsure_remarks,
 )
+from edgecnn.reports.heat_maps import embedded_map, map_key
 from edgecnn.reports.pages import embedded, write_page
 from edgecnn.reports.search import search_summary, search_table
 from edgecnn.runs.assessment import assess_run, shipped_scores
 from edgecnn.runs.folder import Run
 from edgecnn.runs.tuned import describe_tuned
+from edgecnn.runtime import text
 from edgecnn.settings import METHODS, PATH_SETTINGS
+from edgecnn.tasks.classification.mistakes import Mistake
 from edgecnn.tasks.review import GALLERY_PHOTOS
 
 
@@ -27,7 +29,7 @@ def write_report(run: Run) -> Path:
     manifest = run.manifest()
     common = {
         "name": text.printable(run.path.resolve().name),
-        "data_name": PurePath(record.data).name,
+        "data_name": " + ".join(PurePath(data).name for data in (record.data, *record.more_data)),
         "record": record,
         "settings": record.settings.model_dump(mode="json", exclude={*PATH_SETTINGS, "split_from"}),
         "history": run.history(),
@@ -40,6 +42,12 @@ def write_report(run: Run) -> Path:
     shipped = run.shipped_export()
     exports = run.exports()
     devices = device_tables(run)
+
+    review = run.review()
+
+    def heat_map(mistake: Mistake) -> str | None:
+        stored = review and review.maps.get(map_key(mistake))
+        return embedded_map(stored) if stored else None
 
     def picture(sha256: str) -> str | None:
         path = run.thumbnail_file(sha256)
@@ -56,7 +64,8 @@ def write_report(run: Run) -> Path:
         search_summary=search_summary,
         skipped=manifest.skipped,
         left_out=manifest.left_out,
-        review=run.review(),
+        review=review,
+        heat_map=heat_map,
         pool=manifest.pool,
         paths={entry.sha256: entry.path for entry in manifest.photos},
         picture=picture,

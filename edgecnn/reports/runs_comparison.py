@@ -11,9 +11,9 @@ from edgecnn.reports.pages import write_page
 from edgecnn.runs.assessment import assess_run, shipped_scores
 from edgecnn.runs.folder import Run
 from edgecnn.runtime.errors import InputError
+from edgecnn.runtime.text import counted, file_size, milliseconds, percent, printable
 from edgecnn.tasks.assessment import Assessment
 from edgecnn.tasks.named_metrics import Terms
-from edgecnn.text import counted, file_size, milliseconds, percent, printable
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from edgecnn.runs.searches import Candidate, Search
-from edgecnn.text import NOT_MEASURED, counted, file_size, milliseconds, percent
+from edgecnn.runtime.text import NOT_MEASURED, counted, file_size, milliseconds, percent
 
 
 def search_summary(search: Search) -> str:

@@ -5,7 +5,7 @@ from pathlib import Path
 from edgecnn.reports.pages import write_page
 from edgecnn.runs.assessment import assess_winner
 from edgecnn.runs.sweeps import Stage, SweepFolder, Trial
-from edgecnn.text import NOT_MEASURED, counted, described, percent
+from edgecnn.runtime.text import NOT_MEASURED, counted, described, percent
 
 RANKED_BY = {"accuracy": "accuracy", "int8_accuracy": "int8 accuracy", "m_e": "M_e, lowest first"}
 

@@ -10,8 +10,8 @@ from edgecnn.runs.folder import Run
 from edgecnn.runs.ownership import export_records, holds_a_run
 from edgecnn.runs.records import RunRecord
 from edgecnn.runtime.errors import InputError
+from edgecnn.runtime.text import shell_path
 from edgecnn.storage import file_sha256, read_record
-from edgecnn.text import shell_path
 
 logger = logging.getLogger(__name__)
 

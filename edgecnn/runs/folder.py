@@ -10,7 +10,7 @@ from importlib import import_module
 from pathlib import Path
 
 from edgecnn.data.photos import Photo
-from edgecnn.data.thumbnails import thumbnail
+from edgecnn.data.thumbnails import LARGE_PX, thumbnail
 from edgecnn.runs import ownership
 from edgecnn.runs.benchmarks import Benchmark
 from edgecnn.runs.exports import Export
@@ -210,18 +210,25 @@ class Run:
         return self.thumbnails_folder / f"{sha256[:16]}.jpg"
 
     def save_thumbnails(
-        self, gallery: Sequence[Mistake | PhotoToLabel], photos: Iterable[Photo]
+        self,
+        gallery: Sequence[Mistake | PhotoToLabel],
+        photos: Iterable[Photo],
+        most: int | None = GALLERY_PHOTOS,
     ) -> None:
         """Store a gallery's thumbnails, so that the report can be drawn without the photos."""
-        shown = {item.sha256 for item in gallery[:GALLERY_PHOTOS]}
+        shown = {item.sha256 for item in gallery[:most]}
         for photo in photos:
-            if photo.sha256 in shown and (content := thumbnail(photo.path)):
+            if photo.sha256 in shown and (content := thumbnail(photo.path, size_px=LARGE_PX)):
                 write_bytes(self.thumbnail_file(photo.sha256), content)
 
     def save_review(self, review: Review, photos: Sequence[Photo]) -> None:
         """Store a review with the thumbnails that it shows."""
-        for gallery in (review.mistakes, review.suspects):
-            self.save_thumbnails(gallery, photos)
+        shown = (
+            *review.mistakes[:GALLERY_PHOTOS],
+            *review.suspects[:GALLERY_PHOTOS],
+            *review.examples,
+        )
+        self.save_thumbnails(shown, photos, most=None)
         paths = {photo.sha256: photo.path for photo in photos}
         for boxed in review.boxed:
             if content := thumbnail(paths[boxed.sha256], boxed.outlines):

@@ -8,9 +8,9 @@ from edgecnn.runs.finding import finished_run, run_of_file
 from edgecnn.runs.folder import Run
 from edgecnn.runtime.errors import InputError
 from edgecnn.runtime.interpreter import TfliteModel
+from edgecnn.runtime.text import shell_path
 from edgecnn.storage import file_sha256
 from edgecnn.tasks import TASKS, Task
-from edgecnn.text import shell_path
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,8 @@ from pathlib import Path
 from edgecnn.locking import LOCK_FILE
 from edgecnn.runs import ownership
 from edgecnn.runs.folder import Run
-from edgecnn.storage import remove_files, replacing, set_aside, unused_path, write_record, writing
+from edgecnn.runtime.files import writing
+from edgecnn.storage import remove_files, replacing, set_aside, unused_path, write_record
 
 
 def replace_run(old: Run, successor: Run) -> None:

@@ -3,6 +3,7 @@
 import logging
 import random
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,17 +11,17 @@ from edgecnn.data.hashing import ListedFile, identify
 from edgecnn.data.photos import SPLIT_NAMES, SPLITS, Dataset, Photo, Split
 from edgecnn.data.pixel_cache import PixelCache
 from edgecnn.data.readers.listing import walk_files
-from edgecnn.data.readers.sources import locate
+from edgecnn.data.readers.sources import locate, with_more_photos
 from edgecnn.data.readers.unlabelled import NO_LABEL
 from edgecnn.data.samples import Samples, Splits, keep_readable
 from edgecnn.data.split.exclusions import ExclusionReason, LeftOut
 from edgecnn.runs.folder import Run
-from edgecnn.runs.records import Manifest, ManifestEntry
+from edgecnn.runs.records import Manifest, ManifestEntry, RunRecord
 from edgecnn.runs.relabelling import PresentLabels
 from edgecnn.runtime.card import CLASSIFICATION
 from edgecnn.runtime.errors import InputError
+from edgecnn.runtime.text import counted, listed
 from edgecnn.tasks import TASKS
-from edgecnn.text import counted, listed
 
 logger = logging.getLogger(__name__)
 
@@ -48,6 +49,18 @@ def build_manifest(
     return Manifest(entries, dataset.skipped, own_test_split, excluded, grouped_by)
 
 
+def read_sources(record: RunRecord, data: str | Path | None = None) -> Dataset:
+    """Read a run's sources as they are now. `data` is where the first has moved to.
+
+    A further source that is gone is skipped, since its photos may have been moved into the first.
+    """
+    dataset = TASKS[record.task].read_labels(locate(data or record.data))
+    for source in record.more_data:
+        with suppress(InputError):
+            dataset = with_more_photos(dataset, [source])
+    return dataset
+
+
 def find_splits(run: Run, data: str | Path | None, *, optional: Split | None = None) -> Splits:
     """Find the run's photos of all three splits, as `find_photos` does."""
     return Splits(*find_photos(run, data, *SPLITS, optional=optional))
@@ -68,7 +81,7 @@ def find_photos(
             f"The photos of {run.path} are no longer in {record.data}. "
             "Say where they are now with --data."
         )
-    dataset = TASKS[record.task].read_labels(locate(data or record.data))
+    dataset = read_sources(record, data)
     cache = PixelCache(record.preprocessing)
     present = PresentLabels.of(dataset, record.classes, manifest.photos)
     present.log_renamed_classes()

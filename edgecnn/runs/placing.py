@@ -18,14 +18,9 @@ from edgecnn.runs.folder import Run
 from edgecnn.runs.moving import remove_if_empty, replace_run
 from edgecnn.runs.records import RunRecord
 from edgecnn.runtime.errors import InputError, MachineError
-from edgecnn.storage import (
-    record_or_none,
-    refuse_overwriting,
-    remove_files,
-    set_aside,
-    writing,
-)
-from edgecnn.text import shell_path
+from edgecnn.runtime.files import writing
+from edgecnn.runtime.text import shell_path
+from edgecnn.storage import record_or_none, refuse_overwriting, remove_files, set_aside
 
 _SUCCESSOR_SUFFIX = ".replacing"
 # Long enough for another benchmark to store its figures and draw the page.

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from edgecnn.runs.searches import ValScore
+from edgecnn.runtime.text import counted, percent
 from edgecnn.tasks.review import Review
-from edgecnn.text import counted, percent
 
 ClassScores: TypeAlias = dict[str, float]  # the likeliest classes' probabilities, highest first
 

@@ -61,6 +61,7 @@ class RunRecord:
     licence: str | None = None  # that the model is under, from the tool that trained it
     model_sha256: dict[str, str] | None = None  # of the trained model's files, by name
     tuned: tuple[str, ...] = ()  # the settings that the validation photos chose
+    more_data: tuple[str, ...] = ()  # like `data`: the further sources that it was trained on
 
     @property
     def model_name(self) -> str:

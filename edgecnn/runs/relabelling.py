@@ -9,7 +9,7 @@ from typing import Self
 from edgecnn.data.photos import SPLIT_NAMES, Dataset, Photo
 from edgecnn.runs.records import ManifestEntry
 from edgecnn.runtime.card import DETECTION
-from edgecnn.text import counted, listed
+from edgecnn.runtime.text import counted, listed
 
 logger = logging.getLogger(__name__)
 

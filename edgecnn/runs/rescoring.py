@@ -7,17 +7,17 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from edgecnn.data.pixel_cache import PixelCache
-from edgecnn.data.readers.sources import locate
 from edgecnn.data.samples import Samples
 from edgecnn.runs.folder import Run
+from edgecnn.runs.photos import read_sources
 from edgecnn.runs.relabelling import PresentLabels
 from edgecnn.runtime.card import DETECTION
 from edgecnn.runtime.errors import InputError
+from edgecnn.runtime.text import percent
 from edgecnn.storage import write_record
 from edgecnn.tasks import TASKS
 from edgecnn.tasks.detection.review import review_detector
 from edgecnn.tasks.scores import Scores
-from edgecnn.text import percent
 
 logger = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ def rescore(run: Run, data: str | Path | None = None) -> bool:
         return False
     task = TASKS[record.task]
     try:
-        dataset = task.read_labels(locate(data or record.data))
+        dataset = read_sources(record, data)
     except InputError as error:
         logger.debug(f"The labels of {run.path} cannot be checked. {error}")
         return False

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from edgecnn.runtime.machine import Machine
+from edgecnn.runtime.text import file_size, milliseconds
 from edgecnn.settings import ExportSettings, TrainSettings
-from edgecnn.text import file_size, milliseconds
 
 SEARCH_FORMAT = 2
 DEFAULT_MINUTES = 30.0

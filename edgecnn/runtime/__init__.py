@@ -12,13 +12,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from edgecnn.runtime.camera.watch import watch
     from edgecnn.runtime.classifier import Classifier
     from edgecnn.runtime.detector import Detector
     from edgecnn.runtime.predictor import Found, Prediction
 
-__all__ = ["Classifier", "Detector", "Found", "Prediction"]
+__all__ = ["Classifier", "Detector", "Found", "Prediction", "watch"]
 
-_MODULES = {"Classifier": "classifier", "Detector": "detector"}
+_MODULES = {"Classifier": "classifier", "Detector": "detector", "watch": "camera.watch"}
 
 
 def __getattr__(name: str) -> Any:

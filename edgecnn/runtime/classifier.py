@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgecnn.runtime.card import CLASSIFICATION
-from edgecnn.runtime.postprocessing import is_unsure, top_classes
+from edgecnn.runtime.postprocessing import reason_to_abstain, top_classes
 from edgecnn.runtime.predictor import Prediction, Predictor
 from edgecnn.runtime.preprocessing import Pixels, Size
 
@@ -31,4 +31,5 @@ class Classifier(Predictor):
         top = tuple((self.labels[index], float(scores[index])) for index in top_classes(outputs))
         abstain_rule = replace(self.card.unsure, threshold=self.min_score)
         label, score = top[0]
-        return Prediction(label, score, top, is_unsure(score, pixels, abstain_rule))
+        reason = reason_to_abstain(score, pixels, abstain_rule)
+        return Prediction(label, score, top, unsure=bool(reason), reason=reason)

@@ -5,18 +5,12 @@ from __future__ import annotations
 import argparse
 import json
 import os
-import signal
 import sys
-from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from edgecnn.runtime.camera.smoothing import DEFAULT_SMOOTH, smoothing_seconds
 from edgecnn.runtime.errors import EdgeCnnError
-
-if TYPE_CHECKING:
-    from edgecnn.runtime.predictor import Predictor
 
 
 def main() -> None:
@@ -59,26 +53,21 @@ def _run(arguments: argparse.Namespace, folder: Path) -> None:
     if arguments.command == "selftest":
         print(json.dumps(self_test(folder)))
         return
+    if arguments.command == "camera":
+        _run_camera(folder, arguments.source, smoothing_seconds(arguments.smooth))
+        return
     predictor = open_model(folder / MODEL_FILE, threads=read_release(folder)["threads"])
-    if arguments.command == "predict":
-        for image in arguments.images:
-            print(json.dumps({"path": image, **asdict(predictor.predict(image))}))
-    else:
-        _print_events(predictor, arguments.source, smoothing_seconds(arguments.smooth))
+    for image in arguments.images:
+        print(json.dumps({"path": image, **asdict(predictor.predict(image))}))
 
 
-def _print_events(predictor: Predictor, source: str, smooth: float) -> None:
-    from edgecnn.runtime.agent.service import announce_ready
-    from edgecnn.runtime.camera.inference import run_on_frames
-    from edgecnn.runtime.camera.sources import open_source
+def _run_camera(folder: Path, source: str, smooth: float) -> None:
+    """Run the release on the camera. Only the service has actions, so a trial sets nothing off."""
+    from edgecnn.runtime.agent.deployed_camera import run_release
+    from edgecnn.runtime.agent.service import read_options
+    from edgecnn.runtime.camera.options import CameraOptions
 
-    def note(text: str) -> None:
-        print(text, file=sys.stderr, flush=True)
-
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # so that the camera is released
-    with closing(open_source(source, note)) as frames:
-        for frame_result, _ in run_on_frames(predictor, frames, note, smooth):
-            if frame_result["frame"] == 0:
-                announce_ready()
-            if "event" in frame_result:
-                print(json.dumps(frame_result), flush=True)
+    is_service = bool(os.environ.get("EDGECNN_SERVICE"))
+    stored = (read_options() or {}) if is_service else {}
+    options = CameraOptions.from_json({**stored, "source": source, "smooth": smooth})
+    run_release(folder, options, is_service=is_service)

@@ -11,6 +11,10 @@ from numpy.typing import NDArray
 from edgecnn.runtime.boxes import boxes_for_map
 from edgecnn.runtime.card import CLASSIFICATION, DETECTION, AbstainRule
 
+# Why an answer is unsure.
+AMBIGUOUS = "ambiguous"  # no class scores highly enough
+BLANK = "blank"
+
 _BLANK_SPREAD = 12  # grey levels: a dark sensor is not quite even
 
 
@@ -24,9 +28,13 @@ def is_blank(pixels: NDArray[np.uint8]) -> bool:
     return int(pixels.max()) - int(pixels.min()) <= _BLANK_SPREAD
 
 
-def is_unsure(score: float, pixels: NDArray[np.uint8], abstain_rule: AbstainRule) -> bool:
-    """Tell whether to abstain on a picture whose best class has this score."""
-    return score < abstain_rule.threshold or (abstain_rule.blank and is_blank(pixels))
+def reason_to_abstain(
+    score: float, pixels: NDArray[np.uint8], abstain_rule: AbstainRule
+) -> str | None:
+    """Return why a picture whose best class has this score is unsure, or None if it is not."""
+    if abstain_rule.blank and is_blank(pixels):
+        return BLANK
+    return AMBIGUOUS if score < abstain_rule.threshold else None
 
 
 # For each task, a function from one photo's outputs and the model's card to a JSON answer.

@@ -47,6 +47,7 @@ class Prediction:
     unsure: bool = False
     objects: tuple[Found, ...] | None = None  # a detector's, best first
     size: Size | None = None  # of the photo that they are in
+    reason: str | None = None  # why a classifier is unsure
 
 
 class Predictor:

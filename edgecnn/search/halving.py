@@ -21,6 +21,7 @@ from edgecnn.runs.searches import Architecture, Candidate, Search, ValScore
 from edgecnn.runs.tuned import describe_tuned
 from edgecnn.runtime.errors import InputError, MachineError
 from edgecnn.runtime.preprocessing import BoxXYXY
+from edgecnn.runtime.text import percent
 from edgecnn.search.candidate_runs import CandidateRuns
 from edgecnn.search.latency_proxy import LatencyProxy
 from edgecnn.search.ranking import (
@@ -35,7 +36,6 @@ from edgecnn.search.teacher import train_teacher
 from edgecnn.search.time_budget import Pacer, TimeBudget, epochs_in, train_on_time
 from edgecnn.settings import PLACEHOLDERS, ResolvedTraining, TrainSettings, merged
 from edgecnn.storage import write_record
-from edgecnn.text import percent
 from edgecnn.trainers.keras_trainer import KerasTrainer, load_teacher
 from edgecnn.trainers.pool import find_pool
 from edgecnn.training.defaults import choose_schedule

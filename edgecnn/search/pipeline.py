@@ -30,12 +30,12 @@ from edgecnn.runs.searches import (
 )
 from edgecnn.runtime.card import ModelCard
 from edgecnn.runtime.errors import GateError, InputError, MachineError
+from edgecnn.runtime.text import counted, milliseconds
 from edgecnn.search.latency_cache import LatencyCache
 from edgecnn.search.time_budget import TimeBudget
 from edgecnn.search.verification import BenchT, ExportT, Outcome, Verifier, verify_finalists
 from edgecnn.settings import PATH_SETTINGS, PLACEHOLDERS, ExportSettings, TrainSettings
 from edgecnn.storage import write_record
-from edgecnn.text import counted, milliseconds
 from edgecnn.trainers.families import tune_on_validation
 from edgecnn.trainers.lifecycle import NewRun
 from edgecnn.trainers.parents import check_same_parent_runs, with_parent_runs

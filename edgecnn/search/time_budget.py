@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from edgecnn.runs.records import History
 from edgecnn.runs.searches import Candidate
-from edgecnn.text import counted
+from edgecnn.runtime.text import counted
 
 logger = logging.getLogger(__name__)
 

@@ -17,11 +17,11 @@ from edgecnn.runs.records import Epoch, History
 from edgecnn.runs.sweep_split import CHANGED_PHOTOS
 from edgecnn.runs.sweeps import Picks, SweepFolder, Trial
 from edgecnn.runtime.errors import InputError, MachineError
+from edgecnn.runtime.text import described, percent
 from edgecnn.settings import ExportSettings, TrainSettings
 from edgecnn.sweeps.identity import digest, portable_settings
 from edgecnn.sweeps.plan import Slot, SweepPlan
 from edgecnn.sweeps.scoring import mean_usage
-from edgecnn.text import described, percent
 
 logger = logging.getLogger(__name__)
 

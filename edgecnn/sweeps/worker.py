@@ -21,14 +21,15 @@ from edgecnn.runs.sweep_split import (
 )
 from edgecnn.runs.sweeps import SWEEP_FORMAT, Sweep, SweepFolder, Trial
 from edgecnn.runtime.errors import InputError
+from edgecnn.runtime.files import writing
+from edgecnn.runtime.text import counted
 from edgecnn.settings import ExportSettings, TrainSettings
-from edgecnn.storage import write_record, writing
+from edgecnn.storage import write_record
 from edgecnn.sweeps.database import explaining_errors, open_storage, storage_url
 from edgecnn.sweeps.identity import digest, portable_settings, recipe_digest, split_digest
 from edgecnn.sweeps.plan import SweepPlan
 from edgecnn.sweeps.runner import Commands, TrialRunner
 from edgecnn.sweeps.study import SharedStudy
-from edgecnn.text import counted
 from edgecnn.trainers.parents import with_parent_runs
 from edgecnn.trainers.prepare import choose_splits, log_split, scan_dataset
 from edgecnn.training.defaults import choose_model

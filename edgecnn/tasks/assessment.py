@@ -9,11 +9,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
+from edgecnn.runtime.text import counted, listed, percent, span
 from edgecnn.tasks.classification.confidence import Abstention, Answered
 from edgecnn.tasks.dead_classes import CONCLUSIVE_CASES
 from edgecnn.tasks.scores import ClassScores, Scores
 from edgecnn.tasks.statistics import normal_interval
-from edgecnn.text import counted, listed, percent, span
 
 Grade: TypeAlias = Literal["good", "doubtful", "poor"]
 ProblemKind: TypeAlias = Literal[

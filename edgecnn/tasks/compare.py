@@ -10,8 +10,8 @@ from typing import Any
 from edgecnn.data.photos import Photo
 from edgecnn.data.samples import Samples
 from edgecnn.runtime.preprocessing import BoxXYXY
+from edgecnn.runtime.text import points
 from edgecnn.tasks.dead_classes import Tallies, dead_classes
-from edgecnn.text import points
 
 NO_SHARED_CLASS = "These photos show none of the old model's classes. Raise --limit."
 

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from edgecnn.data.photos import Photo
+from edgecnn.runtime.text import counted
 from edgecnn.tasks.statistics import FALSE_ALARMS
-from edgecnn.text import counted
 
 # Missing this many cases of a class, with none right, is never put down to chance.
 CONCLUSIVE_CASES = 3

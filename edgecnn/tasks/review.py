@@ -4,7 +4,7 @@ Each task chooses them in its `review` module.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal, TypeAlias
 
 from edgecnn.data.thumbnails import COLOURS, Outline
@@ -50,6 +50,9 @@ class Review:
     # The model knows these too poorly to doubt their labels. None for a detector, and up to 0.4.0.
     unchecked_classes: tuple[str, ...] | None = None
     checked_by: str | None = None  # the model that found the suspects, if not the run's own
+    examples: tuple[Mistake, ...] = ()  # a few test photos from each cell of the confusion matrix
+    # The exported file's class activation maps for the galleries, each a grey PNG in base64.
+    maps: dict[str, str] = field(default_factory=dict)
 
     def limited_to_known_classes(self, recalls: Mapping[str, float | None]) -> "Review":
         """Drop the suspects of the classes whose recall on held-out photos is weak."""
@@ -60,9 +63,16 @@ class Review:
     def relabelled(self, labels: Mapping[str, str]) -> "Review":
         """Keep the photos that are still mistakes by these labels, which are given by hash."""
 
-        def still_wrong(gallery: Sequence[Mistake]) -> tuple[Mistake, ...]:
-            present = (replace(m, label=labels[m.sha256]) for m in gallery if m.sha256 in labels)
-            return tuple(mistake for mistake in present if mistake.label != mistake.answer)
+        def present(gallery: Sequence[Mistake]) -> tuple[Mistake, ...]:
+            return tuple(replace(m, label=labels[m.sha256]) for m in gallery if m.sha256 in labels)
 
-        mistakes, suspects = still_wrong(self.mistakes), still_wrong(self.suspects)
-        return Review(mistakes, suspects, checked_by=self.checked_by)
+        def still_wrong(gallery: Sequence[Mistake]) -> tuple[Mistake, ...]:
+            return tuple(mistake for mistake in present(gallery) if mistake.label != mistake.answer)
+
+        return replace(
+            self,
+            mistakes=still_wrong(self.mistakes),
+            suspects=still_wrong(self.suspects),
+            examples=present(self.examples),
+            unchecked_classes=None,
+        )

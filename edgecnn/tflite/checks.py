@@ -8,7 +8,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 from edgecnn.runs.exports import ExportedFile
 from edgecnn.runtime.errors import MachineError
-from edgecnn.text import listed
+from edgecnn.runtime.text import listed
 from edgecnn.tflite.flatbuffer import float_tail, op_kinds, unpack
 
 # tflite-runtime on JetPack 5.

@@ -9,11 +9,11 @@ from edgecnn.progress import Advance, working
 from edgecnn.runs.folder import Run
 from edgecnn.runs.records import Baseline, RunRecord
 from edgecnn.runtime.preprocessing import Pixels
+from edgecnn.runtime.text import counted
 from edgecnn.runtime.timing import Latency
 from edgecnn.storage import write_record
 from edgecnn.tasks import TASKS, Outputs
 from edgecnn.tasks.classification.review import Scored
-from edgecnn.text import counted
 
 # Gives a model's outputs for each photo in order, and reports its progress.
 Predict: TypeAlias = Callable[[Samples, Advance], Iterable[Outputs]]

@@ -67,7 +67,8 @@ def _prefer_teachers_suspects(run: Run, history: History, splits: Splits) -> Non
     if not (pool and pool.trial and pool.review and review):
         return
     if pool.trial.teacher.brier < history.kept.metrics["val_brier"]:
-        run.save_review(replace(pool.review, mistakes=review.mistakes), splits.photos)
+        merged = replace(pool.review, mistakes=review.mistakes, examples=review.examples)
+        run.save_review(merged, splits.photos)
 
 
 def _save_model(run: Run, model: keras.Model, history: History) -> None:

@@ -14,7 +14,7 @@ from edgecnn.data.photos import Dataset
 from edgecnn.data.pixel_cache import PixelCache
 from edgecnn.data.readers.annotations.faults import warn_of_faults
 from edgecnn.data.readers.builtin import DIGITS
-from edgecnn.data.readers.sources import locate, short_name, source_to_store
+from edgecnn.data.readers.sources import locate, short_name, source_to_store, with_more_photos
 from edgecnn.data.samples import Splits
 from edgecnn.runs.finding import resume_command
 from edgecnn.runs.folder import Run
@@ -41,10 +41,16 @@ class NewRun:
     run: Run
     data: str | Path  # as the user named it
     dataset: Dataset
+    more_data: Sequence[str | Path] = ()
 
     @classmethod
     def of(
-        cls, data: str | Path | None, out: Path | None, force: bool, task: Task | None = None
+        cls,
+        data: str | Path | None,
+        out: Path | None,
+        force: bool,
+        task: Task | None = None,
+        more_data: Sequence[str | Path] = (),
     ) -> Self:
         """Choose the run's folder, and read and check the labels.
 
@@ -55,12 +61,14 @@ class NewRun:
             data = DIGITS
         root = locate(data)
         run = place_run(out, root, short_name(data), force=force)
-        dataset = (task or task_of(root)).read_labels(root)
+        for source in more_data:
+            refuse_among_photos(run.path, locate(source))
+        dataset = with_more_photos((task or task_of(root)).read_labels(root), more_data)
         for folder in {photo.path.parent for photo in dataset.photos if photo.boxes is not None}:
             refuse_among_photos(run.path, folder)  # a data.yaml may point anywhere
         warn_of_faults(dataset.faults)
         check_classes(dataset)
-        return cls(run, data, dataset)
+        return cls(run, data, dataset, more_data)
 
     def split_photos(self, settings: TrainSettings) -> tuple[Manifest, Splits]:
         """Split the photos, and decode them at the size that `settings` gives."""
@@ -87,6 +95,7 @@ class NewRun:
             started=datetime.now(UTC),
             weights_sha256=weights_sha256(settings.weights),
             tuned=tuple(tuned),
+            more_data=tuple(map(source_to_store, self.more_data)),
         )
 
 
@@ -107,6 +116,14 @@ def record_for_resuming(run: Run, requested: TrainSettings, data: str | Path | N
             )
     source = record.data if data is None else source_to_store(data)
     return replace(record, settings=settings, data=source)
+
+
+def check_same_sources(run: Run, more_data: Sequence[str | Path]) -> None:
+    """Refuse to resume with further sources that the run did not begin with."""
+    if not {*map(source_to_store, more_data)} <= {*run.record().more_data}:
+        raise InputError(
+            f"{run.path} was started with other sources. Resume without them, or start a new run."
+        )
 
 
 def start_run(trainer: Trainer, manifest: Manifest) -> None:

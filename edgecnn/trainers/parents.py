@@ -13,9 +13,9 @@ from edgecnn.models.yolo import YOLO_MODELS
 from edgecnn.runs.finding import finished_run
 from edgecnn.runs.folder import Run
 from edgecnn.runtime.errors import InputError
+from edgecnn.runtime.text import listed
 from edgecnn.settings import ARCHITECTURE, TrainSettings
 from edgecnn.storage import file_sha256
-from edgecnn.text import listed
 
 # What a new run takes from the run whose weights it starts with.
 _INHERITED = {"model", "size", "resize", "depth", "width", "head", *ARCHITECTURE}

@@ -16,8 +16,8 @@ from edgecnn.runs.placing import refuse_among_photos
 from edgecnn.runs.pool import Pool
 from edgecnn.runs.records import Manifest
 from edgecnn.runtime.errors import InputError
+from edgecnn.runtime.text import counted
 from edgecnn.settings import TrainSettings
-from edgecnn.text import counted
 from edgecnn.training.defaults import pool_probe_settings
 
 logger = logging.getLogger(__name__)

@@ -23,8 +23,8 @@ from edgecnn.leakage.parent_runs import (
 from edgecnn.runs.photos import build_manifest
 from edgecnn.runs.records import Manifest
 from edgecnn.runs.sweep_split import load_split, sweep_of_trial
+from edgecnn.runtime.text import counted, listed
 from edgecnn.settings import TrainSettings
-from edgecnn.text import counted, listed
 
 logger = logging.getLogger(__name__)
 

@@ -16,8 +16,8 @@ from edgecnn.models.registry import MODELS, SIZE_BASE, ModelSpec, find_model
 from edgecnn.runs.folder import Run
 from edgecnn.runtime.decoding import UnreadableImageError, open_image
 from edgecnn.runtime.errors import InputError
+from edgecnn.runtime.text import listed
 from edgecnn.settings import PLACEHOLDERS, Augmentation, ResolvedTraining, TrainSettings
-from edgecnn.text import listed
 
 # A photo is tiny if its longer edge has at most this many pixels.
 TINY_PHOTO_SIZE = 64

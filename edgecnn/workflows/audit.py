@@ -1,5 +1,6 @@
 """The `audit` command: find duplicates, outliers and faulty labels before training."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,13 +8,14 @@ from edgecnn.data.classes import class_problems
 from edgecnn.data.findings import ClassCount, Kind, class_counts, findings
 from edgecnn.data.photos import Fault, FaultKind, SkippedFile
 from edgecnn.data.readers.annotations.faults import faults_by_kind
-from edgecnn.data.readers.sources import locate, short_name
+from edgecnn.data.readers.sources import locate, short_name, with_more_photos
 from edgecnn.data.split.exclusions import LeftOut
 from edgecnn.locking import holding_locks
 from edgecnn.reports.audit import write_audit
 from edgecnn.reports.pages import page_path
 from edgecnn.results import short_repr
 from edgecnn.runs.finding import RUNS
+from edgecnn.runs.placing import refuse_among_photos
 from edgecnn.runtime.errors import InputError
 from edgecnn.settings import TrainSettings
 from edgecnn.tasks import task_of
@@ -48,7 +50,11 @@ class AuditResult:
 
 @holding_locks()
 def audit(
-    data: str | Path, settings: TrainSettings | None = None, *, out: Path | None = None
+    data: str | Path,
+    settings: TrainSettings | None = None,
+    *,
+    more_data: Sequence[str | Path] = (),
+    out: Path | None = None,
 ) -> AuditResult:
     """Check and split the photos as `train` would, and write a page of the findings.
 
@@ -58,7 +64,10 @@ def audit(
     source = locate(data)
     page = page_path(out, f"audit-{short_name(data)}", source)
     task = task_of_model(settings.model) or task_of(source)
-    scan, grouped_by = scan_dataset(task.read_labels(source), settings)
+    for other in more_data:
+        refuse_among_photos(page, locate(other))
+    dataset = with_more_photos(task.read_labels(source), more_data)
+    scan, grouped_by = scan_dataset(dataset, settings)
     problems = class_problems(scan.dataset)
     split_result = None
     if not problems:

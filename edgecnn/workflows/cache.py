@@ -7,7 +7,7 @@ from pathlib import Path
 from edgecnn.caching.entries import Entry, cache_folder, index_locked, list_entries
 from edgecnn.caching.trimming import size_limit, trim
 from edgecnn.results import short_repr
-from edgecnn.text import printable
+from edgecnn.runtime.text import printable
 
 
 @dataclass(frozen=True)

@@ -24,10 +24,10 @@ from edgecnn.reports.pages import page_path
 from edgecnn.results import short_repr
 from edgecnn.runs.model_files import ModelFile, common_task, find_model_file
 from edgecnn.runtime.errors import GateError, InputError
+from edgecnn.runtime.text import listed, printable
 from edgecnn.tasks.assessment import CHECK_LABELS, Assessment
 from edgecnn.tasks.compare import Answers
 from edgecnn.tasks.gate import GATE_OFF
-from edgecnn.text import listed, printable
 
 logger = logging.getLogger(__name__)
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,16 +19,19 @@ from edgecnn.progress import working
 from edgecnn.results import short_repr
 from edgecnn.runs.model_files import ModelFile, find_model_file
 from edgecnn.runs.photos import find_photos
-from edgecnn.runtime.agent.selftest import MODEL_FILE, PICTURES_FILE, RELEASE_FILE
-from edgecnn.runtime.agent.service import UNIT
-from edgecnn.runtime.camera.smoothing import DEFAULT_SMOOTH, smoothing_seconds
-from edgecnn.runtime.camera.sources import AUTO
+from edgecnn.runtime.agent.environment import HOME
+from edgecnn.runtime.agent.selftest import DETECTOR_FILE, MODEL_FILE, PICTURES_FILE, RELEASE_FILE
+from edgecnn.runtime.agent.service import UNIT, UNSURE_FOLDER
+from edgecnn.runtime.camera.options import CameraOptions
 from edgecnn.runtime.card import ModelCard, attach_card
 from edgecnn.runtime.errors import InputError, MachineError, without_password
+from edgecnn.runtime.live.web import DEFAULT_PORT
 from edgecnn.runtime.opening import open_model
 from edgecnn.runtime.preprocessing import Pixels, preprocess
+from edgecnn.runtime.text import printable
 from edgecnn.runtime.third_party import resolve_card
-from edgecnn.text import printable
+from edgecnn.storage import file_sha256
+from edgecnn.workflows.camera import camera_options, find_detector_file
 
 _SELF_TEST_PICTURES = 12
 
@@ -52,6 +55,7 @@ class Service:
     failed: bool  # it was started, and gave no frame
     starts_at_boot: bool
     problem: str | None  # why systemd could not be asked
+    page: str | None  # its address on the board, with --web
 
 
 @dataclass(frozen=True)
@@ -78,29 +82,33 @@ def deploy(
     rollback: bool = False,
     threads: int | None = None,
     service: bool = False,
-    source: str = AUTO,
-    smooth: float | None = None,
+    detector: str | Path | None = None,
     labels: str | Path | None = None,
     pixel_range: tuple[float, float] | None = None,
+    **options: Any,
 ) -> DeployResult:
     """Copy a model and the runtime to a board, test them there, and only then switch to them.
 
-    `service` installs a systemd unit that runs the model on `source`. `rollback` deploys nothing,
-    and returns to the model before the current one.
+    `service` installs a systemd unit that runs the model with `options`, which are those of
+    `camera_options`. `rollback` deploys nothing, and returns to the model before the current one.
     """
     if device is None:
         raise InputError("Name the board to deploy to with --device.")
+    chosen = camera_options(**options)
     if rollback:
-        if service or threads or source != AUTO or smooth is not None:
+        if service or threads or detector or chosen != CameraOptions():
             raise InputError("--rollback changes only the model. Leave out the other options.")
         return _roll_back(device)
     if model is None:
         raise InputError("Name the MODEL to deploy, a .tflite file or a run; or --rollback.")
     board = find_device(device)
     file = find_model_file(model)
-    service_options = _service_options(service, str(source), smooth)
+    service_options = _service_options(service, chosen)
     card = resolve_card(file.model, read_labels_file(Path(labels)) if labels else None, pixel_range)
-    release_files = _release_files(file, card, threads or file.best_threads(board.name))
+    chosen.actions.check_labels(card.labels)
+    detector_file = find_detector_file(detector, file) if detector else None
+    threads = threads or file.best_threads(board.name)
+    release_files = _release_files(file, detector_file, card, threads)
     with connect(board) as connection, working(f"Deploying to {board.name}"):
         require_software(connection, pillow=True, warn_if_busy=False)
         for name, content in release_files.items():
@@ -119,7 +127,9 @@ def _roll_back(device: str) -> DeployResult:
         return _parse_reply(device, connection.run("rollback"))
 
 
-def _release_files(file: ModelFile, card: ModelCard, threads: int) -> dict[str, bytes]:
+def _release_files(
+    file: ModelFile, detector: ModelFile | None, card: ModelCard, threads: int
+) -> dict[str, bytes]:
     """Return the model with its card, the self-test's pictures, and what to expect of them."""
     content = file.path.read_bytes()
     if not file.model.card:
@@ -129,11 +139,14 @@ def _release_files(file: ModelFile, card: ModelCard, threads: int) -> dict[str, 
     release = {
         "name": printable((file.run.path if file.run else file.path).resolve().name),
         "sha256": hashlib.sha256(content).hexdigest(),
+        "detector_sha256": detector and file_sha256(detector.path),
+        "labels": card.labels,
         "threads": threads,
         "expected": [predictor.output_distribution(pixels).tolist() for pixels in pictures],
     }
     return {
         MODEL_FILE: content,
+        **({DETECTOR_FILE: detector.path.read_bytes()} if detector else {}),
         PICTURES_FILE: pictures.tobytes(),
         RELEASE_FILE: json.dumps(release).encode(),
     }
@@ -151,19 +164,21 @@ def _parse_reply(device: str, reply: dict[str, Any]) -> DeployResult:
     return result
 
 
-def _service_options(service: bool, source: str, smooth: float | None) -> dict[str, Any] | None:
-    """Check the service's options. Return them, or None if no service is wanted."""
+def _service_options(service: bool, options: CameraOptions) -> dict[str, Any] | None:
+    """Return what the board should store for its service, or None if no service is wanted."""
     if not service:
-        if source != AUTO or smooth is not None:
-            raise InputError("--source and --smooth are for the service. Add --service.")
+        if options != CameraOptions():
+            raise InputError("The camera's options are for the service. Add --service.")
         return None
-    if without_password(source) != source:
+    if without_password(options.source) != options.source:
         raise InputError(
-            "edgecnn does not store passwords. Deploy without --source, and on the board put "
-            "EDGECNN_SOURCE=URL in ~/.local/share/edgecnn/camera.env."
+            "The source goes in the unit, which does not store passwords. Deploy without --source, "
+            "and on the board put EDGECNN_SOURCE=URL in ~/.local/share/edgecnn/camera.env."
         )
-    seconds = DEFAULT_SMOOTH if smooth is None else smoothing_seconds(smooth)
-    return {"source": source, "smooth": seconds}
+    # Nobody would be there to see which free port it took.
+    web = options.web and replace(options.web, port=options.web.port or DEFAULT_PORT)
+    folder = options.save_unsure or f"~/{HOME.as_posix()}/{UNSURE_FOLDER}"
+    return asdict(replace(options, web=web, save_unsure=folder))
 
 
 def _self_test_pictures(file: ModelFile, card: ModelCard) -> Pixels:

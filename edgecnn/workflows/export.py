@@ -16,6 +16,7 @@ from edgecnn.models.registry import MODELS
 from edgecnn.models.yolo import LICENCE, YOLO_MODELS
 from edgecnn.recipes import load_recipe
 from edgecnn.reports.export_text import extra_format_failures
+from edgecnn.reports.heat_maps import save_gallery_maps
 from edgecnn.reports.run import write_report
 from edgecnn.results import short_repr
 from edgecnn.runs.assessment import assess_run
@@ -27,10 +28,10 @@ from edgecnn.runs.records import family_of_file
 from edgecnn.runs.rescoring import rescore
 from edgecnn.runtime.card import CLASSIFICATION, ModelCard, PixelRange
 from edgecnn.runtime.errors import GateError, InputError
+from edgecnn.runtime.text import counted, listed, percent
 from edgecnn.settings import ExportSettings
 from edgecnn.tasks import TASKS, Task
 from edgecnn.tasks.assessment import Assessment
-from edgecnn.text import counted, listed, percent
 from edgecnn.workflows.import_model import import_model
 
 _KERAS_ONLY_SETTINGS = ("prune", "sparsity", "clusters", "float16", "onnx", "mcu")
@@ -172,6 +173,7 @@ def _export_run(
     run.save_thumbnails(outcome.spoiled, [*splits.val.photos, *splits.test.photos])
     run.save_export(outcome, contents)
     if outcome.verdict.passed:
+        save_gallery_maps(run, outcome, splits.photos)
         run = settle(run)
     result = ExportResult(
         **{field.name: getattr(outcome, field.name) for field in fields(outcome)},

@@ -17,9 +17,9 @@ from edgecnn.runs.records import family_of_file
 from edgecnn.runtime.card import CLASSIFICATION, ModelCard, PixelRange
 from edgecnn.runtime.errors import InputError
 from edgecnn.runtime.interpreter import TfliteModel
+from edgecnn.runtime.text import counted, percent, printable
 from edgecnn.settings import PLACEHOLDERS, TrainSettings
 from edgecnn.tasks import TASKS
-from edgecnn.text import counted, percent, printable
 from edgecnn.trainers.imported.card import output_classes
 from edgecnn.trainers.lifecycle import NewRun, start_run
 from edgecnn.trainers.prepare import split_and_decode

@@ -19,10 +19,13 @@ from edgecnn.runtime.decoding import UnreadableImageError
 from edgecnn.runtime.errors import InputError
 from edgecnn.runtime.opening import open_model
 from edgecnn.runtime.predictor import Found
+from edgecnn.runtime.text import listed, printable
 from edgecnn.storage import write_bytes
-from edgecnn.text import listed, printable
+from edgecnn.tflite.activation_maps import ActivationMaps
 
 logger = logging.getLogger(__name__)
+
+_EXPLAINED = "explained"
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,7 @@ class FilePrediction:
     objects: tuple[Found, ...] | None  # a detector's
     size: tuple[int, int] | None
     annotated: Path | None
+    reason: str | None  # why a classifier is unsure
 
 
 @dataclass(frozen=True)
@@ -63,10 +67,12 @@ def predict(
     pixel_range: tuple[float, float] | None = None,
     min_score: float | None = None,
     save: str | Path | None = None,
+    explain: bool = False,
 ) -> PredictResult:
     """Run a .tflite, or the file that a run ships, on one or several image files or folders.
 
-    `save` is a folder for copies of the photos, with the answers drawn on them.
+    `save` is a folder for copies of the photos, with the answers drawn on them. `explain` adds
+    each answer's class activation map to its copy.
     """
     model = Path(model)
     if model.is_dir():
@@ -81,6 +87,8 @@ def predict(
     if not given:
         raise InputError("No image was named. Give image files, or folders of them.")
     paths = list(_list_files(given))
+    maps = ActivationMaps(model, predictor.card) if explain else None
+    save = save or (_EXPLAINED if explain else None)
     copies = annotated_paths(paths, given, Path(save)) if save else {}
     predictions = []
     skipped = []
@@ -90,7 +98,7 @@ def predict(
             try:
                 answer = predictor.predict(path)
                 if copy := copies.get(path):
-                    write_bytes(copy, draw_prediction(path, answer, predictor.card))
+                    write_bytes(copy, draw_prediction(path, answer, predictor.card, maps))
                 predictions.append(FilePrediction(name, **vars(answer), annotated=copy))
             except UnreadableImageError as error:
                 if len(paths) == 1:

@@ -21,8 +21,8 @@ from edgecnn.runs.photos import build_manifest, load_entries
 from edgecnn.runs.placing import place_run, refuse_among_photos, run_to_resume, settle
 from edgecnn.runs.records import History, Manifest, RunRecord
 from edgecnn.runtime.errors import InputError
+from edgecnn.runtime.text import counted
 from edgecnn.settings import ResolvedTraining, TrainSettings
-from edgecnn.text import counted
 from edgecnn.trainers.lifecycle import NewRun, record_for_resuming, resume_run, start_run
 from edgecnn.trainers.prepare import choose_splits, scan_dataset
 from edgecnn.trainers.protocol import Trainer

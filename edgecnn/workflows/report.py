@@ -17,7 +17,7 @@ from edgecnn.runs.placing import run_to_change, saving_in
 from edgecnn.runs.rescoring import rescore
 from edgecnn.runs.sweeps import SweepFolder
 from edgecnn.runtime.errors import InputError, MachineError
-from edgecnn.storage import writing
+from edgecnn.runtime.files import writing
 from edgecnn.tasks.assessment import Assessment
 
 logger = logging.getLogger(__name__)

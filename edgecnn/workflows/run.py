@@ -1,6 +1,6 @@
 """`edgecnn run`: train, export and benchmark in one command, with or without a budget search."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -20,14 +20,14 @@ from edgecnn.runs.placing import run_to_resume
 from edgecnn.runs.searches import Budget, Search
 from edgecnn.runtime.card import CLASSIFICATION
 from edgecnn.runtime.errors import EdgeCnnError, GateError, InputError
+from edgecnn.runtime.text import printable, shell_path
 from edgecnn.search.pipeline import Target, resume_search, start_search
 from edgecnn.search.verification import Outcome, Verifier
 from edgecnn.settings import ExportSettings, TrainSettings
 from edgecnn.tasks import TASKS, task_of
 from edgecnn.tasks.assessment import Assessment
-from edgecnn.text import printable, shell_path
 from edgecnn.trainers.families import with_default_model
-from edgecnn.trainers.lifecycle import NewRun
+from edgecnn.trainers.lifecycle import NewRun, check_same_sources
 from edgecnn.trainers.parents import with_model_of_weights
 from edgecnn.trainers.yolo.launch import require_ultralytics
 from edgecnn.workflows.bench import BenchResult, bench
@@ -72,6 +72,7 @@ def run(
     train_settings: TrainSettings | None = None,
     export_settings: ExportSettings | None = None,
     *,
+    more_data: Sequence[str | Path] = (),
     budget: Budget = Budget(),
     device: str = LOCAL,
     threads: int = 1,
@@ -91,6 +92,7 @@ def run(
     has_target = bool(str(budget))
     if stopped and search:
         _check_search_is_resumable(stopped, search, device, threads)
+        check_same_sources(stopped, more_data)
         device = search.device
         threads = search.threads
         export_settings = search.export
@@ -112,10 +114,13 @@ def run(
     if stopped and search and not stopped.record().finished:
         return _search_result(resume_search(stopped, data, train_settings, budget, verifier))
     if has_target and not stopped:
-        new = NewRun.of(data, out, force, TASKS[CLASSIFICATION])  # its candidates are classifiers
+        # Its candidates are classifiers.
+        new = NewRun.of(data, out, force, TASKS[CLASSIFICATION], more_data)
         target = Target(budget, device, threads)
         return _search_result(start_search(new, train_settings, export_settings, target, verifier))
-    trained = train_run(data, train_settings, out=out, resume=resume, force=force)
+    trained = train_run(
+        data, train_settings, more_data=more_data, out=out, resume=resume, force=force
+    )
     return _export_and_bench(trained, export_settings, device, threads, limit)
 
 

@@ -1,6 +1,7 @@
 """`edgecnn train`: train a classifier or a detector, or resume a run that was stopped."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,11 +18,11 @@ from edgecnn.runs.photos import find_splits
 from edgecnn.runs.placing import run_to_resume, settle
 from edgecnn.runs.records import History
 from edgecnn.runtime.errors import InputError
+from edgecnn.runtime.text import counted, listed
 from edgecnn.runtime.timing import Latency
 from edgecnn.settings import ResolvedTraining, TrainSettings
 from edgecnn.tasks.assessment import Assessment
 from edgecnn.tasks.scores import Scores
-from edgecnn.text import counted, listed
 from edgecnn.trainers.families import (
     choose_model_and_size,
     open_trainer,
@@ -29,7 +30,13 @@ from edgecnn.trainers.families import (
     task_of_model,
     tune_on_validation,
 )
-from edgecnn.trainers.lifecycle import NewRun, record_for_resuming, resume_run, start_run
+from edgecnn.trainers.lifecycle import (
+    NewRun,
+    check_same_sources,
+    record_for_resuming,
+    resume_run,
+    start_run,
+)
 from edgecnn.trainers.parents import check_same_parent_runs, with_model_of_weights, with_parent_runs
 from edgecnn.trainers.pool import read_pool, with_labelled_pool
 from edgecnn.trainers.protocol import Trainer
@@ -72,30 +79,43 @@ def train(
     data: str | Path | None = None,
     settings: TrainSettings | None = None,
     *,
+    more_data: Sequence[str | Path] = (),
     out: Path | None = None,
     resume: bool = False,
     force: bool = False,
 ) -> TrainResult:
     """Train a model on a folder, a zip, a CSV, a data.yaml or a named data set.
 
-    Without `data`, it trains on the built-in digits. `resume` continues `out`, or else the newest
-    unfinished run, and any `settings` must then agree with those that the run was started with.
+    Without `data`, it trains on the built-in digits. `more_data` adds further sources. `resume`
+    continues `out`, or else the newest unfinished run, and any `settings` must then agree with
+    those that the run was started with.
     """
-    run = train_run(data, settings or TrainSettings(), out=out, resume=resume, force=force)
+    run = train_run(
+        data, settings or TrainSettings(), more_data=more_data, out=out, resume=resume, force=force
+    )
     return train_result(settle(run))
 
 
 def train_run(
-    data: str | Path | None, settings: TrainSettings, *, out: Path | None, resume: bool, force: bool
+    data: str | Path | None,
+    settings: TrainSettings,
+    *,
+    more_data: Sequence[str | Path],
+    out: Path | None,
+    resume: bool,
+    force: bool,
 ) -> Run:
     """Train, and return the finished run before it takes the place of any run that it replaces."""
     require_training("Training", tensorboard=settings.tensorboard)
-    return _resume(data, settings, out) if resume else _start(data, settings, out, force)
-
-
-def _start(data: str | Path | None, settings: TrainSettings, out: Path | None, force: bool) -> Run:
+    if resume:
+        run = run_to_resume(out)
+        check_same_sources(run, more_data)
+        return _resume(run, data, settings)
     settings = with_model_of_weights(settings)
-    new = NewRun.of(data, out, force, task_of_model(settings.model))
+    return _start(NewRun.of(data, out, force, task_of_model(settings.model), more_data), settings)
+
+
+def _start(new: NewRun, settings: TrainSettings) -> Run:
     settings = with_parent_runs(settings, new.dataset)
     settings = choose_model_and_size(settings, new.dataset)
     unlabelled = (
@@ -114,8 +134,7 @@ def _start(data: str | Path | None, settings: TrainSettings, out: Path | None, f
     return new.run
 
 
-def _resume(data: str | Path | None, settings: TrainSettings, out: Path | None) -> Run:
-    run = run_to_resume(out)
+def _resume(run: Run, data: str | Path | None, settings: TrainSettings) -> Run:
     stored = run.record()
     if stored.finished:  # it was stopped between finishing and taking its predecessor's place
         return run

@@ -132,7 +132,7 @@ def test_the_service_is_a_valid_unit_whatever_its_source_is_called(exported, fak
     script(home / "bin" / "systemctl", '[ "$2" != restart ]')
     with pytest.raises(MachineError, match="did not start"):
         deploy(exported.path, "pi", service=True)
-    with pytest.raises(InputError, match="does not store passwords"):
+    with pytest.raises(InputError, match="not store passwords"):
         deploy(exported.path, "pi", service=True, source="rtsp://me:secret@camera/")
 
 

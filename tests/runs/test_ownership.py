@@ -10,13 +10,13 @@ from pathlib import Path
 
 import pytest
 
-from edgecnn.live.recording import open_log
 from edgecnn.locking import holding_locks
 from edgecnn.reports.pages import page_path
 from edgecnn.runs import ownership
 from edgecnn.runs.folder import FLOAT_FILE, INT8_FILE, Run
 from edgecnn.runs.placing import discard, place_run, run_to_resume, settle
 from edgecnn.runtime.errors import InputError, MachineError
+from edgecnn.runtime.live.log import Log
 from edgecnn.settings import ExportSettings, TrainSettings
 from edgecnn.sweeps.database import open_storage, storage_url
 from edgecnn.workflows.audit import audit
@@ -203,8 +203,8 @@ def test_a_page_replaces_only_an_unedited_page(tmp_path):
 )
 def test_a_log_is_not_added_to_another_file(text):
     Path("log").write_text(text)
-    with pytest.raises(InputError, match="is not a log"), open_log(Path("log")):
-        pass
+    with pytest.raises(InputError, match="is not a log"):
+        Log(Path("log"))
     assert Path("log").read_text() == text
 
 
@@ -212,8 +212,8 @@ def test_a_log_is_not_added_to_another_file(text):
 def test_a_log_that_a_power_cut_ended_goes_on_with_whole_lines(tail):
     Path("log").write_text(f"{json.dumps(SIGHTING)}\n{tail}")
     for _ in range(2):
-        with open_log(Path("log")) as write:
-            write(SIGHTING)
+        with closing(Log(Path("log"))) as log:
+            log.write(SIGHTING)
     assert Path("log").read_text().splitlines().count(json.dumps(SIGHTING)) == 3
 
 

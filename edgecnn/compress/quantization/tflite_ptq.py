@@ -26,7 +26,7 @@ from edgecnn.compress.quantization.observer import (
 from edgecnn.data.samples import Samples
 from edgecnn.progress import working
 from edgecnn.runtime.errors import InputError, MachineError
-from edgecnn.text import listed
+from edgecnn.runtime.text import listed
 from edgecnn.tflite.checks import MIN_RUNTIME, float_ops
 from edgecnn.tflite.flatbuffer import add_tensor, float_tail, make_op, op_kinds, pack, unpack
 

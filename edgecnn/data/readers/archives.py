@@ -13,7 +13,7 @@ from edgecnn.caching.files import cached_dataset
 from edgecnn.data.readers.listing import is_hidden
 from edgecnn.progress import working
 from edgecnn.runtime.errors import InputError, MachineError
-from edgecnn.text import counted, file_size
+from edgecnn.runtime.text import counted, file_size
 
 MAX_BYTES = 20 * 10**9
 MAX_FILES = 1_000_000

@@ -19,7 +19,7 @@ from edgecnn.data.readers.user_splits.columns import NumberedRow, row_splits
 from edgecnn.data.readers.user_splits.finding import with_user_split
 from edgecnn.data.readers.user_splits.names import parse_name, split_named, splits_among
 from edgecnn.runtime.errors import InputError, reading
-from edgecnn.text import listed
+from edgecnn.runtime.text import listed
 
 logger = logging.getLogger(__name__)
 

@@ -18,7 +18,7 @@ from edgecnn.data.readers.user_splits.list_files import (
 from edgecnn.data.readers.user_splits.names import parse_name, split_named, splits_among
 from edgecnn.data.readers.user_splits.paths import one_for_each_folder, split_folders
 from edgecnn.runtime.errors import InputError
-from edgecnn.text import listed
+from edgecnn.runtime.text import listed
 
 logger = logging.getLogger(__name__)
 

@@ -2,6 +2,9 @@
 
 import re
 import zipfile
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from edgecnn.data.photos import Dataset
@@ -11,8 +14,9 @@ from edgecnn.data.readers.archives import unpacked
 from edgecnn.data.readers.builtin import NAMED, named_folder
 from edgecnn.data.readers.csv_table import read_table
 from edgecnn.data.readers.folders import read_class_folders
+from edgecnn.runtime.card import CLASSIFICATION
 from edgecnn.runtime.errors import InputError
-from edgecnn.text import did_you_mean, listed, printable
+from edgecnn.runtime.text import did_you_mean, listed, printable
 
 _FILE_SUFFIXES = (".csv", ".tsv", ".txt", *YAML_SUFFIXES)
 
@@ -47,6 +51,36 @@ def read_classes(source: Path) -> Dataset:
             "train a detector with `edgecnn train DATA --model yolov8n`."
         )
     return read_class_folders(source) if source.is_dir() else read_table(source)
+
+
+def with_more_photos(dataset: Dataset, more_data: Sequence[str | Path]) -> Dataset:
+    """Add the photos of further sources to a classifier's. Classes of the same name are one.
+
+    If any source has a split of its own, the others' photos are not used for what it holds out.
+    """
+    if not more_data:
+        return dataset
+    if dataset.task != CLASSIFICATION:
+        raise InputError(
+            "Several sources are for classifiers. For boxes, list them in a data.yaml."
+        )
+    parts = [dataset, *(read_classes(locate(data)) for data in more_data)]
+    # One source may lie inside another.
+    by_file = {(p.path.absolute(), p.label): p for part in reversed(parts) for p in part.photos}
+    photos = sorted(by_file.values(), key=lambda photo: (photo.sha256, photo.label))
+    columns: dict[str, dict[Path, str]] = defaultdict(dict)
+    for part in parts:
+        for title, values in part.columns.items():
+            columns[title] |= values
+    # A class whose fetched photos were all moved away leaves an empty folder.
+    classes = {*dataset.classes, *(photo.label for photo in photos)}
+    return replace(
+        dataset,
+        classes=tuple(sorted(classes)),
+        photos=tuple(photos),
+        skipped=tuple(file for part in parts for file in part.skipped),
+        columns=dict(columns),
+    )
 
 
 def source_to_store(data: str | Path) -> str:

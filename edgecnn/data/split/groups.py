@@ -9,7 +9,7 @@ from pathlib import Path
 from edgecnn.data.photos import Dataset, as_label
 from edgecnn.data.readers.csv_table import GROUP, plain_title
 from edgecnn.runtime.errors import InputError
-from edgecnn.text import counted, listed
+from edgecnn.runtime.text import counted, listed
 
 logger = logging.getLogger(__name__)
 

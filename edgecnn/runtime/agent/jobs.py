@@ -27,7 +27,9 @@ _JOBS = {
     "build_engine": "agent.tensorrt:build_engine",
     "time_engine": "agent.tensorrt:time_engine",
     "score_engine": "agent.tensorrt:score_engine",
-    "camera": "camera.inference:report_frames",
+    "camera": "camera.session:camera_job",
+    "send_photos": "agent.fetching:send_photos",
+    "remove_photos": "agent.fetching:remove_photos",
     "deploy": "agent.releases:deploy",
     "rollback": "agent.releases:rollback",
 }

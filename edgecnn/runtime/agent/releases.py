@@ -22,6 +22,7 @@ from typing import Any
 from edgecnn.runtime.agent import service
 from edgecnn.runtime.agent.environment import HOME
 from edgecnn.runtime.agent.selftest import (
+    DETECTOR_FILE,
     MODEL_FILE,
     PICTURES_FILE,
     RELEASE_FILE,
@@ -32,7 +33,7 @@ from edgecnn.runtime.errors import InputError, MachineError
 
 KEPT_RELEASES = 5
 
-_RELEASE_FILES = (MODEL_FILE, RUNTIME_FILE, RELEASE_FILE, PICTURES_FILE)
+_RELEASE_FILES = (MODEL_FILE, DETECTOR_FILE, RUNTIME_FILE, RELEASE_FILE, PICTURES_FILE)
 _RELEASE_NAME = re.compile(r"\d{8}-\d{6}-[a-z0-9_]{8}")
 
 
@@ -43,11 +44,10 @@ def deploy(service_options: dict[str, Any] | None) -> dict[str, Any]:
     with _deploy_lock() as home:
         prefix = time.strftime("%Y%m%d-%H%M%S-")
         release = Path(tempfile.mkdtemp(prefix=prefix, dir=home / "releases"))
-        for name in _RELEASE_FILES:
+        for name in filter(os.path.isfile, _RELEASE_FILES):
             _fsync(Path(shutil.copy(name, release)))
         # To deploy one model twice must not cost the way back to the one before it.
-        sha256 = read_release(release)["sha256"]
-        others = (old for old in _history(home) if read_release(old)["sha256"] != sha256)
+        others = (old for old in _history(home) if _models(old) != _models(release))
         if previous := next(others, None):
             (release / "previous").symlink_to(Path("..", previous.name))
         return _switch(home, release, service_options)
@@ -101,8 +101,37 @@ def _history(home: Path) -> list[Path]:
     return releases
 
 
+def _models(release: Path) -> tuple[str, str | None]:
+    details = read_release(release)
+    return details["sha256"], details.get("detector_sha256")
+
+
+def _check_service(release: Path, fields: dict[str, Any]) -> None:
+    """Refuse a release with which the service would fail, or would silently stop acting."""
+    from edgecnn.runtime.camera.options import CameraOptions
+    from edgecnn.runtime.live.log import check_log_path
+
+    options = CameraOptions.from_json(fields)
+    labels = read_release(release).get("labels")
+    if labels is None and options.actions.has_receivers:
+        raise InputError(
+            "That release is from before edgecnn 0.5, and cannot carry out the service's actions. "
+            "Deploy its model again. Nothing was switched."
+        )
+    if options.log:
+        check_log_path(Path.home() / Path(options.log).expanduser(), rotates=True)
+    try:
+        options.actions.check_labels(labels or options.actions.on)
+    except InputError as error:
+        raise InputError(
+            f"The service's {error} Deploy with --service and another --on. Nothing was switched."
+        ) from error
+
+
 def _switch(home: Path, release: Path, service_options: dict[str, Any] | None) -> dict[str, Any]:
     """Run a release's self-test in that release's runtime, and make it current if it passes."""
+    if options := service_options or (service.is_installed() and service.read_options()):
+        _check_service(release, options)
     command = [sys.executable, str(release / RUNTIME_FILE), "selftest"]
     test = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
     if test.returncode:
@@ -118,7 +147,7 @@ def _switch(home: Path, release: Path, service_options: dict[str, Any] | None) -
     _fsync(home)
 
     if service_options is not None:
-        service.install(**service_options)
+        service.install(service_options)
     current, *earlier = (read_release(folder) for folder in _history(home))
     return {
         "folder": str(home / "current"),

@@ -10,6 +10,7 @@ from typing import Any
 from edgecnn.runtime.errors import MachineError
 
 MODEL_FILE = "model.tflite"
+DETECTOR_FILE = "detector.tflite"  # if the model classifies what a detector finds
 RUNTIME_FILE = "edgecnn.pyz"
 RELEASE_FILE = "release.json"
 PICTURES_FILE = "selftest.rgb"
@@ -20,7 +21,7 @@ TOLERANCE = 0.1
 
 
 def read_release(folder: Path) -> dict[str, Any]:
-    """Return a release's name, hash, thread count and expected outputs."""
+    """Return a release's name, hash, labels, thread count and expected outputs."""
     release: dict[str, Any] = json.loads((folder / RELEASE_FILE).read_text(encoding="utf-8"))
     return release
 
@@ -41,6 +42,8 @@ def self_test(folder: Path) -> dict[str, Any]:
     shape = [preprocessing.height, preprocessing.width, 3]
     pictures = list(read_photos(folder / PICTURES_FILE, shape))
     predictor.predict(pictures[0])  # the whole path, with Pillow's part in it
+    if (folder / DETECTOR_FILE).exists():
+        open_model(folder / DETECTOR_FILE).predict(pictures[0])
     outputs = np.array([predictor.output_distribution(pixels) for pixels in pictures])
     difference = float(np.abs(outputs - release["expected"]).sum(axis=1).mean() / 2)
     if not difference <= TOLERANCE:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import getpass
+import json
 import os
 import re
 import socket
@@ -15,8 +16,13 @@ from edgecnn.runtime.agent.environment import HOME
 from edgecnn.runtime.agent.selftest import RUNTIME_FILE
 from edgecnn.runtime.agent.sensors import tool_output
 from edgecnn.runtime.errors import InputError
+from edgecnn.runtime.files import replacing
 
 UNIT = "edgecnn-camera.service"
+# These are in the board's edgecnn folder.
+OPTIONS_FILE = "service.json"
+EVENTS_FILE = "events.jsonl"
+UNSURE_FOLDER = "unsure"
 
 _UNITS = Path(".config/systemd/user")
 _TEMPLATE = """\
@@ -30,6 +36,7 @@ StartLimitIntervalSec=0
 Type=notify
 # These are not options, which the runtime of an earlier release would refuse after a rollback.
 Environment={source} EDGECNN_SMOOTH={smooth}
+Environment=EDGECNN_SERVICE=1
 # To keep a stream's password out of this file, set EDGECNN_SOURCE in that one.
 EnvironmentFile=-%h/{home}/camera.env
 ExecStart={python} {runtime} camera
@@ -69,22 +76,35 @@ def refuse_edited_unit() -> None:
         )
 
 
-def install(source: str, smooth: float) -> None:
-    """Write the unit, and enable it as `systemctl --user enable` would."""
+def install(options: dict[str, Any]) -> None:
+    """Write the unit and its `CameraOptions`, and enable it as `systemctl --user enable` would."""
+    with replacing(Path.home() / HOME / OPTIONS_FILE) as scratch:
+        scratch.touch(0o600)  # it may hold passwords
+        scratch.write_text(json.dumps(options, indent=1), encoding="utf-8")
     unit = Path.home() / _UNITS / UNIT
     runtime = Path.home() / HOME / "current" / RUNTIME_FILE
+    with replacing(unit) as scratch:
+        text = unit_text(sys.executable, str(runtime), options["source"], options["smooth"])
+        scratch.write_text(text, encoding="utf-8")
     wanted = unit.parent / "default.target.wants" / UNIT
-    wanted.parent.mkdir(parents=True, exist_ok=True)
-    scratch = unit.with_name(f".{UNIT}")
-    with scratch.open("w", encoding="utf-8") as stream:
-        stream.write(unit_text(sys.executable, str(runtime), source, smooth))
-        stream.flush()
-        os.fsync(stream.fileno())
-    scratch.replace(unit)
+    wanted.parent.mkdir(exist_ok=True)
     if not wanted.is_symlink():
         wanted.symlink_to(unit)
     # Or it would stop at logout, and not start at boot.
     tool_output("loginctl", "--no-ask-password", "enable-linger")
+
+
+def read_options() -> dict[str, Any] | None:
+    """Return the options that `install` stored, if any."""
+    path = Path.home() / HOME / OPTIONS_FILE
+    try:
+        return dict(json.loads(path.read_bytes())) if path.exists() else None
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{path} is damaged. Deploy again with --service.") from error
+
+
+def is_installed() -> bool:
+    return (Path.home() / _UNITS / UNIT).exists()
 
 
 def restart(*, even_if_stopped: bool) -> dict[str, Any] | None:
@@ -101,11 +121,12 @@ def restart(*, even_if_stopped: bool) -> dict[str, Any] | None:
         "failed": bool(failure) and not problem,
         "starts_at_boot": "Linger=yes" in tool_output("loginctl", "show-user", user),
         "problem": problem,
+        "page": _page_url(),
     }
 
 
 def is_running() -> bool:
-    return (Path.home() / _UNITS / UNIT).exists() and not _systemctl("is-active", UNIT)
+    return is_installed() and not _systemctl("is-active", UNIT)
 
 
 def announce_ready() -> None:
@@ -113,6 +134,13 @@ def announce_ready() -> None:
     if address := os.environ.get("NOTIFY_SOCKET"):
         with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel:
             channel.sendto(b"READY=1", re.sub("^@", "\0", address))
+
+
+def _page_url() -> str | None:
+    from edgecnn.runtime.live.web import Web
+
+    web = (read_options() or {}).get("web")
+    return Web(**web).url(web["port"]) if web else None
 
 
 def _systemctl(*arguments: str) -> str | None:

@@ -5,13 +5,15 @@ from __future__ import annotations
 import math
 import os
 from dataclasses import replace
+from typing import Any, Union
 
 import numpy as np
 
 from edgecnn.runtime.classifier import Classifier
 from edgecnn.runtime.decoding import read_picture
 from edgecnn.runtime.detector import Detector
-from edgecnn.runtime.predictor import Found, Prediction
+from edgecnn.runtime.opening import open_model
+from edgecnn.runtime.predictor import Found, Prediction, Predictor
 from edgecnn.runtime.preprocessing import BoxXYXY, Pixels
 
 
@@ -22,6 +24,7 @@ class CropClassifier:
         self._detector = detector
         self._classifier = classifier
         self.card = detector.card  # of the model that sees the whole frame
+        self.min_score = classifier.min_score
         # The times of both models together, for the latest frame.
         self.resize_ms = 0.0
         self.inference_ms = 0.0
@@ -54,3 +57,23 @@ class CropClassifier:
         self.resize_ms += self._classifier.resize_ms
         self.inference_ms += self._classifier.inference_ms
         return answer
+
+
+FramePredictor = Union[Predictor, CropClassifier]
+
+
+def open_models(
+    model: str | os.PathLike[str],
+    detector: str | os.PathLike[str] | None,
+    *,
+    threads: int = 1,
+    min_score: float | None = None,
+    **options: Any,
+) -> FramePredictor:
+    """Open a model, or a classifier behind a detector. The detector then takes `min_score`."""
+    if not detector:
+        return open_model(model, threads=threads, min_score=min_score, **options)
+    return CropClassifier(
+        Detector(detector, threads=threads, min_score=min_score),
+        Classifier(model, threads=threads, **options),
+    )

@@ -2,41 +2,26 @@
 
 from __future__ import annotations
 
-import base64
-import io
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing
 from dataclasses import asdict
-from pathlib import Path
-from typing import Any
+from typing import Any, Dict
 
-from edgecnn.runtime.agent.jobs import caller_caught_up, send_event
-from edgecnn.runtime.camera.cropping import CropClassifier
+from edgecnn.runtime.camera.cropping import FramePredictor
 from edgecnn.runtime.camera.frames import Frame
 from edgecnn.runtime.camera.smoothing import DEFAULT_SMOOTH, Smoother
-from edgecnn.runtime.camera.sources import open_source
-from edgecnn.runtime.card import Preprocessing
-from edgecnn.runtime.classifier import Classifier
-from edgecnn.runtime.decoding import UnreadableImageError, read_picture
-from edgecnn.runtime.detector import Detector
+from edgecnn.runtime.decoding import UnreadableImageError
 from edgecnn.runtime.errors import InputError
-from edgecnn.runtime.opening import open_model
-from edgecnn.runtime.predictor import Predictor
-from edgecnn.runtime.preprocessing import Pixels, frame_as_image
 
-_PREVIEW_MAX_SIDE = 640
-_PREVIEW_INTERVAL_SECONDS = 1 / 15
-# A camera gives thirty frames of one doubtful scene each second.
-_UNSURE_PHOTO_INTERVAL_SECONDS = 1.0
+FrameResult = Dict[str, Any]  # a line of the log
 
 
 def run_on_frames(
-    predictor: Predictor | CropClassifier,
+    predictor: FramePredictor,
     frames: Iterator[Frame],
     note: Callable[[str], None] = lambda _: None,
     smooth: float = DEFAULT_SMOOTH,
-) -> Iterator[tuple[dict[str, Any], Frame]]:
+) -> Iterator[tuple[FrameResult, Frame]]:
     """Run the model on each frame. Yield the result, which is a line of the log, and the frame.
 
     The first frame, each separate photo and each change of the smoothed answer is an event. An
@@ -63,12 +48,13 @@ def run_on_frames(
             event = {"from": smoothed_label, "to": label}
             smoothed_label = label
         total_ms = 1000 * (time.perf_counter() - arrived)
-        frame_result: dict[str, Any] = {
+        frame_result: FrameResult = {
             "frame": number,
             "time": round(time.time(), 3),
             "label": prediction.label,
             "score": prediction.score,
             "unsure": prediction.unsure,
+            "reason": prediction.reason,
             "smoothed": smoothed_label,
             "outvoted": smoother.answer != (label, classes),
             "top": prediction.top,
@@ -95,66 +81,3 @@ def run_on_frames(
         requested = time.perf_counter()
     if not number:
         raise InputError("No frame can be read from that source. Give a video, or images.")
-
-
-def report_frames(
-    model: str,
-    source: str,
-    options: dict[str, Any],
-    previews: bool,
-    unsure_photos: bool,
-    detector: str | None,
-    smooth: float = DEFAULT_SMOOTH,
-) -> None:
-    """Run as the agent's `camera` job, and send each frame's result to the caller.
-
-    `options` are for `model`, except that with a `detector`, that takes `min_score`. `previews`
-    and `unsure_photos` add JPEGs for the live page and for --save-unsure.
-    """
-    predictor: Predictor | CropClassifier
-    if detector:
-        box_finder = Detector(
-            detector, threads=options["threads"], min_score=options.pop("min_score")
-        )
-        predictor = CropClassifier(box_finder, Classifier(model, **options))
-    else:
-        predictor = open_model(model, **options)
-
-    def note(text: str) -> None:
-        send_event({"note": text})
-
-    preprocessing = predictor.card.preprocessing
-    next_preview = 0.0
-    last_unsure = None
-    caller_caught_up.set()
-    with closing(open_source(source, note)) as frames:
-        for frame_result, frame in run_on_frames(predictor, frames, note, smooth):
-            pictures = {}
-            now = time.monotonic()
-            # One at a time, or on a slow link they would queue and the page would trail the scene.
-            is_due = not frame.live or (now >= next_preview and caller_caught_up.is_set())
-            # The page shows a frame with its scores, so never one that the vote overruled.
-            if previews and not frame_result["outvoted"] and is_due:
-                caller_caught_up.clear()
-                pictures["preview"] = _base64_jpeg(
-                    frame.image, preprocessing, _PREVIEW_MAX_SIDE, quality=70
-                )
-                next_preview = now + _PREVIEW_INTERVAL_SECONDS
-            is_new = round(frame.seconds_since(last_unsure), 3) >= _UNSURE_PHOTO_INTERVAL_SECONDS
-            if unsure_photos and frame_result["unsure"] and is_new:
-                pictures["photo"] = _base64_jpeg(frame.image, preprocessing, 4096, quality=95)
-                last_unsure = frame
-            send_event({"frame_result": frame_result, **pictures})
-
-
-def _base64_jpeg(
-    image: Pixels | Path, preprocessing: Preprocessing, max_side: int, quality: int
-) -> str:
-    if isinstance(image, Path):
-        picture = read_picture(image, max_side, bit_depth=preprocessing.bit_depth)
-    else:
-        picture = frame_as_image(image)
-    picture.thumbnail((max_side, max_side))
-    stream = io.BytesIO()
-    picture.save(stream, "JPEG", quality=quality)
-    return base64.b64encode(stream.getvalue()).decode()

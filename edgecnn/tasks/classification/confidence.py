@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from edgecnn.data.samples import Indices, Samples
 from edgecnn.runtime.card import AbstainRule
-from edgecnn.runtime.postprocessing import is_unsure
+from edgecnn.runtime.postprocessing import reason_to_abstain
 from edgecnn.tasks.statistics import wilson_interval
 
 Probabilities = NDArray[np.float32]  # (photos, classes)
@@ -73,7 +73,7 @@ def is_answered(
     """Say for each photo whether a board would give its answer, and not "unsure"."""
     frames = (pixels for batch in samples.batches() for pixels in batch)
     pairs = zip(probabilities.max(axis=1).tolist(), frames, strict=True)
-    return np.array([not is_unsure(score, pixels, abstain_rule) for score, pixels in pairs])
+    return np.array([not reason_to_abstain(score, pixels, abstain_rule) for score, pixels in pairs])
 
 
 def fit_temperature(probabilities: Probabilities, targets: Indices) -> float:

@@ -8,7 +8,7 @@ from edgecnn.data.readers.label_files import read_labels_file
 from edgecnn.runtime.card import ModelCard
 from edgecnn.runtime.errors import InputError
 from edgecnn.runtime.interpreter import TfliteModel
-from edgecnn.text import counted, listed
+from edgecnn.runtime.text import counted, listed
 
 
 def output_classes(

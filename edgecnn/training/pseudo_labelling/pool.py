@@ -89,7 +89,7 @@ def label_pool(
         trial=trial,
         pseudo_labels=pseudo_labels if helps else None,
         to_label=to_label,
-        review=replace(review, mistakes=(), checked_by="DINOv2"),
+        review=replace(review, mistakes=(), examples=(), checked_by="DINOv2"),
     )
 
 

@@ -17,7 +17,6 @@ import psutil
 import pytest
 
 from edgecnn.devices.zipapp import build_zipapp
-from edgecnn.live.web import serve_live_page
 from edgecnn.runs.folder import INT8_FILE
 from edgecnn.runtime import Classifier
 from edgecnn.runtime.camera import discovery, live
@@ -25,6 +24,7 @@ from edgecnn.runtime.camera.frames import Frame
 from edgecnn.runtime.camera.sources import open_source
 from edgecnn.runtime.card import Preprocessing
 from edgecnn.runtime.errors import InputError, MachineError, without_password
+from edgecnn.runtime.live.web import Web, serve_live_page
 from edgecnn.runtime.preprocessing import preprocess
 from edgecnn.workflows.camera import camera
 from edgecnn.workflows.devices import add_device
@@ -237,8 +237,8 @@ def test_the_agent_gives_up_on_a_caller_that_has_gone_silent(exported, picamera2
         "server.SILENCE_TIMEOUT_SECONDS = 1\n"
         "server.serve(pathlib.Path('runtime.pyz').absolute(), sys.stdin.buffer)"
     )
-    job = {"job": "camera", "model": str(exported.path / INT8_FILE), "source": "picamera"}
-    job |= {"options": {}, "previews": False, "unsure_photos": False, "detector": None}
+    job = {"job": "camera", "model": str(exported.path / INT8_FILE), "detector": None}
+    job |= {"model_options": {}, "options": {"source": "picamera"}}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL}
     env = os.environ | {"PYTHONPATH": str(picamera2)}
     with subprocess.Popen([sys.executable, "-c", code], env=env, **pipes) as agent:
@@ -257,7 +257,10 @@ def test_the_page_shows_a_boards_video_and_answers(exported, shared_data, fake_b
         frame[-40:, :53] = 255  # the mark of that class
     video = write_video(tmp_path / "cats.avi", 200 * frames)
     with (
-        camera_page(exported.path, "--source", video, "--device", "pi") as (url, process),
+        camera_page(exported.path, "--source", video, "--device", "pi", "--on", markup) as (
+            url,
+            process,
+        ),
         browser() as page,
     ):
 
@@ -267,7 +270,10 @@ def test_the_page_shows_a_boards_video_and_answers(exported, shared_data, fake_b
         page.get(url)
         eventually(lambda: read("answer.textContent") == markup and read("fps.textContent") != "–")
         assert read("video.decode().then(() => video.naturalWidth)") == 320
-        assert (read("bars.children.length"), read("document.images.length")) == (4, 1)
+        assert (read("bars.children.length"), read("document.images.length")) == (4, 2)
+        assert read("document.images[1].decode().then(() => document.images[1].naturalWidth)") == 96
+        assert read("counts.textContent") == f"{markup}1"
+        assert read("getComputedStyle(answer).color") == "rgb(255, 107, 107)"
         assert read("inference.textContent").endswith(" ms")
         process.terminate()
         eventually(lambda: "has stopped" in read("document.body.textContent"))
@@ -281,9 +287,9 @@ def test_the_page_is_for_this_machine_unless_a_token_is_given():
         except urllib.error.HTTPError as error:
             return error.code
 
-    with serve_live_page("127.0.0.1", 0) as page:
+    with serve_live_page(Web("127.0.0.1", 0)) as page:
         assert (status(page.url), status(page.url, Host="other.example")) == (200, 403)
-    with serve_live_page("0.0.0.0", 0) as page:
+    with serve_live_page(Web("0.0.0.0", 0)) as page:
         state = f"http://127.0.0.1:{page.server_address[1]}/state"
         statuses = [status(f"{state}{query}") for query in ("", "?token=x", f"?token={page.token}")]
         assert statuses == [403, 403, 200]

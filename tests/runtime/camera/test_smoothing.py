@@ -14,13 +14,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from edgecnn.live.answers import answer_panel, event_text
 from edgecnn.runtime import Found, Prediction
 from edgecnn.runtime.agent.environment import HOME
 from edgecnn.runtime.camera.frames import Frame
 from edgecnn.runtime.camera.inference import run_on_frames
 from edgecnn.runtime.camera.sources import open_source
 from edgecnn.runtime.errors import InputError
+from edgecnn.runtime.live.answers import answer_panel, event_text
 from edgecnn.workflows.camera import camera
 from edgecnn.workflows.deploy import deploy
 from tests.runtime.camera.test_camera import read_log, write_video
@@ -166,7 +166,8 @@ def test_an_impossible_smoothing_is_refused(smooth, exported):
 
 def test_the_bars_never_contradict_the_headline():
     blank = {"label": "good", "score": 0.99, "unsure": True, "top": [["good", 0.99]]}
-    panel = answer_panel(blank, 0.8)
+    blank["reason"] = "ambiguous"
+    panel = answer_panel(blank | {"reason": "blank"}, 0.8)
     assert (panel["answer"], panel["bars"], "blank" in panel["reason"]) == ("unsure", [], True)
     panel = answer_panel(blank | {"score": 0.998, "top": [["good", 0.998]]}, 0.999)
     assert (panel["bars"], "99.9%" in panel["reason"]) == ([("good", 0.99)], True)

@@ -19,7 +19,7 @@ from edgecnn.runtime.card import DETECTION
 from edgecnn.runtime.decoding import exif_transposition, open_image, read_picture
 from edgecnn.runtime.errors import InputError
 from edgecnn.runtime.preprocessing import BoxXYXY, Size
-from edgecnn.text import printable
+from edgecnn.runtime.text import printable
 
 # Rounding, and tools that count pixels from 1, put edges this far outside.
 _SLACK = 0.01

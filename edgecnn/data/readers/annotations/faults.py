@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from edgecnn.data.photos import Dataset, Fault, FaultKind
 from edgecnn.runtime.card import DETECTION
-from edgecnn.text import counted, listed
+from edgecnn.runtime.text import counted, listed
 
 logger = logging.getLogger(__name__)
 

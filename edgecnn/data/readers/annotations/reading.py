@@ -17,7 +17,7 @@ from edgecnn.data.readers.annotations.voc import is_voc, read_voc
 from edgecnn.data.readers.annotations.yolo import YAML_SUFFIXES, is_yolo, read_yolo
 from edgecnn.data.readers.listing import is_hidden
 from edgecnn.runtime.errors import InputError
-from edgecnn.text import listed
+from edgecnn.runtime.text import listed
 
 
 def holds_boxes(source: Path) -> bool:

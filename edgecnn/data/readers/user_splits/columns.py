@@ -6,7 +6,7 @@ from pathlib import Path
 from edgecnn.data.photos import Split
 from edgecnn.data.readers.user_splits.names import parse_name, split_named, splits_among, words_of
 from edgecnn.runtime.errors import InputError
-from edgecnn.text import listed
+from edgecnn.runtime.text import listed
 
 NumberedRow = tuple[int, list[str]]  # its line, and a cell for each column
 RowSplits = list[Split | None]  # one for each row

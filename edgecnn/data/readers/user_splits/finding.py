@@ -10,7 +10,7 @@ from edgecnn.data.readers.user_splits.lists import splits_from_lists
 from edgecnn.data.readers.user_splits.paths import splits_from_file_names, splits_from_folders
 from edgecnn.runtime.decoding import PHOTO_SUFFIXES
 from edgecnn.runtime.errors import InputError
-from edgecnn.text import counted
+from edgecnn.runtime.text import counted
 
 logger = logging.getLogger(__name__)
 

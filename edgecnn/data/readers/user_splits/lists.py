@@ -24,7 +24,7 @@ from edgecnn.data.readers.user_splits.names import parse_name, split_named, spli
 from edgecnn.data.readers.user_splits.paths import one_for_each_folder
 from edgecnn.runtime.decoding import PHOTO_SUFFIXES
 from edgecnn.runtime.errors import InputError
-from edgecnn.text import counted, listed
+from edgecnn.runtime.text import counted, listed
 
 logger = logging.getLogger(__name__)
 

@@ -1,17 +1,20 @@
-"""Serve the live page. It is on the calling machine: a board's frames come to it through SSH."""
+"""Serve the live page, from the calling machine for `camera` and from the board for its service."""
+
+from __future__ import annotations
 
 import hmac
 import ipaddress
 import json
+import pkgutil
 import re
 import secrets
 import socket
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from importlib.resources import files
 from socketserver import TCPServer
 from typing import Any
 from urllib.parse import parse_qs, urlsplit
@@ -23,28 +26,50 @@ DEFAULT_PORT = 8000
 
 _ASSETS = {"/": ("page.html", "text/html"), "/page.js": ("page.js", "text/javascript")}
 _POLICY = (
-    "default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'self'; "
+    "default-src 'none'; img-src 'self' data:; style-src 'unsafe-inline'; script-src 'self'; "
     "connect-src 'self'; frame-ancestors 'none'"
 )
+_MAX_THUMBNAILS = 200
+
+
+@dataclass(frozen=True)
+class Web:
+    """Where the live page is served."""
+
+    listen: str = LOOPBACK
+    port: int | None = None  # None is the default port, or else any free one
+    # Any address but loopback needs it.
+    token: str = field(default_factory=lambda: secrets.token_urlsafe(18), repr=False)
+
+    def __post_init__(self) -> None:
+        try:
+            ipaddress.ip_address(self.listen)
+        except ValueError as error:
+            raise InputError(
+                f"--listen takes an IP address, such as 0.0.0.0: not {self.listen!r}."
+            ) from error
+
+    @property
+    def needs_token(self) -> bool:
+        return not ipaddress.ip_address(self.listen).is_loopback
+
+    def url(self, port: int) -> str:
+        """Return the address at which this machine serves the page."""
+        host = f"[{self.listen}]" if ":" in self.listen else self.listen
+        if ipaddress.ip_address(self.listen).is_unspecified:
+            host = socket.gethostname()
+        return f"http://{host}:{port}/{f'?token={self.token}' if self.needs_token else ''}"
 
 
 class LivePage(ThreadingHTTPServer):
-    """The page's HTTP server. On any address but loopback, each request needs its token."""
+    """The page's HTTP server."""
 
-    def __init__(self, address: str, port: int) -> None:
-        try:
-            listening = ipaddress.ip_address(address)
-        except ValueError as error:
-            raise InputError(
-                f"--listen takes an IP address, such as 0.0.0.0: not {address!r}."
-            ) from error
-        self.address_family = socket.AF_INET6 if listening.version == 6 else socket.AF_INET
-        super().__init__((address, port), _Handler)
-        self.token = None if listening.is_loopback else secrets.token_urlsafe(18)
-        host = f"[{address}]" if listening.version == 6 else address
-        host = socket.gethostname() if listening.is_unspecified else host
-        query = f"?token={self.token}" if self.token else ""
-        self.url = f"http://{host}:{self.server_address[1]}/{query}"
+    def __init__(self, web: Web, port: int) -> None:
+        self.address_family = socket.AF_INET6 if ":" in web.listen else socket.AF_INET
+        super().__init__((web.listen, port), _Handler)
+        self.token = web.token if web.needs_token else None
+        self.url = web.url(self.server_address[1])
+        self.thumbnails: dict[str, bytes] = {}  # of the latest events, by their frames' numbers
         self._changed = threading.Condition()
         self._state: dict[str, Any] = {"frame": -1}
 
@@ -53,6 +78,11 @@ class LivePage(ThreadingHTTPServer):
         with self._changed:
             self._state = state
             self._changed.notify_all()
+
+    def add_thumbnail(self, frame: int, jpeg: bytes) -> None:
+        self.thumbnails[str(frame)] = jpeg
+        if len(self.thumbnails) > _MAX_THUMBNAILS:
+            del self.thumbnails[next(iter(self.thumbnails))]
 
     def state_after(self, frame: str) -> dict[str, Any]:
         """Wait for a newer frame, so that a slow viewer skips frames and never falls behind."""
@@ -65,18 +95,18 @@ class LivePage(ThreadingHTTPServer):
 
 
 @contextmanager
-def serve_live_page(address: str, port: int | None) -> Iterator[LivePage]:
-    """Serve the page while the block runs. With no `port`, use the default or any free one."""
+def serve_live_page(web: Web) -> Iterator[LivePage]:
+    """Serve the page while the block runs."""
     try:
         try:
-            page = LivePage(address, DEFAULT_PORT if port is None else port)
+            page = LivePage(web, DEFAULT_PORT if web.port is None else web.port)
         except OSError:
-            if port is not None:
+            if web.port is not None:
                 raise
-            page = LivePage(address, 0)
+            page = LivePage(web, 0)
     except OSError as error:
         raise MachineError(
-            f"Cannot listen on {address}: {error.strerror}. Choose another --port or --listen."
+            f"Cannot listen on {web.listen}: {error.strerror}. Choose another --port or --listen."
         ) from error
     with page:
         threading.Thread(target=page.serve_forever, args=(0.1,), daemon=True).start()
@@ -106,7 +136,9 @@ class _Handler(BaseHTTPRequestHandler):
             self._send(json.dumps(state).encode(), "application/json")
         elif url.path in _ASSETS:
             name, kind = _ASSETS[url.path]
-            self._send(files("edgecnn.live").joinpath(name).read_bytes(), kind)
+            self._send(pkgutil.get_data(__package__, name) or b"", f"{kind}; charset=utf-8")
+        elif url.path == "/thumbnail" and (jpeg := self.server.thumbnails.get(query.get("of", ""))):
+            self._send(jpeg, "image/jpeg")
         else:
             self.send_error(HTTPStatus.NOT_FOUND)
 
@@ -122,7 +154,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _send(self, content: bytes, kind: str) -> None:
         self.send_response(HTTPStatus.OK)
-        self.send_header("Content-Type", f"{kind}; charset=utf-8")
+        self.send_header("Content-Type", kind)
         self.send_header("Content-Length", str(len(content)))
         self.send_header("Cache-Control", "no-store")
         self.send_header("Content-Security-Policy", _POLICY)

@@ -1,12 +1,16 @@
 """Put a frame's answer into words and bars, for both the terminal and the live page."""
 
+from __future__ import annotations
+
 import math
 from typing import Any
 
-from edgecnn.live.recording import FrameResult
-from edgecnn.text import tallied
+from edgecnn.runtime.camera.inference import FrameResult
+from edgecnn.runtime.postprocessing import BLANK
+from edgecnn.runtime.text import tallied
 
-_UNSURE = "unsure"
+UNSURE = "unsure"
+
 _MAX_BARS = 5
 
 
@@ -15,6 +19,17 @@ def answer_text(frame: FrameResult) -> str:
     if "objects" in frame:
         return tallied(_name(box) for box in frame["objects"])
     return _name(frame)
+
+
+def labels_in(frame: FrameResult) -> list[str]:
+    """Return the frame's class, or those of its objects from the best down, or else "unsure"."""
+    sure = [answer["label"] for answer in frame.get("objects", [frame]) if not answer["unsure"]]
+    return list(dict.fromkeys(sure)) or [UNSURE]
+
+
+def new_labels_in(frame: FrameResult, in_view: list[str]) -> list[str]:
+    """Return those that were not in view at the last event. A separate photo's are all new."""
+    return [label for label in labels_in(frame) if "file" in frame or label not in in_view]
 
 
 def event_text(frame: FrameResult) -> str:
@@ -33,7 +48,7 @@ def answer_panel(frame: FrameResult, min_score: float) -> dict[str, Any]:
     reason = ""
     if "objects" in frame:
         bars = _best_of_each_class(frame["objects"])
-    elif frame["unsure"] and frame["score"] >= min_score:
+    elif frame["reason"] == BLANK:
         bars = []
         reason = "The picture is blank. Is the camera covered?"
     elif frame["unsure"]:
@@ -45,7 +60,7 @@ def answer_panel(frame: FrameResult, min_score: float) -> dict[str, Any]:
 
 
 def _name(prediction: dict[str, Any]) -> str:
-    return _UNSURE if prediction["unsure"] else str(prediction["label"])
+    return UNSURE if prediction["unsure"] else str(prediction["label"])
 
 
 def _best_of_each_class(boxes: list[dict[str, Any]]) -> list[tuple[str, float]]:

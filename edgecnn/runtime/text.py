@@ -1,5 +1,7 @@
 """Phrases and figures as messages, tables and reports show them."""
 
+from __future__ import annotations
+
 import difflib
 import shlex
 from collections import Counter

@@ -30,11 +30,32 @@ function outline({ label, score, box: [left, top, right, bottom], unsure }, [wid
   return box;
 }
 
-function showEvents(lines) {
-  // Left alone while nothing is new, so that a line can be selected.
-  const shown = [...byId("events").children].map(item => item.textContent);
-  if (shown.join("\n") === lines.join("\n")) return;
-  byId("events").replaceChildren(...lines.map(line => element("li", line)));
+function countRow([label, count, isAlarm]) {
+  const row = element("div");
+  row.classList.toggle("alarm", isAlarm && count > 0);
+  row.append(element("dt", label), element("dd", count.toLocaleString("en")));
+  return row;
+}
+
+function eventRow({ frame, time, text, alarm }) {
+  const row = element("li");
+  const thumbnail = element("img");
+  thumbnail.alt = "";
+  thumbnail.src = `thumbnail?${new URLSearchParams({ token, of: frame })}`;
+  row.classList.toggle("alarm", alarm);
+  const clock = new Date(1000 * time).toLocaleTimeString("en-GB");
+  row.append(thumbnail, element("span", text), element("time", clock));
+  return row;
+}
+
+let eventRows = new Map();
+
+// Rows are kept, so that a thumbnail is fetched once and a line can be selected.
+function showEvents(events) {
+  const keyOf = event => `${event.frame} ${event.time}`;
+  if (events.map(keyOf).join() === [...eventRows.keys()].join()) return;
+  eventRows = new Map(events.map(event => [keyOf(event), eventRows.get(keyOf(event)) ?? eventRow(event)]));
+  byId("events").replaceChildren(...eventRows.values());
 }
 
 async function show(state) {
@@ -51,6 +72,8 @@ async function show(state) {
   byId("boxes").replaceChildren(...boxes.reverse());
   document.body.classList.toggle("unsure", state.unsure);
   byId("bars").replaceChildren(...state.bars.map(bar));
+  document.body.classList.toggle("alarmed", state.alarm);
+  byId("counts").replaceChildren(...state.counts.map(countRow));
   showEvents(state.events);
   byId("fps").textContent = state.fps?.toFixed(1) ?? "–";
   for (const [stage, ms] of Object.entries(state.ms)) {
