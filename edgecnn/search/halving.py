@@ -26,6 +26,7 @@ from edgecnn.search.candidate_runs import CandidateRuns
 from edgecnn.search.latency_proxy import LatencyProxy
 from edgecnn.search.ranking import (
     capacity,
+    expected_brier,
     pick_finalists,
     score_with_linear_probe,
     settings_for,
@@ -362,4 +363,6 @@ def _at_largest_size(candidates: Sequence[Candidate]) -> list[Candidate]:
 
 
 def _best_first(finalists: Sequence[Candidate]) -> list[Candidate]:
-    return sorted(finalists, key=lambda c: c.tuned.brier if c.tuned else math.inf)
+    return sorted(
+        finalists, key=lambda c: expected_brier(c.shape, c.tuned) if c.tuned else math.inf
+    )

@@ -19,6 +19,10 @@ _SHORTLIST = 10
 # layers were cut off has more to gain from fine-tuning.
 _MAX_BRIER_RATIO = 1.2
 _MAX_BRIER_RATIO_IF_SHALLOWER = 2
+# Networks with swish activations lose about this much to int8 at small sizes, even after repair.
+# A winner that then fails the gate leaves no time to train another.
+_SWISH_HANDICAP = 1.15
+_MODELS_WITH_SWISH = ("mobilenetv3-small", "efficientnet-b0")
 _PROBE_PHOTOS = 800
 _MIN_PHOTOS_PER_CLASS = 10
 
@@ -38,6 +42,11 @@ def settings_for(
 def capacity(shape: Architecture) -> float:
     """Guess how well an architecture does, from how much input size, depth and width it keeps."""
     return shape.size * shape.depth**2 * math.sqrt(shape.width)
+
+
+def expected_brier(shape: Architecture, score: ValScore) -> float:
+    """Return the Brier score to expect in int8, from the one in float."""
+    return score.brier * (_SWISH_HANDICAP if shape.model in _MODELS_WITH_SWISH else 1)
 
 
 def shortlist(fitting: Sequence[Candidate]) -> list[Candidate]:
@@ -74,7 +83,7 @@ def pick_finalists(
     A linear probe is unfair to a depth-truncated network, flatters one that is yet to be pruned,
     and says nothing of one without weights. Only fine-tuning can compare those.
     """
-    brier = {candidate: candidate.head.brier for candidate in candidates if candidate.head}
+    brier = {c: expected_brier(c.shape, c.head) for c in candidates if c.head}
     ranked = sorted(brier, key=brier.__getitem__)
     full_width = [c for c in ranked if c.shape.width == 1]
     pruned = [c for c in ranked if c.shape.width < 1]

@@ -133,3 +133,10 @@ def test_kinds_that_a_linear_probe_cannot_judge_become_finalists():
     for others in ([shallower, pruned], [shallower, scratch]):
         assert set(pick_finalists(whole + others, whole + others)) == {whole[0], *others}
     assert pick_finalists(whole[::-1], whole) == whole[:2], "the others are too far behind"
+
+
+def test_a_network_with_swish_must_lead_in_float_to_be_preferred():
+    relu = candidate(0.34, model="mobilenetv4-small")
+    for brier, places in ((0.38, [0]), (0.33, [0, 1]), (0.27, [1, 0])):
+        both = [relu, candidate(brier, model="mobilenetv3-small")]
+        assert pick_finalists(both, both) == [both[place] for place in places]
