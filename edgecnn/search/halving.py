@@ -77,6 +77,7 @@ class SuccessiveHalving:
         unlabelled = find_pool(space.given.unlabelled, manifest.pool)
         self.runs = CandidateRuns(run, splits, find_hardware(), unlabelled, search.tuned)
         self._photo_count = manifest.training_photos
+        self.quiet_p95_ms = space.p95_ms
         self._run = run
         self._space = space
         self._given = space.given

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Generic, Protocol, TypeVar, cast
 
 from edgecnn.benchmark.limits import Limits, LimitsMissedError
 from edgecnn.benchmark.results import Result
-from edgecnn.runs.folder import Run
+from edgecnn.runs.folder import INT8_FILE, Run
 from edgecnn.runs.searches import Candidate, Search
 from edgecnn.runtime.errors import GateError
 from edgecnn.settings import ExportSettings
@@ -22,7 +22,8 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 _MAX_FAILURES = 3
-_MAX_MEASUREMENTS = 4  # of one file
+# Of one file. A busy spell on a shared machine can last a minute or two.
+_MAX_MEASUREMENTS = 12
 
 
 class _Exported(Protocol):
@@ -61,8 +62,13 @@ class Verifier(Generic[ExportT, BenchT]):
     export: Callable[[Path, ExportSettings], ExportT]
     bench: Callable[[Path, Limits], BenchT]
 
-    def verify(self, run: Run, search: Search) -> Outcome[ExportT, BenchT]:
-        """Export the run, and benchmark its int8 file against the search's budget."""
+    def verify(
+        self, run: Run, search: Search, quiet_p95_ms: Callable[[bytes], float]
+    ) -> Outcome[ExportT, BenchT]:
+        """Export the run, and benchmark its int8 file against the search's budget.
+
+        `quiet_p95_ms` estimates a file's p95 on the device as it was when the search began.
+        """
         failure = None
         try:
             exported = self.export(run.path, search.export)
@@ -79,11 +85,12 @@ class Verifier(Generic[ExportT, BenchT]):
             except LimitsMissedError as error:
                 benchmarked = cast(BenchT, error.result)
                 reasons = "; ".join(miss.reason for miss in error.misses)
-            # A passing disturbance lifts the p95, and must not cost a model that fits.
-            result = _int8_result(benchmarked)
-            is_too_slow = _exceeds(result.latency_ms.p50, limits.latency_ms) and not result.unstable
-            if is_too_slow or _exceeds(result.bytes, limits.max_bytes):
+            if _exceeds(_int8_result(benchmarked).bytes, limits.max_bytes):
                 break
+            # A device that is slow for a while must not cost a model that fits.
+            if _exceeds(quiet_p95_ms((run.path / INT8_FILE).read_bytes()), limits.latency_ms):
+                break
+            logger.info("The device is slower than it was, so the model is measured again.")
         failure = f"The best model found misses its budget: {reasons}."
         return Outcome(run, exported, benchmarked, failure, over_budget=True)
 
@@ -100,7 +107,8 @@ def verify_finalists(
     failures_left = _MAX_FAILURES
     while failures_left and (finalist := halving.next_best()):
         finalist = halving.finish_training(finalist)
-        outcome = verifier.verify(halving.runs.run_of(finalist.shape), halving.search)
+        run = halving.runs.run_of(finalist.shape)
+        outcome = verifier.verify(run, halving.search, halving.quiet_p95_ms)
         measured = _with_measurements(finalist, outcome)
         attempts.append((measured, outcome))
         if not measured.dropped:

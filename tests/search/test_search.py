@@ -16,7 +16,7 @@ from edgecnn.models.registry import MODELS
 from edgecnn.runs.folder import INT8_FILE, Run
 from edgecnn.runs.searches import Architecture, Budget
 from edgecnn.runtime import Classifier
-from edgecnn.runtime.card import CLASSIFICATION
+from edgecnn.runtime.card import CLASSIFICATION, read_card
 from edgecnn.runtime.errors import InputError
 from edgecnn.runtime.timing import summarise_latency
 from edgecnn.search.latency_cache import LatencyCache
@@ -122,13 +122,27 @@ def test_a_real_file_that_is_too_slow_gives_way_to_a_smaller_input(photos, monke
     def too_slow(result):
         return replace(result, latency_ms=replace(FAST, p95=9.5))
 
-    monkeypatch.setattr(LatencyCache, "p95_ms", lambda _, content: input_size(content) / 3)
+    def p95_ms(_, content):
+        return 9.5 if read_card(content, "") else input_size(content) / 3  # a proxy has no card
+
+    monkeypatch.setattr(LatencyCache, "p95_ms", p95_ms)
     settings = TrainSettings(pretrained=False, epochs=4, width=0.5)
     search, measured = search_with(photos, Budget(latency_ms=9), settings, too_slow)
     assert [settings.size for settings in measured] == [24, 16]
     assert search.winner.size == 16
     outcomes = sorted(c.dropped or "" for c in search.ranked)
     assert outcomes == ["", "its real file is over the budget", "outscored"]
+
+
+@pytest.mark.slow
+def test_a_busy_spell_on_the_device_does_not_cost_the_winner(photos, monkeypatch):
+    def disturbed(result):
+        return replace(result, latency_ms=replace(FAST, p50=12, p95=13))
+
+    monkeypatch.setattr(LatencyCache, "p95_ms", lambda _, content: input_size(content) / 3)
+    settings = TrainSettings(model="resnet8", pretrained=False, epochs=1, width=0.5, depth=1.0)
+    _, measured = search_with(photos, Budget(latency_ms=9), settings, disturbed)
+    assert [settings.size for settings in measured] == [24, 24]
 
 
 @pytest.mark.slow
