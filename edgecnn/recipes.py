@@ -94,7 +94,8 @@ def _with_underscores(table: dict[str, Any], path: Path) -> dict[str, Any]:
             raise InputError(f"{path} sets {name} twice. Remove one of them.")
         if isinstance(value, list):
             value = [_with_underscores(x, path) if isinstance(x, dict) else x for x in value]
-        result[name] = _with_underscores(value, path) if isinstance(value, dict) else value
+        has_settings = isinstance(value, dict) and name != "target_recall"  # whose keys are classes
+        result[name] = _with_underscores(value, path) if has_settings else value
     return result
 
 

@@ -1,5 +1,6 @@
 """The settings of training, export and sweeps. Their field names are the keys of a recipe."""
 
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -223,6 +224,12 @@ class ExportSettings(SettingsTable):
     effort: float = Field(default=1.0, gt=0, le=1000)  # scales every fine-tuning budget
     calibration_photos: int = Field(default=200, ge=1)
     target_precision: float = Field(default=_TARGET_PRECISION, ge=0, lt=1)
+    target_recall: dict[str, Annotated[float, Field(gt=0, lt=1)]] = {}  # by class
+
+    @property
+    def precision_when_sure(self) -> float:
+        """With a target recall the label is the decision, and no score is too low for it."""
+        return 0.0 if self.target_recall else self.target_precision
 
     @property
     def recipe_name(self) -> str:
@@ -236,6 +243,10 @@ class ExportSettings(SettingsTable):
         # So that a lax export never overwrites a strict one.
         if self.target_precision != _TARGET_PRECISION:
             words.append(f"precision{self.target_precision:g}")
+        if self.target_recall:  # a class's name may not suit a folder's
+            digest = zlib.crc32(ascii(self.target_recall).encode()) % 2**16
+            recalls = "-".join(f"{recall:g}" for recall in list(self.target_recall.values())[:4])
+            words.append(f"recall{recalls}-{digest:04x}")
         limits = {"drop": self.max_drop, "effort": self.effort}
         words += [f"{name}{value:g}" for name, value in limits.items() if value != 1]
         return "-".join(words)
@@ -246,6 +257,11 @@ class ExportSettings(SettingsTable):
             raise ValueError("the float file stays as it was trained, so add int8 or float16")
         if (self.onnx or self.mcu) and not self.int8:
             raise ValueError("onnx and mcu go with the int8 file, so add int8")
+        if self.target_recall and self.target_precision != _TARGET_PRECISION:
+            raise ValueError(
+                "with target_recall every label is a decision, and none is unsure for its score, "
+                "so drop target_precision"
+            )
         return self
 
 

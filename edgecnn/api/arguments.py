@@ -11,7 +11,7 @@ from typing import Any, ParamSpec, TypeVar, get_type_hints
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from edgecnn.api.output import showing_progress
-from edgecnn.api.values import PathLike, as_path, as_text, read_fraction
+from edgecnn.api.values import PathLike, as_path, as_text, read_class_fractions, read_fraction
 from edgecnn.recipes import ALIASES, Recipe, load_recipe
 from edgecnn.runtime.errors import InputError
 from edgecnn.runtime.text import closest
@@ -76,9 +76,10 @@ def recipe_with(
 
 
 def export_options(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Return export settings as a recipe holds them, where a precision is never a percentage."""
+    """Return export settings as a recipe holds them, where a share is never a percentage."""
     precision = read_fraction("target_precision", settings.get("target_precision"))
-    return {**settings, "target_precision": precision}
+    recalls = read_class_fractions("target_recall", settings.get("target_recall"))
+    return {**settings, "target_precision": precision, "target_recall": recalls}
 
 
 def _plain(value: Any) -> Any:

@@ -154,8 +154,9 @@ def export(
     """Write .tflite files and verify them. Raise `GateError` if too much accuracy is lost.
 
     `source` is a run, by default the newest. Only the float file is written unless `settings` ask
-    for more: `int8=True`, `max_drop`, `method`, `prune`, `onnx`, `mcu`, and the other fields of
-    `edgecnn.settings.ExportSettings`. `unrelated` photos show how often other things get an answer.
+    for more: `int8=True`, `max_drop`, `method`, `prune`, `onnx`, `mcu`,
+    `target_recall={"defect": 0.95}`, and the other fields of `edgecnn.settings.ExportSettings`.
+    `unrelated` photos show how often other things get an answer.
 
     `source` may also be your own model.keras or float .tflite, which is imported into the new run
     `out`. It needs photos as `data`, and takes `labels`, `pixel_range`, `size` and `group_by`.

@@ -6,6 +6,7 @@ A reader takes a number, or text as the command line gives it, and passes None t
 import math
 import os
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from pathlib import Path
@@ -26,6 +27,8 @@ Count: TypeAlias = Annotated[int, Field(ge=1)]
 Port: TypeAlias = Annotated[int, Field(ge=0, le=65535)]
 Points: TypeAlias = Annotated[float, Field(ge=0, le=100)]
 SustainMinutes: TypeAlias = Annotated[float, Field(ge=0.01, le=1440)]
+
+_CLASS_FRACTION = r"(?>(.+?)\s*=\s*([\d.]+%?)\s*(?:,\s*|$))"
 
 _BYTES_PER_PREFIX = {
     "": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30
@@ -73,6 +76,19 @@ def read_fraction(name: str, value: float | str | None) -> float | None:
     if amount is None or amount > 100:
         refuse(name, value, "a fraction or a percentage, such as 0.9 or 90%")
     return float(amount / 100 if amount > 1 or "%" in str(value) else amount)
+
+
+def read_class_fractions(name: str, value: object) -> dict[str, float | None] | None:
+    """Read {"cat": 0.9}, "cat=0.9", "cat=90%,dog=0.8", or a list of such texts."""
+    if value is None:
+        return None
+    pairs = list(value.items()) if isinstance(value, Mapping) else []
+    texts = [] if isinstance(value, Mapping) else value if isinstance(value, list) else [value]
+    for text in map(str, texts):
+        if not re.fullmatch(f"(?:{_CLASS_FRACTION})+", text, re.DOTALL):
+            refuse(name, text, "a class and a share, such as defect=0.95")
+        pairs += re.findall(_CLASS_FRACTION, text, re.DOTALL)
+    return {unicodedata.normalize("NFC", str(label)): read_fraction(name, x) for label, x in pairs}
 
 
 def read_milliseconds(name: str, value: float | str | None) -> float | None:

@@ -55,6 +55,7 @@ def assess_measured(
         declared_unseen = all(photo.split == "test" for photo in eval_set.samples.photos)
         is_unseen = file.knows_its_photos or declared_unseen
         origin = replace(origin, may_have_seen_photos=not is_unseen, photos_given_by_user=True)
+    origin = replace(origin, target_recall=eval_set.card.target_recall)
     name = f"the {measured.measurement.precision} file"
     if device:
         name += f" on the {measured.measurement.processor} of {device}"

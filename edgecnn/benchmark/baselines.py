@@ -1,7 +1,7 @@
 """Score a run's full-precision model on a benchmark's photos, and record the benchmark with it."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -18,6 +18,7 @@ from edgecnn.runtime.interpreter import ImageModel, TfliteModel
 from edgecnn.runtime.machine import Machine
 from edgecnn.tasks import TASKS
 from edgecnn.tasks.scores import Scores
+from edgecnn.tflite.flatbuffer import with_offsets
 
 
 def host_baseline(scores_by_run: Mapping[Run, Scores]) -> HostBaseline:
@@ -57,17 +58,22 @@ def is_whole_test_split(run: Run, samples: Samples) -> bool:
     return have_same_labels(baseline_scores(run, samples), run.baseline().scores)
 
 
-def baseline_scores(run: Run, samples: Samples) -> Scores:
-    """Score the run's full-precision model on `samples`.
+def baseline_scores(run: Run, samples: Samples, offsets: Sequence[float] = ()) -> Scores:
+    """Score the run's full-precision model on `samples`, with any `offsets` on its logits.
 
     Training stored its answers for the test photos. For others, the float file runs on this host.
     """
     record = run.record()
     task = TASKS[record.task]
-    answers = dict(run.baseline().answers)
+    answers = {} if offsets else dict(run.baseline().answers)
     unanswered = replace(samples, photos=[p for p in samples.photos if p.sha256 not in answers])
     if unanswered:
-        model = ImageModel(TfliteModel(run.path / FLOAT_FILE), RAW_PIXELS)
+        path = run.path / FLOAT_FILE
+        loaded = TfliteModel(path)
+        if offsets or (loaded.card and loaded.card.logit_offsets):
+            content = with_offsets(path.read_bytes(), offsets or [0] * len(record.classes))
+            loaded = TfliteModel(path, content=content)
+        model = ImageModel(loaded, RAW_PIXELS)
         with working("Scoring the baseline", len(unanswered)) as advance:
             for index, photo in enumerate(unanswered.photos):
                 [pixels] = unanswered.pixels([index])

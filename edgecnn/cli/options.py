@@ -101,6 +101,13 @@ TargetPrecision = Annotated[
         help="How often an answer that is not unsure should be right. Default: 0.95.",
     ),
 ]
+TargetRecall = Annotated[
+    list[str] | None,
+    Option(
+        metavar="CLASS=SHARE",
+        help="Find this share of a class, at the cost of false alarms: defect=0.95. Repeatable.",
+    ),
+]
 MinScore = Annotated[
     str | None,
     Option(

@@ -19,6 +19,7 @@ def run(
     limit: options.Limit = None,
     max_drop: options.MaxDrop = None,
     prune: options.Prune = None,
+    target_recall: options.TargetRecall = None,
     *,
     as_json: options.Json = False,
     verbose: options.Verbose = False,
@@ -39,6 +40,7 @@ def run(
             limit=limit,
             max_drop=max_drop,
             prune=prune,
+            target_recall=target_recall,
             **training,
         )
         screen.show(result, show_run)

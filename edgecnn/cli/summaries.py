@@ -10,6 +10,7 @@ from edgecnn.reports.export_text import (
     against_float,
     export_remarks,
     extra_format_remarks,
+    operating_point_remarks,
     unsure_remarks,
 )
 from edgecnn.reports.search import search_summary, search_table
@@ -140,6 +141,9 @@ def _print_gate(console: Console, result: ExportResult) -> None:
             f"from chance (90% interval {points(-high)} to {points(-low)}).",
             style="yellow",
         )
+    if point := result.operating_point:
+        for target, remark in zip(point.targets, operating_point_remarks(point), strict=True):
+            console.print(remark, style="" if target.is_promised else "yellow")
     remarks = unsure_remarks(result.unsure) if result.unsure else []
     for remark in remarks + extra_format_remarks(result):
         console.print(remark)

@@ -1,9 +1,7 @@
 """Hold a .tflite file that has not been written yet, and run it as a board would."""
 
 import os
-import tempfile
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Self
 
 from edgecnn.data.samples import Samples
@@ -11,13 +9,12 @@ from edgecnn.leakage.seen_photos import SeenPhotos
 from edgecnn.progress import working
 from edgecnn.runs.exports import ExportedFile
 from edgecnn.runs.folder import MODEL_FILES
-from edgecnn.runtime.card import RAW_PIXELS, AbstainRule, ModelCard, attach_card
+from edgecnn.runtime.card import RAW_PIXELS, ModelCard, attach_card
 from edgecnn.runtime.errors import InputError, MachineError
-from edgecnn.runtime.files import writing
 from edgecnn.runtime.interpreter import ImageModel, TfliteModel
 from edgecnn.tasks import TASKS, Outputs
 from edgecnn.tflite.checks import inspect_file
-from edgecnn.tflite.flatbuffer import FINISHERS, pack, unpack, with_temperature
+from edgecnn.tflite.flatbuffer import FINISHERS, pack, unpack, with_offsets, with_temperature
 
 
 @dataclass(frozen=True)
@@ -39,10 +36,11 @@ class Artifact:
         content = attach_card(flatbuffer, card)
         return cls(inspect_file(MODEL_FILES[precision], content, precision), content, card)
 
-    def with_confidence(self, temperature: float, abstain_rule: AbstainRule) -> Self:
-        """Return a copy with this softmax temperature, and this rule for answering "unsure"."""
+    def with_confidence(self, temperature: float, card: ModelCard) -> Self:
+        """Return a copy with this softmax temperature, and the threshold and offsets in `card`."""
         flatbuffer = with_temperature(self.content, temperature)
-        card = replace(self.card, unsure=abstain_rule)
+        if card.logit_offsets:
+            flatbuffer = with_offsets(flatbuffer, card.logit_offsets)
         return self._with_card(flatbuffer, self.file.precision, card)
 
     def with_seen_photos(self, seen: SeenPhotos) -> Self:
@@ -52,18 +50,14 @@ class Artifact:
         return self._with_card(flatbuffer, self.file.precision, card)
 
     def load(self, threads: int = 1) -> ImageModel:
-        """Load the file from a temporary copy, in LiteRT, with the delegate that boards use."""
-        with tempfile.TemporaryDirectory() as scratch:
-            path = Path(scratch, self.file.name)
-            with writing(path):
-                path.write_bytes(self.content)
-            try:
-                return ImageModel(TfliteModel(path, threads), RAW_PIXELS)
-            except InputError as error:
-                raise MachineError(
-                    f"The converted {self.file.name} does not load ({error.__cause__}). "
-                    "No model file was changed."
-                ) from error
+        """Load the file in LiteRT, with the delegate that boards use."""
+        try:
+            return ImageModel(TfliteModel(self.file.name, threads, self.content), RAW_PIXELS)
+        except InputError as error:
+            raise MachineError(
+                f"The converted {self.file.name} does not load ({error.__cause__}). "
+                "No model file was changed."
+            ) from error
 
     def run(self, samples: Samples) -> list[Outputs]:
         """Return the file's outputs for each photo, condensed to what the gate needs."""

@@ -1,16 +1,17 @@
 """Calibrate a judged classifier's confidence, and record its abstentions and new mistakes.
 
-Temperature scaling (Guo et al., 2017) changes no answer, so the file's verdict stands. Int8
-calibration is another matter, and is in `edgecnn.compress.quantization.calibration`.
+Temperature scaling (Guo et al., 2017) changes no answer, and the gate has judged the file at its
+operating point, so its verdict stands. Int8 calibration is another matter, and is in
+`edgecnn.compress.quantization.calibration`.
 """
 
 from dataclasses import dataclass, replace
 from typing import Self
 
 from edgecnn.exporters.artifact import Artifact
-from edgecnn.exporters.job import ExportJob, Gate
+from edgecnn.exporters.job import ExportJob, Gate, shift_outputs
 from edgecnn.runs.exports import AbstentionRecord, Export
-from edgecnn.runtime.card import AbstainRule
+from edgecnn.runtime.card import AbstainRule, ModelCard
 from edgecnn.tasks import Outputs, stack_probabilities
 from edgecnn.tasks.classification.confidence import (
     Abstention,
@@ -21,26 +22,36 @@ from edgecnn.tasks.classification.confidence import (
     is_answered,
 )
 from edgecnn.tasks.classification.mistakes import Mistake, find_mistakes
+from edgecnn.tasks.classification.operating_point import OperatingPoint
 
 
 @dataclass(frozen=True)
 class ConfidenceCalibration:
-    """One file's softmax temperature, and when it answers "unsure"."""
+    """One file's softmax temperature, its operating point, and when it answers "unsure"."""
 
     temperature: float
     abstain_rule: AbstainRule
     confirmed: bool  # whether the validation photos show that it reaches the target precision
+    point: OperatingPoint | None
 
     @classmethod
     def fit(cls, val_outputs: list[Outputs], job: ExportJob) -> Self:
-        """Fit both to a file's outputs on the validation photos."""
+        """Fit these to a file's outputs on the validation photos."""
         probabilities = stack_probabilities(val_outputs)
         temperature = fit_temperature(probabilities, job.val.targets)
         calibrated = apply_temperature(probabilities, temperature)
         threshold, confirmed = choose_threshold(
-            calibrated, job.val.targets, job.settings.target_precision
+            calibrated, job.val.targets, job.settings.precision_when_sure
         )
-        return cls(temperature, AbstainRule(threshold, blank=not job.has_blank_photos), confirmed)
+        abstain_rule = AbstainRule(threshold, blank=not job.has_blank_photos)
+        return cls(temperature, abstain_rule, confirmed, job.operating_point(val_outputs))
+
+    def added_to(self, card: ModelCard) -> ModelCard:
+        card = replace(card, unsure=self.abstain_rule)
+        if not (self.point and self.point.offsets):
+            return card
+        recalls = {target.label: target.recall for target in self.point.targets}
+        return replace(card, target_recall=recalls, logit_offsets=self.point.offsets)
 
 
 def calibrate_confidence(
@@ -50,12 +61,15 @@ def calibrate_confidence(
 
     The record also gets that file's new mistakes. If the gate failed, it gets only those.
     """
-    record = replace(record, spoiled=_new_val_mistakes(val_outputs[-1], gate))
+    point = gate.job.operating_point(val_outputs[-1])
+    offsets = point.offsets if point else None
+    spoiled = _new_val_mistakes(shift_outputs(val_outputs[-1], offsets), gate.shifted_by(offsets))
+    record = replace(record, spoiled=spoiled, operating_point=point)
     if not record.verdict.passed:
         return record, files
     calibrations = [ConfidenceCalibration.fit(outputs, gate.job) for outputs in val_outputs]
     files = [
-        artifact.with_confidence(calibration.temperature, calibration.abstain_rule)
+        artifact.with_confidence(calibration.temperature, calibration.added_to(artifact.card))
         for artifact, calibration in zip(files, calibrations, strict=True)
     ]
     return replace(record, unsure=_abstention_record(files[-1], calibrations[-1], gate.job)), files
@@ -98,7 +112,7 @@ def _abstention_record(
         answered = is_answered(probabilities, job.unrelated, calibration.abstain_rule)
         on_unrelated = Answered(len(job.unrelated), int(answered.sum()), 0)
     return AbstentionRecord(
-        target_precision=job.settings.target_precision,
+        target_precision=job.settings.precision_when_sure,
         temperature=calibration.temperature,
         threshold=calibration.abstain_rule.threshold,
         confirmed=calibration.confirmed,

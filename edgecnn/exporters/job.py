@@ -1,12 +1,13 @@
 """An export's inputs, which are its splits and settings, and the accuracy gate for its files."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from edgecnn.data.samples import Samples
 from edgecnn.leakage.seen_photos import SeenPhotos
 from edgecnn.runtime.postprocessing import is_blank
+from edgecnn.runtime.text import listed
 from edgecnn.settings import ExportSettings
 from edgecnn.tasks import Answer, Outputs, Task, stack_probabilities
 from edgecnn.tasks.classification.compare import tally_sure_answers
@@ -15,6 +16,11 @@ from edgecnn.tasks.classification.confidence import (
     apply_temperature,
     choose_threshold,
     fit_temperature,
+)
+from edgecnn.tasks.classification.operating_point import (
+    OperatingPoint,
+    apply_offsets,
+    choose_operating_point,
 )
 from edgecnn.tasks.compare import Answers
 from edgecnn.tasks.dead_classes import Tallies, describe_unsure, training_evidence, unsure_classes
@@ -35,6 +41,7 @@ class ExportJob:
     unrelated: Samples | None
     test_answers: Mapping[str, Answer]  # the float model's, by hash
     seen: SeenPhotos  # for each file's card
+    group_of: Mapping[str, str] = field(default_factory=dict)  # by hash, of photos in a group
 
     @cached_property
     def calibration_photos(self) -> Samples:
@@ -65,6 +72,14 @@ class ExportJob:
         temperature = fit_temperature(probabilities[self.val_part], self.val.targets)
         return apply_temperature(probabilities, temperature)
 
+    def operating_point(self, val_outputs: list[Outputs]) -> OperatingPoint | None:
+        """Choose a file's operating point, if a recall was asked for."""
+        if not self.settings.target_recall:
+            return None
+        return choose_operating_point(
+            stack_probabilities(val_outputs), self.val, self.settings.target_recall, self.group_of
+        )
+
     @cached_property
     def has_blank_photos(self) -> bool:
         """Whether a class is meant for blank frames, so that they must not count as "unsure"."""
@@ -82,18 +97,37 @@ class Gate:
     reduced: list[Outputs]
 
     def verdict(self, outputs: list[Outputs]) -> Verdict:
-        """Judge a file by its outputs on the job's `gate_photos`."""
-        verdict = self._judge_against(self.original, outputs, self._tally_training_photos(outputs))
+        """Judge a file by its outputs on the job's `gate_photos`, at its operating point."""
+        point = self.job.operating_point(self.job.on_val(outputs))
+        verdict = self.verdict_at(point.offsets if point else None, outputs)
+        if point and not point.offsets:
+            labels = listed([target.label for target in point.targets])
+            failure = f"no operating point reaches the target recalls of {labels} all at once"
+            return replace(verdict, failures=(failure, *verdict.failures))
+        return verdict
+
+    def verdict_at(self, offsets: Sequence[float] | None, outputs: list[Outputs]) -> Verdict:
+        """Judge a file with these offsets on its logits, and on the float model's too."""
+        gate, outputs = self.shifted_by(offsets), shift_outputs(outputs, offsets)
+        verdict = gate._judge_against(gate.original, outputs, gate._tally_training_photos(outputs))
         if verdict.passed and self.job.task.can_abstain:
-            return replace(verdict, failures=self._describe_unsure_classes(outputs))
+            return replace(verdict, failures=gate._describe_unsure_classes(outputs))
         return verdict
 
     def needs_no_repair(self, outputs: list[Outputs], verdict: Verdict) -> bool:
         """Say whether an int8 file with this verdict is good enough to end the repair ladder."""
         if not (verdict.passed and verdict.within_limit):
             return False
+        point = self.job.operating_point(self.job.on_val(outputs))
+        offsets = point.offsets if point else None
         # Answers that pruning changed are no sign that quantization needs repair.
-        return not self._judge_against(self.reduced, outputs, {}).probably_past_limit
+        reference, outputs = (shift_outputs(each, offsets) for each in (self.reduced, outputs))
+        return not self._judge_against(reference, outputs, {}).probably_past_limit
+
+    def shifted_by(self, offsets: Sequence[float] | None) -> "Gate":
+        """Return the gate whose float model has these offsets on its logits."""
+        original, reduced = (shift_outputs(each, offsets) for each in (self.original, self.reduced))
+        return Gate(self.job, original, reduced)
 
     def _judge_against(
         self, reference: list[Outputs], outputs: list[Outputs], training: Tallies
@@ -115,7 +149,7 @@ class Gate:
         before, after = (job.temperature_scaled(model) for model in (self.original, outputs))
         # Both get the file's threshold, because two thresholds from few photos differ by chance.
         threshold, _ = choose_threshold(
-            after[job.val_part], job.val.targets, job.settings.target_precision
+            after[job.val_part], job.val.targets, job.settings.precision_when_sure
         )
         held_out, training = (
             tally_sure_answers(
@@ -133,3 +167,10 @@ class Gate:
         samples = replace(self.job.gate_photos, photos=self.job.gate_photos.photos[part])
         decoded = list(map(self.job.task.decode_condensed, outputs[part]))
         return Answers(samples.classes, samples, decoded)
+
+
+def shift_outputs(outputs: list[Outputs], offsets: Sequence[float] | None) -> list[Outputs]:
+    """Return a classifier's outputs as they are at an operating point, if there is one."""
+    if not offsets:
+        return outputs
+    return [[row] for row in apply_offsets(stack_probabilities(outputs), offsets)]

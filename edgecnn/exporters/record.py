@@ -5,12 +5,13 @@ from datetime import UTC, datetime
 
 from edgecnn.exporters.artifact import Artifact
 from edgecnn.exporters.confidence import calibrate_confidence, with_test_abstention
+from edgecnn.exporters.curves import precision_recall_curves
 from edgecnn.exporters.job import ExportJob, Gate
 from edgecnn.exporters.ladder import LadderResult, TfliteStage
 from edgecnn.runs.exports import Export, RepairStage
 from edgecnn.runtime.machine import describe_machine
 from edgecnn.runtime.timing import interleaved_medians_ms
-from edgecnn.tasks import Outputs
+from edgecnn.tasks import Outputs, stack_probabilities
 from edgecnn.tasks.gate import Verdict
 
 
@@ -53,7 +54,7 @@ def finish_export(
     if not record.verdict.passed:
         return record, {}
     files = [artifact.with_seen_photos(job.seen) for artifact in files]
-    record = _with_test_results(record, files[-1], job)
+    record = _with_test_results(record, files[-1], _at_shipped_point(job, files))
     return _with_timed_files(record, files), {
         artifact.file.name: artifact.content for artifact in files
     }
@@ -83,6 +84,17 @@ def _with_ladder(record: Export, ladder: LadderResult[TfliteStage], job: ExportJ
     )
 
 
+def _at_shipped_point(job: ExportJob, files: list[Artifact]) -> ExportJob:
+    """Replace the float model's test answers with those at the last file's operating point."""
+    card = files[-1].card
+    if not card.logit_offsets:
+        return job
+    outputs = files[0].with_confidence(1, card).run(job.test)
+    hashes = [photo.sha256 for photo in job.test.photos]
+    answers = dict(zip(hashes, map(job.task.decode_condensed, outputs), strict=True))
+    return replace(job, test_answers={**job.test_answers, **answers})
+
+
 def _with_test_results(record: Export, shipped: Artifact, job: ExportJob) -> Export:
     """Record how the finished file does on the test photos, which decide nothing."""
     if not job.test:
@@ -92,6 +104,10 @@ def _with_test_results(record: Export, shipped: Artifact, job: ExportJob) -> Exp
         record = with_test_abstention(record, outputs, shipped.card.unsure, job)
     if len(job.test) < len(job.test_answers):  # the photos that are left may be the easy ones
         return record
+    if job.task.can_abstain:
+        probabilities = stack_probabilities(outputs)
+        curves = precision_recall_curves(probabilities, job.test, job.settings.target_recall)
+        record = replace(record, curves=curves)
     answers = list(map(job.task.decode_condensed, outputs))
     return replace(record, test_scores=job.task.score(answers, job.test))
 

@@ -16,8 +16,9 @@ from edgecnn.benchmark.results import Result, display_names
 from edgecnn.reports.plotting import ACCENT, INK, SERIES, STYLE, WARM, data_uri
 from edgecnn.reports.runs_comparison import RunsComparison
 from edgecnn.runs.benchmarks import SustainedPeriod
-from edgecnn.runs.exports import LayerError
+from edgecnn.runs.exports import LayerError, PrecisionRecallCurve
 from edgecnn.runs.searches import Candidate, Search
+from edgecnn.tasks.scores import ClassScores
 
 _MOST_LABELS = 110
 _PAST_THE_BUDGET = 1.6
@@ -44,6 +45,23 @@ def layer_errors(errors: Sequence[LayerError], *, repaired: bool) -> str:
         axes.set_xticks(places[::every], names[::every], rotation=90, fontsize=size)
         axes.set_xlim(-1, len(errors))
         axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, borderaxespad=0.2)
+        return data_uri(axes)
+
+
+def precision_recall(curve: PrecisionRecallCurve, row: ClassScores, target: float | None) -> str:
+    """Plot one class's precision-recall curve, with the file's own point and any target."""
+    with matplotlib.rc_context(STYLE):
+        figure = Figure(figsize=(2.1, 1.9))
+        axes = figure.add_axes((0.27, 0.22, 0.63, 0.74))  # a layout engine would double the time
+        axes.plot(curve.recall, curve.precision, color=ACCENT, linewidth=1.3)
+        if target:
+            axes.axvline(target, color=INK, linestyle="--", linewidth=0.8)
+        if row.recall is not None and row.precision is not None:
+            axes.plot(row.recall, row.precision, "o", color=SERIES[1], clip_on=False)
+        axes.set(xlabel="recall", ylabel="precision", xlim=(0, 1.02), ylim=(0, 1.03))
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_ticks((0, 0.5, 1), ("0", "50%", "100%"))
+            axis.labelpad = 1
         return data_uri(axes)
 
 

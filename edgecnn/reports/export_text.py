@@ -3,6 +3,7 @@
 from edgecnn.runs.exports import AbstentionRecord, Export
 from edgecnn.runtime.text import counted, file_size, listed, milliseconds, percent, points
 from edgecnn.settings import METHODS, Method
+from edgecnn.tasks.classification.operating_point import CONFIDENCE, OperatingPoint
 from edgecnn.tasks.gate import GATE_OFF, Verdict
 
 
@@ -73,6 +74,25 @@ def _speed_remark(host: str, int8_ms: float, float_ms: float) -> str:
     return f"On this machine ({host}) it takes {times}."
 
 
+def operating_point_remarks(point: OperatingPoint) -> list[str]:
+    """Say for each target whether the validation photos can promise it."""
+    remarks = []
+    for target in point.targets:
+        aim = f"{100 * target.recall:g}% recall of {target.label!r}"
+        photos = counted(target.photos, "validation photo")
+        is_grouped = target.groups < target.photos
+        if is_grouped:
+            photos += f" in {counted(target.groups, 'group')}"
+        if target.is_promised:
+            remarks.append(f"{photos} show {aim}, with {CONFIDENCE:.0%} confidence.")
+        else:
+            remarks.append(
+                f"It aims at {aim}, but {photos} cannot promise that. It would take "
+                f"{counted(target.needed, 'group' if is_grouped else 'photo')}."
+            )
+    return remarks
+
+
 def unsure_remarks(unsure: AbstentionRecord) -> list[str]:
     """Say when the model abstains, and how often it accepts unrelated photos."""
     threshold = f'It answers "unsure" below a score of {unsure.threshold:.2f}'
@@ -82,6 +102,8 @@ def unsure_remarks(unsure: AbstentionRecord) -> list[str]:
         if unsure.confirmed
         else f"{threshold}. The validation photos were too few, or too hard, to confirm {target}."
     ]
+    if not unsure.threshold:
+        remarks = ["Every label is a decision, and no score is too low for one."]
     if unrelated := unsure.unrelated:
         remarks.append(
             f"It accepts {unrelated.answered:,} of {counted(unrelated.images, 'unrelated photo')} "

@@ -9,6 +9,7 @@ from edgecnn.reports.export_text import (
     against_float,
     export_remarks,
     extra_format_remarks,
+    operating_point_remarks,
     unsure_remarks,
 )
 from edgecnn.reports.heat_maps import embedded_map, map_key
@@ -19,6 +20,7 @@ from edgecnn.runs.folder import Run
 from edgecnn.runs.tuned import describe_tuned
 from edgecnn.runtime import text
 from edgecnn.settings import METHODS, PATH_SETTINGS
+from edgecnn.tasks.classification.error_rates import misses_and_false_alarms
 from edgecnn.tasks.classification.mistakes import Mistake
 from edgecnn.tasks.review import GALLERY_PHOTOS
 
@@ -71,6 +73,8 @@ def write_report(run: Run) -> Path:
         picture=picture,
         gallery_photos=GALLERY_PHOTOS,
         unsure_remarks=unsure_remarks,
+        operating_point_remarks=operating_point_remarks,
+        misses_and_false_alarms=misses_and_false_alarms,
         against_float=against_float,
         methods=METHODS,
         export_remarks=export_remarks,

@@ -1,6 +1,7 @@
 """Assess a run from what it stores, so that a run of any release can be assessed without photos."""
 
 from collections import Counter
+from dataclasses import replace
 
 from edgecnn.runs.exports import Export
 from edgecnn.runs.folder import Run
@@ -17,7 +18,10 @@ def assess_run(run: Run) -> Assessment:
     export = run.shipped_export()
     scores = shipped_scores(run, export) if export else None
     subject = f"the {export.files[-1].precision} file" if export and scores else "the float model"
-    return assess(scores or run.baseline().scores, subject, origin_of(run), abstention_of(export))
+    origin = origin_of(run)
+    if export and scores:
+        origin = replace(origin, target_recall=export.settings.target_recall)
+    return assess(scores or run.baseline().scores, subject, origin, abstention_of(export))
 
 
 def assess_winner(sweep: SweepFolder) -> Assessment | None:

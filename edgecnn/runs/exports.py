@@ -7,6 +7,7 @@ from typing import Self
 from edgecnn.settings import ExportSettings, Method
 from edgecnn.tasks.classification.confidence import Answered
 from edgecnn.tasks.classification.mistakes import Mistake
+from edgecnn.tasks.classification.operating_point import OperatingPoint
 from edgecnn.tasks.gate import Verdict
 from edgecnn.tasks.scores import Scores
 
@@ -25,6 +26,16 @@ class AbstentionRecord:
     test: Answered | None
     unrelated: Answered | None
     unanswered_classes: tuple[str, ...] = ()  # no test photo of theirs gets a sure, right answer
+
+
+@dataclass(frozen=True)
+class PrecisionRecallCurve:
+    """What one class's threshold could give on the test photos."""
+
+    label: str
+    average_precision: float
+    recall: tuple[float, ...]
+    precision: tuple[float, ...]
 
 
 @dataclass(frozen=True)
@@ -120,6 +131,8 @@ class Export:
     onnx: tuple[OnnxFile, ...] = ()
     mcu: McuExport | None = None
     test_scores: Scores | None = None  # of the last file, if all the test photos were there
+    operating_point: OperatingPoint | None = None  # of the last file
+    curves: tuple[PrecisionRecallCurve, ...] = ()
 
     def worst_layers(self, count: int) -> list[LayerError]:
         """Return the layers with the largest quantization error in the shipped file."""
@@ -129,4 +142,4 @@ class Export:
         """Return a copy without what was measured on the test photos."""
         unsure = self.unsure and replace(self.unsure, test=None, unanswered_classes=())
         spoiled = tuple(mistake for mistake in self.spoiled if mistake.split != "test")
-        return replace(self, test_scores=None, unsure=unsure, spoiled=spoiled)
+        return replace(self, test_scores=None, curves=(), unsure=unsure, spoiled=spoiled)

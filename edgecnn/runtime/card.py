@@ -66,6 +66,9 @@ class ModelCard:
     provenance: dict[str, Any] = field(default_factory=dict)
     unsure: AbstainRule = AbstainRule()
     strides: tuple[int, ...] = ()  # of a detector's grids, in the order of its outputs' rows
+    # A classifier's operating point. The offsets are in the file's graph already.
+    target_recall: dict[str, float] = field(default_factory=dict)
+    logit_offsets: tuple[float, ...] = ()
 
 
 def card_text(card: ModelCard) -> str:
@@ -75,6 +78,8 @@ def card_text(card: ModelCard) -> str:
     document["bit_depth"] = document["preprocessing"].pop("bit_depth")
     if card.preprocessing.block_samples is None:
         del document["preprocessing"]["block_samples"]
+    if not card.target_recall:
+        del document["target_recall"], document["logit_offsets"]
     return json.dumps(document, ensure_ascii=False, separators=(",", ":"))
 
 
@@ -120,6 +125,8 @@ def read_card(content: bytes, name: str) -> ModelCard | None:
             provenance=document["provenance"],
             unsure=AbstainRule(**document.get("unsure", {})),
             strides=tuple(document.get("strides", ())),
+            target_recall=dict(document.get("target_recall", {})),
+            logit_offsets=tuple(document.get("logit_offsets", ())),
         )
     except (zipfile.BadZipFile, KeyError, TypeError, ValueError) as error:
         raise InputError(f"{name} is truncated or damaged. Copy or export it again.") from error

@@ -54,15 +54,21 @@ def find_interpreter() -> tuple[Any, str]:
 
 
 class TfliteModel:
-    """A .tflite file loaded in an interpreter, with its card or its standard metadata."""
+    """A .tflite file loaded in an interpreter, with its card or its standard metadata.
 
-    def __init__(self, path: str | os.PathLike[str], threads: int = 1) -> None:
+    If its `content` is given, `path` only names it.
+    """
+
+    def __init__(
+        self, path: str | os.PathLike[str], threads: int = 1, content: bytes | None = None
+    ) -> None:
         if threads < 1:
             raise InputError(f"A model needs at least 1 thread, not {threads}.")
         self.name = os.fspath(path)
         interpreter_class, self.runtime = find_interpreter()
-        with reading(path):
-            content = Path(path).read_bytes()
+        if content is None:
+            with reading(path):
+                content = Path(path).read_bytes()
         if self.name.endswith((".engine", ".plan", ".trt", ".onnx")):
             raise InputError(
                 f"{self.name} is not a .tflite, and a TensorRT engine runs only where it was "

@@ -11,9 +11,10 @@ from typing import Literal, TypeAlias
 
 from edgecnn.runtime.text import counted, listed, percent, span
 from edgecnn.tasks.classification.confidence import Abstention, Answered
+from edgecnn.tasks.classification.error_rates import misses_and_false_alarms
 from edgecnn.tasks.dead_classes import CONCLUSIVE_CASES
 from edgecnn.tasks.scores import ClassScores, Scores
-from edgecnn.tasks.statistics import normal_interval
+from edgecnn.tasks.statistics import normal_interval, wilson_interval
 
 Grade: TypeAlias = Literal["good", "doubtful", "poor"]
 ProblemKind: TypeAlias = Literal[
@@ -27,6 +28,7 @@ ProblemKind: TypeAlias = Literal[
     "unsure",
     "unanswered_class",
     "precision",
+    "recall",
     "seen_photos",
 ]
 
@@ -59,6 +61,7 @@ class Origin:
     from_scratch: bool = False
     photos_given_by_user: bool = False  # so their classes may not be the model's
     training_photos: Mapping[str, int] = field(default_factory=dict)  # by class
+    target_recall: Mapping[str, float] = field(default_factory=dict)  # of its operating point
 
 
 @dataclass(frozen=True)
@@ -104,6 +107,7 @@ def assess(
     largest = max(tested, key=lambda row: row.cases) if scores.metrics.has_chance_level else None
 
     problems = [*_overall_problems(scores, tested, largest), *_class_problems(scores, tested)]
+    problems += _recall_problems(tested, origin.target_recall)
     if abstention:
         problems += _abstention_problems(abstention, tested)
     if origin.may_have_seen_photos:
@@ -124,7 +128,10 @@ def assess(
         weakest=weakest,
         answered=abstention.test if abstention else None,
         target_precision=abstention.target_precision if abstention else None,
-        summary=tuple(_summary(scores, subject, largest, weakest, abstention)),
+        summary=(
+            *_summary(scores, subject, largest, weakest, abstention),
+            *_target_summary(scores, tested, origin),
+        ),
         problems=tuple(problems),
         advice=tuple(advice),
     )
@@ -154,13 +161,32 @@ def _summary(
             for row in weakest
         )
         yield f"Weakest class{'es' if len(weakest) > 1 else ''} by {terms.class_figure}: {figures}."
-    if abstention:
+    if abstention and abstention.target_precision != 0:
         test = abstention.test
         right = f", and {percent(test.precision)} of those are right" if test.answered else ""
         yield (
             f"It answers {test.answered:,} of {counted(test.images, 'test photo')} "
             f"({percent(test.share)}){right}."
         )
+
+
+def _target_summary(scores: Scores, tested: Sequence[ClassScores], origin: Origin) -> Iterator[str]:
+    for row in (row for row in tested if row.label in origin.target_recall):
+        misses, false_alarms = misses_and_false_alarms(scores, row.label)
+        yield f"For {row.label!r}, its misses are {misses}, and its false alarms {false_alarms}."
+
+
+def _recall_problems(
+    tested: Sequence[ClassScores], targets: Mapping[str, float]
+) -> Iterator[Problem]:
+    for row in tested:
+        target = targets.get(row.label, 0)
+        if (row.recall or 0) < target:
+            text = (
+                f"It misses the target of {100 * target:g}% recall for {row.label!r}, with "
+                f"{percent(row.recall)}."
+            )
+            yield Problem("recall", wilson_interval(row.right, row.cases)[1] < target, text)
 
 
 def _overall_problems(
@@ -279,7 +305,14 @@ def _advice(
             how = "more --epochs, or a pretrained --model" if origin.from_scratch else "more photos"
             yield f"Check the classes with `edgecnn audit`, and train again with {how}."
         return  # nothing else is worth mending yet
-    if kinds & {"low_score", "dead_class", "weak_class"}:
+    if "recall" in kinds:
+        yield "Give that class more validation photos, and more varied ones, or raise its target."
+    if origin.target_recall and kinds & {"low_score", "dead_class", "weak_class", "largest_class"}:
+        yield (
+            "Its false alarms are the price of --target-recall. To lower them, lower the target, "
+            f"or train again with more photos of {listed(list(origin.target_recall))}."
+        )
+    elif kinds & {"low_score", "dead_class", "weak_class"}:
         yield _advice_on_training(weak_classes, origin)
     elif "largest_class" in kinds:
         yield "Add photos of the smaller classes, and judge it by each class's recall."

@@ -6,7 +6,6 @@ class activation map, and for any other it approximates Grad-CAM (Selvaraju et a
 """
 
 import math
-import tempfile
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
@@ -60,10 +59,10 @@ class ActivationMaps:
         graph.outputs = [*pooled, *self._pools_of]
         end = max(map(graph.operators.index, pools))
         graph.operators = [op for op in graph.operators[: end + 1] if op not in head]
-        self._body = ImageModel(_load(model), card.pixel_range)
+        self._body = ImageModel(TfliteModel(path, content=pack(model)), card.pixel_range)
         graph.inputs, graph.outputs = pooled, [logits]
         graph.operators = head
-        self._head = _load(model)
+        self._head = TfliteModel(path, content=pack(model))
 
     def of(self, photo: ImageSource, label: str) -> Image.Image:
         """Return a grey map in the shape of the photo. White speaks most for `label`."""
@@ -144,10 +143,3 @@ def _cut_at_pooling(model: Any, logits: int) -> tuple[list[Any], list[Any]]:
         else:
             return [], []
     return pools, head[::-1]
-
-
-def _load(model: Any) -> TfliteModel:
-    with tempfile.TemporaryDirectory() as scratch:
-        path = Path(scratch, "part.tflite")
-        path.write_bytes(pack(model))
-        return TfliteModel(path)

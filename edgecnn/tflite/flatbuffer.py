@@ -16,6 +16,7 @@ from edgecnn.tflite.metadata import METADATA_NAME, classifier_metadata
 
 _OP_NAMES = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
 _TAIL_OPS = ("CONCATENATION", "LOGISTIC", "RESHAPE", "SOFTMAX")
+_OFFSETS = b"logit_offsets"
 
 
 def unpack(content: bytes) -> Any:
@@ -149,6 +150,31 @@ def with_temperature(content: bytes, temperature: float) -> bytes:
     model = unpack(content)
     model.subgraphs[0].operators[-1].builtinOptions.beta = 1 / temperature
     return pack(model)
+
+
+def with_offsets(content: bytes, offsets: Sequence[float]) -> bytes:
+    """Add an offset to each logit before the last softmax, in place of any that are there."""
+    model = unpack(content)
+    [graph] = model.subgraphs
+    if offsets_position(model) is None:
+        softmax = graph.operators[-1]
+        shape = graph.tensors[softmax.inputs[0]].shape
+        model.buffers.append(schema.BufferT())
+        constant = add_tensor(graph, shape, name=_OFFSETS, buffer=len(model.buffers) - 1)
+        inputs, sums = [softmax.inputs[0], constant], [add_tensor(graph, shape, name="shifted")]
+        graph.operators.insert(-1, make_op(model, "ADD", inputs, sums, schema.AddOptionsT()))
+        softmax.inputs = sums
+    buffer = model.buffers[graph.tensors[graph.operators[-2].inputs[1]].buffer]
+    buffer.data = np.array(offsets, np.float32).view(np.uint8)
+    return pack(model)
+
+
+def offsets_position(model: Any) -> int | None:
+    """Find the op that `with_offsets` added, if it has."""
+    graph = model.subgraphs[0]
+    position = len(graph.operators) - 2
+    inputs = graph.operators[position].inputs if position >= 0 else ()
+    return position if any(i >= 0 and graph.tensors[i].name == _OFFSETS for i in inputs) else None
 
 
 def without_card(content: bytes) -> bytes:

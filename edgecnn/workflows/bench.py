@@ -96,12 +96,16 @@ def bench(
     if out or (has_charts and not is_one_run):
         page = page_path(Path(out) if out else None, "bench", Path(data) if data else None)
 
-    samples_by_run = {
-        file.run: eval_set.samples
+    # A run's last file is the one that it ships, and its baseline stands at the same point.
+    eval_set_of_run = {
+        file.run: eval_set
         for file, eval_set in zip(files, eval_sets, strict=True)
         if file.run and eval_set
     }
-    baselines = {run: baseline_scores(run, samples) for run, samples in samples_by_run.items()}
+    baselines = {
+        run: baseline_scores(run, eval_set.samples, eval_set.card.logit_offsets)
+        for run, eval_set in eval_set_of_run.items()
+    }
     baseline = host_baseline(baselines)
 
     benched_devices = []

@@ -1,6 +1,7 @@
 """edgecnn export: write a run's model files, each verified at the accuracy gate."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
@@ -28,7 +29,7 @@ from edgecnn.runs.records import family_of_file
 from edgecnn.runs.rescoring import rescore
 from edgecnn.runtime.card import CLASSIFICATION, ModelCard, PixelRange
 from edgecnn.runtime.errors import GateError, InputError
-from edgecnn.runtime.text import counted, listed, percent
+from edgecnn.runtime.text import counted, did_you_mean, listed, percent
 from edgecnn.settings import ExportSettings
 from edgecnn.tasks import TASKS, Task
 from edgecnn.tasks.assessment import Assessment
@@ -154,10 +155,16 @@ def _export_run(
     task = TASKS[record.task]
     from_tflite = record.family != "keras"
     check_export(settings, record.model_name, task, from_tflite=from_tflite, unrelated=unrelated)
+    check_target_classes(settings, record.classes)
     run.check_room_for_export(settings)
     splits = find_splits(run, data, optional="test")
     if not is_whole_test_split(run, splits.test):
         rescore(run, data)
+    if unmeasured := sorted(settings.target_recall.keys() - {p.label for p in splits.val.photos}):
+        raise InputError(
+            f"No validation photo shows {listed(unmeasured)}, so --target-recall cannot be set. "
+            "Add photos of it, and train again."
+        )
     job = ExportJob(
         task=task,
         train=splits.train,
@@ -168,6 +175,7 @@ def _export_run(
         unrelated=None if unrelated is None else unrelated_photos(run, unrelated),
         test_answers=run.baseline().answers,
         seen=SeenPhotos.of(run),
+        group_of={entry.sha256: entry.group for entry in run.manifest().photos if entry.group},
     )
     outcome, contents = _export_float_tflite(run, job) if from_tflite else _export_keras(run, job)
     run.save_thumbnails(outcome.spoiled, [*splits.val.photos, *splits.test.photos])
@@ -236,12 +244,27 @@ def check_export(
             f"{' and '.join(options)} {verb} a Keras model, and {model} "
             "is quantized from a float .tflite. Export it with --int8 alone."
         )
-    if not task.can_abstain and (unrelated or "target_precision" in settings.given()):
-        option = "--unrelated" if unrelated else "--target-precision"
+    for_classifiers = {
+        "--unrelated": unrelated,
+        "--target-precision": "target_precision" in settings.given(),
+        "--target-recall": settings.target_recall,
+    }
+    for option in (
+        name for name, given in for_classifiers.items() if given and not task.can_abstain
+    ):
         raise InputError(f"{option} is for classifiers. A detector's threshold is --min-score.")
     require("Export", "train", "scipy")
     if settings.int8:
         require("Quantizing a .tflite", "quantizer", "litert_quantizer")
+
+
+def check_target_classes(settings: ExportSettings, classes: Sequence[str]) -> None:
+    """Refuse a --target-recall for a class that there is not."""
+    for label in sorted(settings.target_recall.keys() - {*classes}):
+        raise InputError(
+            f"--target-recall names {label!r}, which is not a class.{did_you_mean(label, classes)} "
+            f"They are {listed(classes, 12)}."
+        )
 
 
 def require_packages(settings: ExportSettings) -> None:
@@ -258,6 +281,8 @@ def require_packages(settings: ExportSettings) -> None:
 
 def _explain_rejection(export: Export, model: str) -> str:
     verdict = export.verdict
+    if (point := export.operating_point) and not point.offsets:
+        return f"No file was written: {verdict.failures[0]}. Lower a target, or name fewer classes."
     cause = (
         f"The {export.files[-1].precision} file scores {percent(verdict.candidate.accuracy)} "
         f"against float's {percent(verdict.reference.accuracy)} on "

@@ -9,7 +9,7 @@ from typing import cast
 from pydantic import computed_field
 
 from edgecnn.benchmark.limits import Limits
-from edgecnn.data.readers.sources import locate
+from edgecnn.data.readers.sources import locate, read_classes, with_more_photos
 from edgecnn.devices.saved import LOCAL
 from edgecnn.extras import require_training
 from edgecnn.locking import holding_locks
@@ -32,7 +32,13 @@ from edgecnn.trainers.parents import with_model_of_weights
 from edgecnn.trainers.yolo.launch import require_ultralytics
 from edgecnn.workflows.bench import BenchResult, bench
 from edgecnn.workflows.devices import require_device
-from edgecnn.workflows.export import ExportResult, check_export, export, require_packages
+from edgecnn.workflows.export import (
+    ExportResult,
+    check_export,
+    check_target_classes,
+    export,
+    require_packages,
+)
 from edgecnn.workflows.train import TrainResult, train_result, train_run
 
 
@@ -105,6 +111,9 @@ def run(
     require_training("Training", tensorboard=train_settings.tensorboard)
     model = stopped.record().settings.model if stopped else _planned_model(data, train_settings)
     _check_can_export(model, export_settings)
+    if export_settings.target_recall and data is not None:
+        dataset = with_more_photos(read_classes(locate(data)), more_data)
+        check_target_classes(export_settings, dataset.classes)
     require_device(device)
 
     def bench_within(path: Path, limits: Limits) -> BenchResult:

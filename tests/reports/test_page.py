@@ -18,7 +18,7 @@ def test_the_page_stands_alone_and_class_names_stay_text(run, tmp_path):
     for label in CORNERS:
         assert f">{escape(label)}</th>" in dom
     sources = re.findall(r'<\w+[^<>]* (?:src|href)="([^"]*)"', dom)
-    assert [source[:18] for source in sources].count("data:image/svg+xml") == 5
+    assert [source[:18] for source in sources].count("data:image/svg+xml") == 5 + len(CORNERS)
     assert all(source.startswith(("data:image/", "#")) for source in sources)
     assert not re.search(r"<script|url\(|@import", dom)
 

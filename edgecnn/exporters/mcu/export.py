@@ -15,7 +15,7 @@ from edgecnn.runs.exports import EthosEstimate, McuExport
 from edgecnn.runtime.card import read_card
 from edgecnn.tasks import Outputs
 from edgecnn.tflite.checks import op_names
-from edgecnn.tflite.flatbuffer import without_card
+from edgecnn.tflite.flatbuffer import with_offsets, without_card
 
 logger = logging.getLogger(__name__)
 
@@ -25,12 +25,16 @@ _ACCELERATOR = "ethos-u55-128"
 def export_mcu(judged: bytes, shipped: bytes, gate: Gate) -> tuple[McuExport, dict[str, bytes]]:
     """Judge the int8 file in TFLite Micro. Return the record, and the C files if it passed.
 
-    `shipped` is the file to write as C. `judged` is the same file before temperature scaling,
-    which the gate's reference has not had either.
+    `shipped` is the file to write as C. `judged` is the same file before its temperature and
+    its offsets, which the gate's reference has not had either.
     """
     photos = gate.job.gate_photos
     flatbuffer = without_card(shipped)
     ops = op_names(shipped)
+    card = read_card(shipped, "")
+    assert card
+    if card.logit_offsets:  # so that it has the same ops and arena
+        judged = with_offsets(judged, [0] * len(card.labels))
     outputs: list[Outputs] = []
     with Child("edgecnn.exporters.mcu.process", "TFLite Micro") as child:
         missing_positions, arena_bytes, complaint = child.ask("load", without_card(judged))
@@ -41,12 +45,10 @@ def export_mcu(judged: bytes, shipped: bytes, gate: Gate) -> tuple[McuExport, di
             for batch in photos.batches(8):
                 outputs += child.ask("run", batch)
                 advance(len(batch))
-    verdict = gate.verdict(outputs)
+    verdict = gate.verdict_at(card.logit_offsets, outputs)
     record = McuExport(len(flatbuffer), (), arena_bytes, verdict, _ethos_estimate(flatbuffer))
     if not verdict.passed:
         return record, {}
-    card = read_card(shipped, "")
-    assert card
     return record, c_files(flatbuffer, card, arena_bytes, sorted(set(ops)))
 
 

@@ -95,9 +95,10 @@ def _finish_file(
 ) -> bytes:
     """Add a softmax with the temperature that suits `outputs`, and the model card."""
     confidence = ConfidenceCalibration.fit(job.on_val(outputs), job)
-    model = with_softmax(model, confidence.temperature)
-    provenance = {**card.provenance, "precision": precision}
-    card = replace(card, unsure=confidence.abstain_rule, provenance=provenance)
+    card = confidence.added_to(
+        replace(card, provenance={**card.provenance, "precision": precision})
+    )
+    model = with_softmax(model, confidence.temperature, card.logit_offsets)
     card = job.seen.added_to(card, model.ByteSize())
     onnx.helper.set_model_props(model, {CARD_NAME: card_text(card)})
     onnx.checker.check_model(model)

@@ -49,14 +49,20 @@ def run_onnx(
             yield session.run(tensors, {INPUT: pixels[np.newaxis].astype(np.float32)})
 
 
-def with_softmax(model: onnx.ModelProto, temperature: float) -> onnx.ModelProto:
-    """Return a copy that turns the model's logits into probabilities, with temperature scaling."""
+def with_softmax(
+    model: onnx.ModelProto, temperature: float, offsets: Sequence[float] = ()
+) -> onnx.ModelProto:
+    """Return a copy that turns the logits into probabilities, with offsets and a temperature."""
     model = _copy(model)
     graph = model.graph
     [output] = graph.output
     graph.initializer.append(
         numpy_helper.from_array(np.array(temperature, np.float32), "temperature")
     )
+    if offsets:
+        graph.initializer.append(numpy_helper.from_array(np.array(offsets, np.float32), "offsets"))
+        graph.node.append(helper.make_node("Add", [output.name, "offsets"], ["shifted"]))
+        output.name = "shifted"
     graph.node.append(helper.make_node("Div", [output.name, "temperature"], ["calibrated"]))
     graph.node.append(helper.make_node("Softmax", ["calibrated"], [PROBABILITIES], axis=-1))
     output.name = PROBABILITIES
