@@ -8,6 +8,7 @@ from scipy.special import softmax
 
 from edgecnn.compress.pruning.pipeline import prune_and_cluster
 from edgecnn.compress.quantization.activation_swap import swappable_swishes
+from edgecnn.compress.quantization.calibration import calibrate
 from edgecnn.data.samples import Samples
 from edgecnn.exporters.artifact import Artifact
 from edgecnn.exporters.converter import Converter
@@ -39,7 +40,17 @@ def export_graph(
     photos = job.gate_photos
     _check_swap_is_possible(source, settings)
     make_repeatable(job.seed)
-    float_file, teacher, reference = _convert_float(source, job, converter)
+    # The converter is another process, which takes seconds to start. This one works meanwhile.
+    with ThreadPoolExecutor(1) as pool:
+        conversion = pool.submit(converter.convert, source, "float32")
+        model = source.build()
+        logits = predict(model, photos)
+        is_whole = settings.int8 and not (settings.prune or settings.sparsity or settings.clusters)
+        calibrated = calibrate(source, job.calibration_photos) if is_whole else None
+    float_file = conversion.result()
+    reference = _to_outputs(logits)
+    _check_float_file(float_file, photos, reference)
+    teacher = ReferenceModel(model, job.train, job.val, logits[job.val_part], job.seed)
 
     graph, constraints = prune_and_cluster(source, settings, teacher)
     is_reduced = graph is not source
@@ -59,7 +70,7 @@ def export_graph(
     repair = GraphRepair(converter, teacher, job.calibration_photos, settings, constraints)
     ladder = None
     if settings.int8 and gate.verdict(float_outputs[-1]).passed:
-        ladder = climb(repair.stages(graph), gate)
+        ladder = climb(repair.stages(graph, calibrated), gate)
 
     record, contents = finish_export(
         float_files,
@@ -94,21 +105,6 @@ def _check_swap_is_possible(graph: Graph, settings: ExportSettings) -> None:
             "--method swap needs a model with SiLU or hard swish, and no --sparsity or "
             "--clusters. Choose another method."
         )
-
-
-def _convert_float(
-    source: Graph, job: ExportJob, converter: Converter
-) -> tuple[Artifact, ReferenceModel, list[Outputs]]:
-    """Return the checked float file, the Keras model, and its outputs on the gate's photos."""
-    with ThreadPoolExecutor(1) as pool:  # the converter is another process, so both can work
-        conversion = pool.submit(converter.convert, source, "float32")
-        model = source.build()
-        logits = predict(model, job.gate_photos)
-    float_file = conversion.result()
-    reference = _to_outputs(logits)
-    _check_float_file(float_file, job.gate_photos, reference)
-    teacher = ReferenceModel(model, job.train, job.val, logits[job.val_part], job.seed)
-    return float_file, teacher, reference
 
 
 def _to_outputs(logits: Array) -> list[Outputs]:

@@ -55,11 +55,17 @@ class GraphRepair:
     settings: ExportSettings
     constraints: KernelConstraints
 
-    def stages(self, graph: Graph) -> Iterator[TfliteStage]:
-        """Yield each method's int8 file, or only that of `settings.method` if it names one."""
+    def stages(
+        self, graph: Graph, calibrated: tuple[Graph, dict[str, TensorStats]] | None = None
+    ) -> Iterator[TfliteStage]:
+        """Yield each method's int8 file, or only that of `settings.method` if it names one.
+
+        `calibrated` is what `calibrate` gives for the graph, if the caller has it already.
+        """
+        lowered, stats = calibrated or calibrate(graph, self.calibration)
         photos = self.calibration.pixels(range(min(_PHOTOS_FOR_CONVERTER, len(self.calibration))))
         plain_errors = {}
-        for method, quantized in self._quantized_graphs(graph):
+        for method, quantized in self._quantized_graphs(graph, lowered, stats):
             if method == "plain":
                 plain_errors = quantized.errors
             if self.settings.method in ("auto", method):
@@ -78,8 +84,9 @@ class GraphRepair:
         self._equalize(lowered, stats)
         return lowered
 
-    def _quantized_graphs(self, graph: Graph) -> Iterator[tuple[Method, _QuantizedGraph]]:
-        lowered, stats = calibrate(graph, self.calibration)
+    def _quantized_graphs(
+        self, graph: Graph, lowered: Graph, stats: dict[str, TensorStats]
+    ) -> Iterator[tuple[Method, _QuantizedGraph]]:
         yield "plain", self._quantize(lowered, stats, TensorStats.min_max_range)
 
         refined = self._refine(lowered, stats)

@@ -19,6 +19,7 @@ from edgecnn.progress import working
 from edgecnn.runs.records import Epoch
 from edgecnn.settings import ResolvedTraining
 from edgecnn.tasks.classification.review import Scored
+from edgecnn.threads import one_blas_thread
 from edgecnn.training.augment import Views
 from edgecnn.training.inference import predict
 from edgecnn.training.validation import validation_metrics
@@ -43,7 +44,10 @@ class Regression:
             class_weight="balanced" if self.balance else None,
             max_iter=300,
         )
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        with (
+            warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
+            one_blas_thread(),
+        ):
             regression.fit(features, targets)
         kernel = regression.coef_.T
         bias = regression.intercept_

@@ -3,9 +3,13 @@
 import logging
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
+from queue import SimpleQueue
 
 from edgecnn.data.photos import SkippedFile
 from edgecnn.data.readers.label_files import read_labels_file
@@ -18,7 +22,7 @@ from edgecnn.runs.model_files import exported_files
 from edgecnn.runtime.decoding import UnreadableImageError
 from edgecnn.runtime.errors import InputError
 from edgecnn.runtime.opening import open_model
-from edgecnn.runtime.predictor import Found
+from edgecnn.runtime.predictor import Found, Prediction, Predictor
 from edgecnn.runtime.text import listed, printable
 from edgecnn.storage import write_bytes
 from edgecnn.tflite.activation_maps import ActivationMaps
@@ -26,6 +30,9 @@ from edgecnn.tflite.activation_maps import ActivationMaps
 logger = logging.getLogger(__name__)
 
 _EXPLAINED = "explained"
+# Each has a copy of the model, and may hold a full-size photo.
+_MOST_WORKERS = 8
+_PHOTOS_PER_WORKER = 32
 
 
 @dataclass(frozen=True)
@@ -78,9 +85,15 @@ def predict(
     if model.is_dir():
         model = exported_files(finished_run(model))[-1]
     names = read_labels_file(Path(labels)) if labels else None
-    predictor = open_model(
-        model, threads=threads, labels=names, pixel_range=pixel_range, min_score=min_score
+    open_predictor = partial(
+        open_model,
+        model,
+        threads=threads,
+        labels=names,
+        pixel_range=pixel_range,
+        min_score=min_score,
     )
+    predictor = open_predictor()
     if isinstance(images, str | os.PathLike):
         images = [images]
     given = [Path(image) for image in images]
@@ -92,23 +105,47 @@ def predict(
     copies = annotated_paths(paths, given, Path(save)) if save else {}
     predictions = []
     skipped = []
-    with working("Predicting", len(paths)) as advance:
-        for path in paths:
+    with (
+        working("Predicting", len(paths)) as advance,
+        closing(_answers(paths, predictor, open_predictor, threads)) as answers,
+    ):
+        for path, answer in zip(paths, answers, strict=True):
             name = printable(str(path))
-            try:
-                answer = predictor.predict(path)
+            if isinstance(answer, Prediction):
                 if copy := copies.get(path):
                     write_bytes(copy, draw_prediction(path, answer, predictor.card, maps))
                 predictions.append(FilePrediction(name, **vars(answer), annotated=copy))
-            except UnreadableImageError as error:
-                if len(paths) == 1:
-                    raise
-                logger.warning(f"Skipping {path}: {error.reason}.")
-                skipped.append(SkippedFile(name, printable(error.reason)))
+            elif len(paths) == 1:
+                raise answer
+            else:
+                logger.warning(f"Skipping {path}: {answer.reason}.")
+                skipped.append(SkippedFile(name, printable(answer.reason)))
             advance(1)
     if not predictions:
         raise InputError(f"There is no readable photo in {listed([str(p) for p in given])}.")
     return PredictResult(tuple(predictions), tuple(skipped))
+
+
+def _answers(
+    paths: Sequence[Path], first: Predictor, open_predictor: Callable[[], Predictor], threads: int
+) -> Generator[Prediction | UnreadableImageError, None, None]:
+    """Yield each photo's answer in order. Decoding takes most of the time, so all cores share it."""
+    workers = min(_MOST_WORKERS, (os.cpu_count() or 1) // threads, len(paths) // _PHOTOS_PER_WORKER)
+    idle: SimpleQueue[Predictor] = SimpleQueue()
+    for predictor in (first, *(open_predictor() for _ in range(workers - 1))):
+        idle.put(predictor)
+
+    def answer(path: Path) -> Prediction | UnreadableImageError:
+        predictor = idle.get()
+        try:
+            return predictor.predict(path)
+        except UnreadableImageError as error:
+            return error
+        finally:
+            idle.put(predictor)
+
+    with ThreadPool(idle.qsize()) as pool:
+        yield from pool.imap(answer, paths, chunksize=8)
 
 
 def _list_files(images: Sequence[Path]) -> Iterator[Path]:

@@ -3,6 +3,7 @@ import shutil
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from edgecnn.runs.folder import INT8_FILE
 from edgecnn.runtime import Classifier, card
 from edgecnn.runtime.card import ModelCard, Preprocessing, attach_card, read_card
 from edgecnn.runtime.errors import InputError
+from edgecnn.workflows.predict import predict
 from tests.support import CORNERS, corner_picture, edgecnn_json, error_of, outside
 
 
@@ -117,3 +119,14 @@ def test_light_commands_import_no_framework(command, run, photos, tmp_path):
 def test_the_commands_load_without_litert_as_on_a_32_bit_pi():
     code = "import sys; sys.modules['ai_edge_litert'] = None; import edgecnn.cli.summaries"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_many_photos_keep_their_order_and_their_own_answers(exported, photos):
+    Path("broken.jpg").write_bytes(b"no picture")
+    paths = sorted(photos.glob("*/*"), key=lambda path: path.name)
+    result = predict(exported.path, [*paths[:99], "broken.jpg", *paths[99:]])
+    alone = Classifier(exported.path)
+    assert [(p.path, p.top) for p in result.predictions] == [
+        (str(path), alone.predict(path).top) for path in paths
+    ]
+    assert [file.path for file in result.skipped] == ["broken.jpg"]

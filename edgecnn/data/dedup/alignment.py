@@ -4,6 +4,7 @@ Matching keypoints give the affine transform between the two. The pictures are t
 other and their fine detail is compared, which tells a copy from a photo that is merely alike.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -40,8 +41,9 @@ class Overlay:
     overlap: float  # the area that both show
     shared_detail: float  # the area whose detail is the same in both
     agreement: float  # that, over the detailed area of the plainer one: a caption adds detail
-    uncovered_agreement: float  # the same, without the places that a caption may cover
-    has_local_difference: bool  # one has an object, a mark or a caption that the other lacks
+    # These two cost as much as the rest, and most pairs are refused without them.
+    uncovered_agreement: Callable[[], float]  # the same, without places that a caption may cover
+    has_local_difference: Callable[[], bool]  # one has an object or a mark that the other lacks
 
 
 def estimate_affine(
@@ -104,7 +106,7 @@ def overlay(first: NDArray[np.uint8], second: NDArray[np.uint8], affine: Affine)
     warped = warp(log_intensity(second), affine * [1, 1, size_px])
     shown = ~np.isnan(warped)
     if not shown.any():
-        return Overlay(0, 0, 0, 0, has_local_difference=True)
+        return Overlay(0, 0, 0, lambda: 0, has_local_difference=lambda: True)
 
     def blurred(pictures: Floats, sigma: float) -> Floats:
         """Only what both show takes part."""
@@ -118,21 +120,28 @@ def overlay(first: NDArray[np.uint8], second: NDArray[np.uint8], affine: Affine)
     detailed = shown & (amplitudes > _MIN_DETAIL)
     agreeing = detailed.all(axis=0) & (moments[2] > _MIN_CORRELATION * amplitudes.prod(axis=0))
 
-    # The frame itself differs in a crop or a turn, so only what is well inside it counts.
-    inner = gaussian_blur(np.pad(shown, 1).astype(np.float32), _DETAIL_SIGMAS[1])[1:-1, 1:-1] > 0.97
-    gain = (amplitudes[0][shown].sum() + 1e-6) / (amplitudes[1][shown].sum() + 1e-6)
-    difference = np.abs(one - gain * other)
-    allowed = _ALWAYS_ALLOWED + _PEAK_OVER_NOISE * np.median(difference[shown])
-    allowed += _DETAIL_ALLOWED * np.minimum(amplitudes[0], gain * amplitudes[1])
-    contrast = np.log((amplitudes[0] + 1e-6) / (amplitudes[1] + 1e-6))
-    contrast -= np.median(contrast[agreeing]) if agreeing.any() else 0
-    uncovered = agreeing | (np.abs(contrast) < np.log(_CAPTION_CONTRAST)) & detailed.any(axis=0)
+    def uncovered_agreement() -> float:
+        contrast = np.log((amplitudes[0] + 1e-6) / (amplitudes[1] + 1e-6))
+        contrast -= np.median(contrast[agreeing]) if agreeing.any() else 0
+        uncovered = agreeing | (np.abs(contrast) < np.log(_CAPTION_CONTRAST)) & detailed.any(axis=0)
+        return float(agreeing.sum() / max(1, uncovered.sum()))
+
+    def has_local_difference() -> bool:
+        # The frame itself differs in a crop or a turn, so only what is well inside it counts.
+        framed = np.pad(shown, 1).astype(np.float32)
+        inner = gaussian_blur(framed, _DETAIL_SIGMAS[1])[1:-1, 1:-1] > 0.97
+        gain = (amplitudes[0][shown].sum() + 1e-6) / (amplitudes[1][shown].sum() + 1e-6)
+        difference = np.abs(one - gain * other)
+        allowed = _ALWAYS_ALLOWED + _PEAK_OVER_NOISE * np.median(difference[shown])
+        allowed += _DETAIL_ALLOWED * np.minimum(amplitudes[0], gain * amplitudes[1])
+        return bool((inner & (difference > allowed)).any())
+
     return Overlay(
         overlap=float(shown.mean()),
         shared_detail=float(agreeing.mean()),
         agreement=float(agreeing.sum() / max(1, detailed.sum(axis=(1, 2)).min())),
-        uncovered_agreement=float(agreeing.sum() / max(1, uncovered.sum())),
-        has_local_difference=bool((inner & (difference > allowed)).any()),
+        uncovered_agreement=uncovered_agreement,
+        has_local_difference=has_local_difference,
     )
 
 

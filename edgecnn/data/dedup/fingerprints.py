@@ -5,7 +5,6 @@ Every photo is decoded for this once, and the result is kept in the cache.
 
 import math
 from collections.abc import Iterable, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -13,7 +12,6 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
-from threadpoolctl import threadpool_limits
 
 from edgecnn.data.database import CacheTable, Row
 from edgecnn.data.dedup.keypoints import KEYPOINT, Floats, find_keypoints
@@ -21,6 +19,7 @@ from edgecnn.data.outliers import Appearance, appearance
 from edgecnn.data.photos import Photo
 from edgecnn.runtime.decoding import read_picture
 from edgecnn.runtime.preprocessing import Pixels
+from edgecnn.threads import one_blas_thread
 
 FREQUENCIES = 8
 HISTOGRAM_BINS = 32
@@ -89,12 +88,6 @@ class Fingerprints:
 
     def _column(self, hashes: Sequence[str], name: str) -> list[bytes]:
         return [row[0] for row in self._table.get(hashes, name) if row]
-
-
-def one_blas_thread() -> AbstractContextManager[object]:
-    """Limit BLAS to one thread: on a busy machine, threads slow these small products down."""
-    limit: AbstractContextManager[object] = threadpool_limits(1, "blas")
-    return limit
 
 
 def squeezed(picture: Image.Image, size_px: int) -> Pixels:

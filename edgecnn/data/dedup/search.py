@@ -5,13 +5,14 @@ import json
 from collections.abc import Iterable, Mapping
 
 from edgecnn.data.database import CacheTable
-from edgecnn.data.dedup.fingerprints import Fingerprint, Fingerprints, one_blas_thread
+from edgecnn.data.dedup.fingerprints import Fingerprint, Fingerprints
 from edgecnn.data.dedup.keypoint_search import join_by_keypoints
 from edgecnn.data.dedup.roboflow import join_versions
 from edgecnn.data.dedup.signature_search import join_by_signatures
 from edgecnn.data.dedup.verify import Verifier
 from edgecnn.data.disjoint_sets import DisjointSets
 from edgecnn.data.photos import Photo
+from edgecnn.threads import one_blas_thread
 
 
 def near_duplicate_sets(

@@ -106,10 +106,10 @@ class Verifier:
                 same_framing = True
         is_duplicate = (_labelled_alike(first, second, affine) and not fixed_camera) or (
             match.agreement >= _STRICT_AGREEMENT
-            and not match.has_local_difference
+            and not match.has_local_difference()
             and self._match_in_full(first, second, affine)
         )
-        return Comparison(is_duplicate, is_same_scene=same_framing and match.has_local_difference)
+        return Comparison(is_duplicate, is_same_scene=same_framing and match.has_local_difference())
 
     def _match_in_full(self, first: Photo, second: Photo, affine: Affine) -> bool:
         """Decode both again, and look for a local difference in any colour channel."""
@@ -124,7 +124,7 @@ class Verifier:
             return True  # an earlier run's photo may be gone, and its miniature did match
         is_grey = all((picture == picture[..., :1]).all() for picture in (one, other))
         differs = any(
-            overlay(one[..., channel], other[..., channel], affine).has_local_difference
+            overlay(one[..., channel], other[..., channel], affine).has_local_difference()
             for channel in range(1 if is_grey else 3)
         )
         if differs:
@@ -137,7 +137,7 @@ def _shares_most_detail(match: Overlay) -> bool:
         return False
     return match.agreement >= _MIN_AGREEMENT or (
         match.agreement >= _CAPTIONED_AGREEMENT
-        and match.uncovered_agreement >= _UNCOVERED_AGREEMENT
+        and match.uncovered_agreement() >= _UNCOVERED_AGREEMENT
     )
 
 
