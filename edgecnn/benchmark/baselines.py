@@ -18,7 +18,6 @@ from edgecnn.runtime.interpreter import ImageModel, TfliteModel
 from edgecnn.runtime.machine import Machine
 from edgecnn.tasks import TASKS
 from edgecnn.tasks.scores import Scores
-from edgecnn.tflite.flatbuffer import with_offsets
 
 
 def host_baseline(scores_by_run: Mapping[Run, Scores]) -> HostBaseline:
@@ -71,6 +70,8 @@ def baseline_scores(run: Run, samples: Samples, offsets: Sequence[float] = ()) -
         path = run.path / FLOAT_FILE
         loaded = TfliteModel(path)
         if offsets or (loaded.card and loaded.card.logit_offsets):
+            from edgecnn.tflite.flatbuffer import with_offsets  # a 32-bit Pi has no LiteRT
+
             content = with_offsets(path.read_bytes(), offsets or [0] * len(record.classes))
             loaded = TfliteModel(path, content=content)
         model = ImageModel(loaded, RAW_PIXELS)

@@ -16,7 +16,6 @@ from edgecnn.runtime.decoding import read_picture
 from edgecnn.runtime.live.pictures import as_jpeg
 from edgecnn.runtime.predictor import Prediction
 from edgecnn.storage import refuse_overwriting
-from edgecnn.tflite.activation_maps import ActivationMaps
 
 _SUFFIX = ".predicted.jpg"
 
@@ -43,13 +42,12 @@ def annotated_paths(
 
 
 def draw_prediction(
-    photo: Path, answer: Prediction, card: ModelCard, maps: ActivationMaps | None
+    photo: Path, answer: Prediction, card: ModelCard, activation_map: Image.Image | None
 ) -> bytes:
     """Return a JPEG of the photo, with its label or boxes, and any map, drawn on it."""
     picture = read_picture(photo, None, bit_depth=card.preprocessing.bit_depth)
-    if maps:
-        grey = maps.of(photo, answer.label).resize(picture.size, Image.Resampling.BILINEAR)
-        heat = coloured(grey)
+    if activation_map:
+        heat = coloured(activation_map.resize(picture.size, Image.Resampling.BILINEAR))
         picture.paste(heat, mask=heat)
     width, height = picture.size
     colours = dict(zip(card.labels, itertools.cycle(COLOURS), strict=False))

@@ -16,7 +16,6 @@ from edgecnn.runtime.decoding import UnreadableImageError
 from edgecnn.storage import write_record
 from edgecnn.tasks.classification.mistakes import Mistake
 from edgecnn.tasks.review import GALLERY_PHOTOS
-from edgecnn.tflite.activation_maps import ActivationMaps, NoPoolingError
 
 _STORED_SIDE = 40
 _MOST_OPACITY = 0.6
@@ -31,6 +30,8 @@ def coloured(grey: Image.Image) -> Image.Image:
 
 def save_gallery_maps(run: Run, export: Export, photos: Sequence[Photo]) -> None:
     """Add to the run's review the shipped file's map for each photo of its galleries."""
+    from edgecnn.tflite.activation_maps import ActivationMaps, NoPoolingError  # it needs LiteRT
+
     record = run.record()
     review = run.review()
     if not review or record.task != CLASSIFICATION:

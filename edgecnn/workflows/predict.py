@@ -25,7 +25,6 @@ from edgecnn.runtime.opening import open_model
 from edgecnn.runtime.predictor import Found, Prediction, Predictor
 from edgecnn.runtime.text import listed, printable
 from edgecnn.storage import write_bytes
-from edgecnn.tflite.activation_maps import ActivationMaps
 
 logger = logging.getLogger(__name__)
 
@@ -100,8 +99,12 @@ def predict(
     if not given:
         raise InputError("No image was named. Give image files, or folders of them.")
     paths = list(_list_files(given))
-    maps = ActivationMaps(model, predictor.card) if explain else None
-    save = save or (_EXPLAINED if explain else None)
+    maps = None
+    if explain:
+        from edgecnn.tflite.activation_maps import ActivationMaps  # it needs LiteRT
+
+        maps = ActivationMaps(model, predictor.card)
+        save = save or _EXPLAINED
     copies = annotated_paths(paths, given, Path(save)) if save else {}
     predictions = []
     skipped = []
@@ -113,7 +116,8 @@ def predict(
             name = printable(str(path))
             if isinstance(answer, Prediction):
                 if copy := copies.get(path):
-                    write_bytes(copy, draw_prediction(path, answer, predictor.card, maps))
+                    heat = maps.of(path, answer.label) if maps else None
+                    write_bytes(copy, draw_prediction(path, answer, predictor.card, heat))
                 predictions.append(FilePrediction(name, **vars(answer), annotated=copy))
             elif len(paths) == 1:
                 raise answer
@@ -129,7 +133,7 @@ def predict(
 def _answers(
     paths: Sequence[Path], first: Predictor, open_predictor: Callable[[], Predictor], threads: int
 ) -> Generator[Prediction | UnreadableImageError, None, None]:
-    """Yield each photo's answer in order. Decoding takes most of the time, so all cores share it."""
+    """Yield each photo's answer in order. Decoding takes the most time, so the cores share it."""
     workers = min(_MOST_WORKERS, (os.cpu_count() or 1) // threads, len(paths) // _PHOTOS_PER_WORKER)
     idle: SimpleQueue[Predictor] = SimpleQueue()
     for predictor in (first, *(open_predictor() for _ in range(workers - 1))):

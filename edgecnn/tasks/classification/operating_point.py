@@ -117,8 +117,8 @@ def _threshold(
         return float(own[0])
     # Either the class's lower tail is exponential, or the ROC curve is straight from here on.
     # Both are pessimistic, so the nearer estimate is taken.
-    tail = np.median(own) - own[: (len(own) + 1) // 2]
-    by_tail = own[0] + tail.mean() * math.log(share_to_keep)
+    tail = np.median(own) - own[: len(own) // 2]
+    by_tail = own[0] + tail.mean() * math.log(share_to_keep) if len(tail) else -math.inf
     below = others[others < own[0]]
     by_roc = np.quantile(below, share_to_keep) if len(below) else own[0]
     return float(max(by_tail, by_roc))
