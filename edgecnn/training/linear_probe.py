@@ -27,6 +27,8 @@ from edgecnn.training.validation import validation_metrics
 # Features are held in memory, and a linear head gains little from more.
 MOST_PHOTOS = 20_000
 _FOLDS = 4
+# The folds only look for labels that are clearly wrong, and this takes under half of the steps.
+_FOLD_TOLERANCE = 3e-4
 
 
 @dataclass(frozen=True)
@@ -37,12 +39,15 @@ class Regression:
     balance: bool
     inverse_penalty: float = 0.01  # scikit-learn's C, for features of unit variance
 
-    def fit(self, features: Array, targets: Indices) -> tuple[Array, Array]:
+    def fit(
+        self, features: Array, targets: Indices, tolerance: float = 1e-4
+    ) -> tuple[Array, Array]:
         """Return the (features, classes) kernel and the bias. Every class must have a photo."""
         regression = LogisticRegression(
             C=self.inverse_penalty / max(float(features.var()), 1e-12),
             class_weight="balanced" if self.balance else None,
             max_iter=300,
+            tol=tolerance,
         )
         with (
             warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
@@ -59,12 +64,15 @@ class Regression:
         """Return (photos, classes) probabilities, each from a head fitted without that photo."""
         # Stratified folds. scikit-learn's refuse data whose classes all have under four photos.
         folds = np.argsort(np.argsort(targets, kind="stable")) % _FOLDS
+        features = features - features.mean(axis=0)  # which converges sooner
         logits = np.zeros((len(targets), self.class_count), np.float32)
         with working("Checking the labels", _FOLDS) as advance:
             for fold in range(_FOLDS):
                 in_training = folds != fold
                 if len(np.unique(targets[in_training])) == self.class_count:
-                    kernel, bias = self.fit(features[in_training], targets[in_training])
+                    kernel, bias = self.fit(
+                        features[in_training], targets[in_training], _FOLD_TOLERANCE
+                    )
                     logits[~in_training] = features[~in_training] @ kernel + bias
                 advance(1)
         return np.asarray(softmax(logits, axis=1))
