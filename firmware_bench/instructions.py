@@ -13,7 +13,6 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from edgecnn.runtime.interpreter import TfliteModel
 from quantize.tables import markdown, publish
 
 HERE = Path(__file__).parent
@@ -45,6 +44,10 @@ def count(pi: Path, core: str, plugin: Path, models: list[str]) -> list[int]:
     return [after - before for before, after in zip(marks[::2], marks[1::2], strict=True)]
 
 
+def _cell(instructions: int, of_first_model: int) -> str:
+    return f"{instructions / 1e6:,.1f} M ({of_first_model / instructions:.1f}×)"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pi", type=Path)
@@ -56,12 +59,12 @@ def main() -> None:
         source = HERE / "count_instructions.c"
         subprocess.run(["gcc", "-O2", "-shared", "-fPIC", source, "-o", plugin], check=True)
         counts = [count(arguments.pi, core, plugin, list(paths)) for core in CORES]
+    first = [by_model[0] for by_model in counts]
     rows = [
-        [name, TfliteModel(path).precision, *(f"{count / 1e6:,.1f} M" for count in by_core)]
-        for name, path, *by_core in zip(names, paths, *counts, strict=True)
+        [name, *map(_cell, by_core, first)] for name, *by_core in zip(names, *counts, strict=True)
     ]
     cores = [f"{core.title()} ({board})" for core, board in CORES.items()]
-    publish("instructions", markdown(["Model", "File", *cores], rows))
+    publish("instructions", markdown(["Model", *cores], rows))
 
 
 if __name__ == "__main__":

@@ -54,6 +54,7 @@ def test_every_runtime_decides_at_the_chosen_point(parts):
         answers["micro"] = [output.argmax() == 0 for [output] in child.ask("run", pixels)]
     assert arena == run.shipped_export().mcu.arena_bytes
     assert len(answers) == 5
+    assert Classifier(run.path).min_score == 0
     for flagged in map(np.array, answers.values()):
         assert flagged[is_defect].mean() >= 0.95
         assert flagged[~is_defect].mean() < 0.9

@@ -113,7 +113,7 @@ def choose_threshold(
         last, following = ranked[count - 1 : count + 1]
         least_precision = wilson_interval(int(right[count - 1]), count, _MARGIN_CONFIDENCE)[0]
         if last > following and least_precision >= precision:
-            return (floor if following < floor else (last + following) / 2), True
+            return (floor if following <= floor else (last + following) / 2), True
     return precision, False
 
 
