@@ -53,7 +53,7 @@ def test_every_kind_of_finding_is_named_and_shown(tmp_path):
     dom = in_chromium(result.page)
     assert f">{escape(MARKUP)}</th>" in dom
     sources = re.findall(r'<\w+[^<>]* (?:src|href)="([^"]*)"', re.sub(r' title="[^"]*"', "", dom))
-    assert {source.partition(";")[0] for source in sources} == {
+    assert {source.partition(";")[0] for source in sources if source[0] != "#"} == {
         "data:image/jpeg", "data:image/svg+xml",
     }  # fmt: skip
 

@@ -14,7 +14,8 @@ from edgecnn.devices.connection import connect
 from edgecnn.devices.saved import find_device
 from edgecnn.devices.software import Package, Software, missing_requirements, software_problems
 from edgecnn.devices.wheels import platform_tags
-from edgecnn.runs.folder import INT8_FILE
+from edgecnn.devices.zipapp import build_zipapp
+from edgecnn.runs.folder import FLOAT_FILE, INT8_FILE
 from edgecnn.runtime.errors import InputError, MachineError
 from edgecnn.runtime.machine import Machine
 from edgecnn.workflows.bench import bench
@@ -104,10 +105,11 @@ def test_a_board_with_numpy_and_no_interpreter(run, emulated_pi, tmp_path):
 
 
 def test_a_full_disk_on_the_board(run, emulated_pi, tmp_path):
-    python = board_python(tmp_path, 'ulimit -f 150; exec python3 "$@"')
+    blocks = len(build_zipapp()) // 512 + 1  # room for the runtime, and not for the model
+    python = board_python(tmp_path, f'ulimit -f {blocks}; exec python3 "$@"')
     add_device("pi", "emulated-pi", ssh_config=emulated_pi / "ssh/config", python=python)
     with pytest.raises(MachineError, match=r"pi: Cannot write.*--limit"):
-        bench([run.path / INT8_FILE], device="pi")
+        bench([run.path / FLOAT_FILE], device="pi")
 
 
 def test_an_unknown_host_key_is_not_accepted(emulated_pi, tmp_path):
