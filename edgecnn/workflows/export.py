@@ -249,10 +249,9 @@ def check_export(
         "--target-precision": "target_precision" in settings.given(),
         "--target-recall": settings.target_recall,
     }
-    for option in (
-        name for name, given in for_classifiers.items() if given and not task.can_abstain
-    ):
-        raise InputError(f"{option} is for classifiers. A detector's threshold is --min-score.")
+    given = [option for option, value in for_classifiers.items() if value]
+    if given and not task.can_abstain:
+        raise InputError(f"{given[0]} is for classifiers. A detector's threshold is --min-score.")
     require("Export", "train", "scipy")
     if settings.int8:
         require("Quantizing a .tflite", "quantizer", "litert_quantizer")
@@ -260,7 +259,8 @@ def check_export(
 
 def check_target_classes(settings: ExportSettings, classes: Sequence[str]) -> None:
     """Refuse a --target-recall for a class that there is not."""
-    for label in sorted(settings.target_recall.keys() - {*classes}):
+    if unknown := settings.target_recall.keys() - {*classes}:
+        label = min(unknown)
         raise InputError(
             f"--target-recall names {label!r}, which is not a class.{did_you_mean(label, classes)} "
             f"They are {listed(classes, 12)}."
