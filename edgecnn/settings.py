@@ -225,6 +225,9 @@ class ExportSettings(SettingsTable):
     calibration_photos: int = Field(default=200, ge=1)
     target_precision: float = Field(default=_TARGET_PRECISION, ge=0, lt=1)
     target_recall: dict[str, Annotated[float, Field(gt=0, lt=1)]] = {}  # by class
+    accept_unfamiliar: bool = False
+    # A search's size budget. The check for unfamiliar photos gives way to it.
+    max_bytes: int | None = Field(default=None, ge=1)
 
     @property
     def precision_when_sure(self) -> float:
@@ -247,6 +250,8 @@ class ExportSettings(SettingsTable):
             digest = zlib.crc32(ascii(self.target_recall).encode()) % 2**16
             recalls = "-".join(f"{recall:g}" for recall in list(self.target_recall.values())[:4])
             words.append(f"recall{recalls}-{digest:04x}")
+        if self.accept_unfamiliar:
+            words.append("accepting")
         limits = {"drop": self.max_drop, "effort": self.effort}
         words += [f"{name}{value:g}" for name, value in limits.items() if value != 1]
         return "-".join(words)

@@ -9,7 +9,6 @@ from edgecnn.benchmark.measure import MeasuredFile
 from edgecnn.runs.assessment import abstention_of, origin_of
 from edgecnn.runtime.card import CLASSIFICATION
 from edgecnn.runtime.text import printable
-from edgecnn.tasks import stack_probabilities
 from edgecnn.tasks.assessment import GRADES, Assessment, Origin, assess
 from edgecnn.tasks.classification.confidence import Abstention
 from edgecnn.tasks.scores import Scores
@@ -75,6 +74,6 @@ def _abstention(measured: MeasuredFile, eval_set: EvalSet) -> Abstention | None:
     is_shipped = export and export.files[-1].sha256 == measured.measurement.sha256
     if stored and run and is_shipped and is_whole_test_split(run, eval_set.samples):
         return stored
-    probabilities = stack_probabilities(outputs_on_host(measured.model_file, eval_set))
+    outputs = outputs_on_host(measured.model_file, eval_set)
     target = export.unsure.target_precision if export and export.unsure else None
-    return Abstention.of(probabilities, eval_set.samples, card.unsure, target)
+    return Abstention.of(outputs, eval_set.samples, card, target)

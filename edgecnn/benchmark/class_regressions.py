@@ -14,7 +14,7 @@ from edgecnn.runs.model_files import ModelFile
 from edgecnn.runs.photos import read_sources
 from edgecnn.runtime.errors import InputError
 from edgecnn.runtime.text import listed
-from edgecnn.tasks import TASKS, stack_probabilities
+from edgecnn.tasks import TASKS
 from edgecnn.tasks.classification.compare import tally_sure_answers
 from edgecnn.tasks.classification.confidence import is_answered
 from edgecnn.tasks.compare import Answers
@@ -109,8 +109,7 @@ def _tally_on_host(pair: Sequence[ModelFile], eval_sets: Sequence[EvalSet]) -> _
         decoded = list(map(task.decode_condensed, outputs))
         answers.append(Answers(eval_set.card.labels, eval_set.samples, decoded))
         if task.can_abstain:
-            probabilities = stack_probabilities(outputs)
-            answered.append(is_answered(probabilities, eval_set.samples, eval_set.card.unsure))
+            answered.append(is_answered(outputs, eval_set.samples, eval_set.card))
     old, new = answers
     right = task.tally(old, new)
     sure = tally_sure_answers(old, new, *answered) if answered else {}

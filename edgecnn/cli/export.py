@@ -45,6 +45,10 @@ def export(
     ] = None,
     target_precision: options.TargetPrecision = None,
     target_recall: options.TargetRecall = None,
+    accept_unfamiliar: Annotated[
+        bool,
+        Option("--accept-unfamiliar", help="Answer for photos that are unlike the training ones."),
+    ] = False,
     unrelated: options.Unrelated = None,
     group_by: options.GroupBy = None,
     labels: options.Labels = None,
@@ -75,6 +79,7 @@ def export(
             effort=effort,
             target_precision=target_precision,
             target_recall=target_recall,
+            accept_unfamiliar=accept_unfamiliar or None,
             data=data,
             unrelated=unrelated,
             labels=labels,

@@ -59,8 +59,11 @@ def _render(console: "Console", result: "PredictResult") -> None:
 
 
 def _answer(prediction: "FilePrediction") -> str:
+    from edgecnn.runtime.postprocessing import UNFAMILIAR
     from edgecnn.runtime.text import tallied
 
     if prediction.objects is not None:
         return tallied(box.label for box in prediction.objects)
+    if prediction.reason == UNFAMILIAR:
+        return f"unsure, unfamiliar ({prediction.label})"
     return f"unsure ({prediction.label})" if prediction.unsure else prediction.label

@@ -36,6 +36,10 @@ class Artifact:
         content = attach_card(flatbuffer, card)
         return cls(inspect_file(MODEL_FILES[precision], content, precision), content, card)
 
+    def edited(self, flatbuffer: bytes) -> Self:
+        """Return an edited graph of this file as a file with the same card."""
+        return self._with_card(flatbuffer, self.file.precision, self.card)
+
     def with_confidence(self, temperature: float, card: ModelCard) -> Self:
         """Return a copy with this softmax temperature, and the threshold and offsets in `card`."""
         flatbuffer = with_temperature(self.content, temperature)

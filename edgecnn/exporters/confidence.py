@@ -10,8 +10,10 @@ from typing import Self
 
 from edgecnn.exporters.artifact import Artifact
 from edgecnn.exporters.job import ExportJob, Gate, shift_outputs
-from edgecnn.runs.exports import AbstentionRecord, Export
+from edgecnn.exporters.unfamiliar import with_unfamiliar_check
+from edgecnn.runs.exports import AbstentionRecord, Export, UnfamiliarCheck
 from edgecnn.runtime.card import AbstainRule, ModelCard
+from edgecnn.runtime.postprocessing import UNFAMILIAR
 from edgecnn.tasks import Outputs, stack_probabilities
 from edgecnn.tasks.classification.confidence import (
     Abstention,
@@ -20,6 +22,7 @@ from edgecnn.tasks.classification.confidence import (
     choose_threshold,
     fit_temperature,
     is_answered,
+    reasons_to_abstain,
 )
 from edgecnn.tasks.classification.mistakes import Mistake, find_mistakes
 from edgecnn.tasks.classification.operating_point import OperatingPoint
@@ -59,7 +62,8 @@ def calibrate_confidence(
 ) -> tuple[Export, list[Artifact]]:
     """Give each file its temperature and threshold, and record those of the last, which ships.
 
-    The record also gets that file's new mistakes. If the gate failed, it gets only those.
+    That file also learns what is unfamiliar, and the record gets its new mistakes. If the gate
+    failed, only the last is done.
     """
     point = gate.job.operating_point(val_outputs[-1])
     offsets = point.offsets if point else None
@@ -72,19 +76,24 @@ def calibrate_confidence(
         artifact.with_confidence(calibration.temperature, calibration.added_to(artifact.card))
         for artifact, calibration in zip(files, calibrations, strict=True)
     ]
-    return replace(record, unsure=_abstention_record(files[-1], calibrations[-1], gate.job)), files
+    files[-1], check = with_unfamiliar_check(files[-1], gate.job)
+    unsure = _abstention_record(files[-1], calibrations[-1], check, gate.job)
+    return replace(record, unsure=unsure), files
 
 
 def with_test_abstention(
-    record: Export, test_outputs: list[Outputs], abstain_rule: AbstainRule, job: ExportJob
+    record: Export, test_outputs: list[Outputs], card: ModelCard, job: ExportJob
 ) -> Export:
     """Record how many test photos the file answers, and those that only float gets right."""
     assert record.unsure
     test = job.test
     probabilities = stack_probabilities(test_outputs)
-    abstention = Abstention.of(probabilities, test, abstain_rule, record.unsure.target_precision)
+    abstention = Abstention.of(test_outputs, test, card, record.unsure.target_precision)
     unsure = replace(
-        record.unsure, test=abstention.test, unanswered_classes=abstention.unanswered_classes
+        record.unsure,
+        test=abstention.test,
+        unanswered_classes=abstention.unanswered_classes,
+        unfamiliar_test_photos=reasons_to_abstain(test_outputs, test, card).count(UNFAMILIAR),
     )
     new_mistakes = [
         mistake
@@ -104,12 +113,11 @@ def _new_val_mistakes(val_outputs: list[Outputs], gate: Gate) -> tuple[Mistake, 
 
 
 def _abstention_record(
-    shipped: Artifact, calibration: ConfidenceCalibration, job: ExportJob
+    shipped: Artifact, calibration: ConfidenceCalibration, check: UnfamiliarCheck, job: ExportJob
 ) -> AbstentionRecord:
     on_unrelated = None
     if job.unrelated:
-        probabilities = stack_probabilities(shipped.run(job.unrelated))
-        answered = is_answered(probabilities, job.unrelated, calibration.abstain_rule)
+        answered = is_answered(shipped.run(job.unrelated), job.unrelated, shipped.card)
         on_unrelated = Answered(len(job.unrelated), int(answered.sum()), 0)
     return AbstentionRecord(
         target_precision=job.settings.precision_when_sure,
@@ -118,4 +126,5 @@ def _abstention_record(
         confirmed=calibration.confirmed,
         test=None,
         unrelated=on_unrelated,
+        unfamiliar_check=check,
     )

@@ -90,8 +90,7 @@ def export_graph(
         record = replace(record, onnx=onnx_records)
         contents |= onnx_files
     if settings.mcu:
-        judged = ladder.best.stage.artifact.content
-        mcu_record, c_files = export_mcu(judged, contents[INT8_FILE], gate)
+        mcu_record, c_files = export_mcu(contents[INT8_FILE], gate)
         record = replace(record, mcu=mcu_record)
         contents |= c_files
     return record, contents

@@ -101,7 +101,7 @@ def _with_test_results(record: Export, shipped: Artifact, job: ExportJob) -> Exp
         return record
     outputs = shipped.run(job.test)
     if job.task.can_abstain:
-        record = with_test_abstention(record, outputs, shipped.card.unsure, job)
+        record = with_test_abstention(record, outputs, shipped.card, job)
     if len(job.test) < len(job.test_answers):  # the photos that are left may be the easy ones
         return record
     if job.task.can_abstain:

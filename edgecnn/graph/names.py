@@ -2,6 +2,7 @@
 
 INPUT = "image"
 PROBABILITIES = "probabilities"
+UNFAMILIARITY = "unfamiliarity"
 BOXES = "boxes"
 SCORES = "scores"
 # A layer that an edit adds is named after the user's layer: "stem--gate".

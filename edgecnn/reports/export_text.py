@@ -3,7 +3,8 @@
 from edgecnn.runs.exports import AbstentionRecord, Export
 from edgecnn.runtime.text import counted, file_size, listed, milliseconds, percent, points
 from edgecnn.settings import METHODS, Method
-from edgecnn.tasks.classification.operating_point import CONFIDENCE, OperatingPoint
+from edgecnn.tasks.classification.operating_point import OperatingPoint
+from edgecnn.tasks.classification.tolerance import CONFIDENCE
 from edgecnn.tasks.gate import GATE_OFF, Verdict
 
 
@@ -104,6 +105,12 @@ def unsure_remarks(unsure: AbstentionRecord) -> list[str]:
     ]
     if not unsure.threshold:
         remarks = ["Every label is a decision, and no score is too low for one."]
+    if check := unsure.unfamiliar_check:
+        remarks[0] += (
+            f" It cannot tell unfamiliar photos, because {check.left_out}."
+            if check.left_out
+            else " It is unsure of photos that are unlike its training photos."
+        )
     if unrelated := unsure.unrelated:
         remarks.append(
             f"It accepts {unrelated.answered:,} of {counted(unrelated.images, 'unrelated photo')} "

@@ -13,6 +13,14 @@ from edgecnn.tasks.scores import Scores
 
 
 @dataclass(frozen=True)
+class UnfamiliarCheck:
+    """What it took for the shipped file to recognise unfamiliar photos, or why it does not."""
+
+    bytes: int = 0
+    left_out: str | None = None
+
+
+@dataclass(frozen=True)
 class AbstentionRecord:
     """The shipped file's temperature scaling and "unsure" threshold, and their effect.
 
@@ -26,6 +34,8 @@ class AbstentionRecord:
     test: Answered | None
     unrelated: Answered | None
     unanswered_classes: tuple[str, ...] = ()  # no test photo of theirs gets a sure, right answer
+    unfamiliar_check: UnfamiliarCheck | None = None
+    unfamiliar_test_photos: int = 0
 
 
 @dataclass(frozen=True)
@@ -140,6 +150,8 @@ class Export:
 
     def unscored(self) -> Self:
         """Return a copy without what was measured on the test photos."""
-        unsure = self.unsure and replace(self.unsure, test=None, unanswered_classes=())
+        unsure = self.unsure and replace(
+            self.unsure, test=None, unanswered_classes=(), unfamiliar_test_photos=0
+        )
         spoiled = tuple(mistake for mistake in self.spoiled if mistake.split != "test")
         return replace(self, test_scores=None, curves=(), unsure=unsure, spoiled=spoiled)

@@ -13,6 +13,7 @@ from edgecnn.runtime.errors import InputError
 CARD_FORMAT = 5
 CARD_NAME = "edgecnn.json"
 LABELS_NAME = "labels.txt"  # for the programs that read TFLite's standard metadata
+UNFAMILIAR_LABEL_NAME = "unfamiliar.txt"  # the same, for a classifier's second output
 CLASSIFICATION = "classification"
 DETECTION = "detection"
 _MAX_BLOCK_SAMPLES = 16  # so that a block's sum fits in 16 bits
@@ -101,6 +102,8 @@ def attach_card(flatbuffer: bytes, card: ModelCard) -> bytes:
         archive.writestr(zipfile.ZipInfo(CARD_NAME), card_text(card))
         if LABELS_NAME not in archive.namelist():
             archive.writestr(zipfile.ZipInfo(LABELS_NAME), lines)
+            if UNFAMILIAR_LABEL_NAME.encode() in flatbuffer:  # its metadata names that file
+                archive.writestr(zipfile.ZipInfo(UNFAMILIAR_LABEL_NAME), "unfamiliar\n")
     return stream.getvalue()
 
 

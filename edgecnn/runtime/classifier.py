@@ -29,7 +29,8 @@ class Classifier(Predictor):
             scores = np.exp(scores - scores.max())
             scores /= scores.sum()
         top = tuple((self.labels[index], float(scores[index])) for index in top_classes(outputs))
-        abstain_rule = replace(self.card.unsure, threshold=self.min_score)
+        card = replace(self.card, unsure=replace(self.card.unsure, threshold=self.min_score))
         label, score = top[0]
-        reason = reason_to_abstain(score, pixels, abstain_rule)
+        unfamiliarity = [] if self.always_answers else outputs[1:]
+        reason = reason_to_abstain([scores, *unfamiliarity], pixels, card)
         return Prediction(label, score, top, unsure=bool(reason), reason=reason)

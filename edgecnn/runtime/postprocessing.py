@@ -9,10 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgecnn.runtime.boxes import boxes_for_map
-from edgecnn.runtime.card import CLASSIFICATION, DETECTION, AbstainRule
+from edgecnn.runtime.card import CLASSIFICATION, DETECTION, ModelCard
 
 # Why an answer is unsure.
 AMBIGUOUS = "ambiguous"  # no class scores highly enough
+UNFAMILIAR = "unfamiliar"  # it is unlike the training photos
 BLANK = "blank"
 
 _BLANK_SPREAD = 12  # grey levels: a dark sensor is not quite even
@@ -29,12 +30,20 @@ def is_blank(pixels: NDArray[np.uint8]) -> bool:
 
 
 def reason_to_abstain(
-    score: float, pixels: NDArray[np.uint8], abstain_rule: AbstainRule
+    outputs: Sequence[NDArray[np.float32]], pixels: NDArray[np.uint8], card: ModelCard
 ) -> str | None:
-    """Return why a picture whose best class has this score is unsure, or None if it is not."""
-    if abstain_rule.blank and is_blank(pixels):
+    """Return why a classifier is unsure of a picture, or None if it is not.
+
+    `outputs` are the probabilities and, if the file has it, the unfamiliarity.
+    """
+    probabilities, *unfamiliarity = outputs
+    if card.unsure.blank and is_blank(pixels):
         return BLANK
-    return AMBIGUOUS if score < abstain_rule.threshold else None
+    best = int(probabilities.argmax())
+    # To withhold a class with a chosen recall would be to miss it.
+    if unfamiliarity and unfamiliarity[0] > 1 and card.labels[best] not in card.target_recall:
+        return UNFAMILIAR
+    return AMBIGUOUS if float(probabilities[best]) < card.unsure.threshold else None
 
 
 # For each task, a function from one photo's outputs and the model's card to a JSON answer.

@@ -55,7 +55,8 @@ class Predictor:
 
     `path` is a .tflite file, or a run's folder, which stands for its newest int8 file that passed
     the accuracy gate. `labels` and `pixel_range` are for others' files whose TFLite metadata lacks
-    them. `min_score` replaces the threshold that is stored in the file.
+    them. `min_score` replaces the threshold that is stored in the file, and 0 also lets a
+    classifier answer for unfamiliar pictures.
     """
 
     task: ClassVar[str]
@@ -75,6 +76,7 @@ class Predictor:
             raise InputError(f"{model.name} is for {self.card.task}, and this takes {self.task}.")
         self.labels = self.card.labels
         self.min_score = self.card.unsure.threshold if min_score is None else min_score
+        self.always_answers = min_score == 0
         self.model = ImageModel(model, self.card.pixel_range)
         # The times of the latest prediction.
         self.resize_ms = 0.0

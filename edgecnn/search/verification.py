@@ -70,8 +70,9 @@ class Verifier(Generic[ExportT, BenchT]):
         `quiet_p95_ms` estimates a file's p95 on the device as it was when the search began.
         """
         failure = None
+        settings = search.export.model_copy(update={"max_bytes": search.budget.max_bytes})
         try:
-            exported = self.export(run.path, search.export)
+            exported = self.export(run.path, settings)
         except GateError as error:  # the .tflite may have passed, and its ONNX or C files not
             exported = cast(ExportT, error.result)
             failure = str(error)

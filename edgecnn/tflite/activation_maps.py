@@ -24,6 +24,7 @@ from edgecnn.runtime.preprocessing import (
     preprocess_with_size,
 )
 from edgecnn.tflite.flatbuffer import op_kinds, pack, unpack, without_card
+from edgecnn.tflite.unfamiliarity import remove_unfamiliarity
 
 Floats = NDArray[np.float32]
 
@@ -42,6 +43,7 @@ class ActivationMaps:
     def __init__(self, path: Path, card: ModelCard) -> None:
         self._card = card
         model = unpack(without_card(path.read_bytes()))
+        remove_unfamiliarity(model)
         model.signatureDefs = []
         graph = model.subgraphs[0]
         logits = _logits(model)

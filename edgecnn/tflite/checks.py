@@ -10,6 +10,7 @@ from edgecnn.runs.exports import ExportedFile
 from edgecnn.runtime.errors import MachineError
 from edgecnn.runtime.text import listed
 from edgecnn.tflite.flatbuffer import float_tail, offsets_position, op_kinds, unpack
+from edgecnn.tflite.unfamiliarity import branch_positions
 
 # tflite-runtime on JetPack 5.
 OLDEST_RUNTIME = (2, 13, 0)
@@ -50,9 +51,9 @@ def inspect_file(name: str, content: bytes, precision: str) -> ExportedFile:
 
 
 def float_ops(model: Any) -> list[str]:
-    """List the kinds of op that compute in float, apart from the float tail."""
+    """List the kinds of op that compute in float, apart from those that finish the outputs."""
     graph = model.subgraphs[0]
-    tail = {*float_tail(model), offsets_position(model)}
+    tail = {*float_tail(model), offsets_position(model), *branch_positions(model)}
     kinds = {
         kind
         for position, (op, kind) in enumerate(zip(graph.operators, op_kinds(model), strict=True))

@@ -9,6 +9,7 @@ from typing import Any
 import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
+from numpy.typing import NDArray
 
 from edgecnn.graph.names import BOXES, DERIVED, INPUT, PROBABILITIES, SCORES
 from edgecnn.runtime.card import CLASSIFICATION, DETECTION
@@ -87,8 +88,31 @@ def add_tensor(graph: Any, shape: Any, **fields: Any) -> int:
     return len(graph.tensors) - 1
 
 
+def add_constant(model: Any, values: NDArray[Any], **fields: Any) -> int:
+    """Append a tensor that holds these values, and return its index."""
+    model.buffers.append(schema.BufferT(np.ravel(values).view(np.uint8)))
+    dtype = getattr(schema.TensorType, values.dtype.name.upper())
+    buffer = len(model.buffers) - 1
+    return add_tensor(model.subgraphs[0], values.shape, type=dtype, buffer=buffer, **fields)
+
+
+def ops_needed_for(model: Any, tensor: int) -> set[int]:
+    """Find the positions of the ops that a tensor depends on."""
+    needed, positions = {tensor}, set()
+    for position, op in reversed(list(enumerate(model.subgraphs[0].operators))):
+        if not needed.isdisjoint(op.outputs):
+            positions.add(position)
+            needed.update(op.inputs)
+    return positions
+
+
 def make_op(
-    model: Any, kind: str, inputs: Sequence[int], outputs: Sequence[int], options: Any = None
+    model: Any,
+    kind: str,
+    inputs: Sequence[int],
+    outputs: Sequence[int],
+    options: Any = None,
+    version: int = 1,
 ) -> Any:
     """Build a builtin op, such as "CONV_2D", for the caller to place among the graph's ops.
 
@@ -96,11 +120,11 @@ def make_op(
     to the model if it is not there yet.
     """
     code = getattr(schema.BuiltinOperator, kind)
-    wanted = (code, 1)  # its first version
+    wanted = (code, version)
     listed = [(op_code(entry), entry.version) for entry in model.operatorCodes]
     if wanted not in listed:
         listed.append(wanted)
-        model.operatorCodes.append(schema.OperatorCodeT(code, builtinCode=code))
+        model.operatorCodes.append(schema.OperatorCodeT(code, version=version, builtinCode=code))
     options_type = schema.BuiltinOptions.NONE
     if options:
         options_type = getattr(schema.BuiltinOptions, type(options).__name__.removesuffix("T"))
@@ -121,12 +145,8 @@ def finish_classifier(content: bytes) -> bytes:
         make_op(model, "SOFTMAX", [logits], graph.outputs, schema.SoftmaxOptionsT(beta=1.0))
     )
     _shorten_names(graph)
-    _name_input_and_outputs(model, [PROBABILITIES])
-    model.buffers.append(schema.BufferT(np.frombuffer(classifier_metadata(), np.uint8)))
-    model.metadata = [
-        *(model.metadata or ()),
-        schema.MetadataT(METADATA_NAME, len(model.buffers) - 1),
-    ]
+    name_input_and_outputs(model, [PROBABILITIES])
+    set_metadata(model, classifier_metadata())
     return pack(model)
 
 
@@ -138,7 +158,7 @@ def finish_detector(content: bytes) -> bytes:
     from_sigmoid = {op.outputs[0] for op, kind in ops if kind == "LOGISTIC"}
     graph.outputs = sorted(graph.outputs, key=lambda index: index in from_sigmoid)
     _shorten_names(graph)
-    _name_input_and_outputs(model, [BOXES, SCORES])
+    name_input_and_outputs(model, [BOXES, SCORES])
     return pack(model)
 
 
@@ -159,8 +179,7 @@ def with_offsets(content: bytes, offsets: Sequence[float]) -> bytes:
     if offsets_position(model) is None:
         softmax = graph.operators[-1]
         shape = graph.tensors[softmax.inputs[0]].shape
-        model.buffers.append(schema.BufferT())
-        constant = add_tensor(graph, shape, name=_OFFSETS, buffer=len(model.buffers) - 1)
+        constant = add_constant(model, np.zeros(shape, np.float32), name=_OFFSETS)
         inputs, sums = [softmax.inputs[0], constant], [add_tensor(graph, shape, name="shifted")]
         graph.operators.insert(-1, make_op(model, "ADD", inputs, sums, schema.AddOptionsT()))
         softmax.inputs = sums
@@ -180,10 +199,19 @@ def offsets_position(model: Any) -> int | None:
 def without_card(content: bytes) -> bytes:
     """Strip the zip that holds the card and labels, and the metadata that points into it."""
     model = unpack(content)
-    for entry in [entry for entry in model.metadata or () if entry.name == METADATA_NAME.encode()]:
+    set_metadata(model, None)
+    return pack(model)
+
+
+def set_metadata(model: Any, content: bytes | None) -> None:
+    """Replace TFLite's standard model metadata, or remove it."""
+    model.metadata = list(model.metadata or ())
+    for entry in [entry for entry in model.metadata if entry.name == METADATA_NAME.encode()]:
         model.buffers[entry.buffer].data = None
         model.metadata.remove(entry)
-    return pack(model)
+    if content:
+        model.buffers.append(schema.BufferT(np.frombuffer(content, np.uint8)))
+        model.metadata.append(schema.MetadataT(METADATA_NAME, len(model.buffers) - 1))
 
 
 def _shorten_names(graph: Any) -> None:
@@ -195,7 +223,8 @@ def _shorten_names(graph: Any) -> None:
         tensor.name = f"{layer.partition(DERIVED)[0]}:{index}"
 
 
-def _name_input_and_outputs(model: Any, outputs: list[str]) -> None:
+def name_input_and_outputs(model: Any, outputs: list[str]) -> None:
+    """Name the model's ends, on their tensors and in its signature."""
     [graph] = model.subgraphs
     ends = dict(zip([INPUT, *outputs], [*graph.inputs, *graph.outputs], strict=True))
     for name, index in ends.items():

@@ -9,7 +9,16 @@ from ai_edge_litert import schema_py_generated as schema
 from edgecnn.runtime.card import RAW_PIXELS, InputRange
 from edgecnn.runtime.errors import InputError
 from edgecnn.runtime.interpreter import GREY_WEIGHTS, WEIGHTED_OPS, TfliteModel
-from edgecnn.tflite.flatbuffer import add_tensor, make_op, op_kinds, pack, unpack, without_card
+from edgecnn.tflite.flatbuffer import (
+    add_constant,
+    add_tensor,
+    make_op,
+    op_kinds,
+    pack,
+    unpack,
+    without_card,
+)
+from edgecnn.tflite.unfamiliarity import remove_unfamiliarity
 
 
 def check_float(file: TfliteModel) -> None:
@@ -28,6 +37,7 @@ def to_export_source(file: TfliteModel, pixel_range: InputRange) -> bytes:
             "again with a fixed input shape and TFLITE_BUILTINS alone."
         )
     [graph] = model.subgraphs
+    remove_unfamiliarity(model)
     _remove_final_activation(model)
     for tensor in graph.tensors:
         tensor.shapeSignature = None  # the batch is one photo
@@ -72,15 +82,11 @@ def _add_raw_pixel_input(model: Any, pixel_range: InputRange) -> None:
     if (pixel_range, channels) == (RAW_PIXELS, 3):
         return
 
-    def constant(values: Any) -> int:
-        model.buffers.append(schema.BufferT(np.ravel(values).astype(np.float32).view(np.uint8)))
-        return add_tensor(graph, np.shape(values), buffer=len(model.buffers) - 1)
-
     mixing = np.eye(3) if channels == 3 else GREY_WEIGHTS.T
     black, white = (np.full(channels, end) for end in pixel_range)
     gains = (white - black)[:, np.newaxis] / 255
-    kernel = constant((gains * mixing).reshape(channels, 1, 1, 3))
+    kernel = add_constant(model, (gains * mixing).reshape(channels, 1, 1, 3).astype(np.float32))
     graph.inputs = [add_tensor(graph, [*shape, 3])]
-    inputs = [*graph.inputs, kernel, constant(black)]
+    inputs = [*graph.inputs, kernel, add_constant(model, black.astype(np.float32))]
     options = schema.Conv2DOptionsT(strideW=1, strideH=1)
     graph.operators.insert(0, make_op(model, "CONV_2D", inputs, [image], options))

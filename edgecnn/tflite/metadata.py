@@ -9,8 +9,8 @@ from typing import Any
 import flatbuffers
 import numpy as np
 
-from edgecnn.graph.names import INPUT, PROBABILITIES
-from edgecnn.runtime.card import LABELS_NAME
+from edgecnn.graph.names import INPUT, PROBABILITIES, UNFAMILIARITY
+from edgecnn.runtime.card import LABELS_NAME, UNFAMILIAR_LABEL_NAME
 from edgecnn.runtime.metadata import AXIS_LABELS, NORMALIZATION
 from edgecnn.runtime.metadata import METADATA_NAME as METADATA_NAME
 
@@ -19,8 +19,11 @@ _IMAGE_CONTENT = 2
 _RGB = 1
 
 
-def classifier_metadata() -> bytes:
-    """Build the metadata of a classifier that takes raw RGB pixels and holds its labels."""
+def classifier_metadata(*, unfamiliarity: bool = False) -> bytes:
+    """Build the metadata of a classifier that takes raw RGB pixels and holds its labels.
+
+    MediaPipe wants an entry for every output, and filters by class only if each has labels.
+    """
     builder = flatbuffers.Builder()
 
     def table(offsets: dict[int, int], enums: dict[int, int] | None = None) -> Any:
@@ -31,9 +34,10 @@ def classifier_metadata() -> bytes:
             builder.PrependUint8Slot(slot, value, 0)
         return builder.EndObject()
 
-    def vector_of(offset: int) -> Any:
-        builder.StartVector(4, 1, 4)
-        builder.PrependUOffsetTRelative(offset)
+    def vector_of(*offsets: int) -> Any:
+        builder.StartVector(4, len(offsets), 4)
+        for offset in reversed(offsets):
+            builder.PrependUOffsetTRelative(offset)
         return builder.EndVector()
 
     text = builder.CreateString
@@ -42,10 +46,15 @@ def classifier_metadata() -> bytes:
     normalization = table({1: table({0: mean, 1: std})}, {0: NORMALIZATION})
     image_content = table({1: table({}, {0: _RGB})}, {0: _IMAGE_CONTENT})
     image = table({0: text(INPUT), 3: image_content, 4: vector_of(normalization)})
-    labels = table({0: text(LABELS_NAME)}, {2: AXIS_LABELS})
+    label_files = {PROBABILITIES: LABELS_NAME}
+    if unfamiliarity:
+        label_files[UNFAMILIARITY] = UNFAMILIAR_LABEL_NAME
     feature_content = table({1: table({})}, {0: _FEATURE_CONTENT})
-    scores = table({0: text(PROBABILITIES), 3: feature_content, 6: vector_of(labels)})
-    subgraph = table({2: vector_of(image), 3: vector_of(scores)})
+    outputs = []
+    for name, file in label_files.items():
+        labels = table({0: text(file)}, {2: AXIS_LABELS})
+        outputs.append(table({0: text(name), 3: feature_content, 6: vector_of(labels)}))
+    subgraph = table({2: vector_of(image), 3: vector_of(*outputs)})
     model = table({0: text("edgecnn"), 3: vector_of(subgraph), 7: text("1.0.0")})
     builder.Finish(model, file_identifier=b"M001")
     return bytes(builder.Output())

@@ -114,7 +114,7 @@ def test_the_c_files_compile_to_the_model_and_its_labels(standard, tmp_path):
     compiler = shutil.which("gcc" if standard == "c11" else "g++") or absent("gcc and g++")
     labels, content = ('"; */ #error \\', "żółw1??/\n%s", "猫"), bytes(range(256)) + b"end"
     card = ModelCard(labels, Preprocessing(8, 8))
-    for name, text in c_files(content, card, 100, ["ADD"]).items():
+    for name, text in c_files(content, card, 100, ["ADD"], 2).items():
         Path(name).write_bytes(text)
     Path("main.c").write_text(
         f'#include <stdio.h>\n#include "{HEADER_FILE}"\nint main(void) {{'
@@ -140,9 +140,12 @@ def test_mediapipe_gives_the_same_labels(name, exported):
     np.save("frames.npy", frames)
     code = """
 import json, sys, numpy, mediapipe as mp
-classifier = mp.tasks.vision.ImageClassifier.create_from_model_path(sys.argv[1])
+options = mp.tasks.vision.ImageClassifierOptions(
+    mp.tasks.BaseOptions(sys.argv[1]), category_denylist=["no such class"]
+)
+classifier = mp.tasks.vision.ImageClassifier.create_from_options(options)
 for frame in numpy.load("frames.npy"):
-    [head] = classifier.classify(mp.Image(mp.ImageFormat.SRGB, frame)).classifications
+    head = classifier.classify(mp.Image(mp.ImageFormat.SRGB, frame)).classifications[0]
     best = head.categories[0]
     print(json.dumps([best.category_name, best.score]))
 classifier.close()

@@ -23,6 +23,8 @@ _HEADER = """\
 #define EDGECNN_CLASS_COUNT {classes}
 /* An answer with a lower score is unsure. */
 #define EDGECNN_UNSURE_BELOW {threshold:.6f}f
+/* If there are 2, the second is one float, which is over 1 for an unfamiliar picture. */
+#define EDGECNN_OUTPUT_COUNT {outputs}
 
 #ifdef __cplusplus
 extern "C" {{
@@ -56,7 +58,7 @@ const unsigned char edgecnn_model[EDGECNN_MODEL_BYTES] = {{
 
 
 def c_files(
-    flatbuffer: bytes, card: ModelCard, arena_bytes: int, ops: Sequence[str]
+    flatbuffer: bytes, card: ModelCard, arena_bytes: int, ops: Sequence[str], output_count: int
 ) -> dict[str, bytes]:
     """Return the content of the header and the source file, by name."""
     header = _HEADER.format(
@@ -67,6 +69,7 @@ def c_files(
         width=card.preprocessing.width,
         height=card.preprocessing.height,
         classes=len(card.labels),
+        outputs=output_count,
         threshold=card.unsure.threshold,
     )
     starts = range(0, len(flatbuffer), _BYTES_PER_LINE)

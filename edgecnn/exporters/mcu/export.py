@@ -15,25 +15,23 @@ from edgecnn.runs.exports import EthosEstimate, McuExport
 from edgecnn.runtime.card import read_card
 from edgecnn.tasks import Outputs
 from edgecnn.tflite.checks import op_names
-from edgecnn.tflite.flatbuffer import with_offsets, without_card
+from edgecnn.tflite.flatbuffer import unpack, with_offsets, with_temperature, without_card
 
 logger = logging.getLogger(__name__)
 
 _ACCELERATOR = "ethos-u55-128"
 
 
-def export_mcu(judged: bytes, shipped: bytes, gate: Gate) -> tuple[McuExport, dict[str, bytes]]:
-    """Judge the int8 file in TFLite Micro. Return the record, and the C files if it passed.
-
-    `shipped` is the file to write as C. `judged` is the same file before its temperature and
-    its offsets, which the gate's reference has not had either.
-    """
+def export_mcu(shipped: bytes, gate: Gate) -> tuple[McuExport, dict[str, bytes]]:
+    """Judge the int8 file in TFLite Micro. Return the record, and the C files if it passed."""
     photos = gate.job.gate_photos
     flatbuffer = without_card(shipped)
     ops = op_names(shipped)
     card = read_card(shipped, "")
     assert card
-    if card.logit_offsets:  # so that it has the same ops and arena
+    # The gate's reference has had no temperature and no offsets.
+    judged = with_temperature(shipped, 1)
+    if card.logit_offsets:
         judged = with_offsets(judged, [0] * len(card.labels))
     outputs: list[Outputs] = []
     with Child("edgecnn.exporters.mcu.process", "TFLite Micro") as child:
@@ -49,7 +47,8 @@ def export_mcu(judged: bytes, shipped: bytes, gate: Gate) -> tuple[McuExport, di
     record = McuExport(len(flatbuffer), (), arena_bytes, verdict, _ethos_estimate(flatbuffer))
     if not verdict.passed:
         return record, {}
-    return record, c_files(flatbuffer, card, arena_bytes, sorted(set(ops)))
+    output_count = len(unpack(shipped).subgraphs[0].outputs)
+    return record, c_files(flatbuffer, card, arena_bytes, sorted(set(ops)), output_count)
 
 
 def _ethos_estimate(flatbuffer: bytes) -> EthosEstimate | None:

@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from edgecnn.runtime.camera.inference import FrameResult
-from edgecnn.runtime.postprocessing import BLANK
+from edgecnn.runtime.postprocessing import BLANK, UNFAMILIAR
 from edgecnn.runtime.text import tallied
 
 UNSURE = "unsure"
@@ -51,6 +51,8 @@ def answer_panel(frame: FrameResult, min_score: float) -> dict[str, Any]:
     elif frame["reason"] == BLANK:
         bars = []
         reason = "The picture is blank. Is the camera covered?"
+    elif frame["reason"] == UNFAMILIAR:
+        reason = "This is unlike the photos that the model was trained on."
     elif frame["unsure"]:
         # Rounded apart, so that no bar seems to reach the threshold.
         bars = [(label, math.floor(100 * score) / 100) for label, score in bars]

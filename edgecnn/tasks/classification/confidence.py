@@ -4,17 +4,19 @@ Temperature scaling (Guo et al. 2017) divides the logits by one number, so that 
 right nine times in ten. Under the threshold the model answers "unsure" (selective classification).
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from edgecnn.data.samples import Indices, Samples
-from edgecnn.runtime.card import AbstainRule
+from edgecnn.runtime.card import ModelCard
 from edgecnn.runtime.postprocessing import reason_to_abstain
 from edgecnn.tasks.statistics import wilson_interval
 
 Probabilities = NDArray[np.float32]  # (photos, classes)
+FileOutputs = Sequence[Sequence[NDArray[np.float32]]]  # a file's tensors for each photo
 
 # Under this, a calibrated answer is more likely wrong than right, whatever the target allows.
 _LEAST_THRESHOLD = 0.5
@@ -50,15 +52,11 @@ class Abstention:
 
     @classmethod
     def of(
-        cls,
-        probabilities: Probabilities,
-        test: Samples,
-        abstain_rule: AbstainRule,
-        target_precision: float | None,
+        cls, outputs: FileOutputs, test: Samples, card: ModelCard, target_precision: float | None
     ) -> "Abstention":
-        """Measure a model's abstentions from its probabilities on the test photos."""
-        sure = is_answered(probabilities, test, abstain_rule)
-        sure_and_right = sure & (probabilities.argmax(axis=1) == test.targets)
+        """Measure a file's abstentions from its outputs on the test photos."""
+        sure = is_answered(outputs, test, card)
+        sure_and_right = sure & np.equal([tensors[0].argmax() for tensors in outputs], test.targets)
         unanswered = np.setdiff1d(test.targets, test.targets[sure_and_right])
         return cls(
             Answered(len(test), int(sure.sum()), int(sure_and_right.sum())),
@@ -67,13 +65,15 @@ class Abstention:
         )
 
 
-def is_answered(
-    probabilities: Probabilities, samples: Samples, abstain_rule: AbstainRule
-) -> NDArray[np.bool_]:
+def is_answered(outputs: FileOutputs, samples: Samples, card: ModelCard) -> NDArray[np.bool_]:
     """Say for each photo whether a board would give its answer, and not "unsure"."""
+    return np.array([not reason for reason in reasons_to_abstain(outputs, samples, card)])
+
+
+def reasons_to_abstain(outputs: FileOutputs, samples: Samples, card: ModelCard) -> list[str | None]:
     frames = (pixels for batch in samples.batches() for pixels in batch)
-    pairs = zip(probabilities.max(axis=1).tolist(), frames, strict=True)
-    return np.array([not reason_to_abstain(score, pixels, abstain_rule) for score, pixels in pairs])
+    pairs = zip(outputs, frames, strict=True)
+    return [reason_to_abstain(tensors, pixels, card) for tensors, pixels in pairs]
 
 
 def fit_temperature(probabilities: Probabilities, targets: Indices) -> float:

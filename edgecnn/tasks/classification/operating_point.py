@@ -5,7 +5,6 @@ an order statistic of its class's validation photos, as in Neyman-Pearson classi
 al. 2018), which allows for how few they are.
 """
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -14,12 +13,9 @@ from numpy.typing import NDArray
 
 from edgecnn.data.samples import Samples
 from edgecnn.tasks.classification.confidence import Probabilities
-from edgecnn.tasks.statistics import binomial_cdf
+from edgecnn.tasks.classification.tolerance import lower_limit, photos_needed, tail_left_out
 
 Logits = NDArray[np.float64]  # (photos, classes)
-
-# How sure it must be that the true recall reaches the target.
-CONFIDENCE = 0.9
 
 # A threshold stays this far below the photo that set it, for runtimes that round differently.
 _SLACK = 0.01
@@ -79,11 +75,6 @@ def choose_operating_point(
     return OperatingPoint(tuple(targets), None)
 
 
-def photos_needed(recall: float) -> int:
-    """Return the fewest photos, all of them found, that show this recall with `CONFIDENCE`."""
-    return math.ceil(math.log(1 - CONFIDENCE) / math.log(recall))
-
-
 def apply_offsets(probabilities: Probabilities, offsets: Sequence[float]) -> Probabilities:
     """Return the probabilities that the logits give once the offsets are added."""
     logits = as_logits(probabilities) + offsets
@@ -104,21 +95,11 @@ def _threshold(
     own: NDArray[np.float64], others: NDArray[np.float64], target: RecallTarget
 ) -> float:
     """Return the margin from which a photo should count as the target's class."""
-    own = np.sort(own)
+    limit = lower_limit(own, target.groups, target.recall)
     if target.is_promised:
-        misses = 0
-        while binomial_cdf(misses + 1, target.groups, 1 - target.recall) <= 1 - CONFIDENCE:
-            misses += 1
-        return float(own[misses * len(own) // target.groups])
-
-    # A new photo falls below the lowest of n one time in n + 1. If that is too often, go further.
-    share_to_keep = (1 - target.recall) * (target.groups + 1)
-    if share_to_keep >= 1:
-        return float(own[0])
-    # Either the class's lower tail is exponential, or the ROC curve is straight from here on.
-    # Both are pessimistic, so the nearer estimate is taken.
-    tail = np.median(own) - own[: len(own) // 2]
-    by_tail = own[0] + tail.mean() * math.log(share_to_keep) if len(tail) else -math.inf
-    below = others[others < own[0]]
-    by_roc = np.quantile(below, share_to_keep) if len(below) else own[0]
-    return float(max(by_tail, by_roc))
+        return limit
+    # A second estimate takes the ROC curve to be straight beyond the class's lowest photo.
+    # Both are pessimistic, so the nearer one is taken.
+    below = others[others < own.min()]
+    left_out = tail_left_out(target.groups, target.recall)
+    return max(limit, float(np.quantile(below, left_out) if len(below) else own.min()))

@@ -1,15 +1,15 @@
 import numpy as np
 import pytest
 from scipy.special import softmax
-from scipy.stats import norm
+from scipy.stats import gamma, norm
 
 from edgecnn.api.values import read_class_fractions
 from edgecnn.runtime.errors import InputError
 from edgecnn.tasks.classification.operating_point import (
     apply_offsets,
     choose_operating_point,
-    photos_needed,
 )
+from edgecnn.tasks.classification.tolerance import lower_limit, photos_needed
 from tests.support import labelled
 
 
@@ -37,7 +37,14 @@ def test_a_promise_holds_nine_times_in_ten_and_not_by_flagging_everything(photos
 
 @pytest.mark.parametrize(("photos", "gap"), [(5, 0.5), (10, 1), (30, 1)])
 def test_too_few_photos_still_reach_the_target_on_average(photos, gap):
-    assert 0.94 < true_recalls(photos, gap).mean() < 0.98
+    assert 0.95 < true_recalls(photos, gap).mean() < 0.99
+
+
+@pytest.mark.parametrize("photos", [9, 20])
+def test_so_do_scores_with_a_long_lower_tail(photos):
+    rng = np.random.default_rng(0)
+    limits = [lower_limit(-rng.gamma(2, size=photos), photos, 0.95) for _ in range(2000)]
+    assert 0.95 < gamma.cdf(np.negative(limits), 2).mean() < 0.98
 
 
 def test_a_model_that_is_good_enough_is_left_alone():
