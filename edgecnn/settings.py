@@ -1,5 +1,6 @@
 """The settings of training, export and sweeps. Their field names are the keys of a recipe."""
 
+import math
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
@@ -37,6 +38,9 @@ ARCHITECTURE = ("activation", "dropout", "scaling", "shake_shake")
 PATH_SETTINGS = ("weights", "teacher", "unlabelled")
 
 MOST_TRIALS = 2000
+
+# Both sides of a detector's input are multiples of its backbone's coarsest stride.
+DETECTOR_SIZE_STEP = 32
 
 _TARGET_PRECISION = 0.95
 
@@ -81,6 +85,7 @@ class Augmentation(SettingsTable):
     flip_vertical: bool = False
     crop: float = Field(default=1.0, ge=0.05, le=1)  # the least of the area that a crop keeps
     mixup: _Fraction = 0.0  # the share of photos that are blended with another
+    mosaic: _Fraction = 0.0  # the share of a detector's pictures that join parts of four photos
     colour: float = Field(default=0.0, ge=0, le=1)  # contrast, saturation and hue
     grey: _Fraction = 0.0  # the share of photos that lose their colour
     cutout: _Fraction = 0.0  # the width of a grey square, as a fraction of the photo's
@@ -94,7 +99,8 @@ class TrainSettings(SettingsTable):
     """
 
     model: str | None = None
-    size: _Size | None = None
+    size: _Size | None = None  # the input's longer side
+    aspect: float | None = Field(default=None, ge=0.1, le=10)  # a detector's width over its height
     resize: _Resize | None = None
     roi: _Region | None = None
     pretrained: bool | None = None
@@ -156,8 +162,7 @@ class TrainSettings(SettingsTable):
             raise ValueError("There is no preprocessing until a size has been chosen.")
         resize = self.resize or _DEFAULT_RESIZE
         return Preprocessing(
-            self.size,
-            self.size,
+            *input_sides(self.size, self.aspect),
             resize,
             self.roi,
             colour_managed=True,
@@ -279,6 +284,16 @@ class SweepSettings(SettingsTable):
     space: dict[str, Any] = {}
     trial: dict[str, Any] = {}  # settings that make each trial cheaper than the winner's full run
     heartbeat: int = Field(default=20, ge=1)  # seconds
+
+
+def input_sides(size: int, aspect: float | None) -> tuple[int, int]:
+    """Return the width and height of an input whose longer side is `size`."""
+    if aspect is None:
+        return size, size
+    # Rounded up unless it is just over, since a shorter side would shrink the whole photo.
+    steps = math.ceil(size / max(aspect, 1 / aspect) / DETECTOR_SIZE_STEP - 0.25)
+    shorter = min(size, DETECTOR_SIZE_STEP * max(2, steps))
+    return (size, shorter) if aspect > 1 else (shorter, size)
 
 
 def merged(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:

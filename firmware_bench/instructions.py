@@ -36,12 +36,20 @@ def count(pi: Path, core: str, plugin: Path, models: list[str]) -> list[int]:
     subprocess.run([HERE / "emulated-pi.sh", "cpu", pi, core], check=True)
     # An idle thread of NumPy's would be counted too.
     env = os.environ | {"QEMU_PLUGIN": str(plugin), "OPENBLAS_NUM_THREADS": "1"}
-    command = [str(pi / "bin" / "python3"), "-c", _GUEST, *models]
+    command = [str(pi / "bin" / "python3"), "-E", "-c", _GUEST, *models]
     log = subprocess.run(command, env=env, capture_output=True, text=True, check=True).stderr
     marks = [int(mark) for mark in re.findall(r"^instructions (\d+)", log, re.M)][
         -2 * len(models) :
     ]
     return [after - before for before, after in zip(marks[::2], marks[1::2], strict=True)]
+
+
+def count_on_each_core(pi: Path, models: list[str]) -> list[list[int]]:
+    with tempfile.TemporaryDirectory() as scratch:
+        plugin = Path(scratch, "count.so")
+        source = HERE / "count_instructions.c"
+        subprocess.run(["gcc", "-O2", "-shared", "-fPIC", source, "-o", plugin], check=True)
+        return [count(pi, core, plugin, models) for core in CORES]
 
 
 def _cell(instructions: int, of_first_model: int) -> str:
@@ -54,11 +62,7 @@ def main() -> None:
     parser.add_argument("models", nargs="+", metavar="NAME=MODEL")
     arguments = parser.parse_args()
     names, paths = zip(*(model.split("=", 1) for model in arguments.models), strict=True)
-    with tempfile.TemporaryDirectory() as scratch:
-        plugin = Path(scratch, "count.so")
-        source = HERE / "count_instructions.c"
-        subprocess.run(["gcc", "-O2", "-shared", "-fPIC", source, "-o", plugin], check=True)
-        counts = [count(arguments.pi, core, plugin, list(paths)) for core in CORES]
+    counts = count_on_each_core(arguments.pi, list(paths))
     first = [by_model[0] for by_model in counts]
     rows = [
         [name, *map(_cell, by_core, first)] for name, *by_core in zip(names, *counts, strict=True)

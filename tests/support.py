@@ -18,6 +18,7 @@ from PIL import Image
 
 from edgecnn.data.photos import Photo
 from edgecnn.data.samples import Samples
+from edgecnn.runtime.card import ModelCard, Preprocessing
 
 ROOT = Path(__file__).parent.parent
 EDGECNN = [sys.executable, "-m", "edgecnn"]
@@ -98,6 +99,10 @@ def save(path, pixels):
     path.parent.mkdir(parents=True, exist_ok=True)
     Image.fromarray(pixels).save(path)
     return path
+
+
+def square_card(size):
+    return ModelCard((), Preprocessing(size, size))
 
 
 def labelled(targets, class_count):

@@ -48,7 +48,8 @@ def write_splits(table: Path, work: Path) -> list[Path]:
 
 def split_row(table: Path, options: list[str]) -> Row:
     run = Run(table.with_suffix(""))
-    edgecnn("train", table, "--out", run.path, "--force", "--split-from", "none", *options)
+    if not (run.exists() and run.record().finished):
+        edgecnn("train", table, "--out", run.path, "--force", "--split-from", "none", *options)
     # The gate is off, so that every split gives a figure.
     target = "--target-recall", f"{_LABEL}={_TARGET}", "--max-drop", 100, "--method", "refine"
     export = edgecnn("export", run.path, "--int8", *target).result

@@ -23,9 +23,9 @@ from edgecnn.data.pixel_cache import PixelCache
 from edgecnn.data.readers.sources import read_classes
 from edgecnn.data.samples import Samples
 from edgecnn.settings import PLACEHOLDERS, Augmentation, TrainSettings
-from edgecnn.training.classifier import train_classifier
 from edgecnn.training.hardware import find_hardware
 from edgecnn.training.initial_model import build_base_graph
+from edgecnn.training.supervised import train_network
 from quantize.tables import markdown, publish
 
 _PHOTOS, _ROUNDS = 3840, 3
@@ -43,7 +43,7 @@ _SETTINGS = TrainSettings(
 def in_edgecnn(photos: Samples, policy: str) -> float:
     val = replace(photos, photos=photos.photos[:100])
     graph = build_base_graph(_SETTINGS, len(photos.classes))
-    _, history = train_classifier(graph, photos, val, _SETTINGS, dtype_policy=policy)
+    _, history = train_network(graph, photos, val, _SETTINGS, dtype_policy=policy)
     return len(photos) / history.epochs[-1].seconds
 
 

@@ -16,7 +16,7 @@ from edgecnn.runs.rescoring import have_same_labels
 from edgecnn.runtime.card import RAW_PIXELS
 from edgecnn.runtime.interpreter import ImageModel, TfliteModel
 from edgecnn.runtime.machine import Machine
-from edgecnn.tasks import TASKS
+from edgecnn.tasks import task_for
 from edgecnn.tasks.scores import Scores
 
 
@@ -63,7 +63,7 @@ def baseline_scores(run: Run, samples: Samples, offsets: Sequence[float] = ()) -
     Training stored its answers for the test photos. For others, the float file runs on this host.
     """
     record = run.record()
-    task = TASKS[record.task]
+    task = task_for(record.card)
     answers = {} if offsets else dict(run.baseline().answers)
     unanswered = replace(samples, photos=[p for p in samples.photos if p.sha256 not in answers])
     if unanswered:

@@ -17,7 +17,6 @@ from edgecnn.runtime.text import listed
 from edgecnn.tasks import TASKS
 from edgecnn.tasks.classification.compare import tally_sure_answers
 from edgecnn.tasks.classification.confidence import is_answered
-from edgecnn.tasks.compare import Answers
 from edgecnn.tasks.dead_classes import (
     Tallies,
     collapsed_classes,
@@ -107,7 +106,7 @@ def _tally_on_host(pair: Sequence[ModelFile], eval_sets: Sequence[EvalSet]) -> _
     for file, eval_set in zip(pair, eval_sets, strict=True):
         outputs = outputs_on_host(file, eval_set)
         decoded = list(map(task.decode_condensed, outputs))
-        answers.append(Answers(eval_set.card.labels, eval_set.samples, decoded))
+        answers.append(eval_set.answered(decoded))
         if task.can_abstain:
             answered.append(is_answered(outputs, eval_set.samples, eval_set.card))
     old, new = answers

@@ -11,7 +11,8 @@ from edgecnn.runs.model_files import ModelFile
 from edgecnn.runtime.card import ModelCard
 from edgecnn.runtime.errors import InputError
 from edgecnn.runtime.interpreter import ImageModel
-from edgecnn.tasks import TASKS, Outputs
+from edgecnn.tasks import TASKS, Answer, Outputs
+from edgecnn.tasks.compare import Answers
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,10 @@ class EvalSet:
 
     card: ModelCard
     samples: Samples
+
+    def answered(self, answers: Sequence[Answer]) -> Answers:
+        """Pair the photos with the model's answers to them."""
+        return Answers(self.card.labels, self.samples, answers, self.card.unsure.threshold)
 
 
 def make_eval_sets(

@@ -19,12 +19,12 @@ from edgecnn.runs.benchmarks import Measurement, OpTime
 from edgecnn.runs.folder import ONNX_FILES
 from edgecnn.runs.model_files import ModelFile
 from edgecnn.runtime.agent.measure import FRAME_FILE, FRAME_SIZE
-from edgecnn.runtime.card import Preprocessing
+from edgecnn.runtime.card import Preprocessing, card_text
 from edgecnn.runtime.errors import MachineError
 from edgecnn.runtime.preprocessing import preprocess
 from edgecnn.runtime.text import counted, printable
 from edgecnn.runtime.timing import summarise_latency
-from edgecnn.tasks import TASKS, Answer
+from edgecnn.tasks import Answer, task_for
 
 logger = logging.getLogger(__name__)
 
@@ -123,7 +123,7 @@ class Measurer:
         with working("Timing the engine"):
             runtime = {"runtime": engine["runtime"], "delegate": "TensorRT"}
             rounds = [runtime | run_job("time_engine", monitor=True) for _ in range(ROUNDS)]
-        scoring = self._send_photos(eval_set) | {"input": INPUT}
+        scoring = self._send_photos(eval_set) | {"input": INPUT, "card": card_text(eval_set.card)}
         with working("Scoring the engine", len(eval_set.samples)) as advance:
             answers = run_job("score_engine", advance, scoring=scoring)
         measured = _summarise(model_file, eval_set, onnx, 1, rounds, answers)
@@ -255,7 +255,7 @@ def _summarise(
         load_ms=statistics.median(loads_ms) if loads_ms else None,
         latency_ms=summarise_latency(samples_ms),
         peak_rss_bytes=max(_values(rounds, "peak_rss_bytes"), default=None),
-        scores=TASKS[eval_set.card.task].score(answers, eval_set.samples) if eval_set else None,
+        scores=task_for(eval_set.card).score(answers, eval_set.samples) if eval_set else None,
         process_medians_ms=tuple(map(statistics.median, samples_by_round)),
         frame_ms=summarise_latency(frames_ms) if frames_ms else None,
         conditions=summarise_conditions(

@@ -28,7 +28,8 @@ def _render(console: "Console", result: "ModelList") -> None:
         rows.append([model.name, *figures, weights])
     print_table(console, rows, left=(0, 4))
     console.print(
-        "\nThese figures are for ten classes. The yolo extra adds these models, under AGPL-3.0:"
+        "\nThese figures are for ten classes. Given boxes, a model with weights becomes a detector."
+        "\nThe yolo extra adds these models, under AGPL-3.0:"
     )
     for task in dict.fromkeys(spec.task for spec in result.yolo):
         names = [spec.name for spec in result.yolo if spec.task == task]

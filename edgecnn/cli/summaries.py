@@ -64,7 +64,8 @@ def show_run(console: Console, result: RunResult) -> None:
     assert result.bench
     if search := result.search:
         console.print()
-        print_table(console, search_table(search), left=(0, 6))
+        rows = search_table(search)
+        print_table(console, rows, left=(0, len(rows[0]) - 1))
         style = "green" if result.assessment.is_good else ""
         console.print(f"\n{search_summary(search)}", style=style)
     _print_float_scores(console, result.train)

@@ -6,6 +6,7 @@ squared change in the logits that the perturbation would cause (Hutchinson's est
 backward pass covers every channel at once.
 """
 
+import math
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -52,29 +53,29 @@ def _measure(graph: Graph, means: Mapping[str, Array | None], photos: Samples) -
         perturbations[node.name] = _Perturbation(mean, seed, node.name)
     model = perturbed.build(replace=lambda node, _: perturbations.get(node.name))
     optimizer = _SumOfSquares(learning_rate=1.0, name="sum_of_squares")
-    model.compile(optimizer, _projection)
+    change = objective_for(photos.task).change
 
-    objective = objective_for(photos.task)
+    def projection(directions: Any, outputs: Any) -> Any:
+        products = directions * change(ops.stop_gradient(outputs), outputs)
+        return ops.sum(products, axis=tuple(range(1, len(outputs.shape))))
+
+    model.compile(optimizer, projection)
     rng = np.random.default_rng(0)
-    output_count = model.output.shape[-1]
+    output_shape = model.output.shape[1:]
     steps = 0
     with working("Measuring each layer's sensitivity", len(photos)) as advance:
         for pixels in photos.batches(_BATCH_SIZE):
-            directions = objective.random_directions(rng, (_BATCH_SIZE, output_count))
+            directions = rng.choice([-1.0, 1.0], (_BATCH_SIZE, *output_shape))
             full_batch = np.resize(pixels, (_BATCH_SIZE, *pixels.shape[1:]))
             model.train_on_batch(full_batch.astype(np.float32), directions.astype(np.float32))
             steps += 1
             advance(len(pixels))
     # The loss is a mean over the batch, which shrinks a squared gradient by the batch's size.
-    scale = _BATCH_SIZE / (steps * output_count)
+    scale = _BATCH_SIZE / (steps * math.prod(output_shape))
     return {
         name: scale * optimizer.total_for(layer.gain).numpy()
         for name, layer in zip(means, perturbations.values(), strict=True)
     }
-
-
-def _projection(directions: Any, logits: Any) -> Any:
-    return ops.sum(directions * logits, axis=-1)
 
 
 class _Perturbation(keras.layers.Layer):

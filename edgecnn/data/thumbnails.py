@@ -1,9 +1,11 @@
 """Small JPEGs of photos, for pages, and boxes drawn on them."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from edgecnn.runtime.decoding import UnreadableImageError, read_picture
@@ -14,6 +16,8 @@ COLOURS = ("#2563eb", "#d9480f", "#0f8a4b", "#9333ea", "#0e7490", "#be185d", "#8
 
 SMALL_PX = 160
 LARGE_PX = 400  # enough to show boxes, or to be enlarged
+
+_SURROUNDINGS = 1.5  # a close-up's side, in sides of its box
 
 
 class Outline(NamedTuple):
@@ -35,6 +39,21 @@ def thumbnail(
         return None
     picture.thumbnail((size_px, size_px))
     return as_jpeg(outlined(picture, outlines), quality=75 if max(picture.size) >= SMALL_PX else 95)
+
+
+def close_up(path: Path, outline: Outline) -> bytes | None:
+    """Return a square JPEG of a box and its surroundings, or None if the photo cannot be read."""
+    left, top, right, bottom = outline.edges
+    try:
+        picture = read_picture(path, math.ceil(SMALL_PX / max(right - left, bottom - top, 0.1)))
+    except UnreadableImageError:
+        return None
+    corners = np.reshape(outline.edges, (2, 2)) * picture.size
+    side = max(_SURROUNDINGS * np.ptp(corners, axis=0).max(), min(picture.size) / 8)
+    start = corners.mean(axis=0) - side / 2
+    crop = picture.crop((*start, *(start + side))).resize((SMALL_PX, SMALL_PX))
+    left, top, right, bottom = ((corners - start) / side).ravel().tolist()
+    return as_jpeg(outlined(crop, [outline._replace(edges=(left, top, right, bottom))]), quality=75)
 
 
 def outlined(picture: Image.Image, outlines: Sequence[Outline]) -> Image.Image:

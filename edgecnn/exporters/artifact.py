@@ -14,7 +14,7 @@ from edgecnn.runtime.errors import InputError, MachineError
 from edgecnn.runtime.interpreter import ImageModel, TfliteModel
 from edgecnn.tasks import TASKS, Outputs
 from edgecnn.tflite.checks import inspect_file
-from edgecnn.tflite.flatbuffer import FINISHERS, pack, unpack, with_offsets, with_temperature
+from edgecnn.tflite.flatbuffer import finish, pack, unpack, with_offsets, with_temperature
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Artifact:
     @classmethod
     def from_flatbuffer(cls, converted: bytes, precision: str, card: ModelCard) -> Self:
         """Finish and check the flatbuffer that a converter or the quantizer wrote."""
-        return cls._with_card(FINISHERS[card.task](converted), precision, card)
+        return cls._with_card(finish(converted, card), precision, card)
 
     @classmethod
     def _with_card(cls, flatbuffer: bytes, precision: str, card: ModelCard) -> Self:

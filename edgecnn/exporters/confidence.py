@@ -1,4 +1,4 @@
-"""Calibrate a judged classifier's confidence, and record its abstentions and new mistakes.
+"""Set a judged file's operating point and calibrate its confidence, and record what that does.
 
 Temperature scaling (Guo et al., 2017) changes no answer, and the gate has judged the file at its
 operating point, so its verdict stands. Int8 calibration is another matter, and is in
@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from edgecnn.exporters.artifact import Artifact
-from edgecnn.exporters.job import ExportJob, Gate, shift_outputs
+from edgecnn.exporters.job import ExportJob, Gate
 from edgecnn.exporters.unfamiliar import with_unfamiliar_check
 from edgecnn.runs.exports import AbstentionRecord, Export, UnfamiliarCheck
 from edgecnn.runtime.card import AbstainRule, ModelCard
@@ -25,7 +25,7 @@ from edgecnn.tasks.classification.confidence import (
     reasons_to_abstain,
 )
 from edgecnn.tasks.classification.mistakes import Mistake, find_mistakes
-from edgecnn.tasks.classification.operating_point import OperatingPoint
+from edgecnn.tasks.recall_targets import OperatingPoint
 
 
 @dataclass(frozen=True)
@@ -33,13 +33,15 @@ class ConfidenceCalibration:
     """One file's softmax temperature, its operating point, and when it answers "unsure"."""
 
     temperature: float
-    abstain_rule: AbstainRule
+    abstain_rule: AbstainRule | None  # a detector keeps the threshold that it has
     confirmed: bool  # whether the validation photos show that it reaches the target precision
     point: OperatingPoint | None
 
     @classmethod
     def fit(cls, val_outputs: list[Outputs], job: ExportJob) -> Self:
         """Fit these to a file's outputs on the validation photos."""
+        if not job.task.can_abstain:
+            return cls(1, None, False, job.operating_point(val_outputs))
         probabilities = stack_probabilities(val_outputs)
         temperature = fit_temperature(probabilities, job.val.targets)
         calibrated = apply_temperature(probabilities, temperature)
@@ -50,7 +52,7 @@ class ConfidenceCalibration:
         return cls(temperature, abstain_rule, confirmed, job.operating_point(val_outputs))
 
     def added_to(self, card: ModelCard) -> ModelCard:
-        card = replace(card, unsure=self.abstain_rule)
+        card = replace(card, unsure=self.abstain_rule or card.unsure)
         if not (self.point and self.point.offsets):
             return card
         recalls = {target.label: target.recall for target in self.point.targets}
@@ -62,13 +64,15 @@ def calibrate_confidence(
 ) -> tuple[Export, list[Artifact]]:
     """Give each file its temperature and threshold, and record those of the last, which ships.
 
-    That file also learns what is unfamiliar, and the record gets its new mistakes. If the gate
-    failed, only the last is done.
+    A classifier's file also learns what is unfamiliar, and the record gets its new mistakes. If
+    the gate failed, only the last is done.
     """
     point = gate.job.operating_point(val_outputs[-1])
-    offsets = point.offsets if point else None
-    spoiled = _new_val_mistakes(shift_outputs(val_outputs[-1], offsets), gate.shifted_by(offsets))
-    record = replace(record, spoiled=spoiled, operating_point=point)
+    record = replace(record, operating_point=point)
+    if gate.job.task.can_abstain:
+        offsets = point.offsets if point else None
+        shifted = gate.job.shifted(val_outputs[-1], offsets)
+        record = replace(record, spoiled=_new_val_mistakes(shifted, gate.shifted_by(offsets)))
     if not record.verdict.passed:
         return record, files
     calibrations = [ConfidenceCalibration.fit(outputs, gate.job) for outputs in val_outputs]
@@ -76,6 +80,8 @@ def calibrate_confidence(
         artifact.with_confidence(calibration.temperature, calibration.added_to(artifact.card))
         for artifact, calibration in zip(files, calibrations, strict=True)
     ]
+    if not gate.job.task.can_abstain:
+        return record, files
     files[-1], check = with_unfamiliar_check(files[-1], gate.job)
     unsure = _abstention_record(files[-1], calibrations[-1], check, gate.job)
     return replace(record, unsure=unsure), files
@@ -122,7 +128,7 @@ def _abstention_record(
     return AbstentionRecord(
         target_precision=job.settings.precision_when_sure,
         temperature=calibration.temperature,
-        threshold=calibration.abstain_rule.threshold,
+        threshold=shipped.card.unsure.threshold,
         confirmed=calibration.confirmed,
         test=None,
         unrelated=on_unrelated,

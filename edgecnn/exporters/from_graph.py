@@ -1,10 +1,10 @@
 """Export a Keras model's `Graph`: prune, convert and quantize it, and judge the files."""
 
+import itertools
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import softmax
 
 from edgecnn.compress.pruning.pipeline import prune_and_cluster
 from edgecnn.compress.quantization.activation_swap import swappable_swishes
@@ -27,7 +27,7 @@ from edgecnn.training.distillation.recovery import ReferenceModel
 from edgecnn.training.hardware import make_repeatable
 from edgecnn.training.inference import predict
 
-# The float file is checked against Keras on this many photos, to this error in a probability.
+# The float file is checked against Keras on this many photos, to this error in an output.
 _FLOAT_CHECK_PHOTOS = 16
 _FLOAT_TOLERANCE = 0.01
 
@@ -48,13 +48,18 @@ def export_graph(
         is_whole = settings.int8 and not (settings.prune or settings.sparsity or settings.clusters)
         calibrated = calibrate(source, job.calibration_photos) if is_whole else None
     float_file = conversion.result()
-    reference = _to_outputs(logits)
-    _check_float_file(float_file, photos, reference)
     teacher = ReferenceModel(model, job.train, job.val, logits[job.val_part], job.seed)
+    as_file_outputs = teacher.objective.as_file_outputs
+    _check_float_file(float_file, photos, list(map(as_file_outputs, logits[:_FLOAT_CHECK_PHOTOS])))
+
+    def condensed(rows: Array) -> list[Outputs]:
+        return [job.task.condense(as_file_outputs(row), converter.card) for row in rows]
+
+    reference = condensed(logits)
 
     graph, constraints = prune_and_cluster(source, settings, teacher)
     is_reduced = graph is not source
-    reduced = _to_outputs(predict(graph.build(), photos)) if is_reduced else reference
+    reduced = condensed(predict(graph.build(), photos)) if is_reduced else reference
     gate = Gate(job, reference, reduced)
     reduced_verdict = gate.verdict(reduced) if is_reduced else None
     if reduced_verdict and not reduced_verdict.passed and settings.method == "auto":
@@ -106,15 +111,13 @@ def _check_swap_is_possible(graph: Graph, settings: ExportSettings) -> None:
         )
 
 
-def _to_outputs(logits: Array) -> list[Outputs]:
-    return [[probabilities] for probabilities in softmax(logits, axis=1)]
-
-
 def _check_float_file(float_file: Artifact, samples: Samples, reference: list[Outputs]) -> None:
-    checked = replace(samples, photos=samples.photos[:_FLOAT_CHECK_PHOTOS])
-    error = np.abs(np.array(float_file.run(checked)) - np.array(reference[: len(checked)])).max()
+    model = float_file.load()
+    outputs = map(model.run, samples.pixels(range(len(reference))))
+    tensors = (itertools.chain.from_iterable(each) for each in (outputs, reference))
+    error = np.max([np.abs(ours - theirs).max() for ours, theirs in zip(*tensors, strict=True)])
     if not error <= _FLOAT_TOLERANCE:  # which NaN fails too
         raise MachineError(
-            f"The float file differs from the Keras model by {error:.3f} in a probability. "
+            f"The float file differs from the Keras model by {error:.3f} in an output. "
             "No model file was changed."
         )

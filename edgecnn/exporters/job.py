@@ -17,14 +17,10 @@ from edgecnn.tasks.classification.confidence import (
     choose_threshold,
     fit_temperature,
 )
-from edgecnn.tasks.classification.operating_point import (
-    OperatingPoint,
-    apply_offsets,
-    choose_operating_point,
-)
 from edgecnn.tasks.compare import Answers
 from edgecnn.tasks.dead_classes import Tallies, describe_unsure, training_evidence, unsure_classes
 from edgecnn.tasks.gate import Verdict
+from edgecnn.tasks.recall_targets import OperatingPoint
 
 
 @dataclass(frozen=True)
@@ -76,9 +72,12 @@ class ExportJob:
         """Choose a file's operating point, if a recall was asked for."""
         if not self.settings.target_recall:
             return None
-        return choose_operating_point(
-            stack_probabilities(val_outputs), self.val, self.settings.target_recall, self.group_of
-        )
+        recalls = self.settings.target_recall
+        return self.task.operating_point(val_outputs, self.val, recalls, self.group_of)
+
+    def shifted(self, outputs: list[Outputs], offsets: Sequence[float] | None) -> list[Outputs]:
+        """Return the outputs as they are at an operating point, if there is one."""
+        return self.task.shift(outputs, offsets) if offsets else outputs
 
     @cached_property
     def has_blank_photos(self) -> bool:
@@ -102,13 +101,13 @@ class Gate:
         verdict = self.verdict_at(point.offsets if point else None, outputs)
         if point and not point.offsets:
             labels = listed([target.label for target in point.targets])
-            failure = f"no operating point reaches the target recalls of {labels} all at once"
+            failure = f"no operating point reaches the target recall of {labels}"
             return replace(verdict, failures=(failure, *verdict.failures))
         return verdict
 
     def verdict_at(self, offsets: Sequence[float] | None, outputs: list[Outputs]) -> Verdict:
         """Judge a file with these offsets on its logits, and on the float model's too."""
-        gate, outputs = self.shifted_by(offsets), shift_outputs(outputs, offsets)
+        gate, outputs = self.shifted_by(offsets), self.job.shifted(outputs, offsets)
         verdict = gate._judge_against(gate.original, outputs, gate._tally_training_photos(outputs))
         if verdict.passed and self.job.task.can_abstain:
             return replace(verdict, failures=gate._describe_unsure_classes(outputs))
@@ -121,12 +120,14 @@ class Gate:
         point = self.job.operating_point(self.job.on_val(outputs))
         offsets = point.offsets if point else None
         # Answers that pruning changed are no sign that quantization needs repair.
-        reference, outputs = (shift_outputs(each, offsets) for each in (self.reduced, outputs))
+        reference, outputs = (self.job.shifted(each, offsets) for each in (self.reduced, outputs))
         return not self._judge_against(reference, outputs, {}).probably_past_limit
 
     def shifted_by(self, offsets: Sequence[float] | None) -> "Gate":
         """Return the gate whose float model has these offsets on its logits."""
-        original, reduced = (shift_outputs(each, offsets) for each in (self.original, self.reduced))
+        original, reduced = (
+            self.job.shifted(each, offsets) for each in (self.original, self.reduced)
+        )
         return Gate(self.job, original, reduced)
 
     def _judge_against(
@@ -166,11 +167,4 @@ class Gate:
     def _answers(self, outputs: list[Outputs], part: slice) -> Answers:
         samples = replace(self.job.gate_photos, photos=self.job.gate_photos.photos[part])
         decoded = list(map(self.job.task.decode_condensed, outputs[part]))
-        return Answers(samples.classes, samples, decoded)
-
-
-def shift_outputs(outputs: list[Outputs], offsets: Sequence[float] | None) -> list[Outputs]:
-    """Return a classifier's outputs as they are at an operating point, if there is one."""
-    if not offsets:
-        return outputs
-    return [[row] for row in apply_offsets(stack_probabilities(outputs), offsets)]
+        return Answers(samples.classes, samples, decoded, self.job.task.min_score)

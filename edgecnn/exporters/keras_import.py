@@ -9,7 +9,7 @@ from edgecnn.graph.from_keras import read_graph
 from edgecnn.graph.graph import Array, Graph
 from edgecnn.graph.names import DERIVED
 from edgecnn.graph.simplify import simplify
-from edgecnn.runtime.card import RAW_PIXELS, PixelRange
+from edgecnn.runtime.card import CLASSIFICATION, RAW_PIXELS, PixelRange
 from edgecnn.runtime.errors import InputError
 from edgecnn.runtime.interpreter import GREY_WEIGHTS
 from edgecnn.tasks.statistics import paired_drop_interval
@@ -36,6 +36,15 @@ def logits_graph(model: keras.Model, size: int | None = None) -> Graph:
         _expand_to_two_logits(graph)
     if graph.input_shape[-1] == 1:
         _prepend_rgb_to_grey(graph)
+    return graph
+
+
+def trained_graph(model: keras.Model, task: str) -> Graph:
+    """Read a run's model in the same form. A detector's has no last activation to remove."""
+    if task == CLASSIFICATION:
+        return logits_graph(model)
+    graph = read_graph(model)
+    simplify(graph)
     return graph
 
 

@@ -5,13 +5,13 @@ from datetime import UTC, datetime
 
 from edgecnn.exporters.artifact import Artifact
 from edgecnn.exporters.confidence import calibrate_confidence, with_test_abstention
-from edgecnn.exporters.curves import precision_recall_curves
 from edgecnn.exporters.job import ExportJob, Gate
 from edgecnn.exporters.ladder import LadderResult, TfliteStage
 from edgecnn.runs.exports import Export, RepairStage
 from edgecnn.runtime.machine import describe_machine
 from edgecnn.runtime.timing import interleaved_medians_ms
-from edgecnn.tasks import Outputs, stack_probabilities
+from edgecnn.tasks import Outputs
+from edgecnn.tasks.curves import worth_showing
 from edgecnn.tasks.gate import Verdict
 
 
@@ -49,8 +49,7 @@ def finish_export(
     )
     if ladder:
         record = _with_ladder(record, ladder, job)
-    if job.task.can_abstain:
-        record, files = calibrate_confidence(record, files, list(map(job.on_val, outputs)), gate)
+    record, files = calibrate_confidence(record, files, list(map(job.on_val, outputs)), gate)
     if not record.verdict.passed:
         return record, {}
     files = [artifact.with_seen_photos(job.seen) for artifact in files]
@@ -87,7 +86,7 @@ def _with_ladder(record: Export, ladder: LadderResult[TfliteStage], job: ExportJ
 def _at_shipped_point(job: ExportJob, files: list[Artifact]) -> ExportJob:
     """Replace the float model's test answers with those at the last file's operating point."""
     card = files[-1].card
-    if not card.logit_offsets:
+    if not (card.logit_offsets and job.task.can_abstain):
         return job
     outputs = files[0].with_confidence(1, card).run(job.test)
     hashes = [photo.sha256 for photo in job.test.photos]
@@ -104,12 +103,9 @@ def _with_test_results(record: Export, shipped: Artifact, job: ExportJob) -> Exp
         record = with_test_abstention(record, outputs, shipped.card, job)
     if len(job.test) < len(job.test_answers):  # the photos that are left may be the easy ones
         return record
-    if job.task.can_abstain:
-        probabilities = stack_probabilities(outputs)
-        curves = precision_recall_curves(probabilities, job.test, job.settings.target_recall)
-        record = replace(record, curves=curves)
+    curves = worth_showing(job.task.curves(outputs, job.test), job.settings.target_recall)
     answers = list(map(job.task.decode_condensed, outputs))
-    return replace(record, test_scores=job.task.score(answers, job.test))
+    return replace(record, curves=curves, test_scores=job.task.score(answers, job.test))
 
 
 def _with_timed_files(record: Export, files: list[Artifact]) -> Export:

@@ -8,6 +8,7 @@ from edgecnn.graph.from_keras import read_graph
 from edgecnn.graph.graph import CONVOLUTIONS, Graph, Node
 from edgecnn.graph.kernels import output_count
 from edgecnn.runtime.errors import InputError
+from edgecnn.settings import input_sides
 
 
 def truncate_depth(graph: Graph, depth: float) -> Graph:
@@ -33,9 +34,10 @@ def truncate_depth(graph: Graph, depth: float) -> Graph:
     return replace(graph, nodes=[*backbone.nodes, pool, head]).copy()
 
 
-def with_input_size(graph: Graph, size: int) -> Graph:
-    """Return the graph for square inputs of another size. It must end in global pooling."""
-    return read_graph(replace(graph, input_shape=(size, size, 3)).build())
+def with_input_size(graph: Graph, size: int, aspect: float | None = None) -> Graph:
+    """Return the graph for inputs of another size. No dense layer may read a whole feature map."""
+    width, height = input_sides(size, aspect)
+    return read_graph(replace(graph, input_shape=(height, width, 3)).build())
 
 
 def _feature_map(graph: Graph, conv: Node) -> Node | None:

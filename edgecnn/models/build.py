@@ -2,7 +2,7 @@
 
 import importlib
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import keras
 import numpy as np
@@ -16,8 +16,6 @@ from edgecnn.models.registry import ModelSpec
 
 NORMALISE = "normalise"
 LOGITS = "logits"
-
-AddHead: TypeAlias = Callable[[keras.Model, int], keras.Model]  # takes a backbone and a class count
 
 _IMAGENET_MEAN = np.array([0.485, 0.456, 0.406])
 _IMAGENET_DEVIATION = np.array([0.229, 0.224, 0.225])
@@ -48,9 +46,9 @@ def add_logits(backbone: keras.Model, class_count: int) -> keras.Model:
     return keras.Model(backbone.input, logits, name=backbone.name)
 
 
-def with_head(backbone: keras.Model, class_count: int, add_head: AddHead = add_logits) -> Graph:
+def with_head(backbone: keras.Model, class_count: int) -> Graph:
     """Add a head to a backbone, and return the graph that is trained."""
-    graph = read_graph(add_head(backbone, class_count))
+    graph = read_graph(add_logits(backbone, class_count))
     _pad_before_normalising(graph)
     return graph
 

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from functools import partial
 
 from edgecnn.models.yolo import YOLO_MODELS
-from edgecnn.runtime.card import CLASSIFICATION
 from edgecnn.runtime.errors import InputError
 from edgecnn.runtime.text import did_you_mean
 
@@ -41,7 +40,6 @@ class ModelSpec:
     any_size: bool = True  # its weights do not depend on the input size
     size_step: int = 1  # the input size must be a multiple of this
     attention: bool = False
-    task: str = CLASSIFICATION
     aux_head_layers: tuple[str, ...] = ()  # layers that an auxiliary classifier reads in training
 
 

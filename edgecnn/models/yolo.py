@@ -49,5 +49,3 @@ YOLO_MODELS = {
         *(YoloSpec(f"{name}-cls", CLASSIFICATION, None) for name in _sizes("yolo12")),
     )
 }
-# By task. A classifier's depends on its photos.
-DEFAULT_MODELS = {DETECTION: {"model": "yolov8n"}}

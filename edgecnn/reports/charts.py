@@ -16,8 +16,9 @@ from edgecnn.benchmark.results import Result, display_names
 from edgecnn.reports.plotting import ACCENT, INK, SERIES, STYLE, WARM, data_uri
 from edgecnn.reports.runs_comparison import RunsComparison
 from edgecnn.runs.benchmarks import SustainedPeriod
-from edgecnn.runs.exports import LayerError, PrecisionRecallCurve
+from edgecnn.runs.exports import LayerError
 from edgecnn.runs.searches import Candidate, Search
+from edgecnn.tasks.curves import PrecisionRecallCurve
 from edgecnn.tasks.scores import ClassScores
 
 _MOST_LABELS = 110
@@ -166,6 +167,8 @@ def candidates(search: Search) -> str:
             "fine-tuned": "o",
             "chosen": "*",
         }
+        if search.is_for_detector:
+            del marks["linear probe"]
         for label, mark in marks.items():
             fill = "white" if label == "linear probe" else INK
             size = 12 if mark == "*" else 6
@@ -178,7 +181,8 @@ def candidates(search: Search) -> str:
                 axes.axhline(teacher_score.accuracy, color=INK, lw=0.8, ls=":", label="teacher")
             )
         label = f"latency p95 on {search.device}, ms" if by_time else "file size, kB"
-        axes.set(xscale="log", xlabel=label, ylabel="validation accuracy")
+        metric = "mAP50" if search.is_for_detector else "accuracy"
+        axes.set(xscale="log", xlabel=label, ylabel=f"validation {metric}")
         axes.margins(y=0.12)
         low, high = axes.get_xlim()
         axes.xaxis.set_major_locator(

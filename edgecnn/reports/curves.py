@@ -64,7 +64,8 @@ def trial_curves(trials: Sequence[Trial], labels: Sequence[str]) -> str:
     with matplotlib.rc_context(STYLE):
         named = min(len(drawn), len(SERIES))
         figure = Figure(figsize=(10, 3.1 + 0.1 * named), layout="constrained")
-        for axes, metric in zip(figure.subplots(1, 2), ("accuracy", "loss"), strict=True):
+        main = next(t.history.kept.main_metric for t, _ in drawn if t.history).removeprefix("val_")
+        for axes, metric in zip(figure.subplots(1, 2), (main, "loss"), strict=True):
             for rank, (trial, label) in enumerate(drawn):
                 assert trial.history
                 values = [epoch.metrics[f"val_{metric}"] for epoch in trial.history.epochs]
@@ -73,9 +74,9 @@ def trial_curves(trials: Sequence[Trial], labels: Sequence[str]) -> str:
                 _plot(axes, trial.history, values, name, colour)
                 style = "-" if trial.state == "finished" else "--"
                 axes.lines[-1].set(zorder=2 + 1 / (1 + rank), linestyle=style)
-            axes.set(xlabel="epoch", ylabel=f"validation {metric}")
+            axes.set(xlabel="epoch", ylabel=f"validation {metric}".replace("map", "mAP"))
             axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-            if metric == "accuracy":  # losses differ too little to be drawn from zero
+            if metric == main:  # losses differ too little to be drawn from zero
                 _scale_for(axes, metric)
         # One trial that is about to diverge would flatten all the others.
         first_losses = [t.history.epochs[0].metrics["val_loss"] for t, _ in drawn if t.history]

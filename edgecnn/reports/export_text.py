@@ -3,9 +3,9 @@
 from edgecnn.runs.exports import AbstentionRecord, Export
 from edgecnn.runtime.text import counted, file_size, listed, milliseconds, percent, points
 from edgecnn.settings import METHODS, Method
-from edgecnn.tasks.classification.operating_point import OperatingPoint
-from edgecnn.tasks.classification.tolerance import CONFIDENCE
 from edgecnn.tasks.gate import GATE_OFF, Verdict
+from edgecnn.tasks.recall_targets import OperatingPoint
+from edgecnn.tasks.tolerance import CONFIDENCE
 
 
 def against_float(verdict: Verdict) -> str:

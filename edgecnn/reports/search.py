@@ -36,6 +36,9 @@ def search_table(search: Search, candidates: Iterable[Candidate] | None = None) 
                 _outcome(search, candidate),
             ]
         )
+    if search.is_for_detector:  # which has no linear probe, and is ranked by its mAP50
+        rows[0][4] = "mAP50"
+        return [[*row[:3], row[4], row[6]] for row in rows]
     return rows
 
 

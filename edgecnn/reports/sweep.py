@@ -54,9 +54,10 @@ def stage_table(stage: Stage) -> list[list[str]]:
             outcome,
         ]
 
+    metrics = {trial.history.kept.main_metric for trial in stage.trials if trial.history}
     header = [
         "Trial",
-        "Accuracy",
+        "mAP50" if "val_map50" in metrics else "Accuracy",
         "int8",
         "Loss",
         "Time",

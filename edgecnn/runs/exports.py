@@ -7,8 +7,9 @@ from typing import Self
 from edgecnn.settings import ExportSettings, Method
 from edgecnn.tasks.classification.confidence import Answered
 from edgecnn.tasks.classification.mistakes import Mistake
-from edgecnn.tasks.classification.operating_point import OperatingPoint
+from edgecnn.tasks.curves import PrecisionRecallCurve
 from edgecnn.tasks.gate import Verdict
+from edgecnn.tasks.recall_targets import OperatingPoint
 from edgecnn.tasks.scores import Scores
 
 
@@ -36,16 +37,6 @@ class AbstentionRecord:
     unanswered_classes: tuple[str, ...] = ()  # no test photo of theirs gets a sure, right answer
     unfamiliar_check: UnfamiliarCheck | None = None
     unfamiliar_test_photos: int = 0
-
-
-@dataclass(frozen=True)
-class PrecisionRecallCurve:
-    """What one class's threshold could give on the test photos."""
-
-    label: str
-    average_precision: float
-    recall: tuple[float, ...]
-    precision: tuple[float, ...]
 
 
 @dataclass(frozen=True)

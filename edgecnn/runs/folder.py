@@ -10,7 +10,7 @@ from importlib import import_module
 from pathlib import Path
 
 from edgecnn.data.photos import Photo
-from edgecnn.data.thumbnails import LARGE_PX, thumbnail
+from edgecnn.data.thumbnails import LARGE_PX, close_up, thumbnail
 from edgecnn.runs import ownership
 from edgecnn.runs.benchmarks import Benchmark
 from edgecnn.runs.exports import Export
@@ -233,6 +233,9 @@ class Run:
         for boxed in review.boxed:
             if content := thumbnail(paths[boxed.sha256], boxed.outlines):
                 write_bytes(self.thumbnail_file(boxed.sha256), content)
+        for error in review.box_errors:
+            if content := close_up(paths[error.sha256], error.outline):
+                write_bytes(self.thumbnail_file(error.picture_name), content)
         write_record(self.review_file, review)
 
     def model_files(self) -> list[Path]:

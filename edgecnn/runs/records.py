@@ -9,7 +9,7 @@ from edgecnn.data.split.exclusions import LeftOut
 from edgecnn.models.yolo import YOLO_MODELS
 from edgecnn.runs.pool import Pool
 from edgecnn.runtime.boxes import MIN_SCORE
-from edgecnn.runtime.card import DETECTION, AbstainRule, ModelCard, Preprocessing
+from edgecnn.runtime.card import DETECTION, EDGES, AbstainRule, ModelCard, Preprocessing
 from edgecnn.runtime.timing import Latency
 from edgecnn.settings import ResolvedTraining
 from edgecnn.tasks.scores import Scores
@@ -58,6 +58,8 @@ class RunRecord:
     weights_sha256: str | None = None  # of what `weights` held when the run began
     labels: str | None = None  # like `data`: the labelled photos that measured an encoder
     strides: tuple[int, ...] = ()  # of a detector's grids
+    box_coding: str = EDGES
+    min_score: float = MIN_SCORE  # a detector's threshold
     licence: str | None = None  # that the model is under, from the tool that trained it
     model_sha256: dict[str, str] | None = None  # of the trained model's files, by name
     tuned: tuple[str, ...] = ()  # the settings that the validation photos chose
@@ -86,9 +88,14 @@ class RunRecord:
     @property
     def card(self) -> ModelCard:
         """The model card, before export adds the provenance and a classifier's threshold."""
-        unsure = AbstainRule(MIN_SCORE if self.task == DETECTION else 0.0)
+        unsure = AbstainRule(self.min_score if self.task == DETECTION else 0.0)
         return ModelCard(
-            self.classes, self.preprocessing, task=self.task, unsure=unsure, strides=self.strides
+            self.classes,
+            self.preprocessing,
+            task=self.task,
+            unsure=unsure,
+            strides=self.strides,
+            box_coding=self.box_coding,
         )
 
 
@@ -161,6 +168,15 @@ class Epoch:
     seconds: float
     usage: Usage | None = None
     learning_rate: float | None = None  # at its end
+
+    @property
+    def main_metric(self) -> str:
+        """The key of its accuracy on the validation photos, which for a detector is its mAP50."""
+        return "val_map50" if "val_map50" in self.metrics else "val_accuracy"
+
+    @property
+    def val_accuracy(self) -> float:
+        return self.metrics[self.main_metric]
 
 
 @dataclass(frozen=True)

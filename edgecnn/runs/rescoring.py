@@ -15,7 +15,7 @@ from edgecnn.runtime.card import DETECTION
 from edgecnn.runtime.errors import InputError
 from edgecnn.runtime.text import percent
 from edgecnn.storage import write_record
-from edgecnn.tasks import TASKS
+from edgecnn.tasks import task_for
 from edgecnn.tasks.detection.review import review_detector
 from edgecnn.tasks.scores import Scores
 
@@ -32,7 +32,7 @@ def rescore(run: Run, data: str | Path | None = None) -> bool:
     baseline = run.baseline()
     if data is None and not Path(record.data).is_absolute():  # a built-in set's labels are fixed
         return False
-    task = TASKS[record.task]
+    task = task_for(record.card)
     try:
         dataset = read_sources(record, data)
     except InputError as error:
@@ -53,7 +53,7 @@ def rescore(run: Run, data: str | Path | None = None) -> bool:
 
     if review := run.review():
         if record.task == DETECTION:
-            run.save_review(review_detector(answers, test), test.photos)
+            run.save_review(review_detector(answers, test, task.min_score), test.photos)
         else:
             labels = {p.sha256: p.label for p in present.applied_to(manifest.photos).photos}
             write_record(run.review_file, review.relabelled(labels))

@@ -55,7 +55,10 @@ class Architecture:
 
 @dataclass(frozen=True)
 class ValScore:
-    """A model's accuracy and Brier score on the validation photos."""
+    """A model's accuracy and Brier score on the validation photos.
+
+    A detector has its mAP50 for the first, and 1 less that for the second.
+    """
 
     accuracy: float
     brier: float  # what candidates are ranked by. Less is better
@@ -63,6 +66,8 @@ class ValScore:
     @classmethod
     def of(cls, metrics: Mapping[str, float]) -> Self:
         """Take the two figures from an epoch's metrics."""
+        if "val_map50" in metrics:
+            return cls(metrics["val_map50"], 1 - metrics["val_map50"])
         return cls(metrics["val_accuracy"], metrics["val_brier"])
 
 
@@ -104,6 +109,10 @@ class Search:
     teacher_standing: ValScore | None = None
     winner: Architecture | None = None
     tuned: dict[str, Any] = field(default_factory=dict)  # what the validation photos chose
+
+    @property
+    def is_for_detector(self) -> bool:
+        return bool(self.given.get("aspect"))
 
     @property
     def ranked(self) -> list[Candidate]:

@@ -31,7 +31,7 @@ class Trial:
 
     @property
     def accuracy(self) -> float | None:
-        return self.history.kept.metrics["val_accuracy"] if self.history else None
+        return self.history.kept.val_accuracy if self.history else None
 
     @property
     def loss(self) -> float | None:

@@ -4,8 +4,9 @@ from collections.abc import Collection
 
 from edgecnn.settings import Augmentation, TrainSettings
 
+_FOR_DETECTORS = {"flip": "left-right mirrors"}
 _AUGMENTATIONS = {
-    "flip": "left-right mirrors",
+    **_FOR_DETECTORS,
     "flip_vertical": "top-bottom mirrors",
     "rotate": "rotations",
     "crop": "crops",
@@ -19,7 +20,10 @@ def describe_tuned(settings: TrainSettings, tuned: Collection[str]) -> list[str]
     """Return a sentence or two for each of the `tuned` settings that is worth mentioning."""
     sentences = []
     if "augment" in tuned and settings.augment:
-        sentences.append(_describe_augmentation(settings.augment))
+        tried = (
+            _FOR_DETECTORS if settings.aspect else _AUGMENTATIONS
+        )  # only a detector has an aspect
+        sentences.append(_describe_augmentation(settings.augment, tried))
     if "head" in tuned and settings.head == "multi-stage":
         sentences.append("The head pools maxima from three stages of the backbone.")
     if "unfreeze" in tuned:
@@ -36,11 +40,11 @@ def describe_tuned(settings: TrainSettings, tuned: Collection[str]) -> list[str]
     return sentences
 
 
-def _describe_augmentation(augment: Augmentation) -> str:
+def _describe_augmentation(augment: Augmentation, tried: dict[str, str]) -> str:
     names = _AUGMENTATIONS | {"crop": f"crops down to {augment.crop:.0%} of the area"}
     off = Augmentation()
-    used = [names[key] for key in names if getattr(augment, key) != getattr(off, key)]
-    unused = [text for key, text in _AUGMENTATIONS.items() if names[key] not in used]
+    used = [names[key] for key in tried if getattr(augment, key) != getattr(off, key)]
+    unused = [text for key, text in tried.items() if names[key] not in used]
     unused = [text for text in unused if text not in _NOT_ALWAYS_TRIED]
     sentences = []
     if used:

@@ -16,6 +16,10 @@ LABELS_NAME = "labels.txt"  # for the programs that read TFLite's standard metad
 UNFAMILIAR_LABEL_NAME = "unfamiliar.txt"  # the same, for a classifier's second output
 CLASSIFICATION = "classification"
 DETECTION = "detection"
+# How a detector codes a box: as distances from its cell to the four edges, which is YOLO's way, or
+# as a centre and a logarithmic size.
+EDGES = "edges"
+CENTRE_SIZE = "centre_size"
 _MAX_BLOCK_SAMPLES = 16  # so that a block's sum fits in 16 bits
 
 PixelRange = Tuple[float, float]  # the input values that stand for black and for white
@@ -67,7 +71,8 @@ class ModelCard:
     provenance: dict[str, Any] = field(default_factory=dict)
     unsure: AbstainRule = AbstainRule()
     strides: tuple[int, ...] = ()  # of a detector's grids, in the order of its outputs' rows
-    # A classifier's operating point. The offsets are in the file's graph already.
+    box_coding: str = EDGES
+    # The operating point. The offsets are in the file's graph already.
     target_recall: dict[str, float] = field(default_factory=dict)
     logit_offsets: tuple[float, ...] = ()
 
@@ -79,6 +84,8 @@ def card_text(card: ModelCard) -> str:
     document["bit_depth"] = document["preprocessing"].pop("bit_depth")
     if card.preprocessing.block_samples is None:
         del document["preprocessing"]["block_samples"]
+    if card.box_coding == EDGES:
+        del document["box_coding"]
     if not card.target_recall:
         del document["target_recall"], document["logit_offsets"]
     return json.dumps(document, ensure_ascii=False, separators=(",", ":"))
@@ -86,7 +93,7 @@ def card_text(card: ModelCard) -> str:
 
 def _oldest_format(card: ModelCard) -> int:
     """Return the oldest format that holds this card, so that an older runtime can run it."""
-    if card.preprocessing.block_samples is not None:
+    if card.preprocessing.block_samples is not None or card.box_coding != EDGES:
         return CARD_FORMAT
     if card.preprocessing.bit_depth not in (None, 16) or isinstance(card.pixel_range[0], tuple):
         return 4
@@ -113,23 +120,29 @@ def read_card(content: bytes, name: str) -> ModelCard | None:
         return None
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
-            document = json.loads(archive.read(CARD_NAME))
-        if document["format"] > CARD_FORMAT:
-            raise InputError(f"{name} was written by a newer edgecnn. Upgrade edgecnn to use it.")
-        preprocessing = {**document["preprocessing"], "bit_depth": document.get("bit_depth", 16)}
-        if preprocessing["roi"]:
-            preprocessing["roi"] = tuple(preprocessing["roi"])
-        black, white = document["pixel_range"]
-        return ModelCard(
-            labels=tuple(document["labels"]),
-            preprocessing=Preprocessing(**preprocessing),
-            pixel_range=(tuple(black), tuple(white)) if isinstance(black, list) else (black, white),
-            task=document["task"],
-            provenance=document["provenance"],
-            unsure=AbstainRule(**document.get("unsure", {})),
-            strides=tuple(document.get("strides", ())),
-            target_recall=dict(document.get("target_recall", {})),
-            logit_offsets=tuple(document.get("logit_offsets", ())),
-        )
+            return card_from_text(archive.read(CARD_NAME), name)
     except (zipfile.BadZipFile, KeyError, TypeError, ValueError) as error:
         raise InputError(f"{name} is truncated or damaged. Copy or export it again.") from error
+
+
+def card_from_text(text: str | bytes, name: str) -> ModelCard:
+    """Read a card from its JSON. `name` is the file that it came from."""
+    document = json.loads(text)
+    if document["format"] > CARD_FORMAT:
+        raise InputError(f"{name} was written by a newer edgecnn. Upgrade edgecnn to use it.")
+    preprocessing = {**document["preprocessing"], "bit_depth": document.get("bit_depth", 16)}
+    if preprocessing["roi"]:
+        preprocessing["roi"] = tuple(preprocessing["roi"])
+    black, white = document["pixel_range"]
+    return ModelCard(
+        labels=tuple(document["labels"]),
+        preprocessing=Preprocessing(**preprocessing),
+        pixel_range=(tuple(black), tuple(white)) if isinstance(black, list) else (black, white),
+        task=document["task"],
+        provenance=document["provenance"],
+        unsure=AbstainRule(**document.get("unsure", {})),
+        strides=tuple(document.get("strides", ())),
+        box_coding=document.get("box_coding", EDGES),
+        target_recall=dict(document.get("target_recall", {})),
+        logit_offsets=tuple(document.get("logit_offsets", ())),
+    )

@@ -23,7 +23,7 @@ Size = Tuple[int, int]  # width and height
 BoxXYXY = Tuple[float, float, float, float]  # left, top, right and bottom
 ImageSource = Union[str, "os.PathLike[str]", Image.Image, Pixels]
 
-_PAD_GREY = 128
+PAD_GREY = 128
 # Under this, whole pixels are too coarse a grid.
 _MIN_BLOCK_PIXELS = 2
 # Larger scratch arrays get fresh pages from the system each time, which costs more than the sums.
@@ -156,7 +156,7 @@ def _resize(pixels: Pixels, preprocessing: Preprocessing) -> Pixels:
     width, height = size
     x = (preprocessing.width - width) // 2
     y = (preprocessing.height - height) // 2
-    canvas = np.full((preprocessing.height, preprocessing.width, 3), _PAD_GREY, np.uint8)
+    canvas = np.full((preprocessing.height, preprocessing.width, 3), PAD_GREY, np.uint8)
     canvas[y : y + height, x : x + width] = resized
     return canvas
 

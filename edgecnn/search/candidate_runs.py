@@ -40,12 +40,15 @@ class CandidateRuns:
     def save_start(self, shape: Architecture, graph: Graph) -> None:
         """Save a pruned or trained network for this finalist to start from."""
         with replacing(self.run_of(shape).start_file) as scratch:
-            with_input_size(graph, shape.size).build().save(scratch)
+            with_input_size(graph, shape.size, self.parent.record().settings.aspect).build().save(
+                scratch
+            )
 
     def trained_graph(self, shape: Architecture) -> Graph:
         """Load a finished finalist's network, which ends at its logits."""
         graph = read_graph(load_keras(self.run_of(shape).keras_file))
-        graph.remove(graph.output_node)  # its softmax
+        if graph.output_node.kind == "Softmax":  # a detector has none
+            graph.remove(graph.output_node)
         return graph
 
     def trainer(

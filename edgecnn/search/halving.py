@@ -26,6 +26,7 @@ from edgecnn.search.candidate_runs import CandidateRuns
 from edgecnn.search.latency_proxy import LatencyProxy
 from edgecnn.search.ranking import (
     capacity,
+    detector_finalists,
     expected_brier,
     pick_finalists,
     score_with_linear_probe,
@@ -103,11 +104,14 @@ class SuccessiveHalving:
         if any(candidate.planned_epochs is not None for candidate in self.search.candidates):
             return
         fitting = _at_largest_size(self.search.candidates)
-        for candidate in shortlist(fitting):
-            is_late = self.search.ranked and self._clock.past(_RANKING_DEADLINE)
-            if not (candidate.head or is_late):
-                self._rank(candidate)
-        finalists = pick_finalists(self.search.candidates, fitting)
+        if self.search.is_for_detector:
+            finalists = detector_finalists(fitting)
+        else:
+            for candidate in shortlist(fitting):
+                is_late = self.search.ranked and self._clock.past(_RANKING_DEADLINE)
+                if not (candidate.head or is_late):
+                    self._rank(candidate)
+            finalists = pick_finalists(self.search.candidates, fitting)
         self._train_teacher(finalists[0])
         rivals = max(0, math.floor(self._seconds_left(finalists[0]) / _SECONDS_PER_RIVAL))
         self.save(*map(self._with_planned_epochs, finalists[: 1 + rivals]))
@@ -155,8 +159,8 @@ class SuccessiveHalving:
         if not (finalist.p95_ms and measured.p95_ms):
             return
         graph = self.runs.trained_graph(finalist.shape)
-        if not graph.of_kind("GlobalAveragePooling2D"):  # its weights are for one size alone
-            return
+        if graph.of_kind("Dense") and not graph.of_kind("GlobalAveragePooling2D"):
+            return  # its weights are for one size alone
         shape = replace(finalist.shape, size=finalist.shape.size - 1)
         slowdown = measured.p95_ms / finalist.p95_ms
         if smaller := self._space.fit_size(shape, LatencyProxy(graph), slowdown):
@@ -239,8 +243,8 @@ class SuccessiveHalving:
     def _with_planned_epochs(self, finalist: Candidate) -> Candidate:
         """Give a candidate as many epochs as it could have if it had all the time that is left."""
         epochs = epochs_in(self._seconds_left(finalist), finalist, self._photo_count)
-        # With no epochs, a pretrained network still has its linear probe.
-        fewest = 0 if finalist.shape.pretrained else 1
+        # With no epochs, a pretrained classifier still has its linear probe.
+        fewest = 0 if finalist.shape.pretrained and not self.search.is_for_detector else 1
         return replace(finalist, planned_epochs=max(fewest, min(epochs, self._most_epochs)))
 
     def _prune_if_needed(self, finalist: Candidate) -> None:

@@ -18,7 +18,8 @@ from edgecnn.graph.fold import rescaling_of
 from edgecnn.graph.graph import CONVOLUTIONS, LINEAR_KINDS, Graph, Node
 from edgecnn.graph.kernels import output_count
 from edgecnn.graph.simplify import simplify
-from edgecnn.tflite.flatbuffer import finish_classifier, make_op, pack
+from edgecnn.runtime.card import ModelCard
+from edgecnn.tflite.flatbuffer import finish, make_op, pack
 
 Shape = tuple[int, ...]
 
@@ -59,10 +60,11 @@ class LatencyProxy:
                 self._fused_activations[producer.name] = _FUSED[node.activation]
                 self._graph.remove(node)
 
-    def flatbuffer(self, size: int) -> bytes:
-        """Return the .tflite file for an input of shape (1, size, size, 3)."""
+    def flatbuffer(self, card: ModelCard) -> bytes:
+        """Return the .tflite file for this card's task and input."""
         file = _FileBuilder()
-        image = file.add_tensor((1, size, size, 3), _TYPES.UINT8, zero_point=0)
+        shape = (1, card.preprocessing.height, card.preprocessing.width, 3)
+        image = file.add_tensor(shape, _TYPES.UINT8, zero_point=0)
         tensors = {self._graph.input_name: file.add_op("QUANTIZE", [image], file.shape(image))}
         for node in self._graph.nodes:
             inputs = [tensors[name] for name in node.inputs]
@@ -77,7 +79,7 @@ class LatencyProxy:
         file.graph.tensors[logits].quantization = None
         file.graph.inputs = [image]
         file.graph.outputs = [logits]
-        return finish_classifier(pack(file.model))
+        return finish(pack(file.model), card)
 
 
 class _FileBuilder:
@@ -156,6 +158,11 @@ def _add_node(file: _FileBuilder, node: Node, inputs: list[int], activation: int
         options = schema.Pool2DOptionsT(_PADDING[config["padding"]], *config["strides"], *window)
         output_shape = _windowed_shape(shape, window, config, shape[-1])
         return file.add_op("MAX_POOL_2D", inputs, output_shape, options)
+    if node.kind == "UpSampling2D":
+        sides = np.multiply(shape[1:3], config["size"]).tolist()
+        options = schema.ResizeBilinearOptionsT(halfPixelCenters=True)
+        inputs = [*inputs, file.add_integers(sides)]
+        return file.add_op("RESIZE_BILINEAR", inputs, (1, *sides, shape[-1]), options)
     if node.kind == "Flatten":
         flat = (1, math.prod(shape))
         return file.add_op("RESHAPE", [*inputs, file.add_integers(flat)], flat)
@@ -198,7 +205,7 @@ def _add_linear(file: _FileBuilder, node: Node, x: int, activation: int) -> int:
 def _windowed_shape(
     shape: Shape, window: Sequence[int], config: dict[str, Any], channels: int
 ) -> Shape:
-    """Return the output shape of a convolution or a pooling over a square input."""
-    border = window[0] - 1 if config["padding"] == "valid" else 0
-    size = math.ceil((shape[1] - border) / config["strides"][0])
-    return 1, size, size, channels
+    """Return the output shape of a convolution or a pooling."""
+    borders = np.subtract(window, 1) * (config["padding"] == "valid")
+    height, width = np.ceil((shape[1:3] - borders) / config["strides"]).astype(int).tolist()
+    return 1, height, width, channels

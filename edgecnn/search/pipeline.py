@@ -28,13 +28,14 @@ from edgecnn.runs.searches import (
     Candidate,
     Search,
 )
-from edgecnn.runtime.card import ModelCard
+from edgecnn.runtime.boxes import own_detector_card
+from edgecnn.runtime.card import DETECTION, ModelCard
 from edgecnn.runtime.errors import GateError, InputError, MachineError
 from edgecnn.runtime.text import counted, milliseconds
 from edgecnn.search.latency_cache import LatencyCache
 from edgecnn.search.time_budget import TimeBudget
 from edgecnn.search.verification import BenchT, ExportT, Outcome, Verifier, verify_finalists
-from edgecnn.settings import PATH_SETTINGS, PLACEHOLDERS, ExportSettings, TrainSettings
+from edgecnn.settings import PATH_SETTINGS, PLACEHOLDERS, ExportSettings, TrainSettings, merged
 from edgecnn.storage import write_record
 from edgecnn.trainers.families import tune_on_validation
 from edgecnn.trainers.lifecycle import NewRun
@@ -76,6 +77,10 @@ def start_search(
     given = with_parent_runs(given, dataset)
     unlabelled = read_pool(given.unlabelled, dataset, new_run.run) if given.unlabelled else None
     photo_size = typical_photo_size(dataset, given)
+    if dataset.task == DETECTION:  # its input's shape and its augmentation are not searched
+        default = choose_model(given, dataset)
+        photo_size = default.size or 0
+        given = given.over({key: default.given()[key] for key in ("aspect", "resize", "augment")})
     # The photos are not split yet, so the test photos are counted too.
     hashes = {photo.sha256 for photo in dataset.photos}
     hashes.update(photo.sha256 for photo in (unlabelled.photos if unlabelled else ()))
@@ -145,7 +150,7 @@ def resume_search(
     logger.info(f"Resuming the search for {budget}, {search.seconds / 60:.1f} minutes in.")
     target = Target(budget, search.device, search.threads)
     photo_count = len(SeenPhotos.of(run).hashes)
-    space, _ = _make_space(target, given, record.classes, record.preprocessing.width, photo_count)
+    space, _ = _make_space(target, given, record.classes, record.settings.size, photo_count)
     space = replace(space, tuned_head=search.tuned.get("head"))
     if data is not None:
         write_record(run.record_file, replace(record, data=source_to_store(data)))
@@ -196,7 +201,8 @@ def _make_space(
     from edgecnn.search.space import NOMINAL_SIZE, SearchSpace, reference_file
 
     latency_cache = LatencyCache(find_device(target.device), target.threads, reference_file())
-    card = ModelCard(classes, given.over({"size": NOMINAL_SIZE}).preprocessing)
+    preprocessing = given.over({"size": NOMINAL_SIZE}).preprocessing
+    card = (own_detector_card if given.aspect else ModelCard)(classes, preprocessing)
     space = SearchSpace(target.budget, given, card, photo_size, latency_cache.p95_ms, photo_count)
     return space, latency_cache
 
@@ -211,8 +217,9 @@ def _check_settings(
             "A search cannot start from a run's weights, or --freeze. Give the run as --teacher, "
             "or --epochs 0, or drop the budget."
         )
-    if given.model is not None:
+    if given.model is not None or given.aspect:
         choose_model(given, dataset)  # refuses settings that do not suit the model
+    if given.model is not None:
         if find_model(given.model).attention:
             raise InputError(f"A search takes convolutional models, and {given.model} is not one.")
     elif given.weights or given.architecture:
@@ -222,7 +229,7 @@ def _check_settings(
 
 def _check_unchanged(run: Run, search: Search, given: TrainSettings, budget: Budget) -> None:
     before = search.given | vars(search.budget)
-    now = _to_store(given) | vars(replace(budget, minutes=None))
+    now = merged(search.given, _to_store(given)) | vars(replace(budget, minutes=None))
     for key, value in now.items():
         may_have_moved = key in PATH_SETTINGS and key in before
         if value not in (None, {}, before.get(key)) and not may_have_moved:

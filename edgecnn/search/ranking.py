@@ -10,7 +10,7 @@ from edgecnn.data.pixel_cache import DownscaledCache
 from edgecnn.data.samples import Splits
 from edgecnn.runs.searches import Architecture, Candidate, ValScore
 from edgecnn.settings import ResolvedTraining, TrainSettings
-from edgecnn.training.initial_model import build_classifier
+from edgecnn.training.initial_model import build_network
 from edgecnn.training.linear_probe import LinearProbe
 
 _FINALISTS = 3
@@ -23,6 +23,7 @@ _MAX_BRIER_RATIO_IF_SHALLOWER = 2
 # A winner that then fails the gate leaves no time to train another.
 _SWISH_HANDICAP = 1.15
 _MODELS_WITH_SWISH = ("mobilenetv3-small", "efficientnet-b0")
+_DETECTOR_SECONDS_PER_PIXEL = 5e-8  # a first guess, until the epochs are timed
 _PROBE_PHOTOS = 800
 _MIN_PHOTOS_PER_CLASS = 10
 
@@ -67,12 +68,20 @@ def score_with_linear_probe(
     cache = DownscaledCache(splits.train.cache, settings.size)
     train = replace(splits.train.balanced_sample(photo_count, 0), cache=cache)
     val = replace(splits.val.balanced_sample(photo_count, 0), cache=cache)
-    graph = build_classifier(settings, train)
+    graph = build_network(settings, train)
 
     start = time.perf_counter()
     _, _, epoch = LinearProbe(graph, train, val, settings).fit_head()
     seconds_per_photo = (time.perf_counter() - start) / (len(train) + len(val))
     return replace(candidate, head=ValScore.of(epoch.metrics), seconds_per_photo=seconds_per_photo)
+
+
+def detector_finalists(fitting: Sequence[Candidate]) -> list[Candidate]:
+    """Pick the detectors that keep the most input and network. They have no linear probe."""
+    return [
+        replace(candidate, seconds_per_photo=_DETECTOR_SECONDS_PER_PIXEL * candidate.shape.size**2)
+        for candidate in sorted(fitting, key=lambda c: -capacity(c.shape))[:_FINALISTS]
+    ]
 
 
 def pick_finalists(

@@ -15,10 +15,11 @@ from edgecnn.leakage.seen_photos import stored_bytes
 from edgecnn.models.build import build_backbone, with_head
 from edgecnn.models.registry import MODELS, ModelSpec, find_model
 from edgecnn.runs.searches import Architecture, Budget, Candidate
-from edgecnn.runtime.card import ModelCard, attach_card
+from edgecnn.runtime.card import DETECTION, ModelCard, Preprocessing, attach_card
 from edgecnn.search.latency_proxy import LatencyProxy
-from edgecnn.settings import Head, TrainSettings
+from edgecnn.settings import DETECTOR_SIZE_STEP, Head, TrainSettings, input_sides
 from edgecnn.training.defaults import TINY_PHOTO_SIZE, choose_teacher
+from edgecnn.training.detection.head import with_detection_head
 from edgecnn.training.multi_stage_head import with_multi_stage_head
 
 SIZES: tuple[int, ...] = tuple(range(16, 257, 8))
@@ -44,6 +45,7 @@ _MAX_DEPTHS = 3
 _MAX_WIDTHS = 2
 # A whole network that fits at this size beats its shallower and narrower variants at a larger one.
 _ENOUGH_SIZE = 64
+_ENOUGH_SIZE_FOR_BOXES = 192
 # A backbone that gets under this fraction of the best one's input size is not worth more timing.
 _MIN_RELATIVE_SIZE = 0.55
 _MAX_SCRATCH_SIZE = 96
@@ -55,7 +57,8 @@ _LATENCY_MARGIN = 0.02
 
 def reference_file() -> bytes:
     """Return the int8 file that every latency proxy is timed against."""
-    return LatencyProxy(with_head(build_backbone(MODELS["resnet8"], 32), 10)).flatbuffer(64)
+    proxy = LatencyProxy(with_head(build_backbone(MODELS["resnet8"], 32), 10))
+    return proxy.flatbuffer(ModelCard((), Preprocessing(64, 64)))
 
 
 def network_of(shape: Architecture) -> Architecture:
@@ -70,7 +73,7 @@ class SearchSpace:
     budget: Budget
     given: TrainSettings  # whatever is set here is not searched
     card: ModelCard
-    photo_size: float  # the longer edge of a typical photo, in pixels
+    photo_size: float  # the longer edge of a typical photo. For a detector, the input that it needs
     p95_ms: Callable[[bytes], float]  # times a .tflite file on the device
     photo_count: int = 0  # at most so many are recorded in the file
     tuned_head: Head | None = None  # for pretrained networks
@@ -85,6 +88,8 @@ class SearchSpace:
         """
         given = self.given
         fitting = []
+        if self._detects:
+            return self._explore(hurried, pretrained=given.pretrained is not False)
         if given.pretrained is not False:
             fitting += self._explore(hurried, pretrained=True)
         may_be_scratch = given.epochs != 0 and not (given.pretrained or given.weights)
@@ -110,7 +115,7 @@ class SearchSpace:
     def largest_size(self, fitting: Sequence[Candidate]) -> int:
         """Return the largest input size that these candidates or their teacher will need."""
         sizes = [candidate.shape.size for candidate in fitting]
-        if any(candidate.shape.pretrained for candidate in fitting):
+        if not self._detects and any(candidate.shape.pretrained for candidate in fitting):
             sizes.append(choose_teacher(self._max_pretrained_size)["size"])
         return max(sizes)
 
@@ -123,11 +128,17 @@ class SearchSpace:
             )
             self._full_networks[shape.model] = with_head(backbone, len(self.card.labels))
         graph = truncate_depth(self._full_networks[shape.model], shape.depth)
-        if self.given.head == "multi-stage" or (
+        if self._detects:
+            graph = with_detection_head(graph, len(self.card.labels))
+        elif self.given.head == "multi-stage" or (
             self.tuned_head == "multi-stage" and shape.pretrained
         ):
             graph = with_multi_stage_head(graph)
         return LatencyProxy(scale_width(graph, shape.width))
+
+    @property
+    def _detects(self) -> bool:
+        return self.card.task == DETECTION
 
     @property
     def _max_pretrained_size(self) -> int:
@@ -138,7 +149,9 @@ class SearchSpace:
         if self.given.model is not None:
             spec = find_model(self.given.model)
             return [spec] if spec.checkpoint or self.given.weights or not pretrained else []
-        specs = [MODELS[name] for name in (_PRETRAINED if pretrained else _SCRATCH)]
+        specs = [
+            MODELS[name] for name in (_PRETRAINED if pretrained or self._detects else _SCRATCH)
+        ]
         return [spec for spec in specs if spec.min_size <= (self.given.size or NOMINAL_SIZE)]
 
     def _explore(self, hurried: Callable[[], bool], *, pretrained: bool) -> list[Candidate]:
@@ -160,7 +173,8 @@ class SearchSpace:
     def _is_enough(self, shape: Architecture) -> bool:
         """Say whether this is a whole network with an input that no cut-down one will beat."""
         is_whole = shape.depth == shape.width == 1
-        return is_whole and shape.size >= min(_ENOUGH_SIZE, self._sizes(shape)[-1])
+        enough = _ENOUGH_SIZE_FOR_BOXES if self._detects else _ENOUGH_SIZE
+        return is_whole and shape.size >= min(enough, self._sizes(shape)[-1])
 
     def _variants(self, backbone: Architecture, min_size: float) -> Iterator[Candidate]:
         """Yield the depths and widths of one backbone that fit, each at its largest size.
@@ -212,6 +226,8 @@ class SearchSpace:
     def _sizes(self, shape: Architecture) -> list[int]:
         if self.given.size is not None:
             return [self.given.size]
+        if self._detects:
+            return list(range(_BUILD_SIZE, int(self.photo_size) + 1, DETECTOR_SIZE_STEP))
         # From scratch, enlarging adds nothing, and a large input takes hours to learn from.
         max_scratch_size = min(self.photo_size + 7, _MAX_SCRATCH_SIZE)
         max_size = self._max_pretrained_size if shape.pretrained else max_scratch_size
@@ -252,7 +268,8 @@ class SearchSpace:
         timed: bool = True,
     ) -> Candidate:
         """Estimate an architecture's file size and, if that fits, its latency."""
-        flatbuffer = proxy.flatbuffer(shape.size)
+        preprocessing = Preprocessing(*input_sides(shape.size, self.given.aspect))
+        flatbuffer = proxy.flatbuffer(replace(self.card, preprocessing=preprocessing))
         file_bytes = (
             len(attach_card(flatbuffer, self.card)) + proxy.repair_bytes + _PROVENANCE_BYTES
         )

@@ -123,7 +123,7 @@ class TrialRunner:
     def _unfinished_trial(
         self, slot: Slot, picks: Picks, epochs: list[Epoch], end: TrialEnd | None
     ) -> Trial:
-        best = max(epochs, key=lambda epoch: epoch.metrics["val_accuracy"], default=None)
+        best = max(epochs, key=lambda epoch: epoch.val_accuracy, default=None)
         history = History(tuple(epochs), best.number) if best else None
         if end:
             logger.warning(f"{self._title(slot)} failed. {end.failure}")

@@ -116,7 +116,7 @@ class SharedStudy:
         trial.set_user_attr("picks", picks)
 
         def should_continue(epoch: Epoch) -> bool:
-            trial.report(epoch.metrics["val_accuracy"], epoch.number)
+            trial.report(epoch.val_accuracy, epoch.number)
             may_stop_early = plan.settings.method == "tpe" and not plan.is_full_run(slot)
             return not (may_stop_early and trial.should_prune())
 

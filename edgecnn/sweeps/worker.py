@@ -8,7 +8,7 @@ from pathlib import Path
 
 from edgecnn.data.classes import check_classes
 from edgecnn.data.photos import Dataset
-from edgecnn.data.readers.sources import locate, read_classes, short_name
+from edgecnn.data.readers.sources import locate, short_name
 from edgecnn.data.split.splitter import SplitResult
 from edgecnn.locking import holding_locks, lock_folder
 from edgecnn.runs.placing import refuse_among_photos
@@ -30,6 +30,7 @@ from edgecnn.sweeps.identity import digest, portable_settings, recipe_digest, sp
 from edgecnn.sweeps.plan import SweepPlan
 from edgecnn.sweeps.runner import Commands, TrialRunner
 from edgecnn.sweeps.study import SharedStudy
+from edgecnn.tasks import task_of
 from edgecnn.trainers.parents import with_parent_runs
 from edgecnn.trainers.prepare import choose_splits, log_split, scan_dataset
 from edgecnn.training.defaults import choose_model
@@ -74,7 +75,7 @@ class SweepWorker:
         self._url = storage_url(storage, self.folder.database_file)
         self._uses_default_storage = storage is None
 
-        self._dataset = read_classes(self._data_root)
+        self._dataset = _read_labels(self._data_root)
         self._split_settings = _check_plan(plan, self._dataset)
         self._scan, self._grouped_by = scan_dataset(self._dataset, self._split_settings)
 
@@ -139,7 +140,7 @@ class SweepWorker:
         photos = split_digest(split_result)
 
         def check_photos() -> None:
-            scan, _ = scan_dataset(read_classes(locate(self._data)), self._split_settings)
+            scan, _ = scan_dataset(_read_labels(locate(self._data)), self._split_settings)
             if split_digest(load_split(self.folder, scan.dataset)) != photos:
                 raise InputError(CHANGED_PHOTOS)
 
@@ -191,6 +192,10 @@ class SweepWorker:
         with holding_locks(), writing(self.folder.path):
             lock_folder(self.folder.path, _LOCK_WAIT_SECONDS)
             yield
+
+
+def _read_labels(root: Path) -> Dataset:
+    return task_of(root).read_labels(root)
 
 
 def _check_plan(plan: SweepPlan, dataset: Dataset) -> TrainSettings:

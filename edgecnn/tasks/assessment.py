@@ -11,7 +11,7 @@ from typing import Literal, TypeAlias
 
 from edgecnn.runtime.text import counted, listed, percent, span
 from edgecnn.tasks.classification.confidence import Abstention, Answered
-from edgecnn.tasks.classification.error_rates import misses_and_false_alarms
+from edgecnn.tasks.classification.error_rates import Rate, misses_and_false_alarms
 from edgecnn.tasks.dead_classes import CONCLUSIVE_CASES
 from edgecnn.tasks.scores import ClassScores, Scores
 from edgecnn.tasks.statistics import normal_interval, wilson_interval
@@ -172,8 +172,13 @@ def _summary(
 
 def _target_summary(scores: Scores, tested: Sequence[ClassScores], origin: Origin) -> Iterator[str]:
     for row in (row for row in tested if row.label in origin.target_recall):
-        misses, false_alarms = misses_and_false_alarms(scores, row.label)
-        yield f"For {row.label!r}, its misses are {misses}, and its false alarms {false_alarms}."
+        if row.objects is None:
+            misses, false_alarms = misses_and_false_alarms(scores, row.label)
+            cost = f"its false alarms {false_alarms}"
+        else:
+            misses = Rate(row.objects - row.right, row.objects)
+            cost = f"its precision is {percent(row.precision)}"
+        yield f"For {row.label!r}, its misses are {misses}, and {cost}."
 
 
 def _recall_problems(
@@ -307,7 +312,12 @@ def _advice(
         return  # nothing else is worth mending yet
     if "recall" in kinds:
         yield "Give that class more validation photos, and more varied ones, or raise its target."
-    if origin.target_recall and kinds & {"low_score", "dead_class", "weak_class", "largest_class"}:
+    is_classifier = all(row.objects is None for row in weak_classes)  # offsets change no mAP
+    if (
+        is_classifier
+        and origin.target_recall
+        and kinds & {"low_score", "dead_class", "weak_class", "largest_class"}
+    ):
         yield (
             "Its false alarms are the price of --target-recall. To lower them, lower the target, "
             f"or train again with more photos of {listed(list(origin.target_recall))}."

@@ -9,6 +9,7 @@ from typing import Any
 
 from edgecnn.data.photos import Photo
 from edgecnn.data.samples import Samples
+from edgecnn.runtime.boxes import MIN_SCORE
 from edgecnn.runtime.preprocessing import BoxXYXY
 from edgecnn.runtime.text import points
 from edgecnn.tasks.dead_classes import Tallies, dead_classes
@@ -23,6 +24,7 @@ class Answers:
     labels: Sequence[str]  # the model's classes, which may not be those of the photos
     samples: Samples
     answers: Sequence[Any]
+    min_score: float = MIN_SCORE  # a detector's threshold
 
 
 @dataclass(frozen=True)

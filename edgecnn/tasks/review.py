@@ -3,6 +3,7 @@
 Each task chooses them in its `review` module.
 """
 
+import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, TypeAlias
@@ -11,6 +12,8 @@ from edgecnn.data.thumbnails import COLOURS, Outline
 from edgecnn.runtime.preprocessing import BoxXYXY
 from edgecnn.tasks.classification.label_issues import unchecked_classes
 from edgecnn.tasks.classification.mistakes import Mistake
+from edgecnn.tasks.curves import PrecisionRecallCurve
+from edgecnn.tasks.detection.curves import SizeScore
 
 GALLERY_PHOTOS = 24
 
@@ -41,6 +44,30 @@ class BoxedPhoto:
 
 
 @dataclass(frozen=True)
+class BoxError:
+    """An object that a detector missed, or a box that it invented."""
+
+    sha256: str
+    outcome: Outcome
+    label: str
+    edges: BoxXYXY  # in fractions of the photo
+    score: float  # of the box, or of the best one that the missed object had
+
+    @property
+    def area(self) -> float:
+        left, top, right, bottom = self.edges
+        return (right - left) * (bottom - top)
+
+    @property
+    def outline(self) -> Outline:
+        return Outline(self.edges, _COLOURS[self.outcome])
+
+    @property
+    def picture_name(self) -> str:
+        return hashlib.sha256(repr((self.sha256, self.outcome, self.edges)).encode()).hexdigest()
+
+
+@dataclass(frozen=True)
 class Review:
     """The contents of review.json. The most confident mistakes come first."""
 
@@ -53,6 +80,9 @@ class Review:
     examples: tuple[Mistake, ...] = ()  # a few test photos from each cell of the confusion matrix
     # The exported file's class activation maps for the galleries, each a grey PNG in base64.
     maps: dict[str, str] = field(default_factory=dict)
+    box_errors: tuple[BoxError, ...] = ()  # the largest misses, and the surest false boxes
+    curves: tuple[PrecisionRecallCurve, ...] = ()  # a detector's
+    by_size: tuple[SizeScore, ...] = ()
 
     def limited_to_known_classes(self, recalls: Mapping[str, float | None]) -> "Review":
         """Drop the suspects of the classes whose recall on held-out photos is weak."""

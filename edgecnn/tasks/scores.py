@@ -13,7 +13,7 @@ class ClassScores:
     images: int
     precision: float | None  # None: the class was never predicted
     recall: float | None  # None: the class has no photo here
-    # Only for a detector, whose precision and recall count boxes at the default score and IoU 0.5.
+    # Only for a detector, whose precision and recall count boxes at its threshold and IoU 0.5.
     objects: int | None = None
     ap50: float | None = None
     ap50_95: float | None = None

@@ -9,7 +9,7 @@ from ai_edge_litert import schema_py_generated as schema
 from edgecnn.runs.exports import ExportedFile
 from edgecnn.runtime.errors import MachineError
 from edgecnn.runtime.text import listed
-from edgecnn.tflite.flatbuffer import float_tail, offsets_position, op_kinds, unpack
+from edgecnn.tflite.flatbuffer import float_tail, op_kinds, unpack
 from edgecnn.tflite.unfamiliarity import branch_positions
 
 # tflite-runtime on JetPack 5.
@@ -53,7 +53,7 @@ def inspect_file(name: str, content: bytes, precision: str) -> ExportedFile:
 def float_ops(model: Any) -> list[str]:
     """List the kinds of op that compute in float, apart from those that finish the outputs."""
     graph = model.subgraphs[0]
-    tail = {*float_tail(model), offsets_position(model), *branch_positions(model)}
+    tail = {*float_tail(model), *branch_positions(model)}
     kinds = {
         kind
         for position, (op, kind) in enumerate(zip(graph.operators, op_kinds(model), strict=True))

@@ -12,11 +12,11 @@ from ai_edge_litert import schema_py_generated as schema
 from numpy.typing import NDArray
 
 from edgecnn.graph.names import BOXES, DERIVED, INPUT, PROBABILITIES, SCORES
-from edgecnn.runtime.card import CLASSIFICATION, DETECTION
-from edgecnn.tflite.metadata import METADATA_NAME, classifier_metadata
+from edgecnn.runtime.card import CENTRE_SIZE, DETECTION, ModelCard
+from edgecnn.tflite.metadata import METADATA_NAME, classifier_metadata, detector_metadata
 
 _OP_NAMES = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
-_TAIL_OPS = ("CONCATENATION", "LOGISTIC", "RESHAPE", "SOFTMAX")
+_TAIL_OPS = ("CONCATENATION", "LOGISTIC", "RESHAPE", "SLICE", "SOFTMAX")
 _OFFSETS = b"logit_offsets"
 
 
@@ -75,7 +75,8 @@ def float_tail(model: Any) -> set[int]:
     read_by_body: set[int] = set()
     for position, kind in reversed(list(enumerate(op_kinds(model)))):
         op = graph.operators[position]
-        if kind in _TAIL_OPS and not read_by_body & {*op.outputs}:
+        is_tail_op = kind in _TAIL_OPS or position == offsets_position(model)
+        if is_tail_op and not read_by_body & {*op.outputs}:
             tail.add(position)
         else:
             read_by_body.update(op.inputs)
@@ -131,6 +132,11 @@ def make_op(
     return schema.OperatorT(listed.index(wanted), inputs, outputs, options_type, options)
 
 
+def finish(content: bytes, card: ModelCard) -> bytes:
+    """Give a converted model the outputs and the metadata of its task."""
+    return finish_detector(content, card) if card.task == DETECTION else finish_classifier(content)
+
+
 def finish_classifier(content: bytes) -> bytes:
     """Turn float logits into probabilities, and give the input and the output their names.
 
@@ -150,39 +156,63 @@ def finish_classifier(content: bytes) -> bytes:
     return pack(model)
 
 
-def finish_detector(content: bytes) -> bytes:
-    """Name a detector's input and outputs. The output that a sigmoid gives is the scores."""
+def finish_detector(content: bytes, card: ModelCard) -> bytes:
+    """Give a detector its two outputs: coded boxes, and scores from a float sigmoid."""
     model = unpack(content)
     [graph] = model.subgraphs
+    if len(graph.outputs) == 1:
+        _split_grid(model)
     ops = zip(graph.operators, op_kinds(model), strict=True)
-    from_sigmoid = {op.outputs[0] for op, kind in ops if kind == "LOGISTIC"}
-    graph.outputs = sorted(graph.outputs, key=lambda index: index in from_sigmoid)
+    [sigmoid] = [op for op, kind in ops if kind == "LOGISTIC" and op.outputs[0] in graph.outputs]
+    graph.operators.remove(sigmoid)
+    graph.operators.append(sigmoid)  # where `with_offsets` expects it
+    graph.outputs = sorted(graph.outputs, key=lambda index: index in sigmoid.outputs)
     _shorten_names(graph)
     name_input_and_outputs(model, [BOXES, SCORES])
+    if card.box_coding == CENTRE_SIZE:
+        set_metadata(model, detector_metadata(card))
     return pack(model)
 
 
-FINISHERS = {CLASSIFICATION: finish_classifier, DETECTION: finish_detector}
+def _split_grid(model: Any) -> None:
+    """Turn an output of (1, rows, columns, 4 + classes) into boxes and scores for each cell."""
+    [graph] = model.subgraphs
+    [grid] = graph.outputs
+    _, rows, columns, channels = graph.tensors[grid].shape
+
+    def append(kind: str, source: int, width: int, *arguments: Sequence[int]) -> int:
+        constants = [add_constant(model, np.array(values, np.int32)) for values in arguments]
+        output = add_tensor(graph, [1, rows * columns, width])
+        graph.operators.append(make_op(model, kind, [source, *constants], [output]))
+        return output
+
+    cells = append("RESHAPE", grid, channels, [1, rows * columns, channels])
+    boxes, logits = (
+        append("SLICE", cells, width, [0, 0, start], [1, rows * columns, width])
+        for start, width in ((0, 4), (4, channels - 4))
+    )
+    graph.outputs = [boxes, append("LOGISTIC", logits, channels - 4)]
 
 
 def with_temperature(content: bytes, temperature: float) -> bytes:
     """Build temperature scaling into the last softmax, for every program that runs the file."""
     model = unpack(content)
-    model.subgraphs[0].operators[-1].builtinOptions.beta = 1 / temperature
+    if op_kinds(model)[-1] == "SOFTMAX":  # a detector has none
+        model.subgraphs[0].operators[-1].builtinOptions.beta = 1 / temperature
     return pack(model)
 
 
 def with_offsets(content: bytes, offsets: Sequence[float]) -> bytes:
-    """Add an offset to each logit before the last softmax, in place of any that are there."""
+    """Add an offset to each logit before the softmax or sigmoid, in place of any that are there."""
     model = unpack(content)
     [graph] = model.subgraphs
     if offsets_position(model) is None:
-        softmax = graph.operators[-1]
-        shape = graph.tensors[softmax.inputs[0]].shape
-        constant = add_constant(model, np.zeros(shape, np.float32), name=_OFFSETS)
-        inputs, sums = [softmax.inputs[0], constant], [add_tensor(graph, shape, name="shifted")]
+        activation = graph.operators[-1]
+        shape = graph.tensors[activation.inputs[0]].shape
+        constant = add_constant(model, np.zeros(shape[-1], np.float32), name=_OFFSETS)
+        inputs, sums = [activation.inputs[0], constant], [add_tensor(graph, shape, name="shifted")]
         graph.operators.insert(-1, make_op(model, "ADD", inputs, sums, schema.AddOptionsT()))
-        softmax.inputs = sums
+        activation.inputs = sums
     buffer = model.buffers[graph.tensors[graph.operators[-2].inputs[1]].buffer]
     buffer.data = np.array(offsets, np.float32).view(np.uint8)
     return pack(model)

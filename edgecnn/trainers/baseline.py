@@ -12,7 +12,7 @@ from edgecnn.runtime.preprocessing import Pixels
 from edgecnn.runtime.text import counted
 from edgecnn.runtime.timing import Latency
 from edgecnn.storage import write_record
-from edgecnn.tasks import TASKS, Outputs
+from edgecnn.tasks import Outputs, task_for
 from edgecnn.tasks.classification.review import Scored
 
 # Gives a model's outputs for each photo in order, and reports its progress.
@@ -47,7 +47,7 @@ def save_baseline(
     A model has learned its training labels, wrong ones included. So `out_of_fold` probabilities
     for the training photos, where there are any, take the place of the model's in the review.
     """
-    task = TASKS[record.task]
+    task = task_for(record.card)
     card = record.card
     answers = []
     test_outputs = []

@@ -1,4 +1,4 @@
-"""Train a Keras classifier in its run folder. Importing this loads the framework."""
+"""Train a Keras model in its run folder. Importing this loads the framework."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -8,29 +8,31 @@ from typing import Self
 from edgecnn.compress.pruning.width_scaling import prune_to_width, scale_width
 from edgecnn.data.photos import Photo
 from edgecnn.data.samples import Samples, Splits
-from edgecnn.exporters.keras_import import logits_graph
+from edgecnn.exporters.keras_import import trained_graph
 from edgecnn.graph.from_keras import load_keras
 from edgecnn.graph.graph import Graph
+from edgecnn.models.build import LOGITS
 from edgecnn.runs.finding import finished_run
 from edgecnn.runs.folder import Run
 from edgecnn.runs.records import History, Manifest, RunRecord
+from edgecnn.runtime.card import CLASSIFICATION, DETECTION
 from edgecnn.runtime.errors import InputError
 from edgecnn.runtime.preprocessing import BoxXYXY
 from edgecnn.settings import ResolvedTraining
-from edgecnn.trainers.keras_results import save_classifier
+from edgecnn.trainers.keras_results import save_trained
 from edgecnn.trainers.pool import find_pool, save_photos_to_label
-from edgecnn.training.classifier import train_classifier
 from edgecnn.training.distillation.teacher import Teacher
 from edgecnn.training.hardware import Hardware, find_hardware
-from edgecnn.training.initial_model import build_classifier
+from edgecnn.training.initial_model import build_network
 from edgecnn.training.linear_probe import LinearProbe
 from edgecnn.training.pseudo_labelling.pool import with_pseudo_labels
+from edgecnn.training.supervised import train_network
 from edgecnn.training.tensorboard import log_to_tensorboard
 
 
 @dataclass(frozen=True)
 class KerasTrainer:
-    """The `Trainer` of a Keras classifier.
+    """The `Trainer` of a Keras model.
 
     A budget search calls `train` and `finish` separately, so that it can pause a candidate.
     """
@@ -78,7 +80,7 @@ class KerasTrainer:
         if epochs is not None:
             settings = settings.model_copy(update={"epochs": epochs})
         with log_to_tensorboard(self.run.tensorboard_folder if settings.tensorboard else None):
-            return train_classifier(
+            return train_network(
                 self.graph,
                 self._training_photos,
                 self.splits.val,
@@ -106,7 +108,7 @@ class KerasTrainer:
             )
         splits = self.splits.decoded_as(record.preprocessing)
         save_photos_to_label(self.run, self.unlabelled)
-        save_classifier(replace(self, record=record), graph, history, splits, self._probe)
+        save_trained(replace(self, record=record), graph, history, splits, self._probe)
         self.run.checkpoint_file.unlink()
 
     @cached_property
@@ -119,18 +121,21 @@ class KerasTrainer:
     @cached_property
     def _probe(self) -> LinearProbe | None:
         settings = self.record.settings
-        if not settings.transfers:
+        if not settings.transfers or self.record.task == DETECTION:
             return None
         return LinearProbe(self.graph, self._training_photos, self.splits.val, settings)
 
 
 def initial_graph(settings: ResolvedTraining, training: Samples, val: Samples) -> Graph:
     """Build the network that the settings describe, at its final depth and width."""
-    graph = build_classifier(settings, training)
+    graph = build_network(settings, training)
     if settings.start_run:  # that run has already been truncated and pruned
         return graph
     if settings.pretrained and settings.width < 1:
-        return prune_to_width(LinearProbe(graph, training, val, settings), settings.width)
+        if training.task == CLASSIFICATION:  # its linear probe shows which channels it needs most
+            kernel, bias, _ = LinearProbe(graph, training, val, settings).fit_head()
+            graph[LOGITS].weights = {"kernel": kernel.astype("f"), "bias": bias.astype("f")}
+        return prune_to_width(graph, settings.width, training, settings.seed)
     return scale_width(graph, settings.width)
 
 
@@ -142,5 +147,5 @@ def load_teacher(run: Run, training: Samples) -> Teacher:
     preprocessing = record.preprocessing
     if "roi" in record.tuned:  # it was trained on crops of the whole frame, as its student will be
         preprocessing = replace(preprocessing, roi=None)
-    graph = logits_graph(load_keras(run.keras_file))
+    graph = trained_graph(load_keras(run.keras_file), record.task)
     return Teacher(graph, record.classes, training.decoded_as(preprocessing))

@@ -12,13 +12,15 @@ from edgecnn.models.registry import find_model
 from edgecnn.models.yolo import YOLO_MODELS
 from edgecnn.runs.finding import finished_run
 from edgecnn.runs.folder import Run
+from edgecnn.runtime.card import DETECTION
 from edgecnn.runtime.errors import InputError
 from edgecnn.runtime.text import listed
 from edgecnn.settings import ARCHITECTURE, TrainSettings
 from edgecnn.storage import file_sha256
 
 # What a new run takes from the run whose weights it starts with.
-_INHERITED = {"model", "size", "resize", "depth", "width", "head", *ARCHITECTURE}
+_BACKBONE = {"model", "depth", "width", *ARCHITECTURE}
+_WITHIN_ONE_TASK = {"size", "resize", "head"}
 
 
 def weights_sha256(path: Path | None) -> str | None:
@@ -34,7 +36,9 @@ def with_model_of_weights(settings: TrainSettings) -> TrainSettings:
         # The file stands for its run, so that the photos it has seen are known.
         settings = settings.model_copy(update={"weights": weights.parent})
     if settings.start_run:
-        return _with_architecture_of(finished_run(settings.start_run, encoders=True), settings)
+        return _with_architecture_of(
+            finished_run(settings.start_run, encoders=True), settings, _BACKBONE
+        )
     if weights and weights.suffix == ".pt" and settings.model is None:
         if weights.stem not in YOLO_MODELS:
             raise InputError(f"Say which model {weights} is, as in --model yolov8n.")
@@ -49,6 +53,12 @@ def with_parent_runs(settings: TrainSettings, dataset: Dataset) -> TrainSettings
     """
     check_test_split_is_unseen(settings, dataset)
     settings = with_parent_grouping(settings, dataset)
+    if settings.teacher and (task := Run(settings.teacher).record().task) != dataset.task:
+        raise InputError(
+            f"The teacher {settings.teacher} is for {task}, and these photos for {dataset.task}."
+        )
+    if settings.start_run and dataset.task != DETECTION == Run(settings.start_run).record().task:
+        raise InputError(f"{settings.start_run} is a detector, and these photos have no boxes.")
     if settings.teacher:
         teacher_classes = Run(settings.teacher).record().classes
         if unshared := sorted({*teacher_classes} ^ {*dataset.classes}):
@@ -60,7 +70,9 @@ def with_parent_runs(settings: TrainSettings, dataset: Dataset) -> TrainSettings
     if settings.unlabelled:
         settings = settings.model_copy(update={"unlabelled": settings.unlabelled.resolve()})
     if start_run := settings.start_run:
-        settings = _with_architecture_of(Run(start_run), settings)
+        same_task = Run(start_run).record().task == dataset.task
+        keys = _BACKBONE | _WITHIN_ONE_TASK if same_task else _BACKBONE
+        settings = _with_architecture_of(Run(start_run), settings, keys)
         settings = settings.model_copy(update={"weights": start_run.resolve()})
     return settings
 
@@ -86,13 +98,13 @@ def _is_torch_file_of_run(path: Path) -> bool:
     return path.is_file() and run.exists() and path == run.weights_file == run.torch_file
 
 
-def _with_architecture_of(run: Run, settings: TrainSettings) -> TrainSettings:
+def _with_architecture_of(run: Run, settings: TrainSettings, keys: set[str]) -> TrainSettings:
     record = run.record()
     if record.kind == "imported":
         raise InputError(
             f"{run.path} is an imported model. --weights takes a run that edgecnn trained."
         )
-    inherited = record.settings.model_dump(include=_INHERITED)
+    inherited = record.settings.model_dump(include=keys)
     takes_any_size = record.family == "ultralytics" or find_model(record.settings.model).any_size
     may_differ = ("resize", "size") if takes_any_size else ("resize",)
     requested = settings.given()

@@ -6,11 +6,11 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from edgecnn.data.samples import Indices
+from edgecnn.data.samples import Indices, Samples
 from edgecnn.runtime.preprocessing import Pixels
 from edgecnn.settings import Augmentation
 
-_SAMPLING = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+SAMPLING = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
 _GREY = 128
 _WIDEST_CROP = 4 / 3  # its aspect ratio, relative to the photo's
 _TO_YIQ = np.array([[0.299, 0.587, 0.114], [0.596, -0.274, -0.322], [0.211, -0.523, 0.312]])
@@ -57,6 +57,10 @@ class Views:
             own_shares = np.where(is_mixed, rng.uniform(0.5, 1, count), 1).astype(np.float32)
         return cls(matrices, shifts, gains, colours, cutouts, own_shares)
 
+    def show(self, samples: Samples, indices: Indices, size: int | None = None) -> Pixels:
+        """Read these photos, and augment them."""
+        return self.apply(indices, samples.pixels(indices), size)
+
     def apply(self, indices: Indices, batch: Pixels, size: int | None = None) -> Pixels:
         """Augment a batch of the photos at these indices, repeating the edge where it is bare.
 
@@ -70,9 +74,15 @@ class Views:
         offsets = centres - matrices @ (np.array([width - 1, height - 1]) / 2)
         affines = np.concatenate([matrices, offsets[..., np.newaxis]], axis=2)
         result = np.empty((len(batch), height, width, 3), np.uint8)
-        gains = self.gains[indices]
-        for pixels, affine, gain, out in zip(batch, affines, gains, result, strict=True):
-            cv2.warpAffine(pixels, affine, (width, height), out, _SAMPLING, cv2.BORDER_REPLICATE)
+        for pixels, affine, out in zip(batch, affines, result, strict=True):
+            cv2.warpAffine(pixels, affine, (width, height), out, SAMPLING, cv2.BORDER_REPLICATE)
+        self.recolour(indices, result)
+        return result
+
+    def recolour(self, indices: Indices, result: Pixels) -> None:
+        """Make the changes that move nothing, in place."""
+        height, width = result.shape[1:3]
+        for out, gain in zip(result, self.gains[indices], strict=True):
             if gain != 1:
                 cv2.convertScaleAbs(out, out, gain)
         if self.colours is not None:
@@ -87,7 +97,6 @@ class Views:
             for out, other, share in zip(result, partners, self.own_shares[indices], strict=True):
                 if share < 1:
                     cv2.addWeighted(out, float(share), other, 1 - float(share), 0, out)
-        return result
 
     def mix(self, indices: Indices, values: NDArray[np.float32]) -> NDArray[np.float32]:
         """Blend a batch's (photos, columns) values as `apply` blends its pixels (mixup)."""

@@ -40,6 +40,7 @@ def with_aux_heads(
         return learner.loss(targets, outputs[:, :main_width]) + _LOSS_WEIGHT * sum(aux_losses)
 
     def accuracy(targets: Any, outputs: Any) -> Any:
+        assert learner.accuracy
         return learner.accuracy(targets, outputs[:, :main_width])
 
     outputs = ops.concatenate([model.output, *heads], axis=1)

@@ -14,10 +14,12 @@ from edgecnn.data.photos import Dataset, Photo
 from edgecnn.data.split.stratify import SplitFractions
 from edgecnn.models.registry import MODELS, SIZE_BASE, ModelSpec, find_model
 from edgecnn.runs.folder import Run
+from edgecnn.runtime.card import DETECTION
 from edgecnn.runtime.decoding import UnreadableImageError, open_image
 from edgecnn.runtime.errors import InputError
 from edgecnn.runtime.text import listed
 from edgecnn.settings import PLACEHOLDERS, Augmentation, ResolvedTraining, TrainSettings
+from edgecnn.training.detection.defaults import detector_schedule, input_defaults
 
 # A photo is tiny if its longer edge has at most this many pixels.
 TINY_PHOTO_SIZE = 64
@@ -44,11 +46,18 @@ _PRETRAINING_AUGMENTATION = {
 def choose_model(settings: TrainSettings, dataset: Dataset) -> TrainSettings:
     """Fill in the model, its input size and whether it starts pretrained, and check them."""
     photo_size = typical_photo_size(dataset, settings)
-    photos_are_tiny = photo_size <= TINY_PHOTO_SIZE
+    detects = dataset.task == DETECTION
+    photos_are_tiny = photo_size <= TINY_PHOTO_SIZE and not detects
     wants_weights = settings.pretrained or settings.weights
     default_model = _TINY_MODEL if photos_are_tiny and not wants_weights else _PHOTO_MODEL
     spec = find_model(default_model if settings.model is None else settings.model)
     pretrained = starts_pretrained(settings, spec.name, has_weights=bool(spec.checkpoint))
+    if detects:
+        settings = settings.over(
+            input_defaults(spec, settings, _likely_training(dataset, settings))
+        )
+    elif settings.aspect or (settings.augment and settings.augment.mosaic):
+        raise InputError("aspect and augment.mosaic are for detectors. Drop them.")
     if settings.size is not None:
         size = settings.size
     elif spec.name == _TINY_MODEL and photos_are_tiny:
@@ -56,12 +65,13 @@ def choose_model(settings: TrainSettings, dataset: Dataset) -> TrainSettings:
     else:
         size = max(spec.min_size, round(spec.size * SIZE_BASE**settings.scaling))
     _check_architecture(spec, size, settings)
-    if settings.freeze and settings.epochs:
+    is_probe = settings.freeze and not detects
+    if is_probe and settings.epochs:
         raise InputError("With --freeze the head is fitted at once, without epochs. Drop --epochs.")
     if settings.epochs == 0 and not (pretrained or settings.freeze):
         raise InputError("With 0 epochs this model would learn nothing. Give --epochs 1 or more.")
     chosen = settings.over({"model": spec.name, "size": size, "pretrained": pretrained})
-    return chosen.over({"epochs": 0}) if settings.freeze else chosen
+    return chosen.over({"epochs": 0}) if is_probe else chosen
 
 
 def starts_pretrained(settings: TrainSettings, model: str, *, has_weights: bool) -> bool:
@@ -81,7 +91,9 @@ def starts_pretrained(settings: TrainSettings, model: str, *, has_weights: bool)
 def choose_schedule(settings: TrainSettings, training_photos: int) -> ResolvedTraining:
     """Resolve the epochs, batch size and optimizer settings for a model that has been chosen."""
     assert settings.model
-    if settings.pretrained:
+    if settings.aspect:  # only a detector has one
+        schedule = detector_schedule(settings, training_photos)
+    elif settings.pretrained:
         schedule = _fine_tuning_schedule(settings, training_photos)
     else:
         schedule = _scratch_schedule(find_model(settings.model), training_photos)
@@ -140,11 +152,15 @@ def pool_probe_settings(settings: TrainSettings) -> ResolvedTraining:
 
 def typical_photo_size(dataset: Dataset, settings: TrainSettings) -> float:
     """Return the `median_photo_size` of photos that are likely to be training photos."""
+    return median_photo_size(_likely_training(dataset, settings))
+
+
+def _likely_training(dataset: Dataset, settings: TrainSettings) -> list[Photo]:
     fractions = SplitFractions(settings.val_fraction, settings.test_fraction)
     allowed = [photo for photo in dataset.photos if photo.split not in ("val", "test")]
     likely = [photo for photo in allowed if fractions.split_by_hash(photo.sha256) == "train"]
     # The first few files of a folder that is named by hashes have none of the likely ones.
-    return median_photo_size(likely or allowed)
+    return likely or allowed
 
 
 def median_photo_size(photos: Iterable[Photo]) -> float:

@@ -21,6 +21,7 @@ from edgecnn.graph.kernels import broadcast_to_kernel, output_count
 from edgecnn.training.inference import channel_moments
 
 _PHOTOS_FOR_STEP_SCALES = 64
+_UNTRAINED_STEP = 5  # times the learning rate
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,8 @@ class KernelConstraints:
     round_to_int8: bool = False  # for QAT
     # They hold 2% of a MobileNet's weights, and on a CPU their gradients take a fifth of a step.
     freeze_depthwise: bool = False
+    # Layers with random weights, which have far to go. They take larger steps, and none is frozen.
+    untrained: Collection[str] = ()
 
 
 class FineTuneLayer(keras.layers.Layer):
@@ -50,7 +53,10 @@ class FineTuneLayer(keras.layers.Layer):
         self.input_mean = self._variable("input_mean", np.zeros(kernel.shape[-2:]))
         self.kernel_step_scale = self._variable("kernel_step_scale", np.zeros(kernel.shape[-2:]))
         self.bias_step_scale = self._variable("bias_step_scale", np.zeros(outputs))
+        is_untrained = node.name in constraints.untrained
+        self._step = _UNTRAINED_STEP if is_untrained else 1
         is_frozen = constraints.freeze_depthwise and node.kind == "DepthwiseConv2D"
+        is_frozen &= not is_untrained
         self.kernel_change = self._variable("kernel_change", np.zeros(kernel.shape), not is_frozen)
         self.bias_change = self._variable("bias_change", np.zeros(outputs), trainable=True)
         self.built = True
@@ -99,6 +105,8 @@ class FineTuneLayer(keras.layers.Layer):
         shape = self.start_kernel.shape
         # Channels that hardly vary on the sample would otherwise get huge steps.
         input_std = np.sqrt(input_std**2 + np.mean(input_std**2) / 2 + 1e-12)
+        if self._step > 1:  # its output does not yet have the size that it will have
+            output_std = np.full_like(output_std, self._step)
         fan_in = math.prod(shape) / len(output_std)
         by_output = output_std.reshape(shape[-2:] if node.kind == "DepthwiseConv2D" else -1)
         self.input_mean.assign(broadcast_to_kernel(node, input_mean))

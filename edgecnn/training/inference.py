@@ -10,7 +10,7 @@ from keras import ops
 from edgecnn.data.samples import Samples
 from edgecnn.graph.graph import Array
 from edgecnn.progress import Advance
-from edgecnn.training.augment import Views
+from edgecnn.training.batches import Pictures
 from edgecnn.training.data_parallel import replica_count
 
 # Pixels in one batch: large enough to keep a CPU busy, and small enough to stay in its cache.
@@ -18,7 +18,10 @@ _BATCH_PIXELS = 16 * 160 * 160
 
 
 def predict(
-    model: keras.Model, samples: Samples, advance: Advance | None = None, views: Views | None = None
+    model: keras.Model,
+    samples: Samples,
+    advance: Advance | None = None,
+    views: Pictures | None = None,
 ) -> Array:
     """Return the model's outputs as (photos, outputs), on augmented `views` if they are given."""
     preprocessing = samples.cache.preprocessing
@@ -26,9 +29,9 @@ def predict(
     size = max(4, min(256, len(samples), _BATCH_PIXELS // photo_pixels))
     size += -size % replica_count()
     outputs = []
-    for number, batch in enumerate(samples.batches(size)):
-        if views:
-            batch = views.apply(number * size + np.arange(len(batch)), batch)
+    for start in range(0, len(samples), size):
+        indices = np.arange(start, min(start + size, len(samples)))
+        batch = views.show(samples, indices) if views else samples.pixels(indices)
         # One shape throughout: a second costs a new trace, and oneDNN crawls on a batch of one.
         padded = np.resize(batch, (size, *batch.shape[1:])).astype(np.float32)
         outputs.append(np.asarray(model.predict_on_batch(padded), np.float32)[: len(batch)])

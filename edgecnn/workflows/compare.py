@@ -26,7 +26,6 @@ from edgecnn.runs.model_files import ModelFile, common_task, find_model_file
 from edgecnn.runtime.errors import GateError, InputError
 from edgecnn.runtime.text import listed, printable
 from edgecnn.tasks.assessment import CHECK_LABELS, Assessment
-from edgecnn.tasks.compare import Answers
 from edgecnn.tasks.gate import GATE_OFF
 
 logger = logging.getLogger(__name__)
@@ -84,7 +83,7 @@ def compare(
         measured_files = Measurer(connection).measure(pair, eval_sets, MeasurePlan([threads]))
 
     old_answers, new_answers = (
-        Answers(eval_set.card.labels, eval_set.samples, measured.answers)
+        eval_set.answered(measured.answers)
         for eval_set, measured in zip(eval_sets, measured_files, strict=True)
     )
     changes = task.compare(old_answers, new_answers, max_drop)

@@ -31,7 +31,7 @@ from edgecnn.runtime.card import CLASSIFICATION, ModelCard, PixelRange
 from edgecnn.runtime.errors import GateError, InputError
 from edgecnn.runtime.text import counted, did_you_mean, listed, percent
 from edgecnn.settings import ExportSettings
-from edgecnn.tasks import TASKS, Task
+from edgecnn.tasks import TASKS, Task, task_for
 from edgecnn.tasks.assessment import Assessment
 from edgecnn.workflows.import_model import import_model
 
@@ -152,7 +152,7 @@ def _export_run(
 ) -> ExportResult:
     run = run_to_change(run_path)
     record = run.record()
-    task = TASKS[record.task]
+    task = task_for(record.card)
     from_tflite = record.family != "keras"
     check_export(settings, record.model_name, task, from_tflite=from_tflite, unrelated=unrelated)
     check_target_classes(settings, record.classes)
@@ -160,7 +160,8 @@ def _export_run(
     splits = find_splits(run, data, optional="test")
     if not is_whole_test_split(run, splits.test):
         rescore(run, data)
-    if unmeasured := sorted(settings.target_recall.keys() - {p.label for p in splits.val.photos}):
+    measured = {name for photo in splits.val.photos for name in photo.class_names}
+    if unmeasured := sorted(settings.target_recall.keys() - measured):
         raise InputError(
             f"No validation photo shows {listed(unmeasured)}, so --target-recall cannot be set. "
             "Add photos of it, and train again."
@@ -203,10 +204,10 @@ def _export_keras(run: Run, job: ExportJob) -> tuple[Export, dict[str, bytes]]:
     with converter_child() as child:
         from edgecnn.exporters.converter import Converter
         from edgecnn.exporters.from_graph import export_graph
-        from edgecnn.exporters.keras_import import logits_graph
+        from edgecnn.exporters.keras_import import trained_graph
         from edgecnn.graph.from_keras import load_keras
 
-        graph = logits_graph(load_keras(run.keras_file))
+        graph = trained_graph(load_keras(run.keras_file), job.task.name)
         return export_graph(graph, job, Converter(child, _model_card(run)))
 
 
@@ -230,6 +231,13 @@ def check_export(
 
     With `from_tflite` the model is a float .tflite, and there is no Keras model to change.
     """
+    for_classifiers = {
+        "--unrelated": unrelated,
+        "--target-precision": "target_precision" in settings.model_dump(exclude_defaults=True),
+    }
+    given = [option for option, value in for_classifiers.items() if value]
+    if given and not task.can_abstain:
+        raise InputError(f"{given[0]} is for classifiers. A detector's threshold is --min-score.")
     if not from_tflite:
         require_packages(settings)
         return
@@ -244,14 +252,6 @@ def check_export(
             f"{' and '.join(options)} {verb} a Keras model, and {model} "
             "is quantized from a float .tflite. Export it with --int8 alone."
         )
-    for_classifiers = {
-        "--unrelated": unrelated,
-        "--target-precision": "target_precision" in settings.given(),
-        "--target-recall": settings.target_recall,
-    }
-    given = [option for option, value in for_classifiers.items() if value]
-    if given and not task.can_abstain:
-        raise InputError(f"{given[0]} is for classifiers. A detector's threshold is --min-score.")
     require("Export", "train", "scipy")
     if settings.int8:
         require("Quantizing a .tflite", "quantizer", "litert_quantizer")
@@ -282,7 +282,10 @@ def require_packages(settings: ExportSettings) -> None:
 def _explain_rejection(export: Export, model: str) -> str:
     verdict = export.verdict
     if (point := export.operating_point) and not point.offsets:
-        return f"No file was written: {verdict.failures[0]}. Lower a target, or name fewer classes."
+        return (
+            f"No file was written: {verdict.failures[0]}. "
+            "Lower a target, name fewer classes, or train on more photos."
+        )
     cause = (
         f"The {export.files[-1].precision} file scores {percent(verdict.candidate.accuracy)} "
         f"against float's {percent(verdict.reference.accuracy)} on "

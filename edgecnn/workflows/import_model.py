@@ -14,6 +14,7 @@ from edgecnn.leakage.imported_files import exclude_photos_seen_by_file
 from edgecnn.locking import holding_locks
 from edgecnn.runs.folder import Run
 from edgecnn.runs.records import family_of_file
+from edgecnn.runtime.boxes import MIN_SCORE
 from edgecnn.runtime.card import CLASSIFICATION, ModelCard, PixelRange
 from edgecnn.runtime.errors import InputError
 from edgecnn.runtime.interpreter import TfliteModel
@@ -76,6 +77,8 @@ def import_model(
         new.record(resolved, classes, cache.preprocessing),
         imported_from=printable(model_file.name),
         strides=model.card.strides,
+        box_coding=model.card.box_coding,
+        min_score=model.card.unsure.threshold if model.card.strides else MIN_SCORE,
         licence=model.card.provenance.get("licence"),
     )
     start_run(model.trainer(new.run, record, Splits.of(dataset, classes, cache)), manifest)

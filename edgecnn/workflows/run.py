@@ -9,7 +9,7 @@ from typing import cast
 from pydantic import computed_field
 
 from edgecnn.benchmark.limits import Limits
-from edgecnn.data.readers.sources import locate, read_classes, with_more_photos
+from edgecnn.data.readers.sources import locate, with_more_photos
 from edgecnn.devices.saved import LOCAL
 from edgecnn.extras import require_training
 from edgecnn.locking import holding_locks
@@ -26,7 +26,7 @@ from edgecnn.search.verification import Outcome, Verifier
 from edgecnn.settings import ExportSettings, TrainSettings
 from edgecnn.tasks import TASKS, task_of
 from edgecnn.tasks.assessment import Assessment
-from edgecnn.trainers.families import with_default_model
+from edgecnn.trainers.families import task_of_model
 from edgecnn.trainers.lifecycle import NewRun, check_same_sources
 from edgecnn.trainers.parents import with_model_of_weights
 from edgecnn.trainers.yolo.launch import require_ultralytics
@@ -37,7 +37,6 @@ from edgecnn.workflows.export import (
     check_export,
     check_target_classes,
     export,
-    require_packages,
 )
 from edgecnn.workflows.train import TrainResult, train_result, train_run
 
@@ -109,10 +108,13 @@ def run(
 
     # These fail now, and not after minutes of training.
     require_training("Training", tensorboard=train_settings.tensorboard)
-    model = stopped.record().settings.model if stopped else _planned_model(data, train_settings)
-    _check_can_export(model, export_settings)
+    model = (stopped.record().settings if stopped else with_model_of_weights(train_settings)).model
+    task = task_of_model(model) or (task_of(locate(data)) if data else TASKS[CLASSIFICATION])
+    if model in YOLO_MODELS:
+        require_ultralytics(model)
+    check_export(export_settings, model or "", task, from_tflite=model in YOLO_MODELS)
     if export_settings.target_recall and data is not None:
-        dataset = with_more_photos(read_classes(locate(data)), more_data)
+        dataset = with_more_photos(task.read_labels(locate(data)), more_data)
         check_target_classes(export_settings, dataset.classes)
     require_device(device)
 
@@ -123,8 +125,7 @@ def run(
     if stopped and search and not stopped.record().finished:
         return _search_result(resume_search(stopped, data, train_settings, budget, verifier))
     if has_target and not stopped:
-        # Its candidates are classifiers.
-        new = NewRun.of(data, out, force, TASKS[CLASSIFICATION], more_data)
+        new = NewRun.of(data, out, force, task, more_data)
         target = Target(budget, device, threads)
         return _search_result(start_search(new, train_settings, export_settings, target, verifier))
     trained = train_run(
@@ -145,22 +146,6 @@ def _export_and_bench(
     with _suggest_on_failure(f"edgecnn bench {shell_path(exported.run)} --device {device}"):
         benchmark = bench([exported.run], device=device, threads=threads, limit=limit)
     return RunResult(train_result(Run(exported.run)), exported, benchmark)
-
-
-def _planned_model(data: str | Path | None, settings: TrainSettings) -> str | None:
-    """Return the model that will be trained, or None for a Keras classifier yet to be chosen."""
-    settings = with_model_of_weights(settings)
-    if data is not None:
-        settings = with_default_model(settings, task_of(locate(data)).name)
-    return settings.model
-
-
-def _check_can_export(model: str | None, settings: ExportSettings) -> None:
-    if model in YOLO_MODELS:
-        require_ultralytics(model)
-        check_export(settings, model, TASKS[YOLO_MODELS[model].task], from_tflite=True)
-    else:
-        require_packages(settings)
 
 
 def _check_search_is_resumable(run: Run, search: Search, device: str, threads: int) -> None:

@@ -158,11 +158,13 @@ def _log_plan(trainer: Trainer, splits: Splits) -> None:
     method = "by transfer learning" if settings.transfers else "from scratch"
     if settings.teacher:
         method += ", with a teacher"
+    width, height = trainer.record.preprocessing.width, trainer.record.preprocessing.height
+    size = width if width == height else f"{width}×{height}"
     logger.info(
         f"{counted(len(classes), 'class')}: {listed(classes, 10)}.\n"
         f"{len(splits.train):,} training, {len(splits.val):,} "
         f"validation and {len(splits.test):,} test photos.\n"
-        f"Training {settings.model} at {settings.size} px {method}, in {trainer.dtype_policy}, "
+        f"Training {settings.model} at {size} px {method}, in {trainer.dtype_policy}, "
         f"on {trainer.hardware_name}."
     )
 

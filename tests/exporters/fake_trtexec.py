@@ -32,6 +32,9 @@ if given.exportOutput:
     name, path = given.loadInputs.split(":")
     session = onnxruntime.InferenceSession(given.loadEngine)
     image = np.fromfile(path, np.float32).reshape(session.get_inputs()[0].shape)
-    values = session.run(None, {name: image})[0].ravel().tolist()
-    tensor = {"name": "probabilities", "dimensions": f"1x{len(values)}", "values": values}
-    Path(given.exportOutput).write_text(json.dumps([tensor]))
+    names = [output.name for output in session.get_outputs()]
+    tensors = [
+        {"name": output, "dimensions": "x".join(map(str, x.shape)), "values": x.ravel().tolist()}
+        for output, x in zip(names, session.run(names, {name: image}), strict=True)
+    ]
+    Path(given.exportOutput).write_text(json.dumps(tensors[::-1]))

@@ -41,7 +41,7 @@ from edgecnn.tflite.checks import inspect_file, op_names
 from edgecnn.training.multi_stage_head import standardise_stages, with_multi_stage_head
 from edgecnn.workflows.export import export
 from tests.graph.random_graphs import random_network
-from tests.support import outside, save, snapshot
+from tests.support import outside, save, snapshot, square_card
 
 
 @pytest.fixture(scope="module")
@@ -92,13 +92,13 @@ def model_files(run):
 def test_the_int8_file_keeps_the_contract(exported, photos):
     content = (exported.path / INT8_FILE).read_bytes()
     model = TfliteModel(exported.path / INT8_FILE)
-    [image], [probabilities] = model.inputs, model.outputs
+    [image], [probabilities, unfamiliarity] = model.inputs, model.outputs
     assert (image["dtype"], image["quantization"]) == (np.uint8, (1.0, 0))
     assert image["shape_signature"].tolist() == [1, 24, 24, 3]
-    assert probabilities["dtype"] == np.float32
+    assert probabilities["dtype"] == unfamiliarity["dtype"] == np.float32
     assert (model.precision, model.delegate) == ("int8", "XNNPACK")
     assert op_names(content)[:2] == ["QUANTIZE", "CONV_2D"]
-    assert op_names(content).count("QUANTIZE") == 1
+    assert op_names(content).count("QUANTIZE") == 2  # the second is for the unfamiliarity
     assert content == (exported.path / "exports/int8" / INT8_FILE).read_bytes()
     for private in (photos.name, str(photos.parent), str(exported.path.parent), sys.prefix):
         assert private.encode() not in content
@@ -145,7 +145,7 @@ def test_every_model_converts_and_runs_on_the_oldest_runtime(spec, converter, we
         return
 
     # What a budget search times in its place.
-    content = attach_card(LatencyProxy(graph).flatbuffer(size), converter.card)
+    content = attach_card(LatencyProxy(graph).flatbuffer(square_card(size)), converter.card)
     own, real = Counter(op_names(content)), Counter(ops)
     assert {*(own - real), *(real - own)} <= {"PAD", "RESHAPE"}  # neither takes time in XNNPACK
     assert 0.998 < len(content) / len(int8.content) < 1.02
@@ -166,7 +166,7 @@ def test_a_multi_stage_head_runs_in_xnnpack_as_its_latency_proxy_does(converter)
     np.testing.assert_allclose(int8.run(photos), float_file.run(photos), atol=0.1)
     real = Counter(op_names(int8.content))
     assert (real["MAX_POOL_2D"], real["QUANTIZE"]) == (3, 1)
-    own = Counter(op_names(LatencyProxy(network(32)).flatbuffer(48)))
+    own = Counter(op_names(LatencyProxy(network(32)).flatbuffer(square_card(48))))
     assert {*(own - real), *(real - own)} <= {"PAD", "RESHAPE"}
     run_on_the_oldest_runtime(float_file, int8)
 

@@ -123,9 +123,10 @@ def test_it_is_left_out_with_the_reason(settings, cause, run):
 
 
 def test_a_float_file_has_it_too_and_can_be_imported(run, photos):
-    export(run.path, ExportSettings(int8=False))
+    as_float = ExportSettings(int8=False)
+    export(run.path, as_float)
     classifier = Classifier(run.path / FLOAT_FILE)
     assert classifier.model.model.precision == "float32"
     assert set(reasons(classifier, OTHERS)) == {"unfamiliar"}
-    imported = Run(export(run.path / FLOAT_FILE, data=photos, out="imported").run)
-    assert set(reasons(Classifier(imported.path), OTHERS)) == {"unfamiliar"}
+    imported = Run(export(run.path / FLOAT_FILE, as_float, data=photos, out="imported").run)
+    assert set(reasons(Classifier(imported.path / FLOAT_FILE), OTHERS)) == {"unfamiliar"}

@@ -1,3 +1,5 @@
+from functools import partial
+
 import keras
 import numpy as np
 import pytest
@@ -13,8 +15,8 @@ from edgecnn.settings import PLACEHOLDERS, ExportSettings, TrainSettings
 from edgecnn.training.aux_heads import with_aux_heads
 from edgecnn.training.defaults import choose_model
 from edgecnn.training.initial_model import build_base_graph
-from edgecnn.training.learners import supervised_learner
-from edgecnn.training.objectives import OBJECTIVES
+from edgecnn.training.learners import Learner
+from edgecnn.training.objectives import cross_entropy
 from edgecnn.training.scratch import learned_graph, scratch_model
 from edgecnn.workflows.export import export
 from edgecnn.workflows.train import train
@@ -31,21 +33,21 @@ def noise(size, count=4):
     return np.random.default_rng(0).uniform(0, 255, (count, size, size, 3)).astype(np.float32)
 
 
+def plain_learner(model, settings):
+    return Learner(model, partial(cross_entropy, settings=settings), None)
+
+
 def test_googlenets_aux_heads_have_the_papers_shapes_and_weight():
     settings, taps = TrainSettings().resolve(PLACEHOLDERS), ("inception4a", "inception4d")
     model = random_graph("googlenet", 224).build()
-    whole = with_aux_heads(
-        supervised_learner(model, OBJECTIVES["classification"], settings), taps, 3, settings
-    )
+    whole = with_aux_heads(plain_learner(model, settings), taps, 3, settings)
     pooled = [whole.model.get_layer(f"{tap}.aux.pool").output.shape[1:] for tap in taps]
     assert pooled == [(4, 4, 512), (4, 4, 528)]
     assert whole.model.output_shape == (None, 9)
 
     wanted, right = np.eye(3, dtype="f")[:1], np.array([[30, 0, 0]], "f")
     unsmoothed = TrainSettings(label_smoothing=0).resolve(PLACEHOLDERS)
-    learner = with_aux_heads(
-        supervised_learner(model, OBJECTIVES["classification"], unsmoothed), taps, 3, unsmoothed
-    )
+    learner = with_aux_heads(plain_learner(model, unsmoothed), taps, 3, unsmoothed)
     given = np.hstack([right, right, 0 * right])
     assert float(learner.loss(wanted, given)[0]) == pytest.approx(0.3 * np.log(3), abs=1e-5)
 

@@ -35,6 +35,7 @@ from tests.support import (
     edgecnn_json,
     error_of,
     in_chromium,
+    square_card,
     write_corner_photos,
 )
 
@@ -188,6 +189,8 @@ def test_a_timing_is_kept_for_its_board_and_threads(monkeypatch):
         lambda self, job, *a, **k: jobs.append(job) or real_run(self, job, *a, **k),
     )
     for threads, timings in ((1, 1), (1, 1), (2, 2)):
-        latency_cache = LatencyCache(find_device("local"), threads, proxy.flatbuffer(16))
-        assert latency_cache.p95_ms(proxy.flatbuffer(48)) > 0
+        latency_cache = LatencyCache(
+            find_device("local"), threads, proxy.flatbuffer(square_card(16))
+        )
+        assert latency_cache.p95_ms(proxy.flatbuffer(square_card(48))) > 0
         assert jobs.count("time_interleaved") == timings

@@ -20,6 +20,7 @@ from edgecnn.search.ranking import pick_finalists
 from edgecnn.search.space import SIZES, SearchSpace
 from edgecnn.settings import TrainSettings
 from edgecnn.tflite.flatbuffer import unpack
+from tests.support import square_card
 
 CARD = ModelCard(("a", "b"), Preprocessing(1, 1))
 
@@ -41,8 +42,8 @@ def test_each_variant_gets_its_largest_size_from_a_few_timings():
     assert {(c.shape.depth < 1, c.shape.width < 1) for c in fitting} >= {(0, 0), (1, 0), (0, 1)}
     for shape in (candidate.shape for candidate in fitting):
         proxy, larger = searched.proxy_for(shape), SIZES[SIZES.index(shape.size) + 1]
-        assert values_ms(proxy.flatbuffer(shape.size)) <= 0.12
-        assert values_ms(proxy.flatbuffer(larger)) > 0.12 / 1.03
+        assert values_ms(proxy.flatbuffer(square_card(shape.size))) <= 0.12
+        assert values_ms(proxy.flatbuffer(square_card(larger))) > 0.12 / 1.03
     assert max(Counter(replace(shape, size=0) for shape in searched.tried).values()) <= 4
 
 
@@ -78,9 +79,9 @@ def test_room_is_left_for_the_ops_that_equalization_gives_to_swishes(name):
         values = np.random.default_rng(0).normal(size=(20, channels)).astype(np.float32)
         observation = Observation(values, values.min(0), values.max(0))
         stats[tensor] = TensorStats.of(observation, np.ones(channels, np.float32))
-    before = len(attach_card(LatencyProxy(graph).flatbuffer(32), CARD))
+    before = len(attach_card(LatencyProxy(graph).flatbuffer(square_card(32)), CARD))
     equalize(graph, stats, output_variance=0)
-    after = len(attach_card(LatencyProxy(graph).flatbuffer(32), CARD))
+    after = len(attach_card(LatencyProxy(graph).flatbuffer(square_card(32)), CARD))
 
     assert after > before + 8000
     assert after < estimate.bytes < 1.06 * after

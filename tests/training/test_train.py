@@ -23,9 +23,9 @@ from edgecnn.runs.photos import find_photos
 from edgecnn.runtime.errors import InputError
 from edgecnn.settings import PLACEHOLDERS, TrainSettings
 from edgecnn.training import hardware
-from edgecnn.training.classifier import train_classifier
 from edgecnn.training.inference import predict
 from edgecnn.training.linear_probe import LinearProbe
+from edgecnn.training.supervised import train_network
 from edgecnn.training.validation import validation_metrics
 from edgecnn.workflows.train import train
 from tests.support import (
@@ -132,7 +132,7 @@ def test_fine_tuning_improves_on_the_head_and_leaves_frozen_layers_alone(exporte
     settings = TrainSettings(
         size=24, epochs=8, batch_size=16, learning_rate=0.01, unfreeze=0.7
     ).resolve(PLACEHOLDERS)
-    tuned, history = train_classifier(
+    tuned, history = train_network(
         graph, training, val, settings, LinearProbe(graph, training, val, settings)
     )
     assert (

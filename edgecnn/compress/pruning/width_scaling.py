@@ -6,10 +6,9 @@ from edgecnn.compress.pruning.structured import (
     max_prunable_fraction,
     prune_channels,
 )
+from edgecnn.data.samples import Samples
 from edgecnn.graph.graph import Graph
 from edgecnn.graph.simplify import simplify
-from edgecnn.models.build import LOGITS
-from edgecnn.training.linear_probe import LinearProbe
 
 
 def scale_width(graph: Graph, width: float) -> Graph:
@@ -24,15 +23,10 @@ def scale_width(graph: Graph, width: float) -> Graph:
     return remove_channels(graph, channels, removed)
 
 
-def prune_to_width(probe: LinearProbe, width: float) -> Graph:
-    """Prune a pretrained network to about the MACs that `scale_width` would leave.
-
-    The linear probe's head shows which channels these classes need most.
-    """
-    graph = probe.graph.copy()
-    kernel, bias, _ = probe.fit_head()
-    graph[LOGITS].weights = {"kernel": kernel.astype("f"), "bias": bias.astype("f")}
+def prune_to_width(graph: Graph, width: float, train: Samples, seed: int) -> Graph:
+    """Prune a pretrained network to about the MACs that `scale_width` would leave."""
+    graph = graph.copy()
     simplify(graph)
     fraction = min(1 - width**2, max_prunable_fraction(graph))
-    pruned, _ = prune_channels(graph, fraction, probe.train, probe.settings.seed)
+    pruned, _ = prune_channels(graph, fraction, train, seed)
     return pruned

@@ -1,5 +1,6 @@
 """Int8 calibration of a graph: run it on training photos, and fix each tensor's range."""
 
+import math
 from collections.abc import Collection, Mapping
 
 import numpy as np
@@ -25,6 +26,7 @@ from edgecnn.graph.executor import Executor, photos_in_memory
 from edgecnn.graph.graph import Graph
 from edgecnn.graph.names import DERIVED
 from edgecnn.progress import working
+from edgecnn.training.objectives import objective_for
 
 _VALUES_PER_TENSOR = 600_000
 _PHOTOS_FOR_SENSITIVITY = 64
@@ -33,6 +35,8 @@ _PHOTOS_FOR_SENSITIVITY = 64
 def calibrate(graph: Graph, photos: Samples) -> tuple[Graph, dict[str, TensorStats]]:
     """Return a lowered copy of the graph, and the statistics of each tensor that it computes."""
     lowered, saturation = lower_graph(graph)
+    if (least := objective_for(photos.task).least_output) is not None:
+        saturation[lowered.output_node.name] = (least, math.inf)
     tensors = computed_tensors(lowered)
     observations = observe_activations(lowered, tensors, photos)
     sensitivity = noise_sensitivity(

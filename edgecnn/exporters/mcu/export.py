@@ -41,7 +41,7 @@ def export_mcu(shipped: bytes, gate: Gate) -> tuple[McuExport, dict[str, bytes]]
             return McuExport(len(flatbuffer), missing_ops, complaint=complaint or None), {}
         with working("Running it in TFLite Micro", len(photos)) as advance:
             for batch in photos.batches(8):
-                outputs += child.ask("run", batch)
+                outputs += [gate.job.task.condense(each, card) for each in child.ask("run", batch)]
                 advance(len(batch))
     verdict = gate.verdict_at(card.logit_offsets, outputs)
     record = McuExport(len(flatbuffer), (), arena_bytes, verdict, _ethos_estimate(flatbuffer))

@@ -42,11 +42,12 @@ def load(content: bytes) -> tuple[list[int], int | None, str]:
 
 def run(batch: Pixels) -> list[Any]:
     """Return the loaded model's outputs for each photo of a (count, height, width, 3) batch."""
+    count = len(unpack(_content).subgraphs[0].outputs)
     outputs = []
     for pixels in batch:
         _interpreter().set_input(pixels[np.newaxis], 0)
         _interpreter().invoke()
-        outputs.append([_interpreter().get_output(0)[0].copy()])
+        outputs.append([_interpreter().get_output(n)[0].copy() for n in range(count)])
     return outputs
 
 

@@ -12,13 +12,14 @@ from edgecnn.exporters.confidence import ConfidenceCalibration
 from edgecnn.exporters.converter import Converter
 from edgecnn.exporters.job import ExportJob, Gate
 from edgecnn.exporters.ladder import climb
-from edgecnn.exporters.onnx.qdq import calibrate_convolutions, insert_qdq, run_onnx, with_softmax
+from edgecnn.exporters.onnx.outputs import with_outputs
+from edgecnn.exporters.onnx.qdq import calibrate_convolutions, insert_qdq, run_onnx
 from edgecnn.graph.graph import Graph
 from edgecnn.progress import working
 from edgecnn.runs.exports import OnnxFile
 from edgecnn.runs.folder import ONNX_FILES
 from edgecnn.runtime.card import CARD_NAME, ModelCard, card_text
-from edgecnn.tasks import Outputs
+from edgecnn.tasks import TASKS, Outputs
 
 # Symmetric int8 has only half its levels after a ReLU, which some convolutions cannot bear. Each
 # stage leaves this fraction of them without Q/DQ, and TensorRT runs those in float16.
@@ -28,6 +29,7 @@ _FLOAT_FRACTIONS = (0, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 3 / 4)
 @dataclass(frozen=True)
 class _OnnxStage:
     model: onnx.ModelProto  # pixels to logits
+    card: ModelCard
     int8_convolutions: int = 0
     float_convolutions: int = 0  # those left out of an int8 file
 
@@ -37,10 +39,11 @@ class _OnnxStage:
         return f"ONNX, {self.int8_convolutions} of {total} convolutions in int8:"
 
     def run(self, samples: Samples) -> list[Outputs]:
+        condense = TASKS[self.card.task].condense
         outputs: list[Outputs] = []
         with working("Running it in ONNX Runtime", len(samples)) as advance:
-            for [probabilities] in run_onnx(with_softmax(self.model, temperature=1), samples):
-                outputs.append([probabilities[0]])
+            for tensors in run_onnx(with_outputs(self.model, self.card, temperature=1), samples):
+                outputs.append(condense([tensor[0] for tensor in tensors], self.card))
                 advance(1)
         return outputs
 
@@ -53,10 +56,10 @@ def export_onnx(
     The float file is `original`, the model as it was trained. The int8 file is `to_quantize`.
     """
     job = gate.job
-    float_stage = _OnnxStage(onnx.load_from_string(converter.to_onnx(original)))
+    float_stage = _OnnxStage(onnx.load_from_string(converter.to_onnx(original)), converter.card)
     float_outputs = float_stage.run(job.gate_photos)
     unquantized = onnx.load_from_string(converter.to_onnx(to_quantize))
-    int8 = climb(_int8_stages(unquantized, job.calibration_photos), gate).best
+    int8 = climb(_int8_stages(unquantized, converter.card, job.calibration_photos), gate).best
 
     records = []
     contents = {}
@@ -79,7 +82,9 @@ def export_onnx(
     return tuple(records), contents
 
 
-def _int8_stages(model: onnx.ModelProto, calibration: Samples) -> Iterator[_OnnxStage]:
+def _int8_stages(
+    model: onnx.ModelProto, card: ModelCard, calibration: Samples
+) -> Iterator[_OnnxStage]:
     """Yield files that leave more and more of the most harmed convolutions in float."""
     with working("Calibrating for TensorRT"):
         convolutions = calibrate_convolutions(model, calibration)
@@ -87,18 +92,20 @@ def _int8_stages(model: onnx.ModelProto, calibration: Samples) -> Iterator[_Onnx
     all_but_one = max(0, total - 1)
     float_counts = {min(math.ceil(fraction * total), all_but_one) for fraction in _FLOAT_FRACTIONS}
     for in_float in sorted(float_counts):
-        yield _OnnxStage(insert_qdq(model, convolutions[in_float:]), total - in_float, in_float)
+        yield _OnnxStage(
+            insert_qdq(model, convolutions[in_float:]), card, total - in_float, in_float
+        )
 
 
 def _finish_file(
     model: onnx.ModelProto, outputs: list[Outputs], precision: str, card: ModelCard, job: ExportJob
 ) -> bytes:
-    """Add a softmax with the temperature that suits `outputs`, and the model card."""
+    """Add the temperature and the offsets that suit `outputs`, and the model card."""
     confidence = ConfidenceCalibration.fit(job.on_val(outputs), job)
     card = confidence.added_to(
         replace(card, provenance={**card.provenance, "precision": precision})
     )
-    model = with_softmax(model, confidence.temperature, card.logit_offsets)
+    model = with_outputs(model, card, confidence.temperature)
     card = job.seen.added_to(card, model.ByteSize())
     onnx.helper.set_model_props(model, {CARD_NAME: card_text(card)})
     onnx.checker.check_model(model)

@@ -16,7 +16,7 @@ from onnx import helper, numpy_helper
 from edgecnn.compress.quantization.observer import ActivationObserver, Observation
 from edgecnn.data.samples import Samples
 from edgecnn.graph.graph import Array
-from edgecnn.graph.names import INPUT, PROBABILITIES
+from edgecnn.graph.names import INPUT
 
 _VALUES_PER_TENSOR = 200_000
 # The range search tries these fractions of a tensor's largest magnitude.
@@ -49,26 +49,6 @@ def run_onnx(
             yield session.run(tensors, {INPUT: pixels[np.newaxis].astype(np.float32)})
 
 
-def with_softmax(
-    model: onnx.ModelProto, temperature: float, offsets: Sequence[float] = ()
-) -> onnx.ModelProto:
-    """Return a copy that turns the logits into probabilities, with offsets and a temperature."""
-    model = _copy(model)
-    graph = model.graph
-    [output] = graph.output
-    graph.initializer.append(
-        numpy_helper.from_array(np.array(temperature, np.float32), "temperature")
-    )
-    if offsets:
-        graph.initializer.append(numpy_helper.from_array(np.array(offsets, np.float32), "offsets"))
-        graph.node.append(helper.make_node("Add", [output.name, "offsets"], ["shifted"]))
-        output.name = "shifted"
-    graph.node.append(helper.make_node("Div", [output.name, "temperature"], ["calibrated"]))
-    graph.node.append(helper.make_node("Softmax", ["calibrated"], [PROBABILITIES], axis=-1))
-    output.name = PROBABILITIES
-    return model
-
-
 def calibrate_convolutions(model: onnx.ModelProto, photos: Samples) -> list[Convolution]:
     """Choose an input scale for each convolution with fixed weights. The most harmed is first."""
     weights = _constants(model)
@@ -90,11 +70,11 @@ def insert_qdq(model: onnx.ModelProto, convolutions: Sequence[Convolution]) -> o
     """Return a copy with Q/DQ on these convolutions' inputs and weights. Every zero point is 0."""
     input_scales = {convolution.output: convolution.input_scale for convolution in convolutions}
     weights = _constants(model)
-    quantized = _copy(model)
+    quantized = copied(model)
     graph = quantized.graph
     del graph.node[:]
     dequantized: dict[str, str] = {}  # by tensor, its name after Q/DQ
-    for node in _copy(model).graph.node:
+    for node in copied(model).graph.node:
         name = node.output[0]
         if name in input_scales:
             source, kernel = node.input[:2]
@@ -128,7 +108,7 @@ def _append_qdq(graph: onnx.GraphProto, tensor: str, prefix: str, scale: float |
 def _observe_activations(
     model: onnx.ModelProto, tensors: list[str], photos: Samples
 ) -> dict[str, Observation]:
-    exposed = _copy(model)
+    exposed = copied(model)
     exposed.graph.output.extend(onnx.ValueInfoProto(name=name) for name in tensors)
     observer = ActivationObserver[str](len(photos), _VALUES_PER_TENSOR, with_replacement=True)
     for outputs in run_onnx(exposed, photos, tensors):
@@ -168,7 +148,7 @@ def _constants(model: onnx.ModelProto) -> dict[str, Array]:
     return {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
 
 
-def _copy(model: onnx.ModelProto) -> onnx.ModelProto:
+def copied(model: onnx.ModelProto) -> onnx.ModelProto:
     copy = onnx.ModelProto()
     copy.CopyFrom(model)
     return copy

@@ -74,16 +74,21 @@ def score_engine(scoring: dict[str, Any]) -> list[Any]:
 
     from edgecnn.runtime.agent.jobs import send_event
     from edgecnn.runtime.agent.measure import read_photos
+    from edgecnn.runtime.card import card_from_text
     from edgecnn.runtime.postprocessing import DECODERS
 
+    card = card_from_text(scoring["card"], _ENGINE)
     command = [*_engine_command(), f"--loadInputs={scoring['input']}:{_INPUT}"]
     command += ["--warmUp=0", "--duration=0", "--iterations=1", f"--exportOutput={_OUTPUT}"]
     answers = []
     for pixels in read_photos(Path(scoring["photos"]), scoring["shape"]):
         Path(_INPUT).write_bytes(pixels.astype(np.float32).tobytes())
         _run(*command)
-        outputs = [np.array(tensor["values"], np.float32) for tensor in _take_json(_OUTPUT)]
-        answers.append(DECODERS[scoring["task"]](outputs, None))
+        outputs = []
+        for tensor in sorted(_take_json(_OUTPUT), key=lambda tensor: tensor["name"]):
+            _, *shape = map(int, tensor["dimensions"].split("x"))
+            outputs.append(np.array(tensor["values"], np.float32).reshape(shape))
+        answers.append(DECODERS[card.task](outputs, card))
         send_event(1)
     return answers
 

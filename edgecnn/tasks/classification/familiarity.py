@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from sklearn.utils.extmath import randomized_svd
 
 from edgecnn.data.samples import Indices
-from edgecnn.tasks.classification.tolerance import lower_limit
+from edgecnn.tasks.tolerance import lower_limit
 
 Floats = NDArray[np.float64]
 

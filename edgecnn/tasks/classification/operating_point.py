@@ -6,43 +6,18 @@ al. 2018), which allows for how few they are.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from edgecnn.data.samples import Samples
 from edgecnn.tasks.classification.confidence import Probabilities
-from edgecnn.tasks.classification.tolerance import lower_limit, photos_needed, tail_left_out
+from edgecnn.tasks.recall_targets import SLACK, OperatingPoint, RecallTarget
+from edgecnn.tasks.tolerance import lower_limit, tail_left_out
 
 Logits = NDArray[np.float64]  # (photos, classes)
 
-# A threshold stays this far below the photo that set it, for runtimes that round differently.
-_SLACK = 0.01
 _MOST_ROUNDS = 200
-
-
-@dataclass(frozen=True)
-class RecallTarget:
-    """One class's target, and whether its validation photos can vouch for it."""
-
-    label: str
-    recall: float
-    photos: int
-    groups: int  # among those photos. A photo in no group counts as one
-    needed: int  # groups, for a promise
-
-    @property
-    def is_promised(self) -> bool:
-        return self.groups >= self.needed
-
-
-@dataclass(frozen=True)
-class OperatingPoint:
-    """The offsets, in the order of the classes, and the targets that they are for."""
-
-    targets: tuple[RecallTarget, ...]
-    offsets: tuple[float, ...] | None  # None if no offsets reach all the targets at once
 
 
 def choose_operating_point(
@@ -52,12 +27,7 @@ def choose_operating_point(
     group_of: Mapping[str, str],
 ) -> OperatingPoint:
     """Find the smallest offsets that reach each target. `group_of` is by the photos' hashes."""
-    targets = []
-    for label, recall in target_recall.items():
-        hashes = [photo.sha256 for photo in val.photos if photo.label == label]
-        groups = len({group_of.get(sha256, sha256) for sha256 in hashes})
-        targets.append(RecallTarget(label, recall, len(hashes), groups, photos_needed(recall)))
-
+    targets = tuple(RecallTarget.of(*pair, val, group_of) for pair in target_recall.items())
     logits = as_logits(probabilities)
     offsets = np.zeros(len(val.classes))
     # One class's offset takes photos from the others, so they are raised in turn until all hold.
@@ -68,11 +38,11 @@ def choose_operating_point(
             margins = margins_of(logits + offsets, index)
             is_own = val.targets == index
             threshold = _threshold(margins[is_own], margins[~is_own], target)
-            if threshold < _SLACK / 2:
-                offsets[index] += _SLACK - threshold
+            if threshold < SLACK / 2:
+                offsets[index] += SLACK - threshold
         if np.array_equal(offsets, before):
-            return OperatingPoint(tuple(targets), tuple(offsets.round(4).tolist()))
-    return OperatingPoint(tuple(targets), None)
+            return OperatingPoint(targets, tuple(offsets.round(4).tolist()))
+    return OperatingPoint(targets, None)
 
 
 def apply_offsets(probabilities: Probabilities, offsets: Sequence[float]) -> Probabilities:

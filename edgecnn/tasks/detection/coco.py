@@ -1,6 +1,7 @@
 """Match a detector's boxes with the labelled objects, using COCO's evaluator (pycocotools)."""
 
 import io
+import math
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 from dataclasses import dataclass
@@ -34,6 +35,7 @@ class Matches:
     scores: Floats  # (boxes,)
     matched: Indices  # (IoU thresholds, boxes): its object's row in the photo's labels, or -1
     counted: NDArray[np.bool_]  # (IoU thresholds, boxes): false where it hits an ignored object
+    min_score: float
 
     @property
     def ap50(self) -> float:
@@ -41,8 +43,8 @@ class Matches:
 
     @property
     def is_confident(self) -> NDArray[np.bool_]:
-        """For each box, whether it counts and reaches the default score."""
-        return np.asarray(self.counted[0] & (self.scores >= MIN_SCORE))
+        """For each box, whether it counts and reaches the model's threshold."""
+        return np.asarray(self.counted[0] & (self.scores >= self.min_score))
 
     @property
     def detected(self) -> set[tuple[int, int]]:
@@ -81,8 +83,18 @@ class Matches:
         return float(interpolated[np.searchsorted(true_positives / total, _RECALL_POINTS)].mean())
 
 
-def match_boxes(answers: Sequence[Any], samples: Samples) -> list[Matches]:
-    """Return the matches of each class. An answer is (boxes, 6): class, score and four edges."""
+def match_boxes(
+    answers: Sequence[Any],
+    samples: Samples,
+    min_score: float = MIN_SCORE,
+    iou_thresholds: int = IOU_THRESHOLDS,
+    sides: tuple[float, float] = (0, math.inf),
+) -> list[Matches]:
+    """Return the matches of each class. An answer is (boxes, 6): class, score and four edges.
+
+    `min_score` is the model's threshold, which counts for precision and recall but not for AP.
+    Objects whose √(width × height) is not within `sides` are ignored.
+    """
     if not find_spec("pycocotools"):  # 32-bit ARM has no wheel of it
         raise MachineError("Scoring a detector needs pycocotools. Run `pip install pycocotools`.")
     from pycocotools.cocoeval import COCOeval
@@ -99,8 +111,9 @@ def match_boxes(answers: Sequence[Any], samples: Samples) -> list[Matches]:
 
     with redirect_stdout(io.StringIO()):
         evaluation = COCOeval(_as_coco(labelled, samples), _as_coco(predicted, samples), "bbox")
+        evaluation.params.iouThrs = evaluation.params.iouThrs[:iou_thresholds]
         evaluation.params.maxDets = [MAX_BOXES]
-        evaluation.params.areaRng = evaluation.params.areaRng[:1]
+        evaluation.params.areaRng = [[side**2 for side in sides]]
         evaluation.params.areaRngLbl = ["all"]
         evaluation.evaluate()
         evaluation.accumulate()
@@ -116,6 +129,7 @@ def match_boxes(answers: Sequence[Any], samples: Samples) -> list[Matches]:
             average_precision[:, index],
             object_rows,
             box_rows,
+            min_score,
         )
         for index in range(len(samples.classes))
     ]
@@ -155,6 +169,7 @@ def _class_matches(
     average_precision: Floats,
     object_rows: Indices,
     box_rows: Indices,
+    min_score: float,
 ) -> Matches:
     """Join the evaluator's results for one class. A photo with no box or object has None."""
     results = [result for result in by_photo if result]
@@ -164,7 +179,7 @@ def _class_matches(
     box_ids = [box_id for result in results for box_id in result["dtIds"]]
 
     def by_threshold(key: str) -> Indices:
-        parts = [np.zeros((IOU_THRESHOLDS, 0)), *(result[key] for result in results)]
+        parts = [np.zeros((len(average_precision), 0)), *(result[key] for result in results)]
         return np.hstack(parts).astype(np.intp)[:, order]
 
     return Matches(
@@ -175,4 +190,5 @@ def _class_matches(
         scores=scores[order],
         matched=object_rows[by_threshold("dtMatches")],
         counted=by_threshold("dtIgnore") == 0,
+        min_score=min_score,
     )

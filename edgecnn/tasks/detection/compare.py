@@ -68,12 +68,12 @@ def compare_detectors(old: Answers, new: Answers, max_drop: float) -> Changes:
 
 
 def tally_detectors(old: Answers, new: Answers) -> dict[str, Tally]:
-    """Count the objects of each class that the two detectors find at the default score."""
+    """Count the objects of each class that the two detectors find at their thresholds."""
     return tally_matches(_matches_by_class(old), _matches_by_class(new))
 
 
 def _matches_by_class(model: Answers) -> dict[str, Matches]:
-    matches = match_boxes(model.answers, model.samples)
+    matches = match_boxes(model.answers, model.samples, model.min_score)
     return dict(zip(model.samples.classes, matches, strict=True))
 
 

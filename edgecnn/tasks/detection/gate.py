@@ -30,6 +30,7 @@ def judge_detector(
     samples: Samples,
     max_drop: float,
     training: Tallies | None = None,
+    min_score: float = MIN_SCORE,
 ) -> Verdict:
     """Compare two detectors' boxes on the validation photos.
 
@@ -37,8 +38,8 @@ def judge_detector(
     """
     old_boxes = [outputs[0] for outputs in reference]
     new_boxes = [outputs[0] for outputs in candidate]
-    old = dict(zip(samples.classes, match_boxes(old_boxes, samples), strict=True))
-    new = dict(zip(samples.classes, match_boxes(new_boxes, samples), strict=True))
+    old = dict(zip(samples.classes, match_boxes(old_boxes, samples, min_score), strict=True))
+    new = dict(zip(samples.classes, match_boxes(new_boxes, samples, min_score), strict=True))
     before = score_matches(list(old.values()), samples)
     after = score_matches(list(new.values()), samples)
     assert before.map50_95 is not None
@@ -57,9 +58,10 @@ def judge_detector(
     if 100 * strict_drop > STRICT_ALLOWANCE * max_drop and least_strict_drop > 0:
         failures.append(f"mAP50-95 drops {100 * strict_drop:.1f} points, past twice --max-drop")
 
-    paired = np.hstack([_paired_scores(*pair) for pair in zip(old_boxes, new_boxes, strict=True)])
+    pairs = zip(old_boxes, new_boxes, strict=True)
+    paired = np.hstack([_paired_scores(*pair, min_score) for pair in pairs])
     box_count = paired.shape[1]
-    changed = int((paired.min(axis=0) < MIN_SCORE / 2).sum())
+    changed = int((paired.min(axis=0) < min_score / 2).sum())
     failures += agreement_failures(changed, box_count, max_drop, "boxes")
     failures += _class_failures(old, new, resampled_drops[..., 0], training or {}, max_drop)
     return Verdict(
@@ -97,9 +99,9 @@ def _class_failures(
     return failures
 
 
-def _paired_scores(before: Boxes, after: Boxes) -> Floats:
+def _paired_scores(before: Boxes, after: Boxes, min_score: float) -> Floats:
     """Return (2, boxes): both models' best scores for each box that either is confident of."""
-    confident = np.vstack([rows[rows[:, 1] >= MIN_SCORE] for rows in (before, after)])
+    confident = np.vstack([rows[rows[:, 1] >= min_score] for rows in (before, after)])
     confident = confident[:, np.newaxis]
 
     def best_scores(rows: Boxes) -> Floats:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from edgecnn.data.samples import Samples
+from edgecnn.runtime.boxes import MIN_SCORE
 from edgecnn.runtime.errors import InputError
 from edgecnn.tasks.dead_classes import Tally
 from edgecnn.tasks.detection.coco import Floats, Matches, match_boxes
@@ -15,9 +16,11 @@ from edgecnn.tasks.scores import ClassScores, Scores
 from edgecnn.tasks.statistics import normal_interval
 
 
-def score_detector(answers: Sequence[Any], samples: Samples) -> Scores:
+def score_detector(
+    answers: Sequence[Any], samples: Samples, min_score: float = MIN_SCORE
+) -> Scores:
     """Score a detector's answers, each of which is (boxes, 6): class, score and four edges."""
-    return score_matches(match_boxes(answers, samples), samples)
+    return score_matches(match_boxes(answers, samples, min_score), samples)
 
 
 def score_matches(by_class: Sequence[Matches], samples: Samples) -> Scores:
@@ -54,7 +57,7 @@ def bootstrap_interval(
 
 
 def tally_matches(old: Mapping[str, Matches], new: Mapping[str, Matches]) -> dict[str, Tally]:
-    """Count the objects of each class that two detectors find at the default score.
+    """Count the objects of each class that two detectors find at their thresholds.
 
     It leaves out a class that either detector lacks, or that has no object.
     """

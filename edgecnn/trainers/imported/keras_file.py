@@ -11,7 +11,7 @@ from edgecnn.runs.folder import Run
 from edgecnn.runs.records import History, RunRecord
 from edgecnn.runtime.card import RAW_PIXELS, ModelCard, PixelRange
 from edgecnn.trainers.imported.card import check_class_count, with_input_size
-from edgecnn.trainers.keras_results import save_classifier
+from edgecnn.trainers.keras_results import save_trained
 from edgecnn.training.hardware import find_hardware
 
 _PHOTOS_FOR_RANGE_CHECK = 96
@@ -57,4 +57,4 @@ class KerasFileTrainer:
         self._graph = graph
 
     def complete_run(self) -> None:
-        save_classifier(self, self._graph, History((), 0), self._splits)
+        save_trained(self, self._graph, History((), 0), self._splits)

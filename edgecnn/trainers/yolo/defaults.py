@@ -28,7 +28,7 @@ _TASK_DEFAULTS: dict[str, dict[str, Any]] = {
 }
 _KERAS_ONLY = (
     *ARCHITECTURE, "depth", "width", "head", "teacher", "unlabelled", "freeze_depthwise",
-    "tensorboard", "augment.mixup",
+    "tensorboard", "aspect", "augment.mixup", "augment.mosaic",
 )  # fmt: skip
 _UNSUPPORTED = {
     CLASSIFICATION: _KERAS_ONLY,

@@ -10,7 +10,7 @@ from pathlib import Path
 from edgecnn.child import Child
 from edgecnn.data.samples import Samples
 from edgecnn.extras import require
-from edgecnn.models.yolo import YoloSpec
+from edgecnn.models.yolo import LICENCE, YoloSpec
 from edgecnn.runs.records import History
 from edgecnn.settings import ResolvedTraining
 
@@ -52,7 +52,8 @@ class TrainedYolo:
 
 def require_ultralytics(model: str) -> None:
     """Name the extra to install, unless all that trains and exports a YOLO model is present."""
-    require(model, "yolo", "ultralytics", "litert_torch", "litert_quantizer")
+    purpose = f"{model}, which with all that it trains is under the {LICENCE} licence,"
+    require(purpose, "yolo", "ultralytics", "litert_torch", "litert_quantizer")
 
 
 def ultralytics_environment(scratch: Path) -> dict[str, str]:
@@ -63,6 +64,7 @@ def ultralytics_environment(scratch: Path) -> dict[str, str]:
         "YOLO_OFFLINE": "true",  # no analytics and no update check. Weights still download
         # Threads that spin while they wait make training crawl as soon as a core is busy.
         "OMP_WAIT_POLICY": os.getenv("OMP_WAIT_POLICY", "passive"),
+        "TQDM_DISABLE": "1",  # the quantizer's progress bar
         "JAX_PLATFORMS": "cpu",  # only the converter uses it
     }
 

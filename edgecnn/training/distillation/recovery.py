@@ -18,6 +18,7 @@ from edgecnn.graph.graph import LINEAR_KINDS, Array, Graph
 from edgecnn.graph.kernels import output_count
 from edgecnn.runs.records import Metrics
 from edgecnn.settings import PLACEHOLDERS, Augmentation, TrainSettings
+from edgecnn.training.batches import LabelledBatches
 from edgecnn.training.distillation.function_matching import (
     DistillationBatches,
     student_learner,
@@ -48,7 +49,7 @@ _AUGMENTATION = Augmentation(crop=0.4, flip=True, brightness=0.15, mixup=0.5)
 class ReferenceModel:
     """The model before compression, which is the teacher, and the photos to distil it on."""
 
-    model: keras.Model  # a classifier's outputs are its logits
+    model: keras.Model  # without the softmax or the sigmoid of a finished file
     train: Samples
     val: Samples
     val_outputs: Array
@@ -101,8 +102,10 @@ def distil(
     def scaled(maps: list[Any]) -> list[Any]:
         return [tensor * scale for tensor, scale in zip(maps, scales, strict=True)]
 
+    output_variance = teacher.output_variance  # it cannot be computed while the loss is traced
+
     def output_loss(targets: Any, outputs: Any) -> Any:
-        return objective.distance(targets, outputs) / teacher.output_variance
+        return objective.distance(targets, outputs) / output_variance
 
     learner = student_learner(
         Learner(model, output_loss, objective.accuracy),
@@ -116,11 +119,10 @@ def distil(
         seed=teacher.seed,
     ).resolve(PLACEHOLDERS)
     teacher_model = with_features(teacher.model, teacher.model.output, scaled(teacher_maps))
+    steps = max(1, schedule.views // schedule.epochs // _BATCH_SIZE)
     batches = DistillationBatches(
-        samples=teacher.train,
-        settings=settings,
-        steps=max(1, schedule.views // schedule.epochs // _BATCH_SIZE),
-        teacher=frozen_forward(teacher_model, schedule.views * student.macs),
+        LabelledBatches(samples=teacher.train, settings=settings, steps=steps),
+        frozen_forward(teacher_model, schedule.views * student.macs),
         teacher_photos=teacher.train,
     )
     optimizer = make_optimizer(learner.model, settings, schedule.epochs * len(batches))

@@ -13,7 +13,7 @@ from edgecnn.runs.pool import ClassScores, PhotoToLabel, Pool, PoolTrial
 from edgecnn.runs.searches import ValScore
 from edgecnn.settings import ResolvedTraining
 from edgecnn.tasks.classification.review import review_classifier
-from edgecnn.training.initial_model import build_classifier
+from edgecnn.training.initial_model import build_network
 from edgecnn.training.linear_probe import MOST_PHOTOS, LinearProbe, Regression
 from edgecnn.training.pseudo_labelling.features import DinoFeatures
 from edgecnn.training.pseudo_labelling.propagation import (
@@ -133,7 +133,7 @@ def _try_pool(
     labelled = labelled.balanced_sample(max(round(share * len(labelled)), _TRIAL_PHOTOS), 0)
     enlarged = replace(added, photos=[*labelled.photos, *added.photos[: round(share * len(added))]])
     labelled, enlarged, val = (s.at_size(settings.size) for s in (labelled, enlarged, val))
-    graph = build_classifier(settings, labelled)
+    graph = build_network(settings, labelled)
     without_pool, with_pool = (
         LinearProbe(graph, photos, val, settings).val_logits() for photos in (labelled, enlarged)
     )

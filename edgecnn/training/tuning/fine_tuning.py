@@ -9,7 +9,7 @@ from edgecnn.data.samples import Samples
 from edgecnn.runs.tuned import describe_tuned
 from edgecnn.settings import PLACEHOLDERS, Head, TrainSettings
 from edgecnn.training.defaults import needs_all_layers
-from edgecnn.training.initial_model import build_classifier
+from edgecnn.training.initial_model import build_network
 from edgecnn.training.linear_probe import LinearProbe
 from edgecnn.training.tuning.augmentation import choose_augmentation
 from edgecnn.training.validation import brier_errors, is_clearly_greater, validation_metrics
@@ -46,7 +46,7 @@ def tune_fine_tuning(
 
     def probe_with(head: Head) -> LinearProbe:
         resolved = settings.model_copy(update={"head": head}).resolve(PLACEHOLDERS)
-        return LinearProbe(build_classifier(resolved, train), train, val, resolved)
+        return LinearProbe(build_network(resolved, train), train, val, resolved)
 
     heads = _HEADS if "head" in wanted else (settings.head or "mean",)
     probes = [probe_with(head) for head in heads]

@@ -65,7 +65,9 @@ class Picamera2:
 
 def write_video(path, frames, fps=25):
     height, width, _ = frames[0].shape
-    video = cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*"MJPG"), fps, (width, height))
+    video = cv2.VideoWriter(
+        str(path), cv2.VideoWriter.fourcc(*"FFV1"), fps, (width, height)
+    )  # lossless
     for frame in frames:
         video.write(np.ascontiguousarray(frame[..., ::-1]))
     video.release()
@@ -256,13 +258,8 @@ def test_the_page_shows_a_boards_video_and_answers(exported, shared_data, fake_b
     for frame in frames:
         frame[-40:, :53] = 255  # the mark of that class
     video = write_video(tmp_path / "cats.avi", 200 * frames)
-    with (
-        camera_page(exported.path, "--source", video, "--device", "pi", "--on", markup) as (
-            url,
-            process,
-        ),
-        browser() as page,
-    ):
+    options = "--source", video, "--device", "pi", "--on", markup, "--min-score", "0"
+    with camera_page(exported.path, *options) as (url, process), browser() as page:
 
         def read(expression):
             return page.execute_script(f"return {expression}")

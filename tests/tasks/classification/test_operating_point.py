@@ -9,7 +9,7 @@ from edgecnn.tasks.classification.operating_point import (
     apply_offsets,
     choose_operating_point,
 )
-from edgecnn.tasks.classification.tolerance import lower_limit, photos_needed
+from edgecnn.tasks.tolerance import lower_limit, photos_needed
 from tests.support import labelled
 
 

@@ -11,11 +11,18 @@ from edgecnn.data.photos import BOXED, Box, Photo
 from edgecnn.data.samples import Samples
 from edgecnn.runtime.boxes import box_iou, decode_boxes
 from edgecnn.runtime.card import ModelCard, Preprocessing
+from edgecnn.runtime.nms import MAX_BOXES, nms
 from edgecnn.tasks.compare import Answers
 from edgecnn.tasks.detection.coco import match_boxes
 from edgecnn.tasks.detection.compare import compare_detectors
+from edgecnn.tasks.detection.curves import scores_by_size
 from edgecnn.tasks.detection.gate import judge_detector
 from edgecnn.tasks.detection.metrics import score_detector
+from edgecnn.tasks.detection.operating_point import (
+    choose_detector_point,
+    choose_min_score,
+    shift_scores,
+)
 
 PREPROCESSING = Preprocessing(100, 100)
 CLASSES = ["common", "rare"]
@@ -122,3 +129,48 @@ def test_suppression_drops_only_what_a_better_box_of_its_class_covers(seed):
         [row] = decode_boxes([distances, alone], card, 0.3)
         better = kept[(kept[:, 0] == kind) & (kept[:, 1] >= row[1])]
         assert box_iou(row[2:], better[:, 2:]).max() > 0.7
+
+
+@pytest.mark.parametrize("count", [0, 1, 63, 64, 65, 700])
+def test_nms_in_rounds_keeps_what_the_plain_algorithm_keeps(count):
+    rng = np.random.default_rng(count)
+    corners = rng.uniform(0, 100, (count, 2))
+    boxes = np.hstack([corners, corners + rng.uniform(10, 40, (count, 2))]).astype("f")
+    classes, kept = rng.integers(2, size=count), []
+    for index in range(count):
+        rivals = [other for other in kept if classes[other] == classes[index]]
+        if not (box_iou(boxes[index], boxes[rivals]) > 0.5).any():
+            kept.append(index)
+    assert nms(boxes, classes, 0.5) == kept[:MAX_BOXES]
+
+
+def noisy_answers(count, seed):
+    """Objects score about 0.6, and each photo has a false box of each class at about 0.3."""
+    rng = np.random.default_rng(seed)
+    rows = np.vstack([perfect(), [[0, 0, 40, 60, 60, 80], [1, 0, 70, 60, 90, 80]]]).astype("f")
+    answers = np.tile(rows, (count, 1, 1))
+    answers[..., 1] = rng.normal([0.6] * 4 + [0.3] * 2, 0.08, (count, 6)).clip(0.03, 0.99)
+    return answers
+
+
+def test_the_threshold_parts_objects_from_false_boxes():
+    assert choose_min_score(noisy_answers(60, 0), scenes(60)) == pytest.approx(0.44, abs=0.04)
+
+
+def test_a_chosen_recall_holds_on_new_photos_or_is_found_impossible():
+    answers = noisy_answers(200, 0)
+    offsets = choose_detector_point(answers, scenes(200), {"rare": 0.9}, {}, 0.6).offsets
+    shifted = [shift_scores(rows, offsets) for rows in noisy_answers(400, 1)]
+    common, rare = score_detector(shifted, scenes(400), 0.6).classes
+    assert 0.9 <= rare.recall < 0.97
+    assert common.recall == pytest.approx(0.5, abs=0.05)
+
+    answers[::5, 3, 2:] += 50  # a fifth of the rare objects get no box at any score
+    assert choose_detector_point(answers, scenes(200), {"rare": 0.9}, {}, 0.6).offsets is None
+
+
+def test_each_size_is_scored_on_its_own_objects():
+    samples = scenes(2, edges=(0.1, 0.1, 0.2, 0.2))
+    tiny, small = scores_by_size([perfect()[1:]] * 2, samples)
+    assert (tiny.largest, tiny.objects, tiny.map50) == (16, 2, 0)
+    assert (small.largest, small.objects, small.map50) == (32, 6, pytest.approx(1))

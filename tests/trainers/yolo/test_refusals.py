@@ -17,7 +17,9 @@ def data(tmp_path):
 
 
 def test_without_the_extra_the_error_gives_the_install_line(data):
-    assert "`pip install '.[yolo]'`" in error_of("train", data, code=3, env={})
+    error = error_of("train", data, "--model", "yolov8n", code=3, env={})
+    assert "`pip install '.[yolo]'`" in error
+    assert "AGPL-3.0" in error
     assert not Path("runs").exists()
 
 
@@ -29,12 +31,11 @@ def test_a_run_stays_out_of_the_folders_that_a_data_file_names(data):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"model": "resnet8"}, "has boxes, and this needs one class"),
         ({"model": "yolov8n-cls"}, "has boxes, and this needs one class"),
         ({"model": "yolo8n"}, "Did you mean 'yolov8n'"),
-        ({"size": 100}, "multiple of 32"),
-        ({"resize": "crop"}, "would hide objects"),
-        ({"width": 0.5}, "without width"),
+        ({"model": "yolov8n", "size": 100}, "multiple of 32"),
+        ({"model": "yolov8n", "resize": "crop"}, "would hide objects"),
+        ({"model": "yolov8n", "width": 0.5}, "without width"),
         ({"model": "yolov6n", "pretrained": True}, "no pretrained weights"),
         ({"weights": Path("best.pt")}, "Say which model"),
         ({"weights": Path("yolov8n.pt")}, "does not exist"),
@@ -47,7 +48,7 @@ def test_settings_that_cannot_work_are_refused_before_training(extra, data, sett
 
 def test_run_refuses_before_it_trains(extra, data, photos):
     with pytest.raises(InputError, match="--prune needs a Keras model"):
-        run(data, export_settings=ExportSettings(prune=0.5))
+        run(data, TrainSettings(model="yolov8n"), export_settings=ExportSettings(prune=0.5))
     with pytest.raises(InputError, match="takes no part in sweeps, searches"):
         run(photos, TrainSettings(model="yolov8n-cls"), budget=Budget(latency_ms=5))
     with pytest.raises(InputError, match="has no boxes"):

@@ -69,7 +69,17 @@ def detector(data, offline, tmp_path_factory):
     recipe = run.path.with_name("recipe.toml")
     recipe.write_text("learning_rate = 0.005\naugment = { zoom_in = 0, zoom_out = 0 }")
     before = snapshot(data), snapshot(Path(env["HOME"]))
-    options = ["--no-pretrained", "--size", "64", "--epochs", "10", "--recipe", recipe]
+    options = [
+        "--model",
+        "yolov8n",
+        "--no-pretrained",
+        "--size",
+        "64",
+        "--epochs",
+        "10",
+        "--recipe",
+        recipe,
+    ]
     with subprocess.Popen([*EDGECNN, "train", data, *options, "--out", run.path], env=env) as first:
         eventually(lambda: run.checkpoint_file.exists() or first.poll() is not None)
         first.send_signal(signal.SIGKILL)

@@ -83,13 +83,13 @@ def test_the_teacher_answers_for_the_very_view_that_the_student_sees(exported):
         PLACEHOLDERS
     )
     teacher = load_teacher(exported, larger)
-    batches = teacher.teaching(LabelledBatches(samples=larger, settings=settings, size=32))
-    batches = replace(batches, label_share=0)
+    labelled = LabelledBatches(samples=larger, settings=settings, size=32)
+    batches = replace(teacher.teaching(labelled, (4,)), blend=None)
     for shown, targets in batches.epoch(1):
         on_the_right = shown[:, :, 16:].max(axis=(1, 2, 3)) > 200
         answers = targets[:, :4].argmax(axis=1)
         assert np.mean([CORNERS[larger.classes[n]][1] for n in answers] == on_the_right) > 0.9
-    first, second = (batches.views(number).matrices[:, 0, 0] for number in (1, 2))
+    first, second = (labelled.views(number).matrices[:, 0, 0] for number in (1, 2))
     assert (first == -second).all(), "each photo is mirrored every other epoch"
 
 
