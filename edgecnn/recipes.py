@@ -19,6 +19,7 @@ from edgecnn.settings import (
     TrainSettings,
     merged,
 )
+from edgecnn.text_files import read_text
 
 logger = logging.getLogger(__name__)
 
@@ -73,11 +74,7 @@ def load_recipe(path: Path | None, **options: Any) -> Recipe:
 
 def _read_toml(path: Path) -> dict[str, Any]:
     try:
-        return _with_underscores(tomllib.loads(path.read_text(encoding="utf-8-sig")), path)
-    except OSError as error:
-        raise InputError(f"Cannot read the recipe {path}: {error.strerror}.") from error
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+        return _with_underscores(tomllib.loads(read_text(path)), path)
     except tomllib.TOMLDecodeError as error:
         raise InputError(
             f'{path} is not valid TOML: {error}. Lines look like model = "resnet8" or '

@@ -10,8 +10,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from edgecnn.data.readers.annotations.reading import read_boxes
-from edgecnn.data.readers.sources import read_classes
+from edgecnn.data.readers.formats import read_boxes, read_classes
 from edgecnn.data.scan import Scan
 from edgecnn.runtime.errors import MachineError
 from tests.shapes import shapes, write_voc, write_yolo

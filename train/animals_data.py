@@ -14,7 +14,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from edgecnn.data.photos import Photo
-from edgecnn.data.readers.sources import read_classes
+from edgecnn.data.readers.formats import read_classes
 
 _ITALIAN = {
     "butterfly": "farfalla", "cat": "gatto", "chicken": "gallina", "cow": "mucca", "dogs": "cane",

@@ -16,7 +16,7 @@ from pathlib import Path
 from PIL import Image
 
 from edgecnn.data.pixel_cache import PixelCache
-from edgecnn.data.readers.sources import read_classes
+from edgecnn.data.readers.formats import read_classes
 from edgecnn.settings import TrainSettings
 from quantize.baselines import edgecnn
 from quantize.tables import markdown, publish

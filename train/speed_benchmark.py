@@ -20,7 +20,7 @@ from pathlib import Path
 import numpy as np
 
 from edgecnn.data.pixel_cache import PixelCache
-from edgecnn.data.readers.sources import read_classes
+from edgecnn.data.readers.formats import read_classes
 from edgecnn.data.samples import Samples
 from edgecnn.settings import PLACEHOLDERS, Augmentation, TrainSettings
 from edgecnn.training.hardware import find_hardware

@@ -12,16 +12,27 @@ from typing import Any, TextIO
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+from rich.text import Text
 
 from edgecnn.progress import Advance, Display
 
 _SECONDS_BETWEEN_LINES = 30
 _REDRAWS_PER_SECOND = 2  # few, since a benchmark may be running on this machine
+_ESCAPES = {
+    code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160)) if chr(code) not in "\t\n"
+}
+
+
+class _EscapingConsole(Console):
+    """Shows control characters as escapes, since in a name they could drive the terminal."""
+
+    def render_str(self, text: str, **options: Any) -> Text:
+        return super().render_str(text.translate(_ESCAPES), **options)
 
 
 def make_console(stream: TextIO) -> Console:
     """Make a console on which users' text stays text: no markup, emoji codes or added breaks."""
-    return Console(
+    return _EscapingConsole(
         file=stream,
         width=None if stream.isatty() else 400,
         markup=False,

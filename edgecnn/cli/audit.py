@@ -74,7 +74,8 @@ def _print_classes(console: "Console", result: "AuditResult") -> None:
     from edgecnn.runtime.text import counted
 
     classes = result.classes
-    console.print(f"{counted(result.photos, 'photo')} in {counted(len(classes), 'class')}.\n")
+    console.print(f"{counted(result.photos, 'photo')} in {counted(len(classes), 'class')}.")
+    console.print(f"Format of the labels: {result.format}.\n")
     splits = classes[0].sides if classes else {}
     rows = [["Class", "Photos", *(SPLIT_NAMES[split].capitalize() for split in splits)]]
     for row in classes:

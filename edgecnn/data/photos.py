@@ -92,6 +92,7 @@ class Dataset:
     columns: Mapping[str, Mapping[Path, str]] = field(default_factory=dict)
     task: str = CLASSIFICATION
     faults: tuple[Fault, ...] = ()
+    format: str = ""  # of its labels
 
     def in_split(self, split: Split) -> list[Photo]:
         """Return the photos of one split."""

@@ -15,8 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgecnn.data.photos import Dataset
-from edgecnn.data.readers.annotations.reading import holds_boxes, read_boxes
-from edgecnn.data.readers.sources import read_classes
+from edgecnn.data.readers.formats import holds_boxes, read_boxes, read_classes
 from edgecnn.data.samples import Samples, Splits
 from edgecnn.runtime.boxes import MIN_SCORE, decode_boxes
 from edgecnn.runtime.card import CLASSIFICATION, DETECTION, ModelCard

@@ -28,6 +28,7 @@ class AuditResult:
     """What an audit found, and the page that shows it."""
 
     page: Path
+    format: str  # of the labels that were read
     photos: int  # readable
     classes: tuple[ClassCount, ...]
     unreadable: tuple[SkippedFile, ...]
@@ -79,6 +80,7 @@ def audit(
     name_of = scan.dataset.name_of
     result = AuditResult(
         page=page,
+        format=dataset.format,
         photos=len(scan.dataset.photos),
         classes=tuple(class_counts(scan, split_result)),
         unreadable=scan.dataset.skipped,

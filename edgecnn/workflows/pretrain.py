@@ -7,7 +7,8 @@ from pathlib import Path
 from edgecnn.data.bit_depth import with_bit_depth
 from edgecnn.data.photos import Dataset, Photo
 from edgecnn.data.pixel_cache import PixelCache
-from edgecnn.data.readers.sources import locate, read_classes, short_name, source_to_store
+from edgecnn.data.readers.formats import read_classes
+from edgecnn.data.readers.sources import locate, short_name, source_to_store
 from edgecnn.data.readers.unlabelled import NO_LABEL, read_unlabelled
 from edgecnn.data.samples import Samples
 from edgecnn.extras import require_training

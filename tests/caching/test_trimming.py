@@ -25,7 +25,8 @@ from tests.support import EDGECNN, edgecnn, edgecnn_json, snapshot, write_noise
 # A command that has read a zip, and waits for a line before it uses what it read.
 READER = """
 from edgecnn.data.pixel_cache import PixelCache
-from edgecnn.data.readers.sources import locate, read_classes
+from edgecnn.data.readers.formats import read_classes
+from edgecnn.data.readers.sources import locate
 from edgecnn.locking import holding_locks
 from edgecnn.runtime.card import Preprocessing
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 
-from edgecnn.data.readers.sources import read_classes
+from edgecnn.data.readers.formats import read_classes
 from edgecnn.data.scan import Scan
 from edgecnn.runtime.errors import InputError
 from edgecnn.workflows.audit import audit

@@ -4,7 +4,7 @@ import keras
 import numpy as np
 import pytest
 
-from edgecnn.data.readers.sources import read_classes
+from edgecnn.data.readers.formats import read_classes
 from edgecnn.graph.position_layers import TABLE_LAYERS, RelativePositionBias
 from edgecnn.models.architectures import transformers
 from edgecnn.models.build import with_softmax

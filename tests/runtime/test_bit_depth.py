@@ -13,7 +13,7 @@ from PIL import Image
 
 from edgecnn.data.bit_depth import with_bit_depth
 from edgecnn.data.pixel_cache import PixelCache
-from edgecnn.data.readers.sources import read_classes
+from edgecnn.data.readers.formats import read_classes
 from edgecnn.runs.folder import INT8_FILE, Run
 from edgecnn.runs.photos import find_photos
 from edgecnn.runtime import Classifier

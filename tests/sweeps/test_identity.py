@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from edgecnn.data.readers.sources import read_classes
+from edgecnn.data.readers.formats import read_classes
 from edgecnn.data.split.exclusions import LeftOut
 from edgecnn.data.split.splitter import limit_training_photos
 from edgecnn.data.split.stratify import SplitFractions

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from edgecnn.data.readers.sources import read_classes
+from edgecnn.data.readers.formats import read_classes
 from edgecnn.leakage.held_out import unseen_by_run
 from edgecnn.runs.finding import finished_run
 from edgecnn.runs.folder import Run

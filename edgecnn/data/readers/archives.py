@@ -14,12 +14,14 @@ from edgecnn.data.readers.listing import is_hidden
 from edgecnn.progress import working
 from edgecnn.runtime.errors import InputError, MachineError
 from edgecnn.runtime.text import counted, file_size
+from edgecnn.text_files import as_text
 
 MAX_BYTES = 20 * 10**9
 MAX_FILES = 1_000_000
 # Photos hardly compress, and even a bitmap of a drawing seldom does this well.
 MAX_GROWTH = 200
 _BYTES_AT_ANY_GROWTH = 10**8
+_UTF8_FLAG = 0x800
 
 _Members = dict[tuple[str, ...], zipfile.ZipInfo]  # by the parts of each one's path
 
@@ -27,15 +29,16 @@ _Members = dict[tuple[str, ...], zipfile.ZipInfo]  # by the parts of each one's 
 def unpacked(path: Path) -> Path:
     """Return the cache's folder with this zip's files. Zip bombs and escaping paths are refused."""
     try:
-        # macOS writes UTF-8 names without the flag that says so.
-        with zipfile.ZipFile(path, metadata_encoding="utf-8") as archive:
+        with zipfile.ZipFile(path) as archive:
             return _unpack(path, archive)
-    except UnicodeDecodeError as error:
-        raise InputError(
-            f"The names in {path} are not UTF-8, as happens with zips that Windows makes. "
-            "Unpack it yourself, and give the folder."
-        ) from error
-    except (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError) as error:
+    except (
+        zipfile.BadZipFile,
+        zlib.error,
+        lzma.LZMAError,
+        EOFError,
+        RuntimeError,
+        UnicodeError,
+    ) as error:
         cause = "it needs a password" if "password" in str(error) else str(error).rstrip(".")
         raise InputError(
             f"Cannot unpack {path}: {cause or 'it is truncated'}. "
@@ -75,10 +78,17 @@ def _extract(path: Path, archive: zipfile.ZipFile, members: _Members, folder: Pa
             advance(1)
 
 
+def _name_of(info: zipfile.ZipInfo) -> str:
+    """Without its flag, a name is in UTF-8 if macOS wrote it, and in a code page if Windows did."""
+    if info.flag_bits & _UTF8_FLAG:
+        return info.filename
+    return as_text(info.orig_filename.encode("cp437"), "cp850").partition("\0")[0]
+
+
 def _members(path: Path, archive: zipfile.ZipFile) -> _Members:
     members = {}
     for info in archive.infolist():
-        name = PureWindowsPath(info.filename)  # it takes either slash
+        name = PureWindowsPath(_name_of(info))  # it takes either slash
         if name.anchor or ".." in name.parts:
             raise InputError(
                 f"{path} holds {info.filename[:200]!r}, which points outside its folder. "

@@ -17,6 +17,7 @@ from edgecnn.data.readers.user_splits.list_files import (
 )
 from edgecnn.data.readers.user_splits.names import parse_name, split_named, splits_among
 from edgecnn.data.readers.user_splits.paths import one_for_each_folder, split_folders
+from edgecnn.runtime.decoding import PHOTO_SUFFIXES
 from edgecnn.runtime.errors import InputError
 from edgecnn.runtime.text import listed
 
@@ -51,18 +52,29 @@ def read_class_folders(given: Path) -> Dataset:
             f"The split folders in {root} hold no class folders. Put the photos of each class in "
             "a folder of its own, or give a CSV of path and label."
         )
-    _refuse_yolo_labels(class_folders)
+    _refuse_layout_folders(class_folders)
     files = with_user_split(files, given)
     classes = {as_label(folder.name) for folder in class_folders}
     return identify(root, classes, files, {SUBFOLDER: _subfolder_names(files, class_folders, root)})
 
 
-def _refuse_yolo_labels(class_folders: Sequence[Path]) -> None:
+def _refuse_layout_folders(class_folders: Sequence[Path]) -> None:
+    """Refuse the folders that say where things are, and not what the photos show."""
     for folder in class_folders:
-        if folder.name.lower() == "labels" and {p.suffix for p in walk_files(folder)} == {".txt"}:
+        name = folder.name.lower()
+        if name == "labels" and {path.suffix for path in walk_files(folder)} == {".txt"}:
             raise InputError(
                 f"{folder} holds text files and no photos, as YOLO's labels do. For a detector, "
-                "give a data.yaml with lines such as `train: images` and `names: [cat, dog]`."
+                "put a classes.txt beside it, with the name of each class on a line."
+            )
+    names = sorted({folder.name for folder in class_folders})
+    for folder in class_folders:
+        name = folder.name.lower()
+        has_photos = (path.suffix.lower() in PHOTO_SUFFIXES for path in walk_files(folder))
+        if name == "images" or (name == "labels" and not any(has_photos)):
+            raise InputError(
+                f"{folder.parent} has {listed(names)}, and no labels in a format that edgecnn "
+                f"reads. `{folder.name}` is not taken for a class, so rename it if it is one."
             )
 
 

@@ -8,17 +8,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from edgecnn.data.photos import Dataset
-from edgecnn.data.readers.annotations.reading import holds_boxes
-from edgecnn.data.readers.annotations.yolo import YAML_SUFFIXES
 from edgecnn.data.readers.archives import unpacked
 from edgecnn.data.readers.builtin import NAMED, named_folder
-from edgecnn.data.readers.csv_table import read_table
-from edgecnn.data.readers.folders import read_class_folders
+from edgecnn.data.readers.formats import read_classes
+from edgecnn.data.readers.label_search import LABEL_SUFFIXES
 from edgecnn.runtime.card import CLASSIFICATION
 from edgecnn.runtime.errors import InputError
 from edgecnn.runtime.text import did_you_mean, listed, printable
-
-_FILE_SUFFIXES = (".csv", ".tsv", ".txt", *YAML_SUFFIXES)
 
 
 def locate(data: str | Path) -> Path:
@@ -27,30 +23,20 @@ def locate(data: str | Path) -> Path:
     A folder wins over a built-in data set of the same name.
     """
     path = Path(data).expanduser()
-    if path.is_dir() or (path.is_file() and path.suffix.lower() in _FILE_SUFFIXES):
+    if path.is_dir() or (path.is_file() and path.suffix.lower() in LABEL_SUFFIXES):
         return path
     if path.suffix.lower() in (".xlsx", ".ods", ".xls", ".numbers"):
-        raise InputError(f'{path} is a spreadsheet. Save it as "CSV UTF-8", and give that.')
+        raise InputError(f"{path} is a spreadsheet. Save it as CSV, and give that.")
     if path.is_file() and (path.suffix.lower() == ".zip" or zipfile.is_zipfile(path)):
         return unpacked(path)
     if str(data) in NAMED:
         return named_folder(str(data))
-    problem = "is not a folder, a zip, a .csv or a .yaml" if path.exists() else "does not exist"
+    problem = "is not a folder, a zip or a file of labels" if path.exists() else "does not exist"
     raise InputError(
         f"{path} {problem}.{did_you_mean(str(data), NAMED)} Give a folder with one subfolder of "
-        "photos for each class, a zip of one, a CSV of path and label, a data.yaml, or "
+        "photos for each class, a zip of one, a CSV or another file of labels, or "
         f"{listed(list(NAMED))}."
     )
-
-
-def read_classes(source: Path) -> Dataset:
-    """Read a classification data set from class folders or a CSV, and refuse boxes."""
-    if holds_boxes(source):
-        raise InputError(
-            f"{source} has boxes, and this needs one class for each photo. Give class folders, or "
-            "train a detector with `edgecnn train DATA --model yolov8n`."
-        )
-    return read_class_folders(source) if source.is_dir() else read_table(source)
 
 
 def with_more_photos(dataset: Dataset, more_data: Sequence[str | Path]) -> Dataset:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from edgecnn.data.photos import Dataset, as_label
-from edgecnn.data.readers.csv_table import GROUP, plain_title
+from edgecnn.data.readers.tables import GROUP, plain_title
 from edgecnn.runtime.errors import InputError
 from edgecnn.runtime.text import counted, listed
 

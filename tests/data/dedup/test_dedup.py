@@ -8,7 +8,7 @@ import pytest
 from PIL import Image, ImageDraw, ImageEnhance, ImageOps
 
 from edgecnn.data.dedup import signature_search, verify
-from edgecnn.data.readers.sources import read_classes
+from edgecnn.data.readers.formats import read_classes
 from edgecnn.data.scan import Scan
 from edgecnn.tasks import task_of
 from tests.support import save, scene

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from edgecnn.data.pixel_cache import PixelCache
-from edgecnn.data.readers.annotations.reading import holds_boxes, read_boxes
+from edgecnn.data.readers.formats import holds_boxes, read_boxes
 from edgecnn.data.readers.sources import locate
 from edgecnn.data.samples import Samples
 from edgecnn.runtime.card import Preprocessing

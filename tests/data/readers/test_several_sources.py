@@ -4,7 +4,8 @@ from pathlib import Path
 import pytest
 
 import edgecnn as api
-from edgecnn.data.readers.sources import read_classes, with_more_photos
+from edgecnn.data.readers.formats import read_classes
+from edgecnn.data.readers.sources import with_more_photos
 from edgecnn.runs.folder import Run
 from edgecnn.runs.photos import find_splits
 from tests.support import edgecnn, write_corner_photos, write_noise

@@ -8,8 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from edgecnn.data.readers.annotations.reading import holds_boxes, read_boxes
-from edgecnn.data.readers.sources import read_classes
+from edgecnn.data.readers.formats import holds_boxes, read_boxes, read_classes
 from edgecnn.data.readers.unlabelled import read_unlabelled
 from edgecnn.data.readers.user_splits.names import splits_among
 from edgecnn.data.split.groups import with_groups
@@ -224,7 +223,6 @@ def test_a_name_that_each_class_has_needs_its_class():
     ("lists", "message"),
     [
         ({"test.txt": b"17\n18\n"}, "names none of the photos"),
-        ({"test.txt": "Img c.4".encode("utf-16")}, "cannot be read as one"),
         ({"test_list.mat": b"MATLAB"}, "cannot be read as one"),
         ({"train_test_split.txt": b"1 0\n2 1\n"}, "cannot be read as one"),
         ({"list_eval_partition.txt": b"Img c.0 0\nImg c.4 2\n"}, "cannot be read as one"),

@@ -8,7 +8,7 @@ from keras import ops
 from scipy.special import logit
 
 from edgecnn.data.pixel_cache import PixelCache
-from edgecnn.data.readers.annotations.reading import read_boxes
+from edgecnn.data.readers.formats import read_boxes
 from edgecnn.data.samples import Samples
 from edgecnn.runtime.boxes import box_iou, decode_boxes, own_detector_card
 from edgecnn.runtime.card import Preprocessing

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from edgecnn.data.pixel_cache import PixelCache
-from edgecnn.data.readers.annotations.reading import read_boxes
+from edgecnn.data.readers.formats import read_boxes
 from edgecnn.data.samples import Splits
 from edgecnn.devices import connection
 from edgecnn.devices.zipapp import build_zipapp

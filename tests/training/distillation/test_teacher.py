@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from edgecnn.data.pixel_cache import PixelCache
-from edgecnn.data.readers.sources import read_classes
+from edgecnn.data.readers.formats import read_classes
 from edgecnn.leakage.held_out import unseen_by_run
 from edgecnn.runs.folder import Run
 from edgecnn.runs.photos import find_photos

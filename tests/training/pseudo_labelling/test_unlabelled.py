@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from PIL import Image, ImageOps
 
-from edgecnn.data.readers.sources import read_classes
+from edgecnn.data.readers.formats import read_classes
 from edgecnn.leakage.held_out import unseen_by_run
 from edgecnn.runs.folder import Run
 from edgecnn.runs.ownership import owned_files

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from edgecnn.data.pixel_cache import PixelCache
-from edgecnn.data.readers.sources import read_classes
+from edgecnn.data.readers.formats import read_classes
 from edgecnn.data.samples import Samples
 from edgecnn.runs.tuned import describe_tuned
 from edgecnn.settings import Augmentation, TrainSettings

@@ -2,16 +2,28 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 from PIL import Image
 
 from edgecnn.data.database import CacheTable
 from edgecnn.data.hashing import ListedFile, identify
-from edgecnn.data.photos import BOXED, SPLITS, Box, Dataset, Fault, FaultKind, Photo, Split
+from edgecnn.data.photos import (
+    BOXED,
+    SPLITS,
+    Box,
+    Dataset,
+    Fault,
+    FaultKind,
+    Photo,
+    Split,
+    as_label,
+)
 from edgecnn.data.readers.annotations.faults import UnusableLabelsError
 from edgecnn.data.readers.folders import SUBFOLDER
 from edgecnn.data.readers.user_splits.finding import with_user_split
@@ -53,6 +65,43 @@ class Annotations:
     photos: list[AnnotatedPhoto] = field(default_factory=list)
     faults: list[tuple[FaultKind, Path, str]] = field(default_factory=list)
     states_its_split: bool = False  # so that no list and no folder's name can add to it
+
+    @contextmanager
+    def recording_faults(self, path: Path) -> Iterator[None]:
+        """Let one photo's unusable labels cost only that photo."""
+        try:
+            yield
+        except UnusableLabelsError as error:
+            self.faults.append((error.kind, path, str(error)))
+
+    def with_classes_in_use(self) -> Self:
+        boxes = (box for photo in self.photos for box in photo.boxes)
+        return replace(self, classes=sorted({box.label for box in boxes if not box.ignored}))
+
+    def with_unnamed(self, photos: Iterable[Path], files: Iterable[Path]) -> Self:
+        """Add a fault for each of the photos that these label files say nothing of."""
+        faults = self.faults
+        if not all(path.is_relative_to(self.root) for path in files):
+            # A sibling folder may also cover photos that were not asked for.
+            faults = [fault for fault in faults if fault[0] != "missing_photos"]
+        named = {photo.path for photo in self.photos}
+        faulty = {path.stem for _, path, _ in faults}
+        unnamed = (photo for photo in photos if photo not in named and photo.stem not in faulty)
+        return replace(
+            self,
+            faults=[*faults, *(("missing_labels", p, "no annotation names it") for p in unnamed)],
+        )
+
+
+def box_around(name: object, points: Sequence[float]) -> Box:
+    """Return the box around points that are listed as x, y, x, y and so on, in any order."""
+    label = "" if name is None else as_label(str(name).strip())
+    if not label:
+        raise UnusableLabelsError("unknown_classes", "a box has no name")
+    if len(points) < 4 or len(points) % 2:
+        raise UnusableLabelsError("bad_labels", f"a box of {label!r} lacks a corner")
+    xs, ys = points[::2], points[1::2]
+    return Box(label, (float(min(xs)), float(min(ys)), float(max(xs)), float(max(ys))))
 
 
 def build_dataset(annotations: Annotations) -> Dataset:

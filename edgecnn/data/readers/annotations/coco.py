@@ -1,6 +1,5 @@
 """Read COCO annotations: one JSON file for many photos."""
 
-import json
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,10 +7,13 @@ from typing import Any
 
 from edgecnn.data.photos import Box, Split, as_label
 from edgecnn.data.readers.annotations.boxes import AnnotatedPhoto, Annotations
-from edgecnn.data.readers.annotations.faults import UnusableLabelsError, parse_numbers
+from edgecnn.data.readers.annotations.faults import (
+    UnusableLabelsError,
+    json_document,
+    parse_numbers,
+)
 from edgecnn.data.readers.annotations.layout import PhotoFinder, annotation_splits, split_in_names
 from edgecnn.data.readers.user_splits.names import split_named, splits_among
-from edgecnn.runtime.errors import InputError
 
 _OTHER_TASKS = ("captions_", "panoptic_", "person_keypoints_", "stuff_")
 
@@ -33,13 +35,8 @@ def read_coco(files: Sequence[Path], finder: PhotoFinder) -> Annotations:
         split = name_splits.get(path.stem) or folder_splits.get(path.parent)
         if len(files) > 1:  # a lone my_test_project.json divides nothing
             split = split or split_in_names([path.stem])
-        try:
-            _add_document(path, json.loads(path.read_bytes()), split, finder, annotations)
-        except (KeyError, TypeError, AttributeError, ValueError) as error:
-            cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
-            raise InputError(
-                f"{path} is not a whole COCO file: {cause}. Export it again."
-            ) from error
+        with json_document(path, "COCO") as document:
+            _add_document(path, document, split, finder, annotations)
     # Exports often list a parent category that nothing belongs to.
     used = {box.label for photo in annotations.photos for box in photo.boxes}
     annotations.classes = [name for name in dict.fromkeys(annotations.classes) if name in used]
@@ -56,6 +53,7 @@ def _add_document(
     names = {
         str(category["id"]): as_label(str(category["name"]).strip())
         for category in document["categories"]
+        if category["name"] is not None
     }
     annotations.classes += names.values()
     by_image = defaultdict(list)
@@ -81,7 +79,7 @@ def _add_document(
 def _box(annotation: dict[str, Any], names: dict[str, str]) -> Box:
     category = str(annotation["category_id"])
     if category not in names:
-        raise UnusableLabelsError("unknown_classes", f"category {category} is not listed")
+        raise UnusableLabelsError("unknown_classes", f"category {category} is not listed by name")
     values = parse_numbers(annotation.get("bbox") or (), "a bbox")
     if len(values) != 4:
         raise UnusableLabelsError("bad_labels", f"a {names[category]!r} has no bbox of 4 numbers")

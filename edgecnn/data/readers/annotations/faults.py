@@ -1,13 +1,19 @@
 """The kinds of fault in box annotations, and how they are reported."""
 
+import json
 import logging
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
 
 from edgecnn.data.photos import Dataset, Fault, FaultKind
 from edgecnn.runtime.card import DETECTION
+from edgecnn.runtime.errors import InputError
 from edgecnn.runtime.text import counted, listed
+from edgecnn.text_files import read_text
 
 logger = logging.getLogger(__name__)
 
@@ -51,6 +57,18 @@ def warn_of_faults(faults: Iterable[Fault]) -> None:
             f"{title}, in {counted(len(files), 'file')}: {listed(files, 2)}. {action} "
             "`edgecnn audit` shows them."
         )
+
+
+@contextmanager
+def json_document(path: Path, format_name: str) -> Iterator[Any]:
+    """Parse a file, and refuse it if the block finds a key missing or a value of the wrong type."""
+    try:
+        yield json.loads(read_text(path))
+    except (KeyError, TypeError, AttributeError, ValueError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
+        raise InputError(
+            f"{path} is not a whole {format_name} file: {cause}. Export it again."
+        ) from error
 
 
 def parse_numbers(texts: Iterable[object], what: str) -> list[float]:

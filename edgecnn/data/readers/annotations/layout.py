@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import takewhile
 from operator import eq
 from pathlib import Path, PureWindowsPath
@@ -21,8 +21,10 @@ from edgecnn.data.readers.user_splits.names import (
 )
 from edgecnn.data.readers.user_splits.paths import split_folders
 from edgecnn.runtime.decoding import PHOTO_SUFFIXES
+from edgecnn.runtime.errors import reading
 
 _ANNOTATION_FOLDER = re.compile(r"annot|^(anns?|labels?|xmls?|voc|coco)$", re.IGNORECASE)
+_VOC_PHOTOS = "JPEGImages"
 
 
 def is_photo(path: Path) -> bool:
@@ -64,10 +66,10 @@ def annotation_folders(parent: Path) -> list[Path]:
     return [path for path in subfolders(parent) if _ANNOTATION_FOLDER.search(path.name)]
 
 
-def annotation_files(folders: Iterable[Path]) -> Iterator[Path]:
-    """Yield every XML and JSON file below these folders."""
-    for folder in folders:
-        yield from (p for p in walk_files(folder) if p.suffix.lower() in (".xml", ".json"))
+def first_bytes(path: Path) -> bytes:
+    """Return the start of a file, to recognise its ASCII words by in any encoding."""
+    with reading(path), path.open("rb") as stream:
+        return stream.read(1000).replace(b"\0", b"")
 
 
 def annotation_splits(files: Iterable[Path]) -> dict[Path, Split]:
@@ -84,15 +86,26 @@ class PhotoFinder:
 
     def __init__(self, root: Path) -> None:
         self.root = root
-        self.photos = [path for path in walk_files(root) if is_photo(path)]
+        photos = [path for path in walk_files(root) if is_photo(path)]
+        # In VOC's layout, the other folders hold masks and previews under the same names.
+        tops = {path.parent.parent for path in photos if path.parent.name == _VOC_PHOTOS}
+        self.photos = [
+            path
+            for path in photos
+            if path.parent.name == _VOC_PHOTOS or path.parent.parent not in tops
+        ]
         self._splits = split_folders([ListedFile(path, BOXED, None) for path in self.photos], root)
         self._by_stem = defaultdict(list)
         for path in self.photos:
             self._by_stem[as_label(path.stem)].append(path)
 
-    def has(self, name: str) -> bool:
-        """Whether any photo has this name, whatever its folder and suffix."""
-        return as_label(PureWindowsPath(name).stem) in self._by_stem
+    def find_paired(self, name: str, annotation: Path) -> Path:
+        """Find the photo of an annotation that describes just one, and that calls it `name`."""
+        # Files get renamed in pairs, and the name inside then belongs to another photo, or to none.
+        named = Path(name.strip() or annotation.name)
+        paired = annotation.stem + (named.suffix if is_photo(named) else annotation.suffix)
+        is_paired = as_label(annotation.stem) in self._by_stem
+        return self.find(paired if is_paired else str(named), annotation)
 
     def find(self, name: str, annotation: Path) -> Path:
         """Return the photo that best fits the name and the annotation's place. Raise on a tie."""
@@ -101,7 +114,7 @@ class PhotoFinder:
         split = split_of_folders([*given.parts[:-1], *folders[:-3:-1]])
         if annotation.suffix.lower() == ".json":
             split = split_in_names([annotation.stem]) or split
-        photos = self._by_stem.get(as_label(given.stem), [])
+        photos = self._by_stem.get(as_label(given.stem)) or self._by_stem.get(as_label(given.name))
         # Each split may have a 1.jpg. Where the root is one of them, the others' are not here.
         if split and split_of_folders([self.root.absolute().name]) not in (None, split):
             photos = []

@@ -2,21 +2,22 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
 
-from edgecnn.data.photos import Box, Split, as_label
-from edgecnn.data.readers.annotations.boxes import AnnotatedPhoto, Annotations
+from edgecnn.data.photos import Box, Split
+from edgecnn.data.readers.annotations.boxes import AnnotatedPhoto, Annotations, box_around
 from edgecnn.data.readers.annotations.faults import UnusableLabelsError, parse_numbers
-from edgecnn.data.readers.annotations.layout import PhotoFinder, annotation_splits, is_photo
-from edgecnn.runtime.errors import raise_if_machine_failed, reading
+from edgecnn.data.readers.annotations.layout import PhotoFinder, annotation_splits, first_bytes
+from edgecnn.runtime.errors import raise_if_machine_failed
 
 
 def is_voc(path: Path) -> bool:
     """Recognise a VOC file by its first bytes."""
-    with reading(path), path.open("rb") as stream:
-        start = stream.read(500).replace(b"\0", b"")
-    return path.suffix.lower() == ".xml" and bool(re.search(rb"<annotation[\s>]", start))
+    return path.suffix.lower() == ".xml" and bool(
+        re.search(rb"<annotation[\s>]", first_bytes(path))
+    )
 
 
 def read_voc(files: Sequence[Path], finder: PhotoFinder) -> Annotations:
@@ -24,10 +25,8 @@ def read_voc(files: Sequence[Path], finder: PhotoFinder) -> Annotations:
     annotations = Annotations(finder.root)
     folder_splits = annotation_splits(files)
     for path in files:
-        try:
+        with annotations.recording_faults(path):
             annotations.photos.append(_read_file(path, finder, folder_splits.get(path.parent)))
-        except UnusableLabelsError as error:
-            annotations.faults.append((error.kind, path, str(error)))
     annotations.classes = sorted({box.label for photo in annotations.photos for box in photo.boxes})
     return annotations
 
@@ -38,10 +37,7 @@ def _read_file(path: Path, finder: PhotoFinder, folder_split: Split | None) -> A
     except (ElementTree.ParseError, OSError, LookupError, ValueError) as error:
         raise_if_machine_failed(error, path)
         raise UnusableLabelsError("bad_labels", f"it is not readable XML ({error})") from error
-    # Files get renamed in pairs, and the name inside then belongs to another photo, or to none.
-    named = Path(tree.findtext("filename", "").strip() or path.name)
-    paired_name = path.stem + (named.suffix if is_photo(named) else path.suffix)
-    photo = finder.find(paired_name if finder.has(path.name) else str(named), path)
+    photo = finder.find_paired(tree.findtext("filename", ""), path)
     size = [tree.findtext(f"size/{tag}", "").strip() or 0 for tag in ("width", "height")]
     width, height = parse_numbers(size, "its size")
     boxes = [_box(element) for element in tree.iterfind("object")]
@@ -50,11 +46,8 @@ def _read_file(path: Path, finder: PhotoFinder, folder_split: Split | None) -> A
 
 
 def _box(element: ElementTree.Element) -> Box:
-    label = as_label(element.findtext("name", "").strip())
-    if not label:
-        raise UnusableLabelsError("unknown_classes", "a box has no name")
+    label = element.findtext("name", "").strip()
     texts = (element.findtext(f"bndbox/{edge}") for edge in ("xmin", "ymin", "xmax", "ymax"))
-    left, top, right, bottom = parse_numbers(texts, f"a box of {label!r}")
     # A box that was dragged upwards or leftwards is stored so by some tools.
-    edges = min(left, right), min(top, bottom), max(left, right), max(top, bottom)
-    return Box(label, edges, ignored=element.findtext("difficult", "").strip() == "1")
+    box = box_around(label, parse_numbers(texts, f"a box of {label!r}"))
+    return replace(box, ignored=element.findtext("difficult", "").strip() == "1")

@@ -1,4 +1,4 @@
-"""Read YOLO annotations: a data.yaml, and a text file for each photo.
+"""Read YOLO annotations: a data.yaml or a classes.txt, and a text file for each photo.
 
 The data.yaml's `download` script is never run.
 """
@@ -6,20 +6,22 @@ The data.yaml's `download` script is never run.
 import logging
 import os
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import yaml
 
-from edgecnn.data.photos import SPLITS, Box, Split, as_label
-from edgecnn.data.readers.annotations.boxes import AnnotatedPhoto, Annotations
+from edgecnn.data.photos import SPLITS, Box, Dataset, Split, as_label
+from edgecnn.data.readers.annotations.boxes import AnnotatedPhoto, Annotations, build_dataset
 from edgecnn.data.readers.annotations.faults import UnusableLabelsError, parse_numbers
-from edgecnn.data.readers.annotations.layout import is_photo
+from edgecnn.data.readers.annotations.layout import PhotoFinder, is_photo
 from edgecnn.data.readers.listing import subfolders, walk_files
 from edgecnn.data.readers.user_splits.names import parse_name, split_named, splits_among
-from edgecnn.runtime.errors import InputError, reading
+from edgecnn.runtime.errors import InputError
 from edgecnn.runtime.text import listed
+from edgecnn.text_files import read_text
 
 logger = logging.getLogger(__name__)
 
@@ -27,10 +29,43 @@ YAML_SUFFIXES = (".yaml", ".yml")
 
 _NOTHING = ("", "null", "~", "None")
 _LABEL_FOLDERS = {"images": "labels", "Images": "Labels"}
+_NAMES_FILES = ("classes.txt", "labels.txt", "class_names.txt", "_darknet.labels")
 _MAX_CLASSES = 10_000
 
 
-def read_yolo(path: Path) -> Annotations:
+def read_data_file(root: Path, files: Sequence[Path]) -> Dataset:
+    if len(files) > 1:
+        names = [str(file.relative_to(root)) for file in files]
+        raise InputError(f"{root} has {listed(names)}. Give one of them.")
+    return build_dataset(_collect(files[0]))
+
+
+def is_names_file(path: Path) -> bool:
+    """Recognise a list of classes, such as classes.txt, that has YOLO's labels near it."""
+    if path.suffix != ".names" and path.name.lower() not in _NAMES_FILES:
+        return False
+    # It may lie among the labels, in labels/ or labels/train.
+    folder = path.absolute().parent
+    top = next((p.parent for p in (folder, folder.parent) if p.name.lower() == "labels"), folder)
+    return any(labels_file(photo).is_file() for photo in walk_files(top) if is_photo(photo))
+
+
+def read_by_names(files: Sequence[Path], finder: PhotoFinder) -> Annotations:
+    """Collect the boxes of every folder of photos, whose classes these files list."""
+    names, *others = ([line.strip() for line in read_text(p).strip().splitlines()] for p in files)
+    for path, other in zip(files[1:], others, strict=True):
+        if other != names:
+            raise InputError(f"{files[0]} and {path} list different classes. Delete the wrong one.")
+    annotations = Annotations(finder.root, _class_names({"names": names}, files[0]))
+    by_folder = defaultdict(list)
+    for photo in finder.photos:
+        by_folder[photo.parent].append(photo)
+    for photos in by_folder.values():
+        _add_photos(photos, finder.split_of(photos[0]), annotations, has_keypoints=False)
+    return annotations
+
+
+def _collect(path: Path) -> Annotations:
     """Collect the boxes of each split that a data.yaml names, as fractions of the photo."""
     config = _load_yaml(path)
     annotations = Annotations(path.parent, _class_names(config, path))
@@ -43,7 +78,7 @@ def read_yolo(path: Path) -> Annotations:
         # A split that only repeats another is how the format says that there is none.
         if photos and {*photos} not in listed_before:
             listed_before.append({*photos})
-            _add_split(photos, split, annotations, has_keypoints="kpt_shape" in config)
+            _add_photos(photos, split, annotations, has_keypoints="kpt_shape" in config)
     if not listed_before:
         raise InputError(f"{path} names no photos. Add a line such as `train: images/train`.")
     annotations.states_its_split = len(listed_before) > 1
@@ -56,21 +91,12 @@ def _names_photos(key: str, value: object) -> bool:
     return bool(split_named(key)) and value not in _NOTHING and not is_setting
 
 
-def is_yolo(path: Path) -> bool:
+def is_data_file(path: Path) -> bool:
     """Recognise a data.yaml without parsing it."""
     if path.suffix.lower() not in YAML_SUFFIXES:
         return False
     content = path.read_bytes().replace(b"\0", b"").lower()
     return b"train" in content and (b"names" in content or b"nc:" in content)
-
-
-def read_text(path: Path) -> str:
-    """Read a UTF-8 file, with or without a byte order mark."""
-    try:
-        with reading(path):
-            return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
 
 
 def _load_yaml(path: Path) -> dict[str, Any]:
@@ -112,7 +138,7 @@ def _list_photos(entry: str, split: Split, config: dict[str, Any], path: Path) -
     # Roboflow writes ../train/images for a folder that is beside the file.
     beside = path.parent / Path(*(part for part in given.parts if part != ".."))
     places = [bases[0] / given, beside, bases[1] / given]
-    place = _first_existing(places if "path" in config else places[1:])
+    place = _first_existing([*places["path" not in config :], *_moved(places[0], path.parent)])
     if not place.exists():
         problem = f"{path} names {entry}, and {place} does not exist."
         # Exports name a test folder whether or not they have one.
@@ -128,13 +154,22 @@ def _list_photos(entry: str, split: Split, config: dict[str, Any], path: Path) -
     for line in lines:
         forms = line, Path(*line.parts[1:])
         candidates = [base / form for form in forms for base in (place.parent, *bases)]
-        photos.append(_first_existing(candidates))
+        photos.append(_first_existing([*candidates, *_moved(line, path.parent)]))
     if split != "train" and photos and not any(map(os.path.isfile, photos)):
         raise InputError(
             f"No photo that {place} lists exists; the first would be {photos[0]}. Give each "
             "photo's path, with its suffix, as seen from that list."
         )
     return photos
+
+
+def _moved(elsewhere: Path, folder: Path) -> list[Path]:
+    """List where a path on its author's machine may be now, keeping as much of its end as fits."""
+    parts = [part for part in elsewhere.parts[1:] if part != ".."]
+    ends = (parts[start:] for start in range(len(parts)))
+    # The images of another split must never stand in for those of one that is missing.
+    named = [part for part in parts[-2:] if split_named(Path(part).stem)]
+    return [folder.joinpath(*end) for end in ends if {*named} <= {*end}]
 
 
 def _has_test_folder(root: Path) -> bool:
@@ -151,7 +186,7 @@ def _first_existing(paths: Sequence[Path]) -> Path:
     return Path(os.path.normpath(next(filter(os.path.exists, paths), paths[0])))
 
 
-def _labels_file(photo: Path) -> Path:
+def labels_file(photo: Path) -> Path:
     """Look in the `labels` folder that mirrors the last `images` folder, or else beside it."""
     parts = list(photo.absolute().parts[::-1])
     beside = photo.with_suffix(".txt")
@@ -163,10 +198,10 @@ def _labels_file(photo: Path) -> Path:
     return mirrored if mirrored.is_file() else beside
 
 
-def _add_split(
-    photos: list[Path], split: Split, annotations: Annotations, *, has_keypoints: bool
+def _add_photos(
+    photos: list[Path], split: Split | None, annotations: Annotations, *, has_keypoints: bool
 ) -> None:
-    files = {photo: _labels_file(photo) for photo in photos}
+    files = {photo: labels_file(photo) for photo in photos}
     is_labelled = any(labels.is_file() for labels in files.values())
     for photo, labels in files.items():
         try:
@@ -175,7 +210,7 @@ def _add_split(
             if not is_labelled:
                 raise UnusableLabelsError(
                     "bad_labels",
-                    f"no {split} photo has a .txt of labels, beside it or under `labels`",
+                    "no photo near it has a .txt of labels, beside it or under `labels`",
                 )
             if not labels.is_file():
                 annotations.faults.append(("missing_labels", photo, f"there is no {labels.name}"))

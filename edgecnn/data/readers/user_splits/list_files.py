@@ -14,7 +14,8 @@ from edgecnn.data.readers.user_splits.columns import is_split_title, row_splits
 from edgecnn.data.readers.user_splits.matching import PhotoIndex, parts_of
 from edgecnn.data.readers.user_splits.names import parse_name, split_named, splits_among, words_of
 from edgecnn.runtime.decoding import PHOTO_SUFFIXES
-from edgecnn.runtime.errors import InputError, reading
+from edgecnn.runtime.errors import InputError
+from edgecnn.text_files import read_text
 
 TABLE_SUFFIXES = (".csv", ".tsv")
 JSON_SUFFIXES = (".json", ".jsonl")
@@ -105,8 +106,7 @@ def read_entries(path: Path, split: Split | None, index: PhotoIndex) -> list[Ent
     if suffix not in (*_TEXT_SUFFIXES, *(_DOUBTFUL_SUFFIXES if split else ())):
         return None
     try:
-        with reading(path):
-            text = path.read_text(encoding="utf-8-sig")
+        text = read_text(path)
         if suffix in JSON_SUFFIXES:
             documents = text.strip().split("\n") if suffix == ".jsonl" else [text]
             return list(_json_entries([*map(json.loads, documents)], split)) or None

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from edgecnn.data.hashing import ListedFile
 from edgecnn.data.photos import SPLIT_NAMES, SPLITS, Split
-from edgecnn.data.readers.listing import walk_files
+from edgecnn.data.readers.annotations.layout import is_photo, split_of_folders
+from edgecnn.data.readers.listing import subfolders, walk_files
 from edgecnn.data.readers.user_splits.list_files import (
     JSON_SUFFIXES,
     Entry,
@@ -115,9 +116,10 @@ def _read_lists(
 
 def _read_list(path: Path, split: Split | None, index: PhotoIndex) -> _PhotoList:
     result = _PhotoList(path, read_entries(path, split, index))
+    in_own_folder = _photos_beside(path, split)
     for entry in result.entries or ():
         hints = {*map(folded, entry.cells), *words_of(path.stem)}
-        photos = index.best_matches(entry.name, path, hints)
+        photos = index.best_matches(in_own_folder.get(entry.name, entry.name), path, hints)
         if len(photos) == 1:
             result.photos[entry.split].add(photos[0])
         elif photos and entry.split != "train":
@@ -125,6 +127,21 @@ def _read_list(path: Path, split: Split | None, index: PhotoIndex) -> _PhotoList
         elif not photos and entry.split != "train":
             result.unmatched.append(entry.name)
     return result
+
+
+def _photos_beside(path: Path, split: Split | None) -> dict[str, str]:
+    """Map the names and ids of the photos in test/, for a test.csv beside it, to their paths.
+
+    A competition numbers its training photos and its unlabelled test photos alike.
+    """
+    folders = [each for each in subfolders(path.parent) if split_of_folders([each.name]) == split]
+    return {
+        name: f"{folder.name}/{photo.name}"
+        for folder in (folders if split else ())
+        for photo in folder.iterdir()
+        if is_photo(photo)
+        for name in (photo.name, photo.stem)
+    }
 
 
 def _refuse_unusable(lists: list[_PhotoList], top: Path) -> None:
@@ -136,7 +153,7 @@ def _refuse_unusable(lists: list[_PhotoList], top: Path) -> None:
             continue
         if photo_list.entries is None:
             raise InputError(
-                f"{photo_list.path} looks like a split, but cannot be read as one. Give UTF-8 "
+                f"{photo_list.path} looks like a split, but cannot be read as one. Give "
                 "files train.txt and test.txt with a photo's path on each line, or move it away."
             )
         if not photo_list.unmatched:

@@ -1,0 +1,17 @@
+"""Read the text that users' tools save: UTF-8, UTF-16 with its byte order mark, or a code page."""
+
+from pathlib import Path
+
+from edgecnn.runtime.errors import reading
+
+
+def read_text(path: Path) -> str:
+    """Read a file of the user's. What Excel and Notepad save as "ANSI" is cp1252."""
+    with reading(path):
+        return as_text(path.read_bytes())
+
+
+def as_text(content: bytes, code_page: str = "cp1252") -> str:
+    from bs4 import UnicodeDammit  # most commands read no text, and it is slow to import
+
+    return UnicodeDammit(content, user_encodings=["utf-8", code_page]).unicode_markup or ""
