@@ -15,7 +15,7 @@ def export(
         Path | None,
         Argument(
             metavar="[RUN]",
-            help="A run, or your own model.keras or float .tflite. Default: the newest run.",
+            help="A run, or your own .keras, .h5 or float .tflite. Default: the newest run.",
         ),
     ] = None,
     int8: Annotated[bool, Option("--int8", help="Write a full-int8 file.")] = False,

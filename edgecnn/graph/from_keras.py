@@ -21,20 +21,30 @@ def load_keras(path: Path) -> keras.Model:
     """Load a .keras file in safe mode, so that it cannot run code."""
     if not zipfile.is_zipfile(path):
         raise InputError(
-            f"{path} is missing, truncated or not a .keras file. "
+            f"{path} is missing, truncated, or not a .keras or .h5 file. "
             'Save the model with `model.save("model.keras")`.'
         )
+    return load_safely(path, name=path)
+
+
+def load_safely(path: Path, name: Path) -> keras.Model:
+    """Load any file that Keras reads, in safe mode. Messages call it `name`."""
     try:
         return keras.saving.load_model(path, compile=False, safe_mode=True)
     except Exception as error:  # Keras raises many kinds, and wraps them in others
+        if "TFOpLambda" in str(error):
+            raise InputError(
+                f"{name} calls TensorFlow's own ops, as `preprocess_input` does, which Keras 3 "
+                "cannot load. Use a Rescaling layer in their place, or give a float .tflite."
+            ) from error
         if "safe_mode" in str(error) or "Lambda" in str(error):
             raise InputError(
-                f"{path} holds Python code, as a Lambda layer does, and edgecnn loads models in "
+                f"{name} holds Python code, as a Lambda layer does, and edgecnn loads models in "
                 "safe mode. Write that step with Keras's own layers or ops."
             ) from error
         cause = str(error).strip().partition("\n")[0].partition(". ")[0][:200]
         raise InputError(
-            f"Cannot load {path}: {cause}. It must be a Keras 3 model of Keras's own layers."
+            f"Cannot load {name}: {cause}. It must be a model of Keras's own layers."
         ) from error
 
 

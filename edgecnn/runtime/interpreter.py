@@ -20,6 +20,7 @@ from edgecnn.runtime.quiet_load import quiet_load
 GREY_WEIGHTS = np.array([[0.299], [0.587], [0.114]])  # ITU-R BT.601 luma
 _CONVOLUTIONS = ("CONV_2D", "DEPTHWISE_CONV_2D")
 WEIGHTED_OPS = (*_CONVOLUTIONS, "FULLY_CONNECTED")
+_SHAPING_OPS = ("RESHAPE", "SQUEEZE", "QUANTIZE", "DEQUANTIZE", "DELEGATE")  # they change no value
 
 
 class ModelLoadError(InputError):
@@ -96,6 +97,7 @@ class TfliteModel:
         if self.card and len(self.outputs) > 1:  # converters keep their names, but not their order
             named = self._interpreter.get_signature_runner().get_output_details()
             self.outputs = [named[name] for name in sorted(named)]
+        self.has_lone_sigmoid = not self.card and self._ends_in_lone_sigmoid()
         # Bound once, so that a timing loop measures the interpreter and nothing else.
         self.invoke = self._interpreter.invoke
 
@@ -138,6 +140,13 @@ class TfliteModel:
             return "float16"
         return "+".join(sorted(kinds)) or str(np.dtype(self.inputs[0]["dtype"]).name)
 
+    def _ends_in_lone_sigmoid(self) -> bool:
+        """Tell whether the only output is one probability, as in a model of two classes."""
+        if [int(np.prod(output["shape"])) for output in self.outputs] != [1]:
+            return False
+        kinds = [op["op_name"] for op in self._interpreter._get_ops_details()]
+        return [kind for kind in kinds if kind not in _SHAPING_OPS][-1:] == ["LOGISTIC"]
+
     def set_input(self, values: NDArray[Any], position: int = 0) -> None:
         self._interpreter.set_tensor(self.inputs[position]["index"], values)
 
@@ -150,6 +159,8 @@ class TfliteModel:
             if scale:
                 values = (values - zero_point) * np.float32(scale)
             outputs.append(values[0] if values.ndim > 1 else values)
+        if self.has_lone_sigmoid:  # it is the second class's probability
+            return [np.append(1 - outputs[0], outputs[0])]
         return outputs
 
 

@@ -23,6 +23,7 @@ def class_count(model: TfliteModel) -> int:
     """Return how many classes a model scores, or raise `InputError` if it is no classifier."""
     inputs = [tuple(tensor["shape"].tolist()) for tensor in model.inputs]
     outputs = [tuple(tensor["shape"].tolist()) for tensor in model.outputs]
+    outputs = [(1, 2)] if model.has_lone_sigmoid else outputs
     if len(outputs) != 1 or not 1 < math.prod(outputs[0]) == outputs[0][-1]:
         raise InputError(
             f"{model.name} puts out {outputs}, not one score for each class. "

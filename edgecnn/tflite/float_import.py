@@ -39,6 +39,8 @@ def to_export_source(file: TfliteModel, pixel_range: InputRange) -> bytes:
     [graph] = model.subgraphs
     remove_unfamiliarity(model)
     _remove_final_activation(model)
+    if file.has_lone_sigmoid:
+        _expand_to_two_logits(model)
     for tensor in graph.tensors:
         tensor.shapeSignature = None  # the batch is one photo
     _add_raw_pixel_input(model, pixel_range)
@@ -72,6 +74,16 @@ def _remove_final_activation(model: Any) -> None:
     graph.outputs = [rewired.get(index, index) for index in graph.outputs]
     for op in graph.operators[last:]:
         op.inputs = [rewired.get(index, index) for index in op.inputs]
+
+
+def _expand_to_two_logits(model: Any) -> None:
+    """Replace one logit z with (-z/2, z/2), whose softmax means the same as its sigmoid."""
+    [graph] = model.subgraphs
+    weights = add_constant(model, np.array([[-0.5], [0.5]], np.float32))
+    inputs = [*graph.outputs, weights, add_constant(model, np.zeros(2, np.float32))]
+    graph.outputs = [add_tensor(graph, [1, 2])]
+    options = schema.FullyConnectedOptionsT()
+    graph.operators.append(make_op(model, "FULLY_CONNECTED", inputs, graph.outputs, options))
 
 
 def _add_raw_pixel_input(model: Any, pixel_range: InputRange) -> None:

@@ -80,7 +80,7 @@ def export(
 ) -> ExportResult:
     """Write a model's files. If the accuracy gate fails, raise `GateError` and write none.
 
-    `source` is a run (by default the newest), or a .keras or float .tflite file, which is first
+    `source` is a run (by default the newest), or a Keras or float .tflite file, which is first
     imported into a new run. `data` is the file's photos, or where a run's photos have moved to.
     `unrelated` photos, of none of the classes, show how often such things get an answer.
 
@@ -141,7 +141,7 @@ def _is_model_file(source: Path) -> bool:
             f"{source} is a PyTorch checkpoint. Export the run that made it, or make one "
             "with `edgecnn train DATA --model NAME --weights FILE`."
         )
-    return source.is_file() or source.suffix in (".keras", ".tflite")
+    return source.is_file() or source.suffix in (".keras", ".h5", ".hdf5", ".tflite")
 
 
 def _export_run(

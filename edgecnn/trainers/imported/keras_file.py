@@ -5,12 +5,12 @@ from pathlib import Path
 from edgecnn.data.photos import Dataset
 from edgecnn.data.samples import Splits
 from edgecnn.exporters.keras_import import check_pixel_range, logits_graph, with_raw_pixel_input
-from edgecnn.graph.from_keras import load_keras
 from edgecnn.graph.graph import Graph
 from edgecnn.runs.folder import Run
 from edgecnn.runs.records import History, RunRecord
 from edgecnn.runtime.card import RAW_PIXELS, ModelCard, PixelRange
 from edgecnn.trainers.imported.card import check_class_count, with_input_size
+from edgecnn.trainers.imported.keras_loading import load_imported
 from edgecnn.trainers.keras_results import save_trained
 from edgecnn.training.hardware import find_hardware
 
@@ -31,7 +31,7 @@ class KerasFile:
         size: int | None,
         pixel_range: PixelRange | None,
     ) -> None:
-        self._graph = logits_graph(load_keras(path), size)
+        self._graph = logits_graph(load_imported(path), size)
         self._pixel_range = pixel_range
         check_class_count(path, self._graph.build().output_shape[-1], dataset)
         self.card = with_input_size(draft_card, *self._graph.input_shape[:2])
