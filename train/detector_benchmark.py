@@ -108,7 +108,7 @@ def accuracy_cells(row: Row) -> list[str]:
     float_map50, float_map50_95 = row["float"]
     return [
         f"{card.width}×{card.height}",
-        f"{row['training'] / 60:.1f} min",
+        str(len(Run(Path(row["file"]).parents[2]).history().epochs)),
         f"{percent(row['map50'])} ({span(row['interval'])})",
         percent(row["map50_95"]),
         f"{points(row['map50'] - float_map50)}, {points(row['map50_95'] - float_map50_95)}",
@@ -133,7 +133,8 @@ def main() -> None:
         ours, yolo = Run(work / data.name), Run(work / f"{data.name}-yolo")
         costs.append(
             f"{data.name} takes {default['seconds'] / 60:.1f} minutes and "
-            f"{file_size(default['peak_bytes'])}"
+            f"{file_size(default['peak_bytes'])}, with "
+            f"{default['training'] / 60:.1f} minutes in its epochs"
         )
         rows = {_OURS: default}
         if data == arguments.data[0]:
@@ -158,7 +159,7 @@ def main() -> None:
                     *(f"{by_file[number] / 1e6:,.0f} M" for by_file in counts),
                 ]
             )
-    header = ["Data", "Model", "Input", "Training", "int8 mAP50 (95% interval)", "mAP50-95"]
+    header = ["Data", "Model", "Input", "Epochs", "int8 mAP50 (95% interval)", "mAP50-95"]
     table = markdown([*header, "Both against float", "File"], accuracies)
     publish("detectors", f"{table}\n\nA default `run` on {', and on '.join(costs)}.")
     header = ["Data", "Model", "Frame to boxes, ms", "`invoke()`, ms", "Decoding and NMS, of that"]

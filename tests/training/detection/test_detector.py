@@ -179,9 +179,9 @@ def test_pruning_qat_and_a_chosen_recall_apply(detector):
     assert result.test_scores.classes[0].recall == 1
 
     # Only the chosen class's logits are raised, and in the file itself.
-    lifted, untouched = Detector(run).card.logit_offsets
-    assert lifted > untouched == 0
     before, after = (Detector(Path(folder, FLOAT_FILE)) for folder in (detector.path, run))
+    lifted, untouched = after.card.logit_offsets
+    assert lifted > untouched == 0
     scores = [model.model.run(np.zeros((64, 96, 3), np.uint8))[1] for model in (before, after)]
     odds = [each / (1 - each) for each in scores]
     assert np.log(odds[1] / odds[0]).mean(axis=0) == pytest.approx([lifted, 0], abs=0.01)
