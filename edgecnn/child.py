@@ -62,21 +62,22 @@ class Child:
 
     def __exit__(self, *_: object) -> None:
         self._process.kill()
-        with suppress(BrokenPipeError), self._process, self._log:
+        with suppress(OSError), self._process, self._log:
             pass
 
     def ask(self, *arguments: Any, listener: Callable[[Any], None] = lambda _: None) -> Any:
         """Send a request and return the reply. `listener` gets what the child `tell`s first."""
         assert self._process.stdin
         assert self._process.stdout
-        try:
+        with suppress(OSError):  # if the child has gone, reading its reply says how
             pickle.dump(arguments, self._process.stdin)
             self._process.stdin.flush()
+        try:
             kind, content = pickle.load(self._process.stdout)
             while kind == "news":
                 listener(content)
                 kind, content = pickle.load(self._process.stdout)
-        except (BrokenPipeError, EOFError, pickle.UnpicklingError) as error:
+        except (EOFError, pickle.UnpicklingError) as error:
             raise ChildDiedError(self._name, self._fate(), self._process.returncode or 0) from error
         if kind == "error":
             raise content

@@ -17,7 +17,7 @@ from typing import IO, Any
 from edgecnn.devices.saved import Device
 from edgecnn.devices.zipapp import BOOTSTRAP, bootstrap_input
 from edgecnn.runtime.agent.server import HEARTBEAT_SECONDS, REPLY_MARK
-from edgecnn.runtime.errors import InputError, MachineError
+from edgecnn.runtime.errors import InputError, MachineError, is_closed_pipe
 from edgecnn.runtime.machine import Machine
 
 logger = logging.getLogger(__name__)
@@ -98,8 +98,10 @@ class Connection:
             for chunk in chunks:
                 self._requests.write(chunk)
             self._requests.flush()
-        except BrokenPipeError:
-            raise self._failure() from None
+        except OSError as error:
+            if is_closed_pipe(error):
+                raise self._failure() from None
+            raise
 
     def _receive(self, on_event: Callable[[Any], None] | None = None) -> Any:
         mark = REPLY_MARK.encode()
@@ -164,7 +166,7 @@ def connect(device: Device) -> Iterator[Connection]:
 def _close(process: "subprocess.Popen[bytes]") -> int:
     for pipe in (process.stdin, process.stdout):
         assert pipe
-        with suppress(BrokenPipeError):
+        with suppress(OSError):
             pipe.close()
     try:
         return process.wait(_SECONDS_TO_CLEAN_UP)

@@ -54,6 +54,11 @@ class MachineError(EdgeCnnError):
     exit_code = 3
 
 
+def is_closed_pipe(error: OSError) -> bool:
+    """Tell whether a write failed because its reader has gone. Windows reports that as EINVAL."""
+    return error.errno in (errno.EPIPE, errno.EINVAL)
+
+
 def is_out_of_memory(error: Exception) -> bool:
     """Tell whether Python, TensorFlow, PyTorch, JAX or a C library ran out of memory."""
     by_type = type(error).__name__ in ("ResourceExhaustedError", "OutOfMemoryError")

@@ -2,6 +2,7 @@
 
 import logging
 import signal
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -157,7 +158,7 @@ def _run_in_child(
 
 
 def _end_after_death(error: ChildDiedError) -> TrialEnd:
-    if error.status == -signal.SIGKILL:
+    if sys.platform != "win32" and error.status == -signal.SIGKILL:
         return TrialEnd(failure="Its process was killed, probably because it ran out of memory.")
     was_interrupted = -error.status in (signal.SIGINT, signal.SIGTERM)
     return TrialEnd(failure=f"Its process {error.fate}.", stops_the_sweep=was_interrupted)

@@ -5,6 +5,8 @@ import queue
 import threading
 from contextlib import suppress
 
+import psutil
+
 from edgecnn.child import ChildDiedError, serve
 from edgecnn.runs.folder import Run
 from edgecnn.runs.records import Epoch
@@ -13,7 +15,7 @@ from edgecnn.settings import TrainSettings
 from edgecnn.sweeps.runner import TrialEnd, TrialRequest
 from edgecnn.training.callbacks import Callback, using_callback
 
-_PARENT_PID = os.getppid()
+_PARENT = psutil.Process().parent()  # on Windows, getppid() stays the same when the parent dies
 _replies: "queue.Queue[Epoch | TrialEnd]" = queue.Queue()
 
 
@@ -26,7 +28,7 @@ def answer(request: TrialRequest | None) -> Epoch | TrialEnd:
     """Start the trial if given a request, and wait for its next epoch or its end."""
     if request:
         threading.Thread(target=lambda: _replies.put(_run_trial(request)), daemon=True).start()
-    while os.getppid() == _PARENT_PID:
+    while psutil.Process().parent() == _PARENT:
         with suppress(queue.Empty):
             return _replies.get(timeout=0.2)
     os._exit(1)  # an orphan would keep the run locked

@@ -51,7 +51,10 @@ def run_job() -> None:
     sys.stdout = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
-    threading.Thread(target=_end_with_the_agent, daemon=True).start()
+    # On Windows, importing NumPy stalls while another thread waits on descriptor 0.
+    from_agent = os.dup(0)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    threading.Thread(target=_end_with_the_agent, args=(from_agent,), daemon=True).start()
     module, function = _JOBS[request.pop("job")].split(":")
     try:
         reply(result=getattr(import_module(f"edgecnn.runtime.{module}"), function)(**request))
@@ -65,8 +68,8 @@ def run_job() -> None:
     os._exit(0)  # a stalled camera's thread would never be done
 
 
-def _end_with_the_agent() -> None:
-    while os.read(0, 1024):
+def _end_with_the_agent(from_agent: int) -> None:
+    while os.read(from_agent, 1024):
         caller_caught_up.set()
     if hasattr(os, "killpg"):
         # Gently first: a Jetson's camera daemon can hang on a client that never let go.

@@ -75,7 +75,7 @@ def tegra_reading(line: str, time: float) -> Reading:
     celsius = [float(x) for name, x in sensors if name.upper() != "PMIC" and float(x) > -100]
     cores = re.search(r"CPU \[(.*?)\]", line)
     clocks = [float(x) for x in re.findall(r"%@(\d+)", cores[1])] if cores else []
-    milliwatts = re.findall(r"(\w+) (\d+)(?:mW)?(?:/\d+(?:mW)?){1,2}(?!\S)", line)
+    milliwatts = re.findall(r"(\w+) (\d+)(?:mW|(?:mW)?(?:/\d+(?:mW)?){1,2})(?!\S)", line)
     rails = {name: int(x) / 1000 for name, x in milliwatts if name not in _IGNORED_RAILS}
     watts = None
     covers = None

@@ -50,6 +50,7 @@ def test_a_failing_vcgencmd_is_no_reading(text):
          41.5, None, 5.5),
         ("CPU [2%@729] GR3D_FREQ 12%@[1300,1300] cpu@45.5C/99C VDD_IN 3500mW/1mW/2mW "
          "VDD_SOC 9mW/9mW/9mW", 45.5, 729, 3.5),
+        ("tj@50C EMC_FREQ 12 VDD_IN 28500mW", 50, None, 28.5),
         ("GR3D_FREQ @[1000,1000,1000]", None, None, None),
     ],
 )  # fmt: skip
