@@ -1,8 +1,12 @@
 """Read the text that users' tools save: UTF-8, UTF-16 with its byte order mark, or a code page."""
 
+import logging
 from pathlib import Path
 
 from edgecnn.runtime.errors import reading
+
+# It warns that it cannot decode an empty file, and a photo without objects has one.
+logging.getLogger("bs4.dammit").setLevel(logging.ERROR)
 
 
 def read_text(path: Path) -> str:

@@ -15,6 +15,7 @@ from edgecnn.cli.tables import print_table
 from edgecnn.data.readers.formats import holds_boxes, read_boxes, read_classes
 from edgecnn.data.readers.sources import locate
 from edgecnn.runtime.errors import InputError
+from edgecnn.text_files import read_text
 from tests.shapes import NAMES, SIZE, shapes, write_coco, write_voc, write_yolo, yolo_line
 from tests.support import save, write_noise
 
@@ -304,3 +305,9 @@ def test_control_characters_in_a_name_do_not_reach_the_terminal():
     console.out(name)
     print_table(console, [[name], [name]])
     assert stream.getvalue().count(r"a\x1b]0;b\x07\x9b2J") == 4
+
+
+def test_an_empty_label_file_is_read_without_a_warning(caplog):
+    write("empty.txt", "")
+    assert read_text(Path("empty.txt")) == ""
+    assert not caplog.records
