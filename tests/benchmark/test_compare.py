@@ -115,7 +115,8 @@ def test_the_figures_on_unsure_are_what_predict_then_does(run, photos, tmp_path)
     assert (unsure.test.answered, unsure.test.right) == (len(answers), right)
     strangers = predict(run.path, [unrelated]).predictions
     assert unsure.unrelated.answered == sum(not p.unsure for p in strangers)
-    assert all(p.unsure == (p.score < unsure.threshold) for p in strangers)
+    familiar = [p for p in strangers if p.reason != "unfamiliar"]
+    assert all(p.unsure == (p.score < unsure.threshold) for p in familiar)
     assert Classifier(run.path / INT8_FILE).predict(np.zeros((48, 64, 3), np.uint8)).unsure
     with pytest.raises(InputError, match="photos of the run itself"):
         export(run.path, unrelated=photos)

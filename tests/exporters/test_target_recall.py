@@ -51,7 +51,7 @@ def test_every_runtime_decides_at_the_chosen_point(parts):
         answers[path.name] = [output.argmax() == 0 for output in outputs]
     with Child("edgecnn.exporters.mcu.process", "TFLite Micro") as child:
         _, arena, _ = child.ask("load", without_card((run.path / INT8_FILE).read_bytes()))
-        answers["micro"] = [output.argmax() == 0 for [output] in child.ask("run", pixels)]
+        answers["micro"] = [outputs[0].argmax() == 0 for outputs in child.ask("run", pixels)]
     assert arena == run.shipped_export().mcu.arena_bytes
     assert len(answers) == 5
     assert Classifier(run.path).min_score == 0
